@@ -1,0 +1,79 @@
+# make demo    build, and run the main job on real input
+# make test    all tests and linters; its parts are lint, test-c, test-sanitize and test-python
+# make bench   every benchmark, or some: make bench ONLY=cache
+# make fuzz    every fuzzer, for FUZZ_SECONDS each
+# make format  rewrite the sources in the project's style
+#
+# Each installs the Debian and Python packages that it lacks.
+
+# Outside the checkout, so that clones share one copy of PyTorch.
+VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plankey-dev/venv
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 300
+
+BIN := $(VENV)/bin
+RUN := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/src/python"
+CHECKED := -DPLANKEY_TESTS=ON -DPLANKEY_WERROR=ON -DPLANKEY_REDIS=ON
+SANITIZE := -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
+CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.cpp')
+
+# $(call build,NAME,OPTIONS) configures and builds .build/NAME.
+build = cmake -S . -B .build/$(1) -G Ninja --log-level=WARNING $(2) >/dev/null && \
+        cmake --build .build/$(1) -j $(JOBS)
+
+.PHONY: all demo test tools dev lint format test-c test-sanitize test-python bench fuzz clean
+.NOTPARALLEL:
+
+all:
+	@.ci/install-packages build
+	@$(call build,release,-DPLANKEY_EXAMPLES=ON)
+
+demo: all
+	@examples/demo.sh .build/release
+
+test: lint test-c test-sanitize test-python
+
+tools:
+	@.ci/install-packages test
+	@.ci/install-python "$(VENV)"
+
+# Everything, with gcc. The extension lands in src/python/plankey, where the tests import it.
+dev: tools
+	@$(call build,dev,$(CHECKED) -DPLANKEY_EXAMPLES=ON -DPLANKEY_PYTHON=ON \
+	    -DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS=-g -DPython_EXECUTABLE="$(BIN)/python" \
+	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
+
+lint: dev
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy --quiet -p .build/dev
+
+format: tools
+	@$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/ruff check --quiet --fix --exit-zero .
+	@$(BIN)/ruff format --quiet .
+
+test-c: dev
+	$(CTEST) .build/dev
+
+test-sanitize: tools
+	@$(call build,asan,$(CHECKED) $(SANITIZE) \
+	    -DCMAKE_C_FLAGS="-O1 -fsanitize=address$(,)undefined -fno-sanitize-recover=all")
+	$(CTEST) .build/asan
+
+test-python: dev
+	$(RUN) pytest
+
+bench: dev
+	@for source in tests/bench/bench_*$(ONLY)*.c; do \
+	    [ ! -e $$source ] || .build/dev/tests/$$(basename $$source .c) || exit; done
+	@for source in tests/bench/bench_*$(ONLY)*.py; do \
+	    [ ! -e $$source ] || $(RUN) python $$source || exit; done
+
+clean:
+	rm -rf .build src/python/plankey/*.so
+
+, := ,

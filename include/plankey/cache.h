@@ -1,0 +1,143 @@
+/* The cache: bytes by key, shared by processes and hosts.
+ *
+ * A key has up to 8 slots. A reader serves the first that is whole and that it accepts, and stops
+ * at the first empty one, where a writer publishes. The first writer wins, and the loser judges the
+ * winner like any other entry. Reading and writing never change or delete an entry.
+ *
+ * On NFS and Lustre, locks may be missing or may succeed for everyone. Then several processes
+ * compute, and all still return the same bytes.
+ */
+#ifndef PLANKEY_CACHE_H
+#define PLANKEY_CACHE_H
+
+#include <plankey/key.h>
+#include <plankey/store.h>
+
+typedef struct plankey_cache plankey_cache;
+
+typedef enum plankey_mode {
+    PLANKEY_MODE_DEFAULT = 0, /* PLANKEY_MODE: "read-write" if unset, "read-only" or "off" */
+    PLANKEY_MODE_READ_WRITE = 1,
+    PLANKEY_MODE_READ_ONLY = 2, /* serves hits and writes nothing, not even statistics */
+    PLANKEY_MODE_OFF = 3        /* always misses and never touches the store */
+} plankey_mode;
+
+typedef struct plankey_cache_options {
+    size_t size; /* sizeof(plankey_cache_options) */
+    plankey_mode mode;
+
+    /* Take no locks: racing processes all compute, and still agree. Also PLANKEY_LOCKS=off. */
+    bool no_locks;
+
+    /* The size that the cache keeps itself under; UINT64_MAX for none. Default: PLANKEY_MAX_SIZE,
+     * else 5 GiB for a directory and none for other stores. */
+    uint64_t max_size;
+
+    /* For one operation on a remote store. Default: PLANKEY_TIMEOUT, else 5 seconds. */
+    double timeout_seconds;
+
+    /* Signs entries, and serves only those signed with it; at least 16 bytes. Default: the file
+     * that PLANKEY_SECRET_FILE names, or PLANKEY_SECRET, else no signing. */
+    const void *secret;
+    size_t secret_size;
+
+    /* Your own store, in place of the URL. The cache closes it, unless opening fails. */
+    const plankey_store_vtable *store;
+    void *store_self;
+} plankey_cache_options;
+
+/* `url` is a path or a URL. NULL means PLANKEY_CACHE, else $XDG_CACHE_HOME/plankey, else
+ * ~/.cache/plankey. `options` may be NULL. Opening neither creates nor contacts the store. */
+PLANKEY_API plankey_status plankey_cache_open(const char *url, const plankey_cache_options *options,
+                                              plankey_cache **out);
+
+/* No other call on the cache may be in progress. */
+PLANKEY_API void plankey_cache_close(plankey_cache *cache);
+
+/* Where the cache is, without credentials. */
+PLANKEY_API const char *plankey_cache_location(const plankey_cache *cache);
+
+/* Options for one call; NULL gives the defaults. Callbacks run on the calling thread. */
+typedef struct plankey_call_options {
+    size_t size; /* sizeof(plankey_call_options) */
+
+    /* Judges a payload, stored or fresh: PLANKEY_OK takes it, PLANKEY_UNFIT passes over it, and any
+     * other status ends the call. */
+    plankey_status (*accept)(void *user, const uint8_t *data, size_t size);
+
+    /* Polled at least every 50 ms while waiting: true ends the call with PLANKEY_INTERRUPTED. */
+    bool (*interrupted)(void *user);
+    void *user;
+
+    /* How long to wait for another process that is computing, before computing too. Default 30
+     * minutes; negative for not at all. */
+    double wait_seconds;
+
+    /* Kept with a new entry: a note for people, of at most 1,024 bytes, and the time that the
+     * payload took to make, which is measured if the call computes it. */
+    const char *label;
+    double compute_seconds;
+} plankey_call_options;
+
+typedef enum plankey_outcome {
+    PLANKEY_HIT = 0,     /* it was there, and nothing was computed */
+    PLANKEY_STORED = 1,  /* the caller's payload is now the shared one */
+    PLANKEY_FOUND = 2,   /* another writer was first; the result is that writer's payload */
+    PLANKEY_UNCACHED = 3 /* the caller's payload, which others may not have */
+} plankey_outcome;
+
+typedef struct plankey_result plankey_result;
+
+PLANKEY_API void plankey_result_free(plankey_result *result);
+PLANKEY_API const uint8_t *plankey_result_data(const plankey_result *result);
+PLANKEY_API size_t plankey_result_size(const plankey_result *result);
+PLANKEY_API plankey_outcome plankey_result_outcome(const plankey_result *result);
+
+/* The time that the payload took to make, which is what a hit saves. */
+PLANKEY_API double plankey_result_seconds(const plankey_result *result);
+
+/* Why the result is uncached: PLANKEY_STORE for a store failure, PLANKEY_UNFIT if it was not
+ * accepted, PLANKEY_EXISTS if all slots are taken, PLANKEY_MISS if the mode forbids writing. For
+ * other outcomes, PLANKEY_OK. */
+PLANKEY_API plankey_status plankey_result_status(const plankey_result *result);
+
+/* In words: why it is uncached, or else why an earlier slot was passed over, or else "". */
+PLANKEY_API const char *plankey_result_reason(const plankey_result *result);
+
+/* PLANKEY_OK for a hit, PLANKEY_MISS, or PLANKEY_STORE. Damage is a miss. */
+PLANKEY_API plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
+                                             const plankey_call_options *options,
+                                             plankey_result **out);
+
+/* Offers a payload; the result is the one that everyone should use. `out` may be NULL. Returns
+ * PLANKEY_STORE if the store fails, and PLANKEY_UNFIT if `accept` refuses this payload. */
+PLANKEY_API plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key,
+                                             const void *data, size_t size,
+                                             const plankey_call_options *options,
+                                             plankey_result **out);
+
+/* Sets *out, which the cache then owns, and returns PLANKEY_OK; or PLANKEY_UNFIT for a payload
+ * that should go back to the caller uncached. Any other status ends the call and stores nothing. */
+typedef plankey_status (*plankey_compute_fn)(void *user, plankey_bytes **out);
+
+/* Gets the payload, or lets one process compute it while the others wait. `compute` runs at most
+ * once. If the store fails, the call still succeeds, with an uncached result. */
+PLANKEY_API plankey_status plankey_cache_get_or_compute(plankey_cache *cache,
+                                                        const plankey_key *key,
+                                                        plankey_compute_fn compute, void *user,
+                                                        const plankey_call_options *options,
+                                                        plankey_result **out);
+
+/* Removes every slot of the key; PLANKEY_MISS if there was none. */
+PLANKEY_API plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key);
+
+/* Receives a key, the bytes stored for it, and its last use in seconds since 1970 (0 if unknown).
+ * It may call the cache. Any status but PLANKEY_OK ends the listing and is returned. */
+typedef plankey_status (*plankey_list_fn)(void *user, const plankey_key *key, uint64_t size,
+                                          int64_t used);
+
+/* Visits, in order, each key whose hex form starts with `prefix`, which may be NULL. */
+PLANKEY_API plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix,
+                                              plankey_list_fn visit, void *user);
+
+#endif

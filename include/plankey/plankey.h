@@ -1,0 +1,28 @@
+/* plankey: stable keys for a sharding planner's inputs, and a cache for its plans.
+ *
+ * Rules for the whole interface; a declaration states only where it departs from them.
+ *
+ * Ownership  An object returned through a `**out` argument is the caller's, to be released by the
+ *            matching _free or _close, which accept NULL. On failure *out is NULL. A returned
+ *            `const` pointer is borrowed from its object. Arguments are copied, never kept.
+ * Threads    A plankey_cache may be used by many threads at once. Any other object may be used by
+ *            one thread at a time, or by many through `const` pointers.
+ * Fork       Every object stays usable in a child. A child does not inherit locks or connections.
+ * Text       Strings are UTF-8 and end with NUL unless a size is passed.
+ * Structs    An options struct or vtable starts with its own size. Zero means the default.
+ *
+ * The library never prints, exits or installs a signal handler.
+ */
+#ifndef PLANKEY_PLANKEY_H
+#define PLANKEY_PLANKEY_H
+
+#include <plankey/base.h>
+#include <plankey/cache.h>
+#include <plankey/context.h>
+#include <plankey/key.h>
+#include <plankey/plan.h>
+#include <plankey/planner.h>
+#include <plankey/store.h>
+#include <plankey/value.h>
+
+#endif

@@ -1,0 +1,34 @@
+/* The whole job: a context in, a checked plan out.
+ *
+ * These are the cache's calls, keyed by the context, with plankey_plan_check applied to every plan
+ * before `accept` sees its bytes. `options`, `plan` as an output, and `result` may each be NULL.
+ */
+#ifndef PLANKEY_PLANNER_H
+#define PLANKEY_PLANNER_H
+
+#include <plankey/cache.h>
+#include <plankey/plan.h>
+
+/* Fills the empty `plan` and returns PLANKEY_OK; or PLANKEY_UNFIT for a plan that should go back to
+ * the caller uncached, such as one cut short by a time-out. Any other status ends the call. */
+typedef plankey_status (*plankey_planner_fn)(void *user, plankey_plan *plan);
+
+/* Serves a stored plan that fits, or lets one process plan while the others wait. A fresh plan that
+ * fails its check is returned all the same, uncached: plankey_result_status is PLANKEY_UNFIT. */
+PLANKEY_API plankey_status plankey_planner_run(plankey_cache *cache, plankey_context *context,
+                                               plankey_planner_fn planner, void *user,
+                                               const plankey_call_options *options,
+                                               plankey_plan **plan, plankey_result **result);
+
+/* PLANKEY_MISS if no stored plan fits. */
+PLANKEY_API plankey_status plankey_planner_get(plankey_cache *cache, plankey_context *context,
+                                               const plankey_call_options *options,
+                                               plankey_plan **plan, plankey_result **result);
+
+/* PLANKEY_UNFIT, with nothing stored, if the plan fails its check. */
+PLANKEY_API plankey_status plankey_planner_put(plankey_cache *cache, plankey_context *context,
+                                               const plankey_plan *plan,
+                                               const plankey_call_options *options,
+                                               plankey_result **result);
+
+#endif

@@ -1,0 +1,61 @@
+/* The interface between a cache and the place where its objects live. */
+#ifndef PLANKEY_STORE_H
+#define PLANKEY_STORE_H
+
+#include <plankey/base.h>
+
+/* Receives one object of a listing. `used` is when it was last written or used, in seconds since
+ * 1970, or 0 if the store cannot tell. The store stops at, and returns, any status but OK. */
+typedef plankey_status (*plankey_store_visit_fn)(void *user, const char *name, uint64_t size,
+                                                 int64_t used);
+
+/* A store holds immutable objects under names of at most 200 characters from [a-z0-9./-]. It need
+ * not be trusted: the cache verifies what it returns.
+ *
+ * Calls may come from several threads at once, and from a child after fork. A failure is
+ * plankey_error_set(PLANKEY_STORE, why), and is never reported as a miss. */
+typedef struct plankey_store_vtable {
+    size_t size; /* sizeof(plankey_store_vtable) */
+
+    /* The object, or its first `limit` bytes if it is longer; PLANKEY_MISS if there is none.
+     * `use` is true when the read should count against eviction. */
+    plankey_status (*get)(void *self, const char *name, size_t limit, bool use,
+                          plankey_bytes **out);
+
+    /* Publishes the object, whole or not at all, unless the name is taken: PLANKEY_EXISTS. */
+    plankey_status (*put)(void *self, const char *name, const void *data, size_t size);
+
+    /* PLANKEY_MISS, or PLANKEY_OK, if there is no such object. */
+    plankey_status (*remove)(void *self, const char *name);
+
+    /* Visits one page of the objects whose names start with `prefix`, in any order; repeats do no
+     * harm. `cursor` is NULL for the first page. Sets *next to the cursor of the next page, or
+     * leaves it NULL after the last. */
+    plankey_status (*list)(void *self, const char *prefix, const plankey_bytes *cursor,
+                           plankey_store_visit_fn visit, void *user, plankey_bytes **next);
+
+    /* All that follows is optional. */
+
+    /* Takes the lease on `name` without waiting; PLANKEY_EXISTS if another holds it. It lasts until
+     * `unlock`, and must lapse if its holder dies. Leases only save work. */
+    plankey_status (*lock)(void *self, const char *name, void **lease);
+    void (*unlock)(void *self, void *lease);
+
+    /* Atomically adds `deltas` to the `count` counters called `name`, which start at 0, and gives
+     * their new values. With `deltas` NULL it only reads. Counters are not listed. */
+    plankey_status (*count)(void *self, const char *name, const int64_t *deltas, int64_t *totals,
+                            size_t count);
+
+    /* Removes what dead processes left behind, and says how many things that was. */
+    plankey_status (*sweep)(void *self, uint64_t *removed);
+
+    /* Called once, when the cache opens, with the time that one operation may take. */
+    void (*set_timeout)(void *self, double seconds);
+
+    void (*close)(void *self);
+
+    /* The shortest pause between a waiter's polls, in milliseconds. Default 2. */
+    uint64_t poll_ms;
+} plankey_store_vtable;
+
+#endif

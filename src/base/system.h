@@ -1,0 +1,31 @@
+/* Clocks, randomness and whole reads and writes. */
+#ifndef PK_BASE_SYSTEM_H
+#define PK_BASE_SYSTEM_H
+
+#include "base/buffer.h"
+
+/* Seconds on a clock that never goes back. */
+double pk_clock(void);
+
+/* Seconds since 1970. */
+int64_t pk_wall_clock(void);
+
+/* May return early on a signal. */
+void pk_sleep(double seconds);
+
+/* Differs between calls, threads, forked processes and hosts. For names and jitter, not secrets. */
+uint64_t pk_random(void);
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *pk_environment(const char *name);
+
+/* These return 0 or an errno value, and carry on after a signal. */
+
+/* Reads until `size` bytes or the end, and says how many it got. */
+int pk_read_fully(int fd, void *data, size_t size, size_t *got);
+int pk_write_fully(int fd, const void *data, size_t size);
+
+/* Appends all that is left to read; EFBIG, at once for a regular file, if that is over `limit`. */
+int pk_read_to_end(int fd, size_t limit, pk_buffer *out);
+
+#endif

@@ -1,0 +1,322 @@
+#include "canon/reader.h"
+
+#include "base/text.h"
+
+/* What the first bytes of an encoded value declare. */
+typedef struct head {
+    size_t size;
+    uint64_t body;     /* bytes that follow the head */
+    uint64_t children; /* values that follow the head */
+    bool container;
+    bool string;
+} head;
+
+/* `data` is not empty. Returns false if it is too short or starts with the unused byte. */
+static bool read_head(pk_span data, head *out) {
+    /* For 0xc0 to 0xdf: the bytes of the length field, and the bytes that every body has. */
+    static const uint8_t widths[32] = {0, 0, 0, 0, 1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0,
+                                       0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 2, 4, 2, 4};
+    static const uint8_t fixed[32] = {0, 0, 0, 0, 0, 0, 0, 1, 1,  1, 4, 8, 1, 2, 4, 8,
+                                      1, 2, 4, 8, 2, 3, 5, 9, 17, 0, 0, 0, 0, 0, 0, 0};
+    const uint8_t *bytes = (const uint8_t *)data.data;
+    unsigned tag = bytes[0];
+    *out = (head){.size = 1};
+    if (tag < 0x80 || tag >= 0xe0) {
+        return true;
+    }
+    if (tag < 0xa0) {
+        out->container = true;
+        out->children = (uint64_t)(tag & 15) * (tag < 0x90 ? 2 : 1);
+        return true;
+    }
+    if (tag < 0xc0) {
+        out->string = true;
+        out->body = tag & 31;
+        return true;
+    }
+    out->size += widths[tag & 31];
+    if (tag == 0xc1 || out->size > data.size) {
+        return false;
+    }
+    uint64_t length = 0;
+    for (size_t i = 1; i < out->size; i++) {
+        length = length << 8 | bytes[i];
+    }
+    out->container = tag >= 0xdc;
+    out->string = tag >= 0xd9 && tag <= 0xdb;
+    if (out->container) {
+        out->children = length * (tag >= 0xde ? 2 : 1);
+    } else {
+        out->body = length + fixed[tag & 31];
+    }
+    return true;
+}
+
+bool pk_encoded_string(pk_span encoded, pk_span *text) {
+    head first;
+    if (!encoded.size || !read_head(encoded, &first) || !first.string ||
+        first.body > encoded.size - first.size) {
+        return false;
+    }
+    *text = (pk_span){encoded.data + first.size, (size_t)first.body};
+    return true;
+}
+
+/* msgpack-c's reader allocates from declared counts, and checks neither UTF-8 nor what follows the
+ * value, so nothing reaches it that has not passed here. */
+plankey_status pk_encoded_size(pk_span data, size_t *size) {
+    uint64_t left[PLANKEY_MAX_DEPTH + 1] = {1};
+    size_t depth = 0;
+    size_t at = 0;
+    while (left[depth]) {
+        head next;
+        if (at == data.size) {
+            return pk_invalid_at_byte(at, "the msgpack data ends too soon");
+        }
+        if (!read_head((pk_span){data.data + at, data.size - at}, &next)) {
+            return pk_invalid_at_byte(at, "not msgpack, or cut short");
+        }
+        if (next.body + next.children > data.size - at - next.size) {
+            return pk_invalid_at_byte(at, "a msgpack value declares more than the data holds");
+        }
+        if (next.container && depth == PLANKEY_MAX_DEPTH) {
+            return pk_invalid_at_byte(at, "nested deeper than %d levels", PLANKEY_MAX_DEPTH);
+        }
+        pk_span body = {data.data + at + next.size, (size_t)next.body};
+        if (next.string && pk_utf8_valid_prefix(body) < body.size) {
+            return pk_invalid_at_byte(at, "a string is not UTF-8");
+        }
+        at += next.size + body.size;
+        left[depth]--;
+        if (next.children) {
+            left[++depth] = next.children;
+        }
+        while (depth && left[depth] == 0) {
+            depth--;
+        }
+    }
+    *size = at;
+    return PLANKEY_OK;
+}
+
+plankey_status pk_document_read(pk_document *document, pk_span data) {
+    size_t size = 0;
+    size_t offset = 0;
+    msgpack_unpacked_init(&document->unpacked);
+    if (data.size > PLANKEY_MAX_BYTES) {
+        return pk_invalid(NULL, "%zu bytes is over the limit of 512 MiB", data.size);
+    }
+    PK_TRY(pk_encoded_size(data, &size));
+    if (size < data.size) {
+        return pk_invalid_at_byte(size, "more data follows the msgpack value");
+    }
+    if (msgpack_unpack_next(&document->unpacked, data.data, size, &offset) !=
+        MSGPACK_UNPACK_SUCCESS) {
+        return pk_no_memory(); /* the scan has ruled out every other cause */
+    }
+    return PLANKEY_OK;
+}
+
+/* Canonical means unchanged by the writer, so that the rules are stated once. */
+plankey_status pk_document_read_strict(pk_document *document, pk_span data) {
+    plankey_writer writer = {0};
+    pk_span canonical;
+    PK_TRY(pk_document_read(document, data));
+    pk_write_object(&writer, pk_document_root(document));
+    plankey_status status = pk_writer_span(&writer, &canonical);
+    if (status == PLANKEY_OK && !pk_span_equal(canonical, data)) {
+        size_t at = 0;
+        while (at < canonical.size && at < data.size && canonical.data[at] == data.data[at]) {
+            at++;
+        }
+        status = pk_invalid_at_byte(at, "not canonical: a longer form than needed, another NaN, "
+                                        "or members out of order");
+    }
+    pk_writer_release(&writer);
+    if (status != PLANKEY_OK) {
+        pk_document_free(document);
+    }
+    return status;
+}
+
+void pk_document_free(pk_document *document) {
+    msgpack_unpacked_destroy(&document->unpacked);
+}
+
+plankey_status plankey_value_check(const void *data, size_t size) {
+    pk_document document;
+    plankey_status status = pk_document_read_strict(&document, (pk_span){data, size});
+    pk_document_free(&document);
+    return status;
+}
+
+static bool is_marker(const msgpack_object *object, int type) {
+    return object->type == MSGPACK_OBJECT_EXT && object->via.ext.type == type &&
+           object->via.ext.size == 1 && object->via.ext.ptr[0] == 0;
+}
+
+static pk_type array_type(const msgpack_object_array *array) {
+    if (array->size && is_marker(&array->ptr[0], PK_EXT_SET)) {
+        return PK_TYPE_SET;
+    }
+    bool record = array->size == 3 && is_marker(&array->ptr[0], PK_EXT_RECORD) &&
+                  array->ptr[1].type == MSGPACK_OBJECT_STR;
+    return record ? PK_TYPE_RECORD : PK_TYPE_ARRAY;
+}
+
+pk_type pk_object_type(const msgpack_object *object) {
+    switch (object->type) {
+    case MSGPACK_OBJECT_NIL:
+        return PK_TYPE_NIL;
+    case MSGPACK_OBJECT_BOOLEAN:
+        return PK_TYPE_BOOL;
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        return PK_TYPE_INT;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        return PK_TYPE_FLOAT;
+    case MSGPACK_OBJECT_STR:
+        return PK_TYPE_STRING;
+    case MSGPACK_OBJECT_BIN:
+        return PK_TYPE_BYTES;
+    case MSGPACK_OBJECT_ARRAY:
+        return array_type(&object->via.array);
+    case MSGPACK_OBJECT_MAP:
+        return PK_TYPE_MAP;
+    default:
+        return object->via.ext.type == PK_EXT_POSITIVE || object->via.ext.type == PK_EXT_NEGATIVE
+                   ? PK_TYPE_BIGINT
+                   : PK_TYPE_FOREIGN;
+    }
+}
+
+const char *pk_type_name(pk_type type) {
+    static const char *const names[] = {
+        "null",    "a boolean", "an integer", "an integer past 64 bits",
+        "a float", "a string",  "bytes",      "an array",
+        "a map",   "a set",     "a record",   "a msgpack extension"};
+    return names[type];
+}
+
+pk_span pk_object_span(const msgpack_object *object) {
+    pk_span span = {NULL, 0};
+    if (object->type == MSGPACK_OBJECT_STR) {
+        span = (pk_span){object->via.str.ptr, object->via.str.size};
+    } else if (object->type == MSGPACK_OBJECT_BIN) {
+        span = (pk_span){object->via.bin.ptr, object->via.bin.size};
+    } else if (object->type == MSGPACK_OBJECT_EXT) {
+        span = (pk_span){object->via.ext.ptr, object->via.ext.size};
+    }
+    return span.size ? span : (pk_span){"", 0};
+}
+
+const msgpack_object *pk_object_items(const msgpack_object *object, size_t *count) {
+    pk_type type = object ? pk_object_type(object) : PK_TYPE_NIL;
+    *count = 0;
+    if (type == PK_TYPE_SET) {
+        *count = object->via.array.size - 1;
+        return object->via.array.ptr + 1;
+    }
+    if (type == PK_TYPE_ARRAY) {
+        *count = object->via.array.size;
+        return object->via.array.ptr;
+    }
+    return NULL;
+}
+
+const msgpack_object *pk_object_field(const msgpack_object *map, const char *name) {
+    pk_span wanted = pk_span_of(name);
+    for (size_t i = 0; map && map->type == MSGPACK_OBJECT_MAP && i < map->via.map.size; i++) {
+        const msgpack_object_kv *entry = &map->via.map.ptr[i];
+        if (entry->key.type == MSGPACK_OBJECT_STR &&
+            pk_span_equal(pk_object_span(&entry->key), wanted)) {
+            return &entry->val;
+        }
+    }
+    return NULL;
+}
+
+bool pk_object_number(const msgpack_object *object, double *out) {
+    pk_type type = object ? pk_object_type(object) : PK_TYPE_NIL;
+    if (type == PK_TYPE_FLOAT) {
+        *out = object->via.f64;
+    } else if (type == PK_TYPE_INT) {
+        *out = object->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? (double)object->via.u64
+                                                               : (double)object->via.i64;
+    }
+    return type == PK_TYPE_FLOAT || type == PK_TYPE_INT;
+}
+
+static void write_container(plankey_writer *writer, const msgpack_object *object, pk_type type) {
+    if (type == PK_TYPE_MAP) {
+        plankey_write_map(writer);
+        for (size_t i = 0; i < object->via.map.size; i++) {
+            pk_write_object(writer, &object->via.map.ptr[i].key);
+            pk_write_object(writer, &object->via.map.ptr[i].val);
+        }
+    } else if (type == PK_TYPE_RECORD) {
+        pk_write_record_n(writer, pk_object_span(&object->via.array.ptr[1]));
+        pk_write_object(writer, &object->via.array.ptr[2]);
+    } else {
+        size_t count = 0;
+        const msgpack_object *items = pk_object_items(object, &count);
+        (type == PK_TYPE_SET ? plankey_write_set : plankey_write_array)(writer);
+        for (size_t i = 0; i < count; i++) {
+            pk_write_object(writer, &items[i]);
+        }
+    }
+    plankey_write_end(writer);
+}
+
+void pk_write_object(plankey_writer *writer, const msgpack_object *object) {
+    pk_type type = pk_object_type(object);
+    pk_span span = pk_object_span(object);
+    if (!pk_writer_ok(writer)) {
+        return;
+    }
+    switch (type) {
+    case PK_TYPE_NIL:
+        plankey_write_nil(writer);
+        break;
+    case PK_TYPE_BOOL:
+        plankey_write_bool(writer, object->via.boolean);
+        break;
+    case PK_TYPE_INT:
+        if (object->type == MSGPACK_OBJECT_POSITIVE_INTEGER) {
+            plankey_write_uint(writer, object->via.u64);
+        } else {
+            plankey_write_int(writer, object->via.i64);
+        }
+        break;
+    case PK_TYPE_BIGINT:
+        plankey_write_bigint(writer, object->via.ext.type == PK_EXT_NEGATIVE, span.data, span.size);
+        break;
+    case PK_TYPE_FLOAT:
+        plankey_write_float(writer, object->via.f64);
+        break;
+    case PK_TYPE_STRING:
+        pk_write_span(writer, span);
+        break;
+    case PK_TYPE_BYTES:
+        plankey_write_bytes(writer, span.data, span.size);
+        break;
+    case PK_TYPE_FOREIGN:
+        pk_writer_fail(writer, pk_invalid(NULL, "msgpack extension %d has no canonical form here",
+                                          object->via.ext.type));
+        break;
+    default:
+        write_container(writer, object, type);
+    }
+}
+
+void plankey_write_msgpack(plankey_writer *writer, const void *data, size_t size) {
+    pk_document document;
+    plankey_status status = pk_document_read(&document, (pk_span){data, size});
+    if (status == PLANKEY_OK) {
+        pk_write_object(writer, pk_document_root(&document));
+    } else {
+        pk_writer_fail(writer, status);
+    }
+    pk_document_free(&document);
+}

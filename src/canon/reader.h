@@ -1,0 +1,66 @@
+/* Reading msgpack safely into msgpack-c's objects, and writing those back canonically. */
+#ifndef PK_CANON_READER_H
+#define PK_CANON_READER_H
+
+#include "canon/writer.h"
+
+#include <msgpack.h>
+
+/* Zero is an empty document. Its strings point into the bytes that it was read from. */
+typedef struct pk_document {
+    msgpack_unpacked unpacked;
+} pk_document;
+
+/* Reads exactly one well-formed value within the limits. It need not be canonical: repeated keys
+ * and unknown extensions are found when it is written. */
+plankey_status pk_document_read(pk_document *document, pk_span data);
+
+/* Reads exactly one canonical value. */
+plankey_status pk_document_read_strict(pk_document *document, pk_span data);
+void pk_document_free(pk_document *document);
+
+static inline const msgpack_object *pk_document_root(const pk_document *document) {
+    return &document->unpacked.data;
+}
+
+/* The size of the first value in `data`, which is checked as by pk_document_read. */
+plankey_status pk_encoded_size(pk_span data, size_t *size);
+
+/* If `encoded` starts with a whole string, gives its text. */
+bool pk_encoded_string(pk_span encoded, pk_span *text);
+
+typedef enum pk_type {
+    PK_TYPE_NIL,
+    PK_TYPE_BOOL,
+    PK_TYPE_INT,
+    PK_TYPE_BIGINT,
+    PK_TYPE_FLOAT,
+    PK_TYPE_STRING,
+    PK_TYPE_BYTES,
+    PK_TYPE_ARRAY,
+    PK_TYPE_MAP,
+    PK_TYPE_SET,    /* an array whose items follow a marker */
+    PK_TYPE_RECORD, /* an array of a marker, a name and a value */
+    PK_TYPE_FOREIGN /* an extension that has no canonical form */
+} pk_type;
+
+pk_type pk_object_type(const msgpack_object *object);
+
+/* "a map", "an integer". */
+const char *pk_type_name(pk_type type);
+
+/* The contents of a string, bytes or big integer. */
+pk_span pk_object_span(const msgpack_object *object);
+
+/* The items of an array or set; none for anything else, NULL included. */
+const msgpack_object *pk_object_items(const msgpack_object *object, size_t *count);
+
+/* The value under a string key; NULL if there is none, or if `map` is NULL or no map. */
+const msgpack_object *pk_object_field(const msgpack_object *map, const char *name);
+
+/* Whether it is an integer of up to 64 bits or a float. `object` may be NULL. */
+bool pk_object_number(const msgpack_object *object, double *out);
+
+void pk_write_object(plankey_writer *writer, const msgpack_object *object);
+
+#endif

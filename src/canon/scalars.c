@@ -1,0 +1,144 @@
+/* The one encoding of each scalar, and the rules that make numbers equal by value. */
+#include "base/text.h"
+#include "canon/writer.h"
+
+#include <math.h>
+#include <msgpack.h>
+
+void plankey_write_nil(plankey_writer *writer) {
+    if (pk_writer_begin_value(writer)) {
+        msgpack_pack_nil(PK_PACKER(writer));
+    }
+}
+
+void plankey_write_bool(plankey_writer *writer, bool value) {
+    if (pk_writer_begin_value(writer)) {
+        (void)(value ? msgpack_pack_true(PK_PACKER(writer))
+                     : msgpack_pack_false(PK_PACKER(writer)));
+    }
+}
+
+void plankey_write_float(plankey_writer *writer, double value) {
+    if (!pk_writer_begin_value(writer)) {
+        return;
+    }
+    if (writer->numbers == PK_NUMBERS_SINGLE) {
+        value = (float)value;
+    }
+    bool by_value = writer->numbers != PK_NUMBERS_EXACT;
+    if (isnan(value)) {
+        pk_writer_append(writer, "\xca\x7f\xc0\x00\x00", 5);
+    } else if (by_value && value >= 0 && value < 0x1p64 && (double)(uint64_t)value == value) {
+        msgpack_pack_uint64(PK_PACKER(writer), (uint64_t)value);
+    } else if (by_value && value < 0 && value >= -0x1p63 && (double)(int64_t)value == value) {
+        msgpack_pack_int64(PK_PACKER(writer), (int64_t)value);
+    } else if ((double)(float)value == value) {
+        msgpack_pack_float(PK_PACKER(writer), (float)value);
+    } else {
+        /* By hand, since msgpack_pack_double may choose a shorter form in some versions. */
+        uint64_t bits = 0;
+        char encoded[9] = {'\xcb'};
+        memcpy(&bits, &value, sizeof bits);
+        for (size_t i = 0; i < sizeof bits; i++) {
+            encoded[8 - i] = (char)(bits >> (8 * i));
+        }
+        pk_writer_append(writer, encoded, sizeof encoded);
+    }
+}
+
+void plankey_write_int(plankey_writer *writer, int64_t value) {
+    if (writer->numbers == PK_NUMBERS_SINGLE) {
+        plankey_write_float(writer, (double)value);
+    } else if (pk_writer_begin_value(writer)) {
+        msgpack_pack_int64(PK_PACKER(writer), value);
+    }
+}
+
+void plankey_write_uint(plankey_writer *writer, uint64_t value) {
+    if (writer->numbers == PK_NUMBERS_SINGLE) {
+        plankey_write_float(writer, (double)value);
+    } else if (pk_writer_begin_value(writer)) {
+        msgpack_pack_uint64(PK_PACKER(writer), value);
+    }
+}
+
+/* Whether a magnitude of 8 bytes or more, with no leading zero, is exactly a binary64. */
+static bool magnitude_to_double(const uint8_t *digits, size_t size, double *out) {
+    uint64_t top = 0;
+    for (size_t i = 0; i < size; i++) {
+        if (i < sizeof top) {
+            top = top << 8 | digits[i];
+        } else if (digits[i]) {
+            return false;
+        }
+    }
+    if (size > 128 || __builtin_clzll(top) + __builtin_ctzll(top) < 64 - 53) {
+        return false;
+    }
+    *out = ldexp((double)top, 8 * (int)(size - sizeof top));
+    return true;
+}
+
+/* Refuses what is over the limit before reading it, and before msgpack-c can truncate its size. */
+static bool usable(plankey_writer *writer, const void *data, size_t size) {
+    if (size > PLANKEY_MAX_BYTES) {
+        pk_writer_fail(writer, pk_invalid(NULL, "%zu bytes is over the limit of 512 MiB", size));
+    } else if (!data && size) {
+        pk_writer_fail(writer, pk_invalid(NULL, "the data is NULL"));
+    }
+    return pk_writer_ok(writer) && (data || !size);
+}
+
+void plankey_write_bigint(plankey_writer *writer, bool negative, const void *magnitude,
+                          size_t size) {
+    const uint8_t *digits = magnitude;
+    uint64_t low = 0;
+    double rounded = 0;
+    if (!usable(writer, digits, size)) {
+        return;
+    }
+    for (; size && digits[0] == 0; size--) {
+        digits++;
+    }
+    for (size_t i = 0; i < size && size <= sizeof low; i++) {
+        low = low << 8 | digits[i];
+    }
+    if (size <= sizeof low && (!negative || low == 0)) {
+        plankey_write_uint(writer, low);
+    } else if (size <= sizeof low && low - 1 <= INT64_MAX) {
+        plankey_write_int(writer, -(int64_t)(low - 1) - 1);
+    } else if (writer->numbers != PK_NUMBERS_EXACT && magnitude_to_double(digits, size, &rounded)) {
+        plankey_write_float(writer, negative ? -rounded : rounded);
+    } else if (pk_writer_begin_value(writer)) {
+        msgpack_pack_ext(PK_PACKER(writer), size, negative ? PK_EXT_NEGATIVE : PK_EXT_POSITIVE);
+        msgpack_pack_ext_body(PK_PACKER(writer), digits, size);
+    }
+}
+
+void plankey_write_string_n(plankey_writer *writer, const char *text, size_t size) {
+    if (!text) {
+        pk_writer_fail(writer, pk_invalid(NULL, "the string is NULL"));
+        return;
+    }
+    if (!usable(writer, text, size)) {
+        return;
+    }
+    size_t valid = pk_utf8_valid_prefix((pk_span){text, size});
+    if (valid < size) {
+        pk_writer_fail(writer, pk_invalid(NULL, "the string is not UTF-8 at its byte %zu", valid));
+    } else if (pk_writer_begin_value(writer)) {
+        msgpack_pack_str(PK_PACKER(writer), size);
+        msgpack_pack_str_body(PK_PACKER(writer), text, size);
+    }
+}
+
+void plankey_write_string(plankey_writer *writer, const char *text) {
+    pk_write_span(writer, pk_span_of(text));
+}
+
+void plankey_write_bytes(plankey_writer *writer, const void *data, size_t size) {
+    if (usable(writer, data, size) && pk_writer_begin_value(writer)) {
+        msgpack_pack_bin(PK_PACKER(writer), size);
+        msgpack_pack_bin_body(PK_PACKER(writer), data, size);
+    }
+}

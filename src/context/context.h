@@ -1,0 +1,31 @@
+/* The context, as code that reads or builds one from dynamic data sees it. */
+#ifndef PK_CONTEXT_CONTEXT_H
+#define PK_CONTEXT_CONTEXT_H
+
+#include "canon/reader.h"
+
+#include <plankey/context.h>
+
+#define PK_CONTEXT_FORMAT "context/1"
+
+/* Adds the parts that `source`, a context in its source form, has; unlike plankey_context_decode
+ * it lets any be absent. So an adapter can give the small parts as one value and stream the search
+ * space, or give only "tables" and "reservation" to check plans against. The error also sticks. */
+plankey_status pk_context_read(plankey_context *context, const msgpack_object *source);
+
+/* plankey_context_add_option, with `params` NULL or a map. */
+void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
+                           pk_span compute_kernel, const msgpack_object *params);
+
+/* plankey_context_add_shard, for estimates that are not all numbers. `perf` is NULL or a map. */
+void pk_context_add_shard(plankey_context *context, const plankey_shard *shard,
+                          const msgpack_object *perf);
+
+/* The error that has stuck, if any. */
+plankey_status pk_context_status(const plankey_context *context);
+
+/* The source form, as canonical msgpack that holds nothing but what JSON has, unless an open map
+ * does. It has exact memory sizes, one entry for each shard, and the same key. */
+plankey_status pk_context_export(plankey_context *context, plankey_bytes **out);
+
+#endif

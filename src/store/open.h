@@ -1,0 +1,25 @@
+/* From a URL or path to a store. */
+#ifndef PK_STORE_OPEN_H
+#define PK_STORE_OPEN_H
+
+#include "base/buffer.h"
+
+#include <plankey/store.h>
+
+typedef struct pk_store {
+    const plankey_store_vtable *vtable; /* lives as long as `self` */
+    void *self;
+} pk_store;
+
+/* Opens a URL whose scheme the library does not know, without contacting anything. */
+typedef struct pk_store_opener {
+    plankey_status (*open)(void *user, const char *url, pk_store *out);
+    void *user;
+} pk_store_opener;
+
+/* `url` NULL means the default cache, and `opener` may be NULL. Appends the store's location,
+ * without credentials, to `location`. */
+plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_store *out,
+                             pk_buffer *location);
+
+#endif

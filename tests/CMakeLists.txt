@@ -1,0 +1,33 @@
+# Every test_*.c is a Check suite, every other .c in process/ a program that tests start, and every
+# .c in bench/ a benchmark.
+
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+  pkg_check_modules(check IMPORTED_TARGET check)
+endif()
+if(NOT check_FOUND)
+  message(FATAL_ERROR "plankey's tests need Check. Install check and pkg-config (Debian).")
+endif()
+if(NOT PLANKEY_CLI)
+  message(FATAL_ERROR "plankey's tests need PLANKEY_CLI.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${sources})
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC TESTS_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
+                           TESTS_BINARY_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(test_support PUBLIC plankey_command PkgConfig::check)
+
+# Check's macros pass optional arguments in a way that only C23 allows.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-gnu-zero-variadic-macro-arguments>)
+
+file(GLOB programs CONFIGURE_DEPENDS unit/*.c process/*.c bench/*.c)
+foreach(source IN LISTS programs)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  if(name MATCHES "^test_")
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()

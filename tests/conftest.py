@@ -1,0 +1,56 @@
+"""What the process and Python tests share."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keeps the tests away from the user's own cache and settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PLANKEY_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("xdg")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return ROOT / "tests/samples"
+
+
+@pytest.fixture(scope="session")
+def executable():
+    """The command that `make dev` builds."""
+    return ROOT / ".build/dev/plankey"
+
+
+@pytest.fixture
+def cli(executable, tmp_path):
+    """Runs the command on the cache `tmp_path / "cache"`, and asserts its exit status."""
+
+    def run(*arguments, status=0, stdin=b"", env=None, text=True):
+        done = subprocess.run(
+            [executable, *map(str, arguments)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            env={**os.environ, "PLANKEY_CACHE": str(tmp_path / "cache"), **(env or {})},
+            timeout=120,
+        )
+        done.stderr = done.stderr.decode()
+        assert done.returncode == status, done.stderr
+        if text:
+            done.stdout = done.stdout.decode()
+        return done
+
+    return run
