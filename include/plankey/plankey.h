@@ -19,7 +19,10 @@
 #include <plankey/base.h>
 #include <plankey/cache.h>
 #include <plankey/context.h>
+#include <plankey/diff.h>
+#include <plankey/explain.h>
 #include <plankey/key.h>
+#include <plankey/manage.h>
 #include <plankey/plan.h>
 #include <plankey/planner.h>
 #include <plankey/store.h>

@@ -17,7 +17,7 @@ typedef struct pk_buffer {
 } pk_buffer;
 
 /* The buffer as an array of `type`. */
-#define PK_ITEMS(buffer, type) ((type *)(void *)(buffer)->data)
+#define PK_ITEMS(buffer, type) ((type *)(buffer)->data)
 #define PK_LENGTH(buffer, type) ((buffer)->size / sizeof(type))
 
 /* Borrowed bytes or text, not ended by NUL. */

@@ -33,12 +33,14 @@ void pk_error_format_at_byte(size_t offset, const char *format, ...)
 void pk_error_format_errno(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Macros, so that static analysis sees which status comes back. */
-#define pk_fail(status, ...) (pk_error_format(NULL, __VA_ARGS__), (status))
-#define pk_fail_at(status, path, ...) (pk_error_format((path), __VA_ARGS__), (status))
+#define pk_fail(status, ...) (pk_error_format(NULL, __VA_ARGS__), (plankey_status)(status))
+#define pk_fail_at(status, path, ...)                                                              \
+    (pk_error_format((path), __VA_ARGS__), (plankey_status)(status))
 #define pk_invalid(path, ...) pk_fail_at(PLANKEY_INVALID, (path), __VA_ARGS__)
 #define pk_invalid_at_byte(offset, ...)                                                            \
-    (pk_error_format_at_byte((offset), __VA_ARGS__), PLANKEY_INVALID)
-#define pk_fail_errno(status, code, ...) (pk_error_format_errno((code), __VA_ARGS__), (status))
+    (pk_error_format_at_byte((offset), __VA_ARGS__), (plankey_status)PLANKEY_INVALID)
+#define pk_fail_errno(status, code, ...)                                                           \
+    (pk_error_format_errno((code), __VA_ARGS__), (plankey_status)(status))
 #define pk_no_memory() pk_fail(PLANKEY_NO_MEMORY, "out of memory")
 
 /* For "%.*s": users' text, cut so that it cannot crowd the cause out of a message. */

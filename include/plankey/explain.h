@@ -1,0 +1,35 @@
+/* Why a context misses. */
+#ifndef PLANKEY_EXPLAIN_H
+#define PLANKEY_EXPLAIN_H
+
+#include <plankey/cache.h>
+#include <plankey/diff.h>
+
+typedef enum plankey_finding {
+    PLANKEY_FINDING_HIT = 0,     /* it does not miss */
+    PLANKEY_FINDING_EMPTY = 1,   /* the cache holds no context to compare with, or is off */
+    PLANKEY_FINDING_DIFFERS = 2, /* see the diff from the nearest stored context */
+    PLANKEY_FINDING_DAMAGED = 3, /* the key's entry is damaged */
+    PLANKEY_FINDING_UNFIT = 4    /* the key's plans do not fit, or were not accepted */
+} plankey_finding;
+
+typedef struct plankey_explanation plankey_explanation;
+
+/* Writes nothing, and does not count as a hit or miss. To explain the miss of a
+ * plankey_planner_run, call it from the planning callback. Of `options`, `accept` and `interrupted`
+ * apply, and `wait_seconds` bounds the search for the nearest context, newest first. */
+PLANKEY_API plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
+                                           const plankey_call_options *options,
+                                           plankey_explanation **out);
+PLANKEY_API void plankey_explanation_free(plankey_explanation *explanation);
+PLANKEY_API plankey_finding plankey_explanation_finding(const plankey_explanation *explanation);
+
+/* One line, for a log. */
+PLANKEY_API const char *plankey_explanation_summary(const plankey_explanation *explanation);
+
+/* The nearest stored context's key, and the diff from it (a) to the caller's (b). Borrowed, and
+ * NULL unless the finding is PLANKEY_FINDING_DIFFERS. */
+PLANKEY_API const plankey_key *plankey_explanation_nearest(const plankey_explanation *explanation);
+PLANKEY_API const plankey_diff *plankey_explanation_diff(const plankey_explanation *explanation);
+
+#endif

@@ -1,0 +1,42 @@
+/* Statistics and eviction. Both are safe while other processes use the cache. */
+#ifndef PLANKEY_MANAGE_H
+#define PLANKEY_MANAGE_H
+
+#include <plankey/cache.h>
+
+/* Set `size`; the call fills the rest. */
+typedef struct plankey_stats {
+    size_t size;      /* sizeof(plankey_stats) */
+    uint64_t entries; /* keys */
+    uint64_t bytes;
+    uint64_t max_size; /* UINT64_MAX for none */
+
+    /* Across all processes; a process reports within seconds while busy, and when it closes the
+     * cache. `counted` is false for a store that keeps no counters. */
+    bool counted;
+    uint64_t hits;
+    uint64_t misses;
+    uint64_t damaged; /* times that a reader met a damaged entry */
+    double seconds_saved;
+} plankey_stats;
+
+PLANKEY_API plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats);
+
+/* Set `size` and the limits; the call fills the rest. */
+typedef struct plankey_gc {
+    size_t size;            /* sizeof(plankey_gc) */
+    uint64_t max_size;      /* default: the cache's own. 1 removes every entry */
+    double max_age_seconds; /* since the last use, which is recorded to the hour; default none */
+
+    uint64_t removed_entries;
+    uint64_t removed_bytes;
+    uint64_t removed_leftovers; /* temporary and lock files of dead processes */
+    uint64_t kept_entries;
+    uint64_t kept_bytes;
+} plankey_gc;
+
+/* Removes the least recently used keys until the limits hold. Only plankey's own objects are ever
+ * removed, and only those of this format version and secret. */
+PLANKEY_API plankey_status plankey_cache_gc(plankey_cache *cache, plankey_gc *gc);
+
+#endif
