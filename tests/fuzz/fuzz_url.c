@@ -1,0 +1,62 @@
+/* URLs: parsing, and that redaction hides a password whatever it holds. Nothing here connects. */
+#include "store/url.h"
+
+#include <stdlib.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void check_part(pk_span part) {
+    pk_buffer decoded = {0};
+    pk_url_decode(&decoded, part);
+    if (decoded.size > part.size || strlen(pk_buffer_string(&decoded)) != decoded.size) {
+        abort();
+    }
+    pk_buffer_free(&decoded);
+}
+
+static void parse(const char *text) {
+    pk_url url;
+    pk_span name;
+    pk_span value;
+    if (pk_url_parse(text, &url) == PLANKEY_OK) {
+        check_part(url.user);
+        check_part(url.password);
+        check_part(url.path);
+        while (pk_url_next_option(&url.query, &name, &value)) {
+            check_part(value);
+        }
+    }
+}
+
+/* With `text` as a secret between `before` and `after`, the result is one of a few constants. */
+static void check_hidden(const char *before, const char *text, const char *after) {
+    static const char *const allowed[] = {"redis://host", "redis://***", "redis://***@host",
+                                          "redis://host?password=***"};
+    pk_buffer url = {0};
+    pk_buffer shown = {0};
+    bool hidden = false;
+    pk_buffer_printf(&url, "%s%s%s", before, text, after);
+    pk_url_redact(&shown, pk_buffer_string(&url));
+    for (size_t i = 0; i < PK_COUNT(allowed); i++) {
+        hidden |= strcmp(pk_buffer_string(&shown), allowed[i]) == 0;
+    }
+    if (!hidden) {
+        abort();
+    }
+    pk_buffer_free(&url);
+    pk_buffer_free(&shown);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    pk_buffer input = {0};
+    pk_buffer shown = {0};
+    pk_buffer_append(&input, data, size);
+    const char *text = pk_buffer_string(&input);
+    parse(text);
+    pk_url_redact(&shown, text);
+    check_hidden("redis://user:", text, "@host");
+    check_hidden("redis://host?password=", text, "");
+    pk_buffer_free(&shown);
+    pk_buffer_free(&input);
+    return 0;
+}
