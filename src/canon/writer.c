@@ -149,7 +149,7 @@ static bool open_container(plankey_writer *writer, pk_container kind) {
         return false;
     }
     writer->frames[writer->depth++] =
-        (pk_frame){kind, writer->out.size, 0, PK_LENGTH(&writer->marks, uint32_t)};
+        (pk_frame){kind, kind == PK_MAP, writer->out.size, 0, PK_LENGTH(&writer->marks, uint32_t)};
     pk_writer_append(writer, "", 1);
     if (kind == PK_SET || kind == PK_RECORD) {
         msgpack_pack_ext(PK_PACKER(writer), 1, kind == PK_SET ? PK_EXT_SET : PK_EXT_RECORD);
@@ -168,6 +168,12 @@ void plankey_write_map(plankey_writer *writer) {
 
 void plankey_write_set(plankey_writer *writer) {
     open_container(writer, PK_SET);
+}
+
+void pk_write_distinct_set(plankey_writer *writer) {
+    if (open_container(writer, PK_SET)) {
+        writer->frames[writer->depth - 1].distinct = true;
+    }
 }
 
 void pk_write_record_n(plankey_writer *writer, pk_span name) {
@@ -252,6 +258,9 @@ static size_t order_members(plankey_writer *writer, const pk_frame *frame, size_
         } else if (frame->kind == PK_MAP) {
             pk_path step = entry_step(NULL, members[i].key, 0);
             fail_here(writer, false, pk_invalid(step.field.data ? &step : NULL, "repeated key"));
+            return 0;
+        } else if (frame->distinct) {
+            fail_here(writer, false, pk_invalid(NULL, "two items of the set have the same form"));
             return 0;
         }
     }

@@ -20,6 +20,7 @@ typedef enum pk_container { PK_ARRAY, PK_MAP, PK_SET, PK_RECORD } pk_container;
 
 typedef struct pk_frame {
     pk_container kind;
+    bool distinct;     /* a repeated member is an error */
     size_t start;      /* of the byte kept for the header */
     size_t count;      /* of children begun; keys and values count apart */
     size_t first_mark; /* index into `marks` */
@@ -56,6 +57,9 @@ void pk_writer_fail(plankey_writer *writer, plankey_status status);
 
 /* Writes one value that is already canonical, and whose depth the caller has accounted for. */
 void pk_write_canonical(plankey_writer *writer, pk_span value);
+
+/* Opens a set of items that differ at their source, so that merging two would lose something. */
+void pk_write_distinct_set(plankey_writer *writer);
 
 void pk_write_record_n(plankey_writer *writer, pk_span name);
 

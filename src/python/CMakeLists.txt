@@ -1,1 +1,29 @@
+# plankey._core: one module on the stable ABI, which holds the library and the command.
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ext/*.c)
+Python_add_library(plankey_python MODULE ${sources})
+set_target_properties(plankey_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so)
+target_compile_definitions(plankey_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+target_include_directories(plankey_python PRIVATE .)
+target_link_libraries(plankey_python PRIVATE plankey_command)
+
+# Another copy of the library in the process must neither see this one nor replace its functions.
+target_link_options(plankey_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# Each folder in ext/ is a submodule: see ext/ext.h.
+foreach(folder store tensor torchrec)
+  file(GLOB found CONFIGURE_DEPENDS ext/${folder}/*.c)
+  if(found)
+    string(TOUPPER ${folder} name)
+    target_compile_definitions(plankey_python PRIVATE PK_PY_HAVE_${name})
+  endif()
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS plankey_python DESTINATION plankey)
+else()
+  set_target_properties(plankey_python PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/plankey)
+endif()

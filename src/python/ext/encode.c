@@ -1,0 +1,85 @@
+/* plankey.encode, plankey.key and plankey.hash_sha256_to_int. */
+#include "ext/core.h"
+
+/* Below this, giving up the GIL costs more than hashing. */
+enum { LONG_HASH_BYTES = 1 << 16, MAX_SPARE_BYTES = 1 << 22 };
+
+/* One writer keeps its memory between calls. The GIL guards it. */
+static plankey_writer *spare;
+
+static void give_back(plankey_writer *writer) {
+    if (!spare && writer &&
+        writer->out.capacity + writer->marks.capacity + writer->scratch.capacity <=
+            MAX_SPARE_BYTES) {
+        plankey_writer_reset(writer);
+        spare = writer;
+    } else {
+        plankey_writer_free(writer);
+    }
+}
+
+/* A writer that holds `value`. */
+static plankey_writer *written(PyObject *value) {
+    plankey_writer *writer = spare;
+    spare = NULL;
+    if ((!writer && pk_py_check(plankey_writer_new(&writer)) < 0) ||
+        pk_py_write(writer, value) < 0) {
+        give_back(writer);
+        return NULL;
+    }
+    return writer;
+}
+
+PyObject *pk_py_writer_bytes(const plankey_writer *writer) {
+    pk_span value;
+    if (pk_py_check(pk_writer_span(writer, &value)) < 0) {
+        return NULL;
+    }
+    return PyBytes_FromStringAndSize(value.data, (Py_ssize_t)value.size);
+}
+
+static PyObject *encode(PyObject *module, PyObject *value) {
+    plankey_writer *writer = written(value);
+    PyObject *bytes = writer ? pk_py_writer_bytes(writer) : NULL;
+    (void)module;
+    give_back(writer);
+    return bytes;
+}
+
+static int hash_value(PyObject *value, plankey_key *out) {
+    plankey_writer *writer = written(value);
+    if (!writer) {
+        return -1;
+    }
+    PyThreadState *thread = writer->out.size >= LONG_HASH_BYTES ? PyEval_SaveThread() : NULL;
+    plankey_status status = plankey_key_of_value(writer, out);
+    if (thread) {
+        PyEval_RestoreThread(thread);
+    }
+    give_back(writer);
+    return pk_py_check(status);
+}
+
+static PyObject *key(PyObject *module, PyObject *value) {
+    plankey_key digest;
+    (void)module;
+    return hash_value(value, &digest) < 0 ? NULL : pk_py_from_key(&digest);
+}
+
+static PyObject *hash_sha256_to_int(PyObject *module, PyObject *value) {
+    plankey_key digest;
+    (void)module;
+    return hash_value(value, &digest) < 0 ? NULL : pk_py_key_to_int(&digest);
+}
+
+int pk_py_add_encode(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"encode", encode, METH_O,
+         "encode(value, /)\n--\n\nThe canonical bytes of a value: a strict subset of msgpack."},
+        {"key", key, METH_O, "key(value, /)\n--\n\nThe SHA-256 of a value's canonical bytes."},
+        {"hash_sha256_to_int", hash_sha256_to_int, METH_O,
+         "hash_sha256_to_int(value, /)\n--\n\nThe key of a value, as a 256-bit integer."},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,96 @@
+/* From statuses to exceptions, and exceptions that cross the library. */
+#include "ext/core.h"
+
+PyObject *pk_py_invalid_error;
+static PyObject *base_error;
+static PyObject *store_error;
+static PyObject *unfit_error;
+
+static PyObject *class_for(plankey_status status) {
+    switch (status) {
+    case PLANKEY_INVALID:
+        return pk_py_invalid_error;
+    case PLANKEY_UNFIT:
+        return unfit_error;
+    case PLANKEY_STORE:
+        return store_error;
+    default:
+        return base_error;
+    }
+}
+
+PyObject *pk_py_raise(plankey_status status) {
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    if (status == PLANKEY_NO_MEMORY) {
+        return PyErr_NoMemory();
+    }
+    /* A copy, since making the exception may run finalizers that call the library. */
+    pk_error error = {.status = PLANKEY_OK};
+    pk_error_keep(&error, PLANKEY_FAILED);
+    PyObject *exception = PyObject_CallFunction(class_for(status), "s", error.message);
+    PyObject *path = exception ? PyUnicode_FromString(error.path) : NULL;
+    if (path && PyObject_SetAttrString(exception, "path", path) == 0) {
+        PyErr_SetObject(class_for(status), exception);
+    }
+    Py_XDECREF(path);
+    Py_XDECREF(exception);
+    return NULL;
+}
+
+int pk_py_check(plankey_status status) {
+    if (status == PLANKEY_OK && !PyErr_Occurred()) {
+        return 0;
+    }
+    pk_py_raise(status);
+    return -1;
+}
+
+pk_py_scope pk_py_enter(void) {
+    pk_py_scope scope = {.gil = PyGILState_Ensure()};
+    PyErr_Fetch(&scope.type, &scope.value, &scope.traceback);
+    return scope;
+}
+
+void pk_py_leave(pk_py_scope scope) {
+    if (scope.type) {
+        PyErr_Restore(scope.type, scope.value, scope.traceback);
+    }
+    PyGILState_Release(scope.gil);
+}
+
+/* Takes over `bases`, which is NULL after a failure. */
+static PyObject *add_class(PyObject *module, const char *name, PyObject *bases, const char *doc) {
+    PyObject *attributes = bases ? Py_BuildValue("{ss}", "path", "") : NULL;
+    PyObject *type = attributes ? PyErr_NewExceptionWithDoc(name, doc, bases, attributes) : NULL;
+    if (type && PyModule_AddObjectRef(module, strrchr(name, '.') + 1, type) < 0) {
+        Py_CLEAR(type);
+    }
+    Py_XDECREF(attributes);
+    Py_XDECREF(bases);
+    return type;
+}
+
+int pk_py_add_errors(PyObject *module) {
+    base_error = add_class(module, "plankey.Error", PyTuple_Pack(1, PyExc_Exception),
+                           "Any error of plankey's. `path` is the place at fault, or empty.");
+    if (!base_error) {
+        return -1;
+    }
+    pk_py_invalid_error = add_class(module, "plankey.InvalidError",
+                                    PyTuple_Pack(3, base_error, PyExc_ValueError, PyExc_TypeError),
+                                    "Bad input, such as a value that has no canonical form.");
+    if (!pk_py_invalid_error) {
+        return -1;
+    }
+    store_error =
+        add_class(module, "plankey.StoreError", PyTuple_Pack(2, base_error, PyExc_OSError),
+                  "The store failed or timed out.");
+    if (!store_error) {
+        return -1;
+    }
+    unfit_error = add_class(module, "plankey._core.UnfitError", PyTuple_Pack(1, base_error),
+                            "A plan fails its check, or a payload was not accepted.");
+    return unfit_error ? 0 : -1;
+}

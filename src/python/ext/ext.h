@@ -1,0 +1,88 @@
+/* What the parts of the extension share. Include it before any system header, as Python asks.
+ *
+ * The extension keeps to the stable ABI of Python 3.10, which lacks Py_buffer. Unless a comment
+ * says otherwise, a function needs the GIL and fails as Python's own do: NULL or -1, with an
+ * exception set. A PyObject * that it returns is a new reference. */
+#ifndef PK_EXT_EXT_H
+#define PK_EXT_EXT_H
+
+#include <Python.h>
+
+#include "canon/reader.h"
+
+#include <plankey/cache.h>
+#include <plankey/context.h>
+
+/* Each folder here fills the submodule plankey._<folder>. */
+int pk_py_add_store(PyObject *submodule);
+int pk_py_add_tensor(PyObject *submodule);
+int pk_py_add_torchrec(PyObject *submodule);
+
+/* For the table of a type's slots: ISO C has no conversion from a function to `void *`. */
+#define PK_PY_SLOT(id, function) {(id), __extension__(void *)(function)}
+
+/* Errors. */
+
+/* Raises this thread's library error as the exception for `status`, and returns NULL. An exception
+ * that is already set, as by a callback, stays instead. */
+PyObject *pk_py_raise(plankey_status status);
+
+/* For the end of a library call: 0 if `status` is PLANKEY_OK and no callback left an exception,
+ * which may happen even in a call that succeeds. Otherwise raises as above. */
+int pk_py_check(plankey_status status);
+
+/* Brackets the Python code of a callback, with or without the GIL held. Entering sets aside the
+ * exception of an earlier callback; leaving brings it back, in preference to a new one. Whichever
+ * remains waits for pk_py_check. */
+typedef struct pk_py_scope {
+    PyGILState_STATE gil;
+    PyObject *type, *value, *traceback;
+} pk_py_scope;
+
+pk_py_scope pk_py_enter(void);
+void pk_py_leave(pk_py_scope scope);
+
+/* Values. */
+
+/* Writes any Python value that has a form. A failure also sticks to the writer, and an error that
+ * the writer already had is raised. */
+int pk_py_write(plankey_writer *writer, PyObject *value);
+
+/* The finished value of a writer, as bytes. */
+PyObject *pk_py_writer_bytes(const plankey_writer *writer);
+
+/* Arrays become lists and records plankey.Record. Raises where keys would collapse in Python. */
+PyObject *pk_py_from_object(const msgpack_object *object);
+
+/* The same, from canonical bytes. */
+PyObject *pk_py_decode(pk_span data);
+
+/* Borrows the contents of a bytes-like object, for as long as the returned object lives. They do
+ * not change, so they can be read without the GIL. */
+PyObject *pk_py_borrow_bytes(PyObject *object, pk_span *out);
+
+/* Keys. */
+
+PyObject *pk_py_from_key(const plankey_key *key);
+
+/* Fills a plankey_key from whatever plankey.Key takes. Made for "O&", so 1 is success. */
+int pk_py_to_key(PyObject *object, void *key);
+
+/* Caches. */
+
+/* The library's cache behind a plankey.Cache. It stays open, whichever thread closes the Cache, for
+ * as long as the returned object lives. */
+PyObject *pk_py_borrow_cache(PyObject *cache, plankey_cache **out);
+
+/* Options under which Ctrl-C ends a wait; set the other fields as needed. `accept` is NULL, None,
+ * or a borrowed function from a payload to None, to take it, or to the reason not to, as a str. */
+plankey_call_options pk_py_call_options(PyObject *accept);
+
+/* A plankey_compute_fn whose `user` is a Python function that returns bytes. Needs no GIL. */
+plankey_status pk_py_compute(void *function, plankey_bytes **out);
+
+/* Ends a call that gives a result: checks `status` as pk_py_check does, and frees `result`.
+ * Returns a plankey._core.Result, or None for PLANKEY_MISS. */
+PyObject *pk_py_result(plankey_status status, plankey_result *result);
+
+#endif

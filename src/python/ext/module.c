@@ -1,0 +1,86 @@
+/* The module, its submodules and the command. */
+#include "ext/core.h"
+
+#include "cli/cli.h"
+
+#include <limits.h>
+
+PyObject *pk_py_forms(const char *name, PyObject **slot) {
+    if (!*slot) {
+        PyObject *forms = PyImport_ImportModule("plankey._forms");
+        *slot = forms ? PyObject_GetAttrString(forms, name) : NULL;
+        Py_XDECREF(forms);
+    }
+    return *slot;
+}
+
+PyObject *pk_py_borrow_bytes(PyObject *object, pk_span *out) {
+    PyObject *bytes = NULL;
+    if (PyBytes_Check(object)) {
+        bytes = Py_NewRef(object);
+    } else {
+        /* Through a view, since bytes() alone would also take a list of numbers. */
+        PyObject *view = PyMemoryView_FromObject(object);
+        bytes = view ? PyBytes_FromObject(view) : NULL;
+        Py_XDECREF(view);
+    }
+    *out = bytes ? (pk_span){PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes)}
+                 : (pk_span){NULL, 0};
+    return bytes;
+}
+
+static PyObject *run_command(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_ssize_t count = PyTuple_Size(arguments);
+    char **argv = count < INT_MAX ? PyMem_Calloc((size_t)count + 1, sizeof *argv) : NULL;
+    if (!argv) {
+        return PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(arguments, i), &argv[i], NULL) < 0) {
+            PyMem_Free(argv);
+            return NULL;
+        }
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = pk_cli_main((int)count, argv, NULL);
+    PyEval_RestoreThread(thread);
+    PyMem_Free(argv);
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
+}
+
+__attribute__((unused)) static bool add_submodule(const char *name, int (*fill)(PyObject *)) {
+    PyObject *package = PyImport_AddModule("plankey");
+    PyObject *submodule = package ? PyImport_AddModule(name) : NULL;
+    return submodule && fill(submodule) == 0 &&
+           PyModule_AddObjectRef(package, strchr(name, '.') + 1, submodule) == 0;
+}
+
+static int add_submodules(void) {
+    bool added = true;
+#ifdef PK_PY_HAVE_STORE
+    added = added && add_submodule("plankey._store", pk_py_add_store);
+#endif
+#ifdef PK_PY_HAVE_TENSOR
+    added = added && add_submodule("plankey._tensor", pk_py_add_tensor);
+#endif
+#ifdef PK_PY_HAVE_TORCHREC
+    added = added && add_submodule("plankey._torchrec", pk_py_add_torchrec);
+#endif
+    return added ? 0 : -1;
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    static PyMethodDef functions[] = {{"run_command", run_command, METH_VARARGS, NULL}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "plankey._core", .m_size = -1,
+                                     .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (!module || PyModule_AddStringConstant(module, "version", plankey_version()) < 0 ||
+        pk_py_add_errors(module) < 0 || pk_py_add_key(module) < 0 || pk_py_add_encode(module) < 0 ||
+        pk_py_add_decode(module) < 0 || add_submodules() < 0) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

@@ -1,0 +1,56 @@
+"""What the extension needs from Python to write and read the values that are not built in."""
+
+from __future__ import annotations
+
+from plankey import _core
+
+TYPE_CHECKING = False  # importing typing would double the time that importing plankey takes
+if TYPE_CHECKING:
+    from typing import Any
+
+    from plankey._rules import Rule
+
+
+class Record:
+    """A value that a name sets apart from equal ones: the form of a dataclass, an enum or a path.
+
+    Two records are equal when their keys are.
+    """
+
+    __module__ = "plankey"
+    __slots__ = __match_args__ = ("name", "value")
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.name = name
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Record({self.name!r}, {self.value!r})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Record):
+            return NotImplemented
+        return _core.encode(self) == _core.encode(other)
+
+    def __hash__(self) -> int:
+        return hash(_core.encode(self))
+
+
+class Encoded(bytes):
+    """Stands for the msgpack value that it holds."""
+
+
+class _Rules(dict[type, "Rule"]):
+    """The rule for each class met so far."""
+
+    def __missing__(self, cls: type) -> Rule:
+        from plankey._rules import rule_for
+
+        rule = rule_for(cls)
+        if len(self) >= 1024:  # a program may make classes without end
+            self.clear()
+        self[cls] = rule
+        return rule
+
+
+rules = _Rules()
