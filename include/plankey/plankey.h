@@ -26,6 +26,7 @@
 #include <plankey/plan.h>
 #include <plankey/planner.h>
 #include <plankey/store.h>
+#include <plankey/tensor.h>
 #include <plankey/value.h>
 
 #endif
