@@ -24,8 +24,15 @@ void pk_context_add_shard(plankey_context *context, const plankey_shard *shard,
 /* The error that has stuck, if any. */
 plankey_status pk_context_status(const plankey_context *context);
 
+/* An error if the context was read from canonical bytes. */
+plankey_status pk_context_require_exact(const plankey_context *context);
+
 /* The source form, as canonical msgpack that holds nothing but what JSON has, unless an open map
  * does. It has exact memory sizes, one entry for each shard, and the same key. */
 plankey_status pk_context_export(plankey_context *context, plankey_bytes **out);
+
+/* The canonical bytes and then the exact memory sizes: what a cache keeps to explain misses. */
+plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out);
+plankey_status pk_context_restore(pk_span snapshot, plankey_context **out);
 
 #endif

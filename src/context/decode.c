@@ -1,0 +1,296 @@
+/* Reading a context from its source form, its canonical form or a snapshot. */
+#include "context/state.h"
+
+/* Stepping may round up to 2^62, which is no size, but which the size below it steps to. */
+static void unstep(plankey_memory *memory) {
+    int64_t *tiers[] = {&memory->hbm, &memory->ddr, &memory->ssd};
+    for (size_t i = 0; i < PK_TIERS; i++) {
+        *tiers[i] -= *tiers[i] == PK_SIZE_LIMIT;
+    }
+}
+
+static plankey_status read_memories(const plankey_context *context, const msgpack_object *object,
+                                    const pk_path *path, pk_buffer *out) {
+    const msgpack_object *items = NULL;
+    size_t count = 0;
+    PK_TRY(pk_read_array(object, path, &items, &count));
+    for (size_t i = 0; i < count; i++) {
+        plankey_memory memory;
+        PK_TRY(pk_read_memory(&items[i], PK_INDEX(path, i), &memory));
+        if (!context->exact) {
+            unstep(&memory);
+        }
+        pk_buffer_append(out, &memory, sizeof memory);
+    }
+    return pk_buffer_status(out);
+}
+
+static plankey_status read_topology(plankey_context *context, const msgpack_object *object) {
+    static const char *const names[] = {"world_size",     "local_world_size", "intra_group_size",
+                                        "compute_device", "devices",          "params"};
+    const pk_path *path = PK_FIELD(NULL, "topology");
+    const msgpack_object *fields[PK_COUNT(names)];
+    pk_topology topology = {0};
+    pk_buffer devices = {0};
+    PK_TRY(pk_read_fields(object, path, names, PK_COUNT(names), 5, fields));
+    PK_TRY(pk_read_int(fields[0], PK_FIELD(path, names[0]), &topology.world_size));
+    PK_TRY(pk_read_int(fields[1], PK_FIELD(path, names[1]), &topology.local_world_size));
+    PK_TRY(pk_read_int(fields[2], PK_FIELD(path, names[2]), &topology.intra_group_size));
+    PK_TRY(pk_read_string(fields[3], PK_FIELD(path, names[3]), &topology.compute_device));
+    plankey_status status = read_memories(context, fields[4], PK_FIELD(path, names[4]), &devices);
+    if (status == PLANKEY_OK) {
+        topology.devices = PK_ITEMS(&devices, plankey_memory);
+        topology.device_count = PK_LENGTH(&devices, plankey_memory);
+        topology.params = fields[5];
+        status = pk_set_topology(context, &topology);
+    }
+    pk_buffer_free(&devices);
+    return status;
+}
+
+static plankey_status read_batch_size(plankey_context *context, const msgpack_object *object) {
+    int64_t batch_size = 0;
+    PK_TRY(pk_read_int(object, PK_FIELD(NULL, "batch_size"), &batch_size));
+    plankey_context_set_batch_size(context, batch_size);
+    return pk_context_status(context);
+}
+
+static plankey_status read_reservation(plankey_context *context, const msgpack_object *object) {
+    static const char *const names[] = {"policy", "available", "params"};
+    const pk_path *path = PK_FIELD(NULL, "reservation");
+    const msgpack_object *fields[PK_COUNT(names)];
+    pk_span policy;
+    pk_buffer available = {0};
+    PK_TRY(pk_read_fields(object, path, names, PK_COUNT(names), 2, fields));
+    PK_TRY(pk_read_string(fields[0], PK_FIELD(path, names[0]), &policy));
+    PK_TRY(pk_set_policy(context, policy, fields[2]));
+    plankey_status status = read_memories(context, fields[1], PK_FIELD(path, names[1]), &available);
+    if (status == PLANKEY_OK) {
+        status = pk_set_available(context, PK_ITEMS(&available, plankey_memory),
+                                  PK_LENGTH(&available, plankey_memory));
+    }
+    pk_buffer_free(&available);
+    return status;
+}
+
+static plankey_status read_constraints(plankey_context *context, const msgpack_object *object) {
+    PK_TRY(pk_check_open_map(object, PK_FIELD(NULL, "constraints")));
+    for (size_t i = 0; i < object->via.map.size; i++) {
+        const msgpack_object_kv *entry = &object->via.map.ptr[i];
+        PK_TRY(pk_add_constraint(context, pk_object_span(&entry->key), &entry->val));
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status read_tables(plankey_context *context, const msgpack_object *object) {
+    static const char *const names[] = {"fqn", "shape"};
+    const pk_path *parent = PK_FIELD(NULL, "tables");
+    const msgpack_object *items = NULL;
+    size_t count = 0;
+    PK_TRY(pk_read_array(object, parent, &items, &count));
+    if (count > PLANKEY_MAX_TABLES) {
+        return pk_invalid(parent, "%zu is over the limit of %d tables", count, PLANKEY_MAX_TABLES);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const pk_path *path = PK_INDEX(parent, i);
+        const msgpack_object *fields[PK_COUNT(names)];
+        pk_span fqn;
+        pk_shape shape = {0};
+        PK_TRY(pk_read_fields(&items[i], path, names, 2, 2, fields));
+        PK_TRY(pk_read_string(fields[0], PK_FIELD(path, "fqn"), &fqn));
+        PK_TRY(pk_read_dims(fields[1], PK_FIELD(path, "shape"), shape.size, &shape.dims));
+        PK_TRY(pk_add_table(context, fqn, shape.size, shape.dims));
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status read_shard(plankey_context *context, const msgpack_object *object,
+                                 const pk_path *path) {
+    static const char *const names[] = {"size", "offset", "storage", "perf"};
+    const msgpack_object *fields[PK_COUNT(names)];
+    plankey_shard shard = {0};
+    size_t dims = context->space.dims;
+    PK_TRY(pk_read_fields(object, path, names, PK_COUNT(names), 3, fields));
+    PK_TRY(pk_read_shard(fields, path, &shard, &dims));
+    pk_context_add_shard(context, &shard, fields[3]);
+    return pk_context_status(context);
+}
+
+static plankey_status read_run(plankey_context *context, const msgpack_object *object,
+                               const pk_path *path) {
+    pk_run run;
+    const msgpack_object *perf = NULL;
+    PK_TRY(pk_read_run(object, path, context->space.dims, &run, &perf));
+    pk_context_add_run(context, &run, perf);
+    return pk_context_status(context);
+}
+
+/* In the source form an option names its table and lists shards. In the canonical form it stands
+ * under its table, `fqn`, and lists runs. */
+static plankey_status read_option(plankey_context *context, const msgpack_object *object,
+                                  const pk_path *path, pk_span fqn) {
+    bool source = !fqn.data;
+    const char *const names[] = {"fqn", "sharding_type", "compute_kernel",
+                                 source ? "shards" : "runs", "params"};
+    const msgpack_object *fields[PK_COUNT(names)] = {0};
+    const msgpack_object *items = NULL;
+    size_t count = 0;
+    size_t skip = source ? 0 : 1;
+    pk_span sharding_type;
+    pk_span compute_kernel;
+    PK_TRY(pk_read_fields(object, path, names + skip, 5 - skip, 4 - skip, fields + skip));
+    if (source) {
+        PK_TRY(pk_read_string(fields[0], PK_FIELD(path, names[0]), &fqn));
+    }
+    PK_TRY(pk_read_string(fields[1], PK_FIELD(path, names[1]), &sharding_type));
+    PK_TRY(pk_read_string(fields[2], PK_FIELD(path, names[2]), &compute_kernel));
+    const pk_path *list = PK_FIELD(path, names[3]);
+    PK_TRY(pk_read_array(fields[3], list, &items, &count));
+    pk_context_add_option(context, fqn, sharding_type, compute_kernel, fields[4]);
+    PK_TRY(pk_context_status(context));
+    for (size_t i = 0; i < count; i++) {
+        PK_TRY((source ? read_shard : read_run)(context, &items[i], PK_INDEX(list, i)));
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status read_search_space(plankey_context *context, const msgpack_object *object) {
+    const pk_path *path = PK_FIELD(NULL, "search_space");
+    const msgpack_object *items = NULL;
+    size_t count = 0;
+    PK_TRY(pk_read_array(object, path, &items, &count));
+    context->space.begun = true;
+    if (!context->exact && count != pk_names_count(&context->table_names)) {
+        return pk_invalid(path, "must have one item a table in the canonical form");
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (context->exact) {
+            PK_TRY(read_option(context, &items[i], PK_INDEX(path, i), (pk_span){NULL, 0}));
+            continue;
+        }
+        size_t option_count = 0;
+        const msgpack_object *options = pk_object_items(&items[i], &option_count);
+        for (size_t j = 0; j < option_count; j++) {
+            PK_TRY(read_option(context, &options[j], PK_INDEX(PK_INDEX(path, i), j),
+                               pk_names_get(&context->table_names, i)));
+        }
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status read_parts(plankey_context *context, const msgpack_object *source) {
+    static const char *const names[] = {"topology", "batch_size", "reservation",  "constraints",
+                                        "planner",  "tables",     "search_space", "format"};
+    static plankey_status (*const readers[])(plankey_context *, const msgpack_object *) = {
+        read_topology,  read_batch_size, read_reservation, read_constraints,
+        pk_set_planner, read_tables,     read_search_space};
+    const msgpack_object *fields[PK_COUNT(names)] = {0};
+    if (source->type != MSGPACK_OBJECT_MAP) {
+        return pk_invalid(NULL, "a context is a map, not %s", pk_type_name(pk_object_type(source)));
+    }
+    PK_TRY(pk_read_fields(source, NULL, names, PK_COUNT(names) - context->exact, 0, fields));
+    for (size_t i = 0; i < PK_COUNT(readers); i++) {
+        if (fields[i]) {
+            PK_TRY(readers[i](context, fields[i]));
+        }
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_context_read(plankey_context *context, const msgpack_object *source) {
+    if (pk_context_edit(context)) {
+        pk_error_keep(&context->error, read_parts(context, source));
+    }
+    return pk_context_status(context);
+}
+
+static plankey_status read_whole(plankey_context *context, const msgpack_object *root,
+                                 pk_span data) {
+    const msgpack_object *format = pk_object_field(root, "format");
+    const msgpack_object *tables = pk_object_field(root, "tables");
+    const uint8_t *canonical = NULL;
+    size_t size = 0;
+    if (format && !pk_span_equal(pk_object_span(format), pk_span_of(PK_CONTEXT_FORMAT))) {
+        return pk_invalid(PK_FIELD(NULL, "format"), "this release reads only " PK_CONTEXT_FORMAT);
+    }
+    if (root->type == MSGPACK_OBJECT_MAP && (!tables || tables->type == MSGPACK_OBJECT_NIL)) {
+        return pk_invalid(PK_FIELD(NULL, "tables"), "missing");
+    }
+    context->exact = !format;
+    plankey_status status = pk_context_read(context, root);
+    if (status == PLANKEY_OK) {
+        status = plankey_context_encode(context, &canonical, &size);
+    }
+    if (format && status != PLANKEY_NO_MEMORY &&
+        !pk_span_equal((pk_span){(const char *)canonical, size}, data)) {
+        return pk_invalid(PK_FIELD(NULL, "format"), "marks the canonical bytes of a context, and "
+                                                    "these are not; the source form has no format");
+    }
+    return status;
+}
+
+plankey_status plankey_context_decode(const void *data, size_t size, plankey_context **out) {
+    pk_document document;
+    pk_span bytes = {data, size};
+    *out = NULL;
+    PK_TRY(pk_document_read(&document, bytes));
+    plankey_status status = plankey_context_new(out);
+    if (status == PLANKEY_OK) {
+        status = read_whole(*out, pk_document_root(&document), bytes);
+    }
+    if (status != PLANKEY_OK) {
+        plankey_context_free(*out);
+        *out = NULL;
+    }
+    pk_document_free(&document);
+    return status;
+}
+
+/* Replaces stepped sizes with the exact ones that they were made from. */
+static plankey_status restore_memories(plankey_context *context, const msgpack_object *object,
+                                       const char *name, pk_buffer *memories) {
+    const pk_path *path = PK_FIELD(NULL, name);
+    size_t count = 0;
+    const msgpack_object *items = pk_object_items(pk_object_field(object, name), &count);
+    if (count != (size_t)context->world_size) {
+        return pk_invalid(path, "must have one item a rank");
+    }
+    for (size_t i = 0; i < count; i++) {
+        plankey_memory *kept = &PK_ITEMS(memories, plankey_memory)[i];
+        plankey_memory exact;
+        PK_TRY(pk_read_memory(&items[i], PK_INDEX(path, i), &exact));
+        PK_TRY(pk_check_memory(&exact, PK_INDEX(path, i)));
+        for (size_t tier = 0; tier < PK_TIERS; tier++) {
+            if (pk_memory_step(pk_tier(&exact, tier)) != pk_memory_step(pk_tier(kept, tier))) {
+                return pk_invalid(PK_INDEX(path, i), "disagrees with the canonical form");
+            }
+        }
+        *kept = exact;
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_context_restore(pk_span snapshot, plankey_context **out) {
+    pk_document memory;
+    size_t size = 0;
+    plankey_context *context = NULL;
+    *out = NULL;
+    PK_TRY(pk_encoded_size(snapshot, &size));
+    PK_TRY(pk_document_read(&memory, (pk_span){snapshot.data + size, snapshot.size - size}));
+    const msgpack_object *root = pk_document_root(&memory);
+    plankey_status status = plankey_context_decode(snapshot.data, size, &context);
+    if (status == PLANKEY_OK) {
+        status = restore_memories(context, root, "devices", &context->devices);
+    }
+    if (status == PLANKEY_OK) {
+        status = restore_memories(context, root, "available", &context->available);
+    }
+    if (status == PLANKEY_OK) {
+        context->exact = true;
+        *out = context;
+    } else {
+        plankey_context_free(context);
+    }
+    pk_document_free(&memory);
+    return status;
+}

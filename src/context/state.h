@@ -1,0 +1,139 @@
+/* What a context holds. Only this folder changes it. */
+#ifndef PK_CONTEXT_STATE_H
+#define PK_CONTEXT_STATE_H
+
+#include "context/context.h"
+#include "context/sizes.h"
+#include "key/names.h"
+
+typedef struct pk_shape {
+    size_t dims;
+    int64_t size[PLANKEY_MAX_DIMS];
+} pk_shape;
+
+/* Canonical values, one after another. */
+typedef struct pk_values {
+    pk_buffer data;
+    pk_buffer ends; /* size_t */
+} pk_values;
+
+plankey_status pk_values_add(pk_values *values, pk_span value);
+pk_span pk_values_get(const pk_values *values, size_t index);
+
+/* Neighbouring shards that are equal but for a constant step in offset. */
+typedef struct pk_run {
+    int64_t count;
+    plankey_shard first;
+    int64_t step[PLANKEY_MAX_DIMS];
+} pk_run;
+
+/* The items of a run in the canonical form. */
+enum { PK_RUN_COUNT, PK_RUN_SIZE, PK_RUN_OFFSET, PK_RUN_STEP, PK_RUN_STORAGE, PK_RUN_PERF };
+
+plankey_status pk_read_run(const msgpack_object *object, const pk_path *path, size_t dims,
+                           pk_run *run, const msgpack_object **perf);
+
+/* `index` is below the run's count. */
+plankey_shard pk_run_shard(const pk_run *run, size_t dims, int64_t index);
+
+typedef struct pk_search_space {
+    bool begun;
+    pk_names perf_names;
+    pk_values options;
+    pk_buffer tables; /* size_t: the table of each option, the open one included */
+
+    /* The option that is being written, and its last run. */
+    bool open;
+    plankey_writer option;
+    size_t dims;
+    size_t shard_count;
+    pk_run run;
+    int64_t last_offset[PLANKEY_MAX_DIMS];
+    pk_buffer run_perf; /* canonical */
+    pk_buffer raw_perf; /* doubles that are known to reduce to `run_perf` */
+} pk_search_space;
+
+/* A part that is a pk_buffer holds canonical bytes, and is empty while it is unset. */
+struct plankey_context {
+    pk_error error;
+    plankey_writer scratch;
+
+    /* False when read from canonical bytes, whose memory sizes are only steps. */
+    bool exact;
+
+    int64_t world_size; /* 0 while the topology is unset */
+    int64_t local_world_size;
+    int64_t intra_group_size;
+    pk_buffer compute_device; /* text */
+    pk_buffer devices;        /* plankey_memory */
+    pk_buffer topology_params;
+
+    int64_t batch_size;
+
+    pk_buffer policy; /* text */
+    pk_buffer policy_params;
+    pk_buffer available; /* plankey_memory */
+
+    pk_buffer planner;
+    bool options_are_sets;
+
+    pk_names constraint_names;
+    pk_values constraints;
+
+    pk_names table_names;
+    pk_buffer shapes; /* pk_shape */
+
+    pk_search_space space;
+
+    /* Memoised, and dropped by any change. */
+    plankey_bytes *canonical;
+    bool has_key;
+    plankey_key key;
+};
+
+/* Call before a change: drops what is memoised, and says whether the context is free of errors. */
+bool pk_context_edit(plankey_context *context);
+
+/* The context's scratch writer, ready for a value that `depth` levels will surround. */
+plankey_writer *pk_context_scratch(plankey_context *context, size_t depth, pk_numbers numbers);
+
+/* That the available memory is set, for as many ranks as the topology has, if that is set. */
+plankey_status pk_context_check_available(const plankey_context *context);
+
+/* Whether this field of a constraint counts as a set. */
+bool pk_constraint_is_set(pk_span field);
+
+/* Writes a checked open map; NULL is the empty one. */
+void pk_write_open_map(plankey_writer *writer, const msgpack_object *map);
+
+/* What the public setters and the reader share. None of these makes its error stick. */
+typedef struct pk_topology {
+    int64_t world_size;
+    int64_t local_world_size;
+    int64_t intra_group_size;
+    pk_span compute_device;
+    const plankey_memory *devices;
+    size_t device_count;
+    const msgpack_object *params;
+} pk_topology;
+
+plankey_status pk_set_topology(plankey_context *context, const pk_topology *topology);
+plankey_status pk_set_available(plankey_context *context, const plankey_memory *available,
+                                size_t count);
+plankey_status pk_set_policy(plankey_context *context, pk_span policy,
+                             const msgpack_object *params);
+plankey_status pk_set_planner(plankey_context *context, const msgpack_object *planner);
+plankey_status pk_add_constraint(plankey_context *context, pk_span table,
+                                 const msgpack_object *fields);
+plankey_status pk_add_table(plankey_context *context, pk_span fqn, const int64_t *shape,
+                            size_t dims);
+
+/* Adds a whole run to the open option, without visiting each shard. The error sticks. */
+void pk_context_add_run(plankey_context *context, const pk_run *run, const msgpack_object *perf);
+
+/* Ends the open option, if there is one. The error sticks. */
+void pk_context_end_option(plankey_context *context);
+
+void pk_search_space_free(pk_search_space *space);
+
+#endif

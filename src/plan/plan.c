@@ -1,0 +1,205 @@
+/* Building a plan, and reading its parts. */
+#include "plan/plan.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define TABLE_PATH(index) PK_INDEX(PK_FIELD(NULL, "tables"), (index))
+
+plankey_status plankey_plan_new(plankey_plan **out) {
+    *out = calloc(1, sizeof **out);
+    return *out ? PLANKEY_OK : pk_no_memory();
+}
+
+void plankey_plan_free(plankey_plan *plan) {
+    if (plan) {
+        pk_buffer_free(&plan->text);
+        pk_buffer_free(&plan->tables);
+        pk_buffer_free(&plan->shards);
+        free(plan);
+    }
+}
+
+plankey_status pk_plan_status(const plankey_plan *plan) {
+    PK_TRY(pk_error_raise(&plan->error));
+    for (size_t i = 0; i < plankey_plan_table_count(plan); i++) {
+        if (plankey_plan_shard_count(plan, i) == 0) {
+            return pk_invalid(PK_FIELD(TABLE_PATH(i), "shards"), "a table needs a shard");
+        }
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status keep(plankey_plan *plan, pk_span bytes, pk_piece *out) {
+    size_t start = plan->text.size;
+    pk_buffer_append(&plan->text, bytes.data, bytes.size);
+    *out = (pk_piece){start, bytes.size, pk_buffer_append(&plan->text, "", 1)};
+    return pk_buffer_status(&plan->text);
+}
+
+plankey_status pk_plan_keep_name(plankey_plan *plan, pk_span name, const pk_path *path,
+                                 pk_piece *out) {
+    PK_TRY(pk_check_name(name, path));
+    return keep(plan, name, out);
+}
+
+plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *params,
+                                   const pk_path *path, pk_piece *out) {
+    *out = (pk_piece){0};
+    if (!params) {
+        return PLANKEY_OK;
+    }
+    PK_TRY(pk_check_open_map(params, path));
+    plankey_writer writer = {0};
+    pk_span canonical;
+    for (const pk_path *step = path; step; step = step->parent) {
+        writer.outer_depth++;
+    }
+    pk_write_object(&writer, params);
+    plankey_status status = pk_writer_span_at(&writer, path, &canonical);
+    if (status == PLANKEY_OK) {
+        status = keep(plan, canonical, out);
+    }
+    pk_writer_release(&writer);
+    return status;
+}
+
+void plankey_plan_set_producer(plankey_plan *plan, const char *producer) {
+    pk_error_keep(&plan->error, pk_plan_keep_name(plan, pk_span_of(producer),
+                                                  PK_FIELD(NULL, "producer"), &plan->producer));
+}
+
+void plankey_plan_set_params(plankey_plan *plan, const plankey_writer *params) {
+    const pk_path *path = PK_FIELD(NULL, "params");
+    pk_document document;
+    const msgpack_object *map = NULL;
+    if (pk_error_keep(&plan->error, pk_read_writer(params, path, &document, &map))) {
+        pk_error_keep(&plan->error, pk_plan_keep_params(plan, map, path, &plan->params));
+    }
+    pk_document_free(&document);
+}
+
+plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], size_t dims,
+                                 const msgpack_object *params) {
+    size_t count = plankey_plan_table_count(plan);
+    const pk_path *path = TABLE_PATH(count);
+    pk_plan_table table = {.dims = dims, .first_shard = PK_LENGTH(&plan->shards, pk_placed_shard)};
+    if (count == PLANKEY_MAX_TABLES) {
+        return pk_invalid(path, "over the limit of %d tables", PLANKEY_MAX_TABLES);
+    }
+    PK_TRY(pk_check_dims(dims, path));
+    PK_TRY(pk_plan_keep_name(plan, names[0], PK_FIELD(path, "fqn"), &table.fqn));
+    PK_TRY(
+        pk_plan_keep_name(plan, names[1], PK_FIELD(path, "sharding_type"), &table.sharding_type));
+    PK_TRY(
+        pk_plan_keep_name(plan, names[2], PK_FIELD(path, "compute_kernel"), &table.compute_kernel));
+    PK_TRY(pk_plan_keep_params(plan, params, PK_FIELD(path, "params"), &table.params));
+    pk_buffer_append(&plan->tables, &table, sizeof table);
+    return pk_buffer_status(&plan->tables);
+}
+
+void plankey_plan_add_table(plankey_plan *plan, const char *fqn, size_t dims,
+                            const char *sharding_type, const char *compute_kernel,
+                            const plankey_writer *params) {
+    const pk_span names[] = {pk_span_of(fqn), pk_span_of(sharding_type),
+                             pk_span_of(compute_kernel)};
+    const pk_path *path = PK_FIELD(TABLE_PATH(plankey_plan_table_count(plan)), "params");
+    pk_document document;
+    const msgpack_object *map = NULL;
+    if (pk_error_keep(&plan->error, pk_read_writer(params, path, &document, &map))) {
+        pk_error_keep(&plan->error, pk_plan_add_table(plan, names, dims, map));
+    }
+    pk_document_free(&document);
+}
+
+plankey_status pk_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard) {
+    size_t count = plankey_plan_table_count(plan);
+    if (count == 0) {
+        return pk_invalid(NULL, "call plankey_plan_add_table before its shards");
+    }
+    pk_plan_table *table = &PK_ITEMS(&plan->tables, pk_plan_table)[count - 1];
+    const pk_path *path = PK_INDEX(PK_FIELD(TABLE_PATH(count - 1), "shards"), table->shard_count);
+    if (rank < 0 || rank >= PLANKEY_MAX_RANKS) {
+        return pk_invalid(PK_FIELD(path, "rank"), "must be from 0 to %d, and is %" PRId64,
+                          PLANKEY_MAX_RANKS - 1, rank);
+    }
+    PK_TRY(pk_check_shard(shard, table->dims, path));
+    pk_placed_shard placed = {.rank = rank, .shard.storage = shard->storage};
+    memcpy(placed.shard.size, shard->size, table->dims * sizeof(int64_t));
+    memcpy(placed.shard.offset, shard->offset, table->dims * sizeof(int64_t));
+    table->shard_count += pk_buffer_append(&plan->shards, &placed, sizeof placed);
+    return pk_buffer_status(&plan->shards);
+}
+
+void plankey_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard) {
+    if (plan->error.status == PLANKEY_OK) {
+        pk_error_keep(&plan->error, pk_plan_add_shard(plan, rank, shard));
+    }
+}
+
+pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece) {
+    return (pk_span){piece.present ? (const char *)plan->text.data + piece.start : NULL,
+                     piece.present ? piece.size : 0};
+}
+
+static const uint8_t *params_of(const plankey_plan *plan, pk_piece piece, size_t *size) {
+    pk_span params = pk_plan_span(plan, piece);
+    *size = params.size;
+    return (const uint8_t *)params.data;
+}
+
+/* An empty table if the index is out of range. */
+static const pk_plan_table *table_at(const plankey_plan *plan, size_t index) {
+    static const pk_plan_table none;
+    return index < plankey_plan_table_count(plan) ? &PK_ITEMS(&plan->tables, pk_plan_table)[index]
+                                                  : &none;
+}
+
+const char *plankey_plan_producer(const plankey_plan *plan) {
+    return pk_plan_span(plan, plan->producer).data;
+}
+
+const uint8_t *plankey_plan_params(const plankey_plan *plan, size_t *size) {
+    return params_of(plan, plan->params, size);
+}
+
+size_t plankey_plan_table_count(const plankey_plan *plan) {
+    return PK_LENGTH(&plan->tables, pk_plan_table);
+}
+
+const char *plankey_plan_table_fqn(const plankey_plan *plan, size_t table) {
+    return pk_plan_span(plan, table_at(plan, table)->fqn).data;
+}
+
+size_t plankey_plan_table_dims(const plankey_plan *plan, size_t table) {
+    return table_at(plan, table)->dims;
+}
+
+const char *plankey_plan_table_sharding_type(const plankey_plan *plan, size_t table) {
+    return pk_plan_span(plan, table_at(plan, table)->sharding_type).data;
+}
+
+const char *plankey_plan_table_compute_kernel(const plankey_plan *plan, size_t table) {
+    return pk_plan_span(plan, table_at(plan, table)->compute_kernel).data;
+}
+
+const uint8_t *plankey_plan_table_params(const plankey_plan *plan, size_t table, size_t *size) {
+    return params_of(plan, table_at(plan, table)->params, size);
+}
+
+size_t plankey_plan_shard_count(const plankey_plan *plan, size_t table) {
+    return table_at(plan, table)->shard_count;
+}
+
+const plankey_shard *plankey_plan_shard(const plankey_plan *plan, size_t table, size_t shard,
+                                        int64_t *rank) {
+    const pk_plan_table *owner = table_at(plan, table);
+    const pk_placed_shard *placed =
+        shard < owner->shard_count
+            ? &PK_ITEMS(&plan->shards, pk_placed_shard)[owner->first_shard + shard]
+            : NULL;
+    if (rank) {
+        *rank = placed ? placed->rank : 0;
+    }
+    return placed ? &placed->shard : NULL;
+}

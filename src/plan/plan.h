@@ -1,0 +1,62 @@
+/* What a plan holds. */
+#ifndef PK_PLAN_PLAN_H
+#define PK_PLAN_PLAN_H
+
+#include "context/sizes.h"
+
+#include <plankey/plan.h>
+
+#define PK_PLAN_FORMAT "plan/1"
+
+/* A part of the plan's `text`, which NUL follows. */
+typedef struct pk_piece {
+    size_t start;
+    size_t size;
+    bool present;
+} pk_piece;
+
+typedef struct pk_plan_table {
+    pk_piece fqn;
+    pk_piece sharding_type;
+    pk_piece compute_kernel;
+    pk_piece params;
+    size_t dims;
+    size_t first_shard;
+    size_t shard_count;
+} pk_plan_table;
+
+typedef struct pk_placed_shard {
+    int64_t rank;
+    plankey_shard shard;
+} pk_placed_shard;
+
+struct plankey_plan {
+    pk_error error;
+    pk_buffer text;
+    pk_buffer tables; /* pk_plan_table */
+    pk_buffer shards; /* pk_placed_shard */
+    pk_piece producer;
+    pk_piece params;
+};
+
+/* The data is NULL if the piece is absent. */
+pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece);
+
+/* The error that has stuck, or that a table has no shards. */
+plankey_status pk_plan_status(const plankey_plan *plan);
+
+/* What the public builders and the reader share. None of these makes its error stick. */
+plankey_status pk_plan_keep_name(plankey_plan *plan, pk_span name, const pk_path *path,
+                                 pk_piece *out);
+plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *params,
+                                   const pk_path *path, pk_piece *out);
+
+/* `names` are the fqn, the sharding type and the compute kernel. */
+plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], size_t dims,
+                                 const msgpack_object *params);
+plankey_status pk_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard);
+
+/* Adds each shard's storage to used[rank], up to INT64_MAX. Ranks from `count` up are left out. */
+void pk_plan_usage(const plankey_plan *plan, plankey_memory *used, size_t count);
+
+#endif
