@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -35,6 +36,22 @@ uint64_t pk_random(void) {
     /* Early in boot, or under a sandbox that forbids the call. */
     value = (uint64_t)(pk_clock() * 1e9) ^ (uint64_t)getpid() << 40;
     return (value + atomic_fetch_add(&calls, 1)) * 0x9e3779b97f4a7c15U;
+}
+
+static atomic_uint generation;
+
+static void note_fork(void) {
+    atomic_fetch_add(&generation, 1);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+unsigned pk_fork_generation(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return atomic_load_explicit(&generation, memory_order_relaxed);
 }
 
 const char *pk_environment(const char *name) {

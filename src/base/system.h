@@ -16,6 +16,9 @@ void pk_sleep(double seconds);
 /* Differs between calls, threads, forked processes and hosts. For names and jitter, not secrets. */
 uint64_t pk_random(void);
 
+/* Grows by one in each forked child, and is cheaper than getpid. */
+unsigned pk_fork_generation(void);
+
 /* The variable's value, or NULL if it is unset or empty. */
 const char *pk_environment(const char *name);
 

@@ -1,0 +1,175 @@
+/* Opening a cache: its options, the environment, and its store. */
+#include "cache/cache.h"
+
+#include "base/system.h"
+#include "base/text.h"
+#include "cache/signing.h"
+#include "store/directory.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+static const uint64_t default_directory_size = UINT64_C(5) << 30;
+static const double default_timeout = 5;
+
+static plankey_status bad_setting(const char *name, const char *value, const char *wanted) {
+    return pk_invalid(NULL, "%s must be %s, not \"%.80s\"", name, wanted, value);
+}
+
+/* Finds the variable's value among `count` words; *index is left alone if it is unset. */
+static plankey_status choose(const char *name, const char *const *words, size_t count,
+                             const char *wanted, size_t *index) {
+    const char *value = pk_environment(name);
+    for (size_t i = 0; value && i < count; i++) {
+        if (strcasecmp(value, words[i]) == 0) {
+            *index = i;
+            return PLANKEY_OK;
+        }
+    }
+    return value ? bad_setting(name, value, wanted) : PLANKEY_OK;
+}
+
+/* Fills what the caller left at zero. max_size stays 0 if the environment is silent too. */
+static plankey_status apply_environment(plankey_cache_options *options) {
+    static const char *const modes[] = {"read-write", "read-only", "off"};
+    static const char *const switches[] = {"on", "off"};
+    const char *size = pk_environment("PLANKEY_MAX_SIZE");
+    const char *timeout = pk_environment("PLANKEY_TIMEOUT");
+    size_t mode = 0;
+    size_t locks = 0;
+    if ((unsigned)options->mode > PLANKEY_MODE_OFF || !(options->timeout_seconds >= 0)) {
+        return pk_invalid(NULL, "the cache's mode or time-out is out of range");
+    }
+    if (options->mode == PLANKEY_MODE_DEFAULT) {
+        PK_TRY(choose("PLANKEY_MODE", modes, 3, "read-write, read-only or off", &mode));
+        options->mode = (plankey_mode)(PLANKEY_MODE_READ_WRITE + mode);
+    }
+    PK_TRY(choose("PLANKEY_LOCKS", switches, 2, "on or off", &locks));
+    options->no_locks = options->no_locks || locks == 1;
+    if (!options->max_size && size && strcasecmp(size, "none") == 0) {
+        options->max_size = UINT64_MAX;
+    } else if (!options->max_size && size &&
+               !(pk_parse_size(size, &options->max_size) && options->max_size)) {
+        return bad_setting("PLANKEY_MAX_SIZE", size, "a size such as 500M, or none");
+    }
+    if (options->timeout_seconds == 0 && !timeout) {
+        options->timeout_seconds = default_timeout;
+    } else if (options->timeout_seconds == 0 &&
+               !(pk_parse_seconds(timeout, &options->timeout_seconds) &&
+                 options->timeout_seconds > 0)) {
+        return bad_setting("PLANKEY_TIMEOUT", timeout, "a time such as 2s or 500ms");
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status choose_realm(plankey_cache *cache, const plankey_cache_options *options) {
+    char id[PK_SECRET_ID_SIZE];
+    PK_TRY(pk_secret_load((pk_span){options->secret, options->secret_size}, &cache->secret));
+    if (cache->secret.size) {
+        PK_TRY(pk_secret_id(pk_buffer_span(&cache->secret), id));
+    }
+    pk_name_realm(cache->secret.size ? id : NULL, cache->realm);
+    return PLANKEY_OK;
+}
+
+static plankey_status attach_store(plankey_cache *cache, const char *url,
+                                   const plankey_cache_options *options,
+                                   const pk_store_opener *opener) {
+    pk_store store = {options->store, options->store_self};
+    plankey_store_vtable vtable;
+    if (options->store) {
+        pk_buffer_puts(&cache->location, "the caller's own store");
+    } else if (cache->mode == PLANKEY_MODE_OFF) {
+        pk_buffer_puts(&cache->location, "nowhere (the cache is off)");
+    } else {
+        PK_TRY(pk_store_open(url, opener, &store, &cache->location));
+    }
+    plankey_status status =
+        pk_sized_copy(&vtable, sizeof vtable, store.vtable, "plankey_store_vtable");
+    if (status == PLANKEY_OK && store.vtable &&
+        !(vtable.get && vtable.put && vtable.remove && vtable.list &&
+          !vtable.lock == !vtable.unlock)) {
+        status = pk_invalid(NULL, "a store needs get, put, remove and list, and unlock with lock");
+    }
+    if (status == PLANKEY_OK) {
+        pk_buffer_string(&cache->location);
+        status = pk_buffer_status(&cache->location);
+    }
+    if (status == PLANKEY_OK || !options->store) { /* the caller's store stays the caller's */
+        cache->store = vtable;
+        cache->self = store.self;
+    }
+    bool directory = store.vtable == &pk_directory_vtable;
+    cache->max_size = directory ? default_directory_size : UINT64_MAX;
+    return status;
+}
+
+static plankey_status set_up(plankey_cache *cache, const char *url,
+                             const plankey_cache_options *given, const pk_store_opener *opener) {
+    plankey_cache_options options;
+    PK_TRY(pk_sized_copy(&options, sizeof options, given, "plankey_cache_options"));
+    PK_TRY(apply_environment(&options));
+    cache->mode = options.mode;
+    PK_TRY(choose_realm(cache, &options));
+    PK_TRY(attach_store(cache, url, &options, opener));
+    cache->locks = !options.no_locks && cache->store.lock && cache->mode == PLANKEY_MODE_READ_WRITE;
+    if (options.max_size) {
+        cache->max_size = options.max_size;
+    }
+    if (cache->store.set_timeout) {
+        cache->store.set_timeout(cache->self, options.timeout_seconds);
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_cache_open(const char *url, const plankey_cache_options *options,
+                             const pk_store_opener *opener, plankey_cache **out) {
+    *out = calloc(1, sizeof **out);
+    plankey_status status = *out ? set_up(*out, url, options, opener) : pk_no_memory();
+    if (status != PLANKEY_OK) {
+        plankey_cache_close(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+plankey_status plankey_cache_open(const char *url, const plankey_cache_options *options,
+                                  plankey_cache **out) {
+    return pk_cache_open(url, options, NULL, out);
+}
+
+void plankey_cache_close(plankey_cache *cache) {
+    if (!cache) {
+        return;
+    }
+    pk_counters_flush(cache);
+    if (cache->store.close) {
+        cache->store.close(cache->self);
+    }
+    pk_secret_free(&cache->secret);
+    pk_buffer_free(&cache->location);
+    free(cache);
+}
+
+const char *plankey_cache_location(const plankey_cache *cache) {
+    return (const char *)cache->location.data;
+}
+
+plankey_status pk_cache_require_writable(const plankey_cache *cache) {
+    if (cache->mode != PLANKEY_MODE_READ_WRITE) {
+        return pk_invalid(NULL, "the cache is %s",
+                          cache->mode == PLANKEY_MODE_OFF ? "off" : "read-only");
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_call_init(pk_call *call, const plankey_call_options *options) {
+    *call = (pk_call){0};
+    PK_TRY(pk_sized_copy(&call->options, sizeof call->options, options, "plankey_call_options"));
+    pk_span label = pk_span_of(call->options.label);
+    if (label.size > PK_MAX_LABEL || pk_utf8_valid_prefix(label) < label.size) {
+        return pk_invalid(PK_FIELD(NULL, "label"), "must be UTF-8 of at most %d bytes",
+                          PK_MAX_LABEL);
+    }
+    return PLANKEY_OK;
+}

@@ -1,0 +1,81 @@
+/* The cache, as the planner and the front ends see it. */
+#ifndef PK_CACHE_CACHE_H
+#define PK_CACHE_CACHE_H
+
+#include "base/error.h"
+#include "cache/counters.h"
+#include "cache/entry.h"
+#include "store/open.h"
+
+#include <plankey/cache.h>
+
+/* Nothing but the counters changes after opening, which is what makes a cache thread-safe. */
+struct plankey_cache {
+    plankey_store_vtable store;
+    void *self;
+    plankey_mode mode;
+    bool locks;
+    uint64_t max_size;
+    pk_buffer location;
+    pk_buffer secret;
+    char realm[PK_REALM_SIZE];
+    pk_counters counters;
+};
+
+/* plankey_cache_open, with a way to open more kinds of URL. */
+plankey_status pk_cache_open(const char *url, const plankey_cache_options *options,
+                             const pk_store_opener *opener, plankey_cache **out);
+
+/* An error unless the mode lets the cache change its store. */
+plankey_status pk_cache_require_writable(const plankey_cache *cache);
+
+/* A call's options, with what only this project's own layers may set. */
+typedef struct pk_call {
+    plankey_call_options options;
+
+    const char *kind;          /* of a new entry; "bytes" if NULL */
+    const plankey_key *source; /* the key that a new entry is a copy of, or NULL */
+
+    /* Leave a miss out of the statistics, because another look-up follows. */
+    bool uncounted_miss;
+
+    /* Leave statistics and times of last use alone, because the call only inspects. */
+    bool inspecting;
+
+    /* Judges a payload before options.accept does. */
+    plankey_status (*check)(void *self, pk_span payload);
+
+    /* Gives a new entry's digests and attachment. Called only if the call gets to publish. */
+    plankey_status (*describe)(void *self, plankey_bytes **parts, plankey_bytes **attachment);
+    void *self;
+} pk_call;
+
+/* Checks and copies a caller's options, which may be NULL, and zeroes the rest. */
+plankey_status pk_call_init(pk_call *call, const plankey_call_options *options);
+
+/* The public calls of the same names. */
+plankey_status pk_cache_get(plankey_cache *cache, const plankey_key *key, const pk_call *call,
+                            plankey_result **out);
+plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_span payload,
+                            const pk_call *call, plankey_result **out);
+plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,
+                                       plankey_compute_fn compute, void *user, const pk_call *call,
+                                       plankey_result **out);
+
+/* An object and the bytes that its spans point into. */
+typedef struct pk_object {
+    plankey_bytes *bytes;
+    pk_entry entry;
+} pk_object;
+
+typedef enum pk_reading {
+    PK_READ_HEADER, /* unverified */
+    PK_READ_WHOLE,
+    PK_READ_TO_USE /* whole, and counts against eviction */
+} pk_reading;
+
+/* PLANKEY_MISS if there is none, PLANKEY_UNFIT if it is damaged. On success, free `bytes`. */
+plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
+                             pk_object *out);
+
+#endif

@@ -1,0 +1,73 @@
+#include "base/system.h"
+#include "cache/cache.h"
+
+enum { FLUSH_SECONDS = 2 };
+
+static bool counting(const plankey_cache *cache) {
+    return cache->store.count && cache->mode == PLANKEY_MODE_READ_WRITE;
+}
+
+/* What a forked child inherits is its parent's to report. */
+static pk_counters *own_counters(plankey_cache *cache) {
+    pk_counters *counters = &cache->counters;
+    unsigned generation = pk_fork_generation();
+    if (atomic_load(&counters->generation) != generation &&
+        atomic_exchange(&counters->generation, generation) != generation) {
+        for (size_t i = 0; i < PK_COUNTERS; i++) {
+            atomic_store(&counters->pending[i], 0);
+        }
+        atomic_store(&counters->next_flush, 0);
+    }
+    return counters;
+}
+
+void pk_counters_add(plankey_cache *cache, pk_counter counter, int64_t amount) {
+    if (amount && counting(cache)) {
+        atomic_fetch_add(&own_counters(cache)->pending[counter], amount);
+    }
+}
+
+/* With `read` false, the store is left alone if there is nothing to add. A batch that fails is
+ * dropped, since the store may have applied it. */
+static plankey_status exchange(plankey_cache *cache, bool read, int64_t totals[PK_COUNTERS]) {
+    pk_counters *counters = own_counters(cache);
+    int64_t deltas[PK_COUNTERS];
+    bool any = false;
+    for (size_t i = 0; i < PK_COUNTERS; i++) {
+        deltas[i] = atomic_exchange(&counters->pending[i], 0);
+        any = any || deltas[i];
+        totals[i] = 0;
+    }
+    if (!any && !read) {
+        return PLANKEY_OK;
+    }
+    return cache->store.count(cache->self, cache->realm, any ? deltas : NULL, totals, PK_COUNTERS);
+}
+
+void pk_counters_flush(plankey_cache *cache) {
+    int64_t totals[PK_COUNTERS];
+    pk_error earlier = {0};
+    if (counting(cache)) {
+        pk_error_keep(&earlier, PLANKEY_FAILED);
+        exchange(cache, false, totals);
+        pk_error_raise(&earlier);
+    }
+}
+
+void pk_counters_flush_if_due(plankey_cache *cache) {
+    _Atomic int64_t *next = &own_counters(cache)->next_flush;
+    int64_t now = pk_wall_clock();
+    int64_t due = atomic_load(next);
+    bool clock_went_back = due > now + FLUSH_SECONDS;
+    if ((now >= due || clock_went_back) &&
+        atomic_compare_exchange_strong(next, &due, now + FLUSH_SECONDS)) {
+        pk_counters_flush(cache);
+    }
+}
+
+plankey_status pk_counters_read(plankey_cache *cache, int64_t totals[PK_COUNTERS]) {
+    if (!cache->store.count || cache->mode == PLANKEY_MODE_OFF) {
+        return PLANKEY_MISS;
+    }
+    return exchange(cache, true, totals);
+}

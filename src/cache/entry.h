@@ -1,0 +1,42 @@
+/* The bytes of a stored object: magic and version, sizes, a header map, the payload, a checksum. */
+#ifndef PK_CACHE_ENTRY_H
+#define PK_CACHE_ENTRY_H
+
+#include "base/buffer.h"
+#include "cache/naming.h"
+
+enum {
+    PK_ENTRY_PREFIX = 16,
+    PK_ENTRY_CHECKSUM = 16,
+    PK_MAX_HEADER = 65536,
+    PK_MAX_LABEL = 1024,
+    PK_HEADER_READ = 4096 /* holds the prefix and any header that this release writes */
+};
+
+#define PK_MAX_ENTRY (PLANKEY_MAX_BYTES + PK_ENTRY_PREFIX + PK_MAX_HEADER + PK_ENTRY_CHECKSUM)
+
+/* Spans are borrowed, and an optional one that is absent is empty. */
+typedef struct pk_entry {
+    pk_place place;
+    pk_span kind; /* "bytes", "plan", or "context" for an attachment */
+    int64_t time;
+    double seconds;
+    pk_span writer;
+    pk_span label;
+    pk_span source; /* the key of the entry that this one is a copy of */
+    pk_span parts;  /* digests that find the nearest context; opaque to the cache */
+    pk_span payload;
+} pk_entry;
+
+/* `secret` is empty for no signature. */
+plankey_status pk_entry_encode(const pk_entry *entry, pk_span secret, plankey_bytes **out);
+
+/* Verifies that `data` is whole, signed if there is a secret, and written for `place`. Damage is
+ * PLANKEY_UNFIT, with the cause as the error. */
+plankey_status pk_entry_decode(pk_span data, const pk_place *place, pk_span secret, pk_entry *out);
+
+/* Reads the header from the first bytes alone, so it vouches for nothing. The payload has a size
+ * but no data. */
+plankey_status pk_entry_peek(pk_span data, const pk_place *place, pk_entry *out);
+
+#endif

@@ -1,0 +1,137 @@
+#include "cache/eviction.h"
+
+#include "base/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct eviction {
+    plankey_cache *cache;
+    const pk_progress *progress;
+    const plankey_key *spared;
+    uint64_t trigger; /* nothing goes for its size unless the cache is larger than this */
+    plankey_gc *gc;
+} eviction;
+
+static int compare_use(const void *a, const void *b) {
+    const pk_listed *left = a;
+    const pk_listed *right = b;
+    if (left->used != right->used) {
+        return left->used < right->used ? -1 : 1;
+    }
+    return memcmp(&left->key, &right->key, sizeof left->key);
+}
+
+/* Where a store cannot tell the last use, the time of writing stands in. */
+static plankey_status date_by_header(plankey_cache *cache, pk_listed *listed) {
+    pk_object object;
+    plankey_status status = pk_cache_peek(cache, listed, &object);
+    listed->used = status == PLANKEY_OK ? object.entry.time : 0;
+    plankey_bytes_free(object.bytes);
+    return status == PLANKEY_MISS || status == PLANKEY_UNFIT ? PLANKEY_OK : status;
+}
+
+static plankey_status remove_oldest(const eviction *self, pk_listed *items, size_t count) {
+    plankey_gc *gc = self->gc;
+    double now = (double)pk_wall_clock();
+    for (size_t i = 0; i < count; i++) {
+        gc->kept_bytes += items[i].size;
+        gc->kept_entries += items[i].slots != 0;
+        PK_TRY(items[i].used ? PLANKEY_OK : date_by_header(self->cache, &items[i]));
+    }
+    if (count) {
+        qsort(items, count, sizeof *items, compare_use);
+    }
+    bool full = gc->kept_bytes > self->trigger;
+    for (size_t i = 0; i < count; i++) {
+        bool old = gc->max_age_seconds > 0 && now - (double)items[i].used > gc->max_age_seconds;
+        if (!old && !(full && gc->kept_bytes > gc->max_size)) {
+            break;
+        }
+        if (self->spared && memcmp(self->spared, &items[i].key, sizeof *self->spared) == 0) {
+            continue;
+        }
+        PK_TRY(pk_cache_remove_listed(self->cache, &items[i]));
+        gc->removed_entries += items[i].slots != 0;
+        gc->kept_entries -= items[i].slots != 0;
+        gc->removed_bytes += items[i].size;
+        gc->kept_bytes -= items[i].size;
+        pk_progress_report(self->progress, i + 1, count);
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status evict(const eviction *self) {
+    plankey_cache *cache = self->cache;
+    int64_t before[PK_COUNTERS];
+    bool counted = pk_counters_read(cache, before) == PLANKEY_OK;
+    pk_buffer list = {0};
+    plankey_status status = pk_cache_scan(cache, NULL, self->progress, &list);
+    if (status == PLANKEY_OK) {
+        status = remove_oldest(self, PK_ITEMS(&list, pk_listed), PK_LENGTH(&list, pk_listed));
+    }
+    /* A difference, so that what others put meanwhile still counts. A directory that never was a
+     * cache gets no counters. */
+    if (status == PLANKEY_OK && counted && (list.size || before[PK_BYTES])) {
+        pk_counters_add(cache, PK_BYTES,
+                        (int64_t)(self->gc->kept_bytes - (uint64_t)before[PK_BYTES]));
+        pk_counters_add(cache, PK_MEASURES, 1);
+        pk_counters_flush(cache);
+    }
+    pk_buffer_free(&list);
+    if (status == PLANKEY_OK && cache->store.sweep) {
+        status = cache->store.sweep(cache->self, &self->gc->removed_leftovers);
+    }
+    return status;
+}
+
+void pk_evict_if_full(plankey_cache *cache, const plankey_key *fresh) {
+    int64_t totals[PK_COUNTERS];
+    if (cache->max_size == UINT64_MAX) {
+        return;
+    }
+    /* Without counters, every put has to measure. Two evictions at once can leave the estimate
+     * negative, which reads as huge here and so is measured again. */
+    bool estimated = pk_counters_read(cache, totals) == PLANKEY_OK && totals[PK_MEASURES] > 0;
+    if (estimated && (uint64_t)totals[PK_BYTES] <= cache->max_size) {
+        return;
+    }
+    /* Freeing a tenth pays for the listing with as many puts, so a put's cost stays constant. */
+    plankey_gc gc = {.max_size = cache->max_size - (cache->max_size / 10)};
+    eviction self = {cache, NULL, fresh, estimated ? gc.max_size : cache->max_size, &gc};
+    char name[PK_NAME_SIZE];
+    void *lease = NULL;
+    (void)snprintf(name, sizeof name, "%s/eviction", cache->realm);
+    plankey_status locked =
+        cache->locks ? cache->store.lock(cache->self, name, &lease) : PLANKEY_FAILED;
+    if (locked != PLANKEY_EXISTS) {
+        evict(&self);
+    }
+    if (locked == PLANKEY_OK) {
+        cache->store.unlock(cache->self, lease);
+    }
+}
+
+plankey_status pk_cache_gc(plankey_cache *cache, const pk_progress *progress, plankey_gc *gc) {
+    plankey_gc work = {.max_size = gc->max_size ? gc->max_size : cache->max_size,
+                       .max_age_seconds = gc->max_age_seconds};
+    PK_TRY(pk_cache_require_writable(cache));
+    if (!(gc->max_age_seconds >= 0)) {
+        return pk_invalid(PK_FIELD(NULL, "max_age_seconds"), "must not be negative");
+    }
+    plankey_status status = evict(&(eviction){cache, progress, NULL, work.max_size, &work});
+    work.size = gc->size;
+    work.max_size = gc->max_size;
+    *gc = work;
+    return status;
+}
+
+plankey_status plankey_cache_gc(plankey_cache *cache, plankey_gc *gc) {
+    plankey_gc own;
+    PK_TRY(pk_sized_copy(&own, sizeof own, gc, "plankey_gc"));
+    plankey_status status = pk_cache_gc(cache, NULL, &own);
+    if (gc) {
+        memcpy(gc, &own, own.size < sizeof own ? own.size : sizeof own);
+    }
+    return status;
+}

@@ -1,0 +1,132 @@
+/* Single flight: one process computes while the others wait. Leases only save work here; which
+ * bytes everyone gets is decided by the slots. */
+#include "base/system.h"
+#include "cache/slots.h"
+
+#include <math.h>
+
+static const double default_wait = 30 * 60;
+static const double longest_pause = 1;
+static const double interrupt_period = 0.05;
+
+typedef struct flight {
+    pk_walk walk;
+    bool leased;
+    void *lease;
+} flight;
+
+static plankey_status pause_for(const plankey_call_options *options, double seconds) {
+    double end = pk_clock() + seconds;
+    for (;;) {
+        if (options->interrupted && options->interrupted(options->user)) {
+            return pk_fail(PLANKEY_INTERRUPTED, "interrupted while waiting for another process");
+        }
+        double left = end - pk_clock();
+        if (left <= 0) {
+            return PLANKEY_OK;
+        }
+        pk_sleep(fmin(left, interrupt_period));
+    }
+}
+
+/* Pauses grow with the wait, so that polling adds about an eighth to it however long it is, and
+ * are jittered, so that waiters who started together spread out. */
+static double next_pause(const plankey_cache *cache, double waited) {
+    double shortest = cache->store.poll_ms ? (double)cache->store.poll_ms / 1000 : 0.002;
+    double jitter = 0.75 + ((double)(pk_random() % 1024) / 2048);
+    return fmax(shortest, fmin(waited / 8, longest_pause)) * jitter;
+}
+
+/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute. */
+static plankey_status await_turn(flight *self, plankey_result **out) {
+    pk_walk *walk = &self->walk;
+    plankey_cache *cache = walk->cache;
+    const plankey_call_options *options = &walk->call->options;
+    double limit = options->wait_seconds != 0 ? options->wait_seconds : default_wait;
+    double start = pk_clock();
+    char hex[PLANKEY_HEX_SIZE];
+    plankey_key_to_hex(&walk->place.key, hex);
+    pk_name name = pk_name_prefix(cache->realm, hex);
+    /* With every slot taken, nobody's result can be shared, so there is nothing to wait for. */
+    while (cache->locks && walk->place.slot < PK_SLOTS) {
+        plankey_status status = cache->store.lock(cache->self, name.text, &self->lease);
+        double waited = pk_clock() - start;
+        self->leased = status == PLANKEY_OK;
+        if (status == PLANKEY_INTERRUPTED) {
+            return status;
+        }
+        if (status != PLANKEY_EXISTS || !(waited < limit)) {
+            /* The last holder may have published between the look-up and the lease. */
+            return pk_walk_find(walk, PLANKEY_HIT, out);
+        }
+        PK_TRY(pause_for(options, fmin(next_pause(cache, waited), limit - waited)));
+        status = pk_walk_find(walk, PLANKEY_HIT, out);
+        if (status != PLANKEY_MISS) {
+            return status;
+        }
+    }
+    return PLANKEY_MISS;
+}
+
+static plankey_status compute_and_offer(pk_walk *walk, plankey_compute_fn compute, void *user,
+                                        plankey_result **out) {
+    plankey_bytes *fresh = NULL;
+    double start = pk_clock();
+    plankey_error_set(PLANKEY_FAILED, "the computation gave nothing to store");
+    plankey_status status = compute(user, &fresh);
+    double seconds = pk_clock() - start + walk->call->options.compute_seconds;
+    if (!fresh || (status != PLANKEY_OK && status != PLANKEY_UNFIT)) {
+        plankey_bytes_free(fresh);
+        return status == PLANKEY_OK ? PLANKEY_FAILED : status;
+    }
+    pk_span payload = pk_bytes_span(fresh);
+    if (status == PLANKEY_OK && payload.size > PLANKEY_MAX_BYTES) {
+        status = pk_fail(PLANKEY_UNFIT, "the payload is over the limit of 512 MiB");
+    }
+    if (status == PLANKEY_OK) {
+        status = pk_call_judge(walk->call, payload);
+    }
+    if (status == PLANKEY_OK) {
+        /* Even after a failed look-up: the store may have come back meanwhile. */
+        status = pk_walk_offer(walk, payload, seconds, out);
+    }
+    if (status == PLANKEY_UNFIT || status == PLANKEY_STORE) {
+        status = pk_result_uncached(payload, seconds, status, out);
+    }
+    plankey_bytes_free(fresh);
+    return status;
+}
+
+plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,
+                                       plankey_compute_fn compute, void *user, const pk_call *call,
+                                       plankey_result **out) {
+    flight self = {0};
+    pk_walk_init(&self.walk, cache, key, call);
+    plankey_status status = pk_walk_find(&self.walk, PLANKEY_HIT, out);
+    if (status == PLANKEY_MISS) {
+        status = await_turn(&self, out);
+    }
+    if (status == PLANKEY_MISS || status == PLANKEY_STORE) {
+        status = compute_and_offer(&self.walk, compute, user, out);
+    }
+    if (self.leased) {
+        pk_error failure = {0};
+        pk_error_keep(&failure, status);
+        cache->store.unlock(cache->self, self.lease);
+        pk_error_raise(&failure);
+    }
+    if (status == PLANKEY_OK) {
+        pk_walk_count(&self.walk, *out);
+    }
+    return status;
+}
+
+plankey_status plankey_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,
+                                            plankey_compute_fn compute, void *user,
+                                            const plankey_call_options *options,
+                                            plankey_result **out) {
+    pk_call call;
+    *out = NULL;
+    PK_TRY(pk_call_init(&call, options));
+    return pk_cache_get_or_compute(cache, key, compute, user, &call, out);
+}

@@ -1,0 +1,155 @@
+#include "cache/listing.h"
+
+#include "base/text.h"
+
+#include <stdlib.h>
+
+typedef struct scan {
+    const plankey_cache *cache;
+    const pk_progress *progress;
+    pk_name prefix;
+    pk_buffer *out;
+} scan;
+
+static plankey_status collect(void *user, const char *name, uint64_t size, int64_t used) {
+    scan *self = user;
+    pk_place place;
+    if (strncmp(name, self->prefix.text, strlen(self->prefix.text)) != 0 ||
+        !pk_name_parse(self->cache->realm, name, &place)) {
+        return PLANKEY_OK;
+    }
+    pk_listed listed = {.key = place.key, .size = size, .used = used};
+    *(place.attachment ? &listed.attachments : &listed.slots) = 1U << place.slot;
+    pk_buffer_append(self->out, &listed, sizeof listed);
+    pk_progress_report(self->progress, PK_LENGTH(self->out, pk_listed), 0);
+    return pk_buffer_status(self->out);
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return memcmp(&((const pk_listed *)a)->key, &((const pk_listed *)b)->key, sizeof(plankey_key));
+}
+
+/* Turns one item an object, with repeats, into one item a key. */
+static void merge(pk_buffer *list) {
+    pk_listed *items = PK_ITEMS(list, pk_listed);
+    size_t count = PK_LENGTH(list, pk_listed);
+    size_t kept = 0;
+    if (count) {
+        qsort(items, count, sizeof *items, compare_keys);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (kept == 0 || compare_keys(&items[kept - 1], &items[i]) != 0) {
+            items[kept++] = items[i];
+            continue;
+        }
+        pk_listed *whole = &items[kept - 1];
+        if (!(whole->slots & items[i].slots) && !(whole->attachments & items[i].attachments)) {
+            whole->size += items[i].size;
+        }
+        whole->slots |= items[i].slots;
+        whole->attachments |= items[i].attachments;
+        whole->used = whole->used > items[i].used ? whole->used : items[i].used;
+    }
+    list->size = kept * sizeof *items;
+}
+
+static plankey_status lower_hex(const char *prefix, char out[PLANKEY_HEX_SIZE]) {
+    size_t size = 0;
+    for (; prefix && prefix[size]; size++) {
+        int digit = pk_hex_digit(prefix[size]);
+        if (digit < 0 || size == PLANKEY_HEX_SIZE - 1) {
+            return pk_invalid(NULL, "a key is up to 64 hex digits, not \"%.80s\"", prefix);
+        }
+        out[size] = "0123456789abcdef"[digit];
+    }
+    out[size] = '\0';
+    return PLANKEY_OK;
+}
+
+plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_progress *progress,
+                             pk_buffer *out) {
+    char hex[PLANKEY_HEX_SIZE];
+    PK_TRY(lower_hex(prefix, hex));
+    scan self = {cache, progress, pk_name_prefix(cache->realm, hex), out};
+    plankey_bytes *cursor = NULL;
+    plankey_status status = PLANKEY_OK;
+    for (bool more = cache->mode != PLANKEY_MODE_OFF; more;) {
+        plankey_bytes *next = NULL;
+        status = cache->store.list(cache->self, self.prefix.text, cursor, collect, &self, &next);
+        plankey_bytes_free(cursor);
+        cursor = next;
+        more = next && status == PLANKEY_OK;
+    }
+    plankey_bytes_free(cursor);
+    merge(out);
+    return status;
+}
+
+plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plankey_list_fn visit,
+                                  void *user) {
+    pk_buffer list = {0};
+    plankey_status status = pk_cache_scan(cache, prefix, NULL, &list);
+    for (size_t i = 0; status == PLANKEY_OK && i < PK_LENGTH(&list, pk_listed); i++) {
+        const pk_listed *listed = &PK_ITEMS(&list, pk_listed)[i];
+        if (listed->slots) {
+            status = visit(user, &listed->key, listed->size, listed->used);
+        }
+    }
+    pk_buffer_free(&list);
+    return status;
+}
+
+plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out) {
+    plankey_status status = PLANKEY_MISS;
+    *out = (pk_object){0};
+    for (unsigned slot = 0; slot < PK_SLOTS; slot++) {
+        if (listed->slots >> slot & 1) {
+            status =
+                pk_cache_read(cache, &(pk_place){listed->key, slot, false}, PK_READ_HEADER, out);
+            if (status != PLANKEY_MISS && status != PLANKEY_UNFIT) {
+                break;
+            }
+        }
+    }
+    return status;
+}
+
+plankey_status pk_cache_remove_slot(plankey_cache *cache, const pk_listed *listed, unsigned slot) {
+    /* The attachment goes first, or a new entry in the slot could be left with the old one's. */
+    for (int attachment = 1; attachment >= 0; attachment--) {
+        pk_place place = {listed->key, slot, attachment};
+        if ((attachment ? listed->attachments : listed->slots) >> slot & 1) {
+            plankey_status status =
+                cache->store.remove(cache->self, pk_name_object(cache->realm, &place).text);
+            PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
+        }
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed) {
+    /* Last slot first, so that being cut short leaves no gap. */
+    for (unsigned slot = PK_SLOTS; slot-- > 0;) {
+        PK_TRY(pk_cache_remove_slot(cache, listed, slot));
+    }
+    return PLANKEY_OK;
+}
+
+/* Asks for each name, since listing even one key may walk a whole remote store. */
+plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key) {
+    pk_listed listed = {.key = *key, .attachments = (1U << PK_SLOTS) - 1};
+    PK_TRY(pk_cache_require_writable(cache));
+    for (unsigned slot = 0; slot < PK_SLOTS; slot++) {
+        pk_object object;
+        plankey_status status =
+            pk_cache_read(cache, &(pk_place){*key, slot, false}, PK_READ_HEADER, &object);
+        plankey_bytes_free(object.bytes);
+        if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
+            listed.slots |= 1U << slot;
+        } else if (status != PLANKEY_MISS) {
+            return status;
+        }
+    }
+    PK_TRY(pk_cache_remove_listed(cache, &listed));
+    return listed.slots ? PLANKEY_OK : pk_fail(PLANKEY_MISS, "nothing is stored for this key");
+}

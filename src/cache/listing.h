@@ -1,0 +1,39 @@
+/* What a cache holds, by key. */
+#ifndef PK_CACHE_LISTING_H
+#define PK_CACHE_LISTING_H
+
+#include "cache/cache.h"
+
+typedef struct pk_listed {
+    plankey_key key;
+    unsigned slots;       /* a bit for each slot with an entry; 0 if only attachments are left */
+    unsigned attachments; /* the same for attachments */
+    uint64_t size;
+    int64_t used; /* 0 if the store cannot tell */
+} pk_listed;
+
+/* Told how far long work has come. `total` is 0 while it is unknown. */
+typedef struct pk_progress {
+    void (*report)(void *user, size_t done, size_t total);
+    void *user;
+} pk_progress;
+
+static inline void pk_progress_report(const pk_progress *progress, size_t done, size_t total) {
+    if (progress) {
+        progress->report(progress->user, done, total);
+    }
+}
+
+/* Fills `out` with a pk_listed for each key that starts with `prefix`, in order. Objects that are
+ * not this cache's are left out. `prefix` and `progress` may be NULL. */
+plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_progress *progress,
+                             pk_buffer *out);
+
+/* The header of the key's first readable entry; PLANKEY_MISS or PLANKEY_UNFIT if it has none. */
+plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out);
+
+/* Removes the attachment and the entry of one slot, whichever are there. */
+plankey_status pk_cache_remove_slot(plankey_cache *cache, const pk_listed *listed, unsigned slot);
+plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed);
+
+#endif

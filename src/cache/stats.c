@@ -1,0 +1,32 @@
+#include "cache/listing.h"
+
+#include <plankey/manage.h>
+
+plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats) {
+    if (stats->size < sizeof stats->size || stats->size > 4096) {
+        return pk_invalid(NULL, "set the `size` field to sizeof(plankey_stats)");
+    }
+    plankey_stats own = {.size = stats->size, .max_size = cache->max_size};
+    int64_t totals[PK_COUNTERS];
+    pk_buffer list = {0};
+    plankey_status status = pk_cache_scan(cache, NULL, NULL, &list);
+    for (size_t i = 0; i < PK_LENGTH(&list, pk_listed); i++) {
+        own.entries += PK_ITEMS(&list, pk_listed)[i].slots != 0;
+        own.bytes += PK_ITEMS(&list, pk_listed)[i].size;
+    }
+    pk_buffer_free(&list);
+    PK_TRY(status);
+
+    status = pk_counters_read(cache, totals);
+    PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
+    if (status == PLANKEY_OK) {
+        own.counted = true;
+        own.hits = (uint64_t)totals[PK_HITS];
+        own.misses = (uint64_t)totals[PK_MISSES];
+        own.damaged = (uint64_t)totals[PK_DAMAGED];
+        own.seconds_saved = (double)totals[PK_SAVED_MICROSECONDS] / 1e6;
+    }
+    memset(stats, 0, own.size);
+    memcpy(stats, &own, own.size < sizeof own ? own.size : sizeof own);
+    return PLANKEY_OK;
+}

@@ -1,0 +1,32 @@
+/* Short digests of a context's parts. They stand in each entry's header, so that the nearest stored
+ * context can be found without reading any. They only ever guide that search. */
+#ifndef PK_PLANNER_SKETCH_H
+#define PK_PLANNER_SKETCH_H
+
+#include <plankey/context.h>
+
+/* Their order is part of the stored format. The last three are lists, dealt into groups by name, so
+ * that one changed table leaves most of their digests alone. */
+enum { PK_SKETCH_GROUPS = 16 };
+typedef enum pk_sketch_part {
+    PK_SKETCH_TOPOLOGY,
+    PK_SKETCH_BATCH_SIZE,
+    PK_SKETCH_POLICY,
+    PK_SKETCH_AVAILABLE,
+    PK_SKETCH_PLANNER,
+    PK_SKETCH_TABLES,
+    PK_SKETCH_CONSTRAINTS = PK_SKETCH_TABLES + PK_SKETCH_GROUPS,
+    PK_SKETCH_OPTIONS = PK_SKETCH_CONSTRAINTS + PK_SKETCH_GROUPS,
+    PK_SKETCH_DIGESTS = PK_SKETCH_OPTIONS + PK_SKETCH_GROUPS
+} pk_sketch_part;
+
+typedef struct pk_sketch {
+    uint8_t digests[PK_SKETCH_DIGESTS][4];
+} pk_sketch;
+
+plankey_status pk_sketch_of(plankey_context *context, pk_sketch *out);
+
+/* 0 for equal sketches. Causes weigh more than their effects, and other tables most of all. */
+unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b);
+
+#endif

@@ -1,0 +1,98 @@
+#include "store/open.h"
+
+#include "base/system.h"
+#include "store/directory.h"
+#include "store/url.h"
+
+#include <errno.h>
+#include <pwd.h>
+#include <unistd.h>
+
+static plankey_status append_home(pk_buffer *path) {
+    const char *home = pk_environment("HOME");
+    struct passwd user;
+    struct passwd *found = NULL;
+    char storage[4096];
+    if (!home && getpwuid_r(geteuid(), &user, storage, sizeof storage, &found) == 0 && found) {
+        home = found->pw_dir;
+    }
+    if (!home || home[0] != '/') {
+        return pk_fail(PLANKEY_STORE, "there is no home directory: set PLANKEY_CACHE");
+    }
+    pk_buffer_puts(path, home);
+    return PLANKEY_OK;
+}
+
+static plankey_status append_default_path(pk_buffer *path) {
+    const char *base = pk_environment("XDG_CACHE_HOME");
+    if (base && base[0] == '/') { /* the XDG specification says to ignore a relative one */
+        pk_buffer_puts(path, base);
+    } else {
+        PK_TRY(append_home(path));
+        pk_buffer_puts(path, "/.cache");
+    }
+    pk_buffer_puts(path, "/plankey");
+    return PLANKEY_OK;
+}
+
+static plankey_status append_file_url(pk_buffer *path, const char *text) {
+    pk_url url;
+    PK_TRY(pk_url_parse(text, &url));
+    bool local = !url.host.size || pk_span_equal(url.host, pk_span_of("localhost"));
+    if (!local || url.user.size || url.password.size || url.port || url.query.size ||
+        !url.path.size) {
+        return pk_invalid(NULL, "a file URL is file:///absolute/path, with nothing else");
+    }
+    pk_url_decode(path, url.path);
+    return PLANKEY_OK;
+}
+
+/* Absolute, so that the cache stays where it is when the process changes its directory. */
+static plankey_status append_path(pk_buffer *path, const char *text) {
+    char here[PATH_MAX];
+    if (text[0] == '~' && (text[1] == '/' || !text[1])) { /* no shell expands it in a config file */
+        PK_TRY(append_home(path));
+        text++;
+    } else if (text[0] != '/') {
+        if (!getcwd(here, sizeof here)) {
+            return pk_fail_errno(PLANKEY_STORE, errno, "cannot find the current directory");
+        }
+        pk_buffer_printf(path, "%s/", here);
+    }
+    pk_buffer_puts(path, text);
+    return PLANKEY_OK;
+}
+
+static plankey_status open_directory(const char *text, pk_store *out, pk_buffer *location) {
+    size_t start = location->size;
+    if (!text) {
+        PK_TRY(append_default_path(location));
+    } else {
+        PK_TRY((pk_url_scheme(text).size ? append_file_url : append_path)(location, text));
+    }
+    while (location->size > start + 1 && location->data[location->size - 1] == '/') {
+        location->size--;
+    }
+    const char *path = pk_buffer_string(location);
+    PK_TRY(pk_buffer_status(location));
+    return pk_directory_open(path + start, out);
+}
+
+plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_store *out,
+                             pk_buffer *location) {
+    *out = (pk_store){0};
+    if (!url || !*url) {
+        url = pk_environment("PLANKEY_CACHE");
+    }
+    if (!url || !pk_url_scheme(url).size || pk_url_has_scheme(url, "file")) {
+        return open_directory(url, out, location);
+    }
+    pk_url_redact(location, url);
+    if (opener) {
+        return opener->open(opener->user, url, out);
+    }
+    pk_span scheme = pk_url_scheme(url);
+    return pk_invalid(NULL,
+                      "no store here opens %.*s:// URLs; the Python package opens object stores",
+                      PK_SPAN_ARGS(scheme));
+}
