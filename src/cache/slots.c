@@ -45,7 +45,7 @@ static plankey_status make_result(plankey_bytes *bytes, plankey_outcome outcome,
         plankey_bytes_free(bytes);
         return pk_no_memory();
     }
-    **out = (plankey_result){bytes, outcome, PLANKEY_OK, seconds};
+    **out = (plankey_result){.bytes = bytes, .outcome = outcome, .seconds = seconds};
     memcpy((*out)->reason, reason, size);
     return PLANKEY_OK;
 }
@@ -111,8 +111,13 @@ plankey_status pk_walk_find(pk_walk *walk, plankey_outcome outcome, plankey_resu
             status = pk_call_judge(walk->call, object.entry.payload);
         }
         if (status == PLANKEY_OK) {
-            return serve(walk, object.bytes, object.entry.payload, object.entry.seconds, outcome,
-                         out);
+            const pk_entry *entry = &object.entry;
+            PK_TRY(serve(walk, object.bytes, entry->payload, entry->seconds, outcome, out));
+            (*out)->copied = entry->source.size == PLANKEY_KEY_SIZE;
+            if ((*out)->copied) {
+                memcpy((*out)->source.bytes, entry->source.data, PLANKEY_KEY_SIZE);
+            }
+            return PLANKEY_OK;
         }
         plankey_bytes_free(object.bytes);
         if (status != PLANKEY_UNFIT) {

@@ -10,6 +10,8 @@ struct plankey_result {
     plankey_outcome outcome;
     plankey_status status;
     double seconds;
+    bool copied; /* whether a stored entry was served, and it is a copy of the one under `source` */
+    plankey_key source;
     char reason[];
 };
 
