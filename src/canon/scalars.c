@@ -1,64 +1,68 @@
 /* The one encoding of each scalar, and the rules that make numbers equal by value. */
 #include "base/text.h"
-#include "canon/writer.h"
-
-#include <math.h>
-#include <msgpack.h>
+#include "canon/emit.h"
 
 void plankey_write_nil(plankey_writer *writer) {
-    if (pk_writer_begin_value(writer)) {
-        msgpack_pack_nil(PK_PACKER(writer));
+    uint8_t *at = pk_emit_begin(writer, 0);
+    if (at) {
+        msgpack_pack_nil(PK_PACKER(at));
+        pk_emit_end(writer, at);
     }
 }
 
 void plankey_write_bool(plankey_writer *writer, bool value) {
-    if (pk_writer_begin_value(writer)) {
-        (void)(value ? msgpack_pack_true(PK_PACKER(writer))
-                     : msgpack_pack_false(PK_PACKER(writer)));
+    uint8_t *at = pk_emit_begin(writer, 0);
+    if (at) {
+        (void)(value ? msgpack_pack_true(PK_PACKER(at)) : msgpack_pack_false(PK_PACKER(at)));
+        pk_emit_end(writer, at);
     }
 }
 
-void plankey_write_float(plankey_writer *writer, double value) {
-    if (!pk_writer_begin_value(writer)) {
-        return;
+static void emit_int(plankey_writer *writer, int64_t value) {
+    uint8_t *at = pk_emit_begin(writer, 0);
+    if (at) {
+        pk_emit_end(writer, pk_put_int(at, value));
     }
+}
+
+static void emit_uint(plankey_writer *writer, uint64_t value) {
+    uint8_t *at = pk_emit_begin(writer, 0);
+    if (at) {
+        msgpack_pack_uint64(PK_PACKER(at), value);
+        pk_emit_end(writer, at);
+    }
+}
+
+PK_FLATTEN void plankey_write_float(plankey_writer *writer, double value) {
     if (writer->numbers == PK_NUMBERS_SINGLE) {
         value = (float)value;
     }
     bool by_value = writer->numbers != PK_NUMBERS_EXACT;
-    if (isnan(value)) {
-        pk_writer_append(writer, "\xca\x7f\xc0\x00\x00", 5);
-    } else if (by_value && value >= 0 && value < 0x1p64 && (double)(uint64_t)value == value) {
-        msgpack_pack_uint64(PK_PACKER(writer), (uint64_t)value);
+    if (by_value && value >= 0 && value < 0x1p64 && (double)(uint64_t)value == value) {
+        emit_uint(writer, (uint64_t)value);
     } else if (by_value && value < 0 && value >= -0x1p63 && (double)(int64_t)value == value) {
-        msgpack_pack_int64(PK_PACKER(writer), (int64_t)value);
-    } else if ((double)(float)value == value) {
-        msgpack_pack_float(PK_PACKER(writer), (float)value);
+        emit_int(writer, (int64_t)value);
     } else {
-        /* By hand, since msgpack_pack_double may choose a shorter form in some versions. */
-        uint64_t bits = 0;
-        char encoded[9] = {'\xcb'};
-        memcpy(&bits, &value, sizeof bits);
-        for (size_t i = 0; i < sizeof bits; i++) {
-            encoded[8 - i] = (char)(bits >> (8 * i));
+        uint8_t *at = pk_emit_begin(writer, 0);
+        if (at) {
+            pk_emit_end(writer, pk_put_float(at, value));
         }
-        pk_writer_append(writer, encoded, sizeof encoded);
     }
 }
 
-void plankey_write_int(plankey_writer *writer, int64_t value) {
+PK_FLATTEN void plankey_write_int(plankey_writer *writer, int64_t value) {
     if (writer->numbers == PK_NUMBERS_SINGLE) {
         plankey_write_float(writer, (double)value);
-    } else if (pk_writer_begin_value(writer)) {
-        msgpack_pack_int64(PK_PACKER(writer), value);
+    } else {
+        emit_int(writer, value);
     }
 }
 
-void plankey_write_uint(plankey_writer *writer, uint64_t value) {
+PK_FLATTEN void plankey_write_uint(plankey_writer *writer, uint64_t value) {
     if (writer->numbers == PK_NUMBERS_SINGLE) {
         plankey_write_float(writer, (double)value);
-    } else if (pk_writer_begin_value(writer)) {
-        msgpack_pack_uint64(PK_PACKER(writer), value);
+    } else {
+        emit_uint(writer, value);
     }
 }
 
@@ -109,9 +113,12 @@ void plankey_write_bigint(plankey_writer *writer, bool negative, const void *mag
         plankey_write_int(writer, -(int64_t)(low - 1) - 1);
     } else if (writer->numbers != PK_NUMBERS_EXACT && magnitude_to_double(digits, size, &rounded)) {
         plankey_write_float(writer, negative ? -rounded : rounded);
-    } else if (pk_writer_begin_value(writer)) {
-        msgpack_pack_ext(PK_PACKER(writer), size, negative ? PK_EXT_NEGATIVE : PK_EXT_POSITIVE);
-        msgpack_pack_ext_body(PK_PACKER(writer), digits, size);
+    } else {
+        uint8_t *at = pk_emit_begin(writer, size);
+        if (at) {
+            msgpack_pack_ext(PK_PACKER(at), size, negative ? PK_EXT_NEGATIVE : PK_EXT_POSITIVE);
+            pk_emit_end(writer, pk_copy_short(at, digits, size));
+        }
     }
 }
 
@@ -126,9 +133,10 @@ void plankey_write_string_n(plankey_writer *writer, const char *text, size_t siz
     size_t valid = pk_utf8_valid_prefix((pk_span){text, size});
     if (valid < size) {
         pk_writer_fail(writer, pk_invalid(NULL, "the string is not UTF-8 at its byte %zu", valid));
-    } else if (pk_writer_begin_value(writer)) {
-        msgpack_pack_str(PK_PACKER(writer), size);
-        msgpack_pack_str_body(PK_PACKER(writer), text, size);
+    }
+    uint8_t *at = pk_emit_begin(writer, size);
+    if (at) {
+        pk_emit_end(writer, pk_put_text(at, (pk_span){text, size}));
     }
 }
 
@@ -137,8 +145,9 @@ void plankey_write_string(plankey_writer *writer, const char *text) {
 }
 
 void plankey_write_bytes(plankey_writer *writer, const void *data, size_t size) {
-    if (usable(writer, data, size) && pk_writer_begin_value(writer)) {
-        msgpack_pack_bin(PK_PACKER(writer), size);
-        msgpack_pack_bin_body(PK_PACKER(writer), data, size);
+    uint8_t *at = usable(writer, data, size) ? pk_emit_begin(writer, size) : NULL;
+    if (at) {
+        msgpack_pack_bin(PK_PACKER(at), size);
+        pk_emit_end(writer, pk_copy_short(at, data, size));
     }
 }

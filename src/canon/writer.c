@@ -2,7 +2,9 @@
 #include "canon/writer.h"
 
 #include "base/text.h"
+#include "canon/emit.h"
 #include "canon/reader.h"
+#include "canon/sort.h"
 
 #include <stdlib.h>
 
@@ -34,6 +36,10 @@ void plankey_writer_reset(plankey_writer *writer) {
     writer->error.status = PLANKEY_OK;
 }
 
+static plankey_status too_large(void) {
+    return pk_invalid(NULL, "the value is over the limit of 512 MiB");
+}
+
 plankey_status pk_writer_span(const plankey_writer *writer, pk_span *out) {
     *out = (pk_span){NULL, 0};
     PK_TRY(pk_error_raise(&writer->error));
@@ -42,6 +48,9 @@ plankey_status pk_writer_span(const plankey_writer *writer, pk_span *out) {
     }
     if (writer->depth) {
         return pk_invalid(NULL, "a container is still open: call plankey_write_end");
+    }
+    if (writer->out.size > PLANKEY_MAX_BYTES) {
+        return too_large();
     }
     *out = pk_buffer_span(&writer->out);
     return PLANKEY_OK;
@@ -112,49 +121,60 @@ void pk_writer_fail(plankey_writer *writer, plankey_status status) {
     fail_here(writer, true, status);
 }
 
-bool pk_writer_begin_value(plankey_writer *writer) {
-    if (!pk_writer_ok(writer)) {
-        return false;
+/* The capacity stops just past the limit, so that the hot path checks both at once. */
+bool pk_emit_reserve(plankey_writer *writer, size_t size) {
+    if (size > PLANKEY_MAX_BYTES || writer->out.size > PLANKEY_MAX_BYTES - size) {
+        return pk_error_keep(&writer->error, too_large());
     }
-    if (writer->depth == 0) {
-        if (writer->started) {
-            pk_writer_fail(writer, pk_invalid(NULL, "a writer holds one value: reset it first"));
-            return false;
-        }
-        writer->started = true;
-        return true;
+    if (!pk_buffer_grow(&writer->out, PK_HEAD_ROOM + size)) {
+        return pk_error_keep(&writer->error, pk_no_memory());
     }
-    pk_frame *frame = &writer->frames[writer->depth - 1];
-    if (frame->kind == PK_MAP || frame->kind == PK_SET) {
-        uint32_t mark = (uint32_t)writer->out.size;
-        if (!pk_buffer_append(&writer->marks, &mark, sizeof mark)) {
-            return pk_error_keep(&writer->error, pk_no_memory());
-        }
+    if (writer->out.capacity > PLANKEY_MAX_BYTES + PK_HEAD_ROOM) {
+        writer->out.capacity = PLANKEY_MAX_BYTES + PK_HEAD_ROOM;
     }
-    frame->count++;
     return true;
 }
 
+uint8_t *pk_emit_begin_slowly(plankey_writer *writer, size_t size) {
+    if (pk_writer_ok(writer) && writer->depth == 0 && writer->started) {
+        pk_writer_fail(writer, pk_invalid(NULL, "a writer holds one value: reset it first"));
+    }
+    if (!pk_writer_ok(writer) || !pk_emit_reserve(writer, size)) {
+        return NULL;
+    }
+    if (writer->depth == 0) {
+        writer->started = true;
+    } else if (pk_buffer_grow(&writer->marks, sizeof(uint32_t))) {
+        pk_emit_count(writer, &writer->frames[writer->depth - 1]);
+    } else {
+        pk_error_keep(&writer->error, pk_no_memory());
+        return NULL;
+    }
+    return writer->out.data + writer->out.size;
+}
+
 void pk_write_canonical(plankey_writer *writer, pk_span value) {
-    if (pk_writer_begin_value(writer)) {
-        pk_writer_append(writer, value.data, value.size);
+    uint8_t *at = pk_emit_begin(writer, value.size);
+    if (at) {
+        pk_emit_end(writer, pk_copy_short(at, value.data, value.size));
     }
 }
 
-static bool open_container(plankey_writer *writer, pk_container kind) {
+PK_INLINE bool open_container(plankey_writer *writer, pk_container kind) {
     if (writer->outer_depth + writer->depth >= PLANKEY_MAX_DEPTH) {
         pk_writer_fail(writer, pk_invalid(NULL, "nested deeper than %d levels", PLANKEY_MAX_DEPTH));
     }
-    if (!pk_writer_begin_value(writer)) {
+    uint8_t *at = pk_emit_begin(writer, 0);
+    if (!at) {
         return false;
     }
     writer->frames[writer->depth++] =
         (pk_frame){kind, kind == PK_MAP, writer->out.size, 0, PK_LENGTH(&writer->marks, uint32_t)};
-    pk_writer_append(writer, "", 1);
+    *at++ = 0;
     if (kind == PK_SET || kind == PK_RECORD) {
-        msgpack_pack_ext(PK_PACKER(writer), 1, kind == PK_SET ? PK_EXT_SET : PK_EXT_RECORD);
-        msgpack_pack_ext_body(PK_PACKER(writer), "", 1);
+        at = pk_put_marker(at, kind == PK_SET ? PK_EXT_SET : PK_EXT_RECORD);
     }
+    pk_emit_end(writer, at);
     return true;
 }
 
@@ -186,111 +206,88 @@ void plankey_write_record(plankey_writer *writer, const char *name) {
     pk_write_record_n(writer, pk_span_of(name));
 }
 
-/* A map's entry or a set's item. */
-typedef struct member {
-    pk_span key;
-    size_t size; /* with the value */
-} member;
-
-static int compare_members(const void *a, const void *b) {
-    return pk_span_compare(((const member *)a)->key, ((const member *)b)->key);
-}
-
-static void sort_members(member *members, size_t count) {
-    if (count > 16) {
-        qsort(members, count, sizeof *members, compare_members);
-        return;
-    }
-    /* Most maps are this small, and qsort's overhead would be most of their cost. */
-    for (size_t i = 1; i < count; i++) {
-        member moving = members[i];
-        size_t at = i;
-        for (; at && compare_members(&members[at - 1], &moving) > 0; at--) {
-            members[at] = members[at - 1];
-        }
-        members[at] = moving;
-    }
-}
-
-static member member_at(const plankey_writer *writer, const pk_frame *frame, size_t index) {
-    const uint32_t *marks = PK_ITEMS(&writer->marks, const uint32_t) + frame->first_mark;
+/* Describes the `count` members of the open map or set, and says whether they are in order. */
+static bool list_members(const plankey_writer *writer, const pk_frame *frame, pk_member *members,
+                         size_t count) {
+    const uint32_t *mark = PK_ITEMS(&writer->marks, const uint32_t) + frame->first_mark;
     size_t stride = frame->kind == PK_MAP ? 2 : 1;
-    size_t child = index * stride;
-    size_t end = child + stride < frame->count ? marks[child + stride] : writer->out.size;
-    size_t key_end = frame->kind == PK_MAP ? marks[child + 1] : end;
-    return (member){between(writer, marks[child], key_end), end - marks[child]};
+    bool ordered = true;
+    for (size_t i = 0; i < count; i++, mark += stride) {
+        uint32_t end = i + 1 < count ? mark[stride] : (uint32_t)writer->out.size;
+        uint32_t key_end = frame->kind == PK_MAP ? mark[1] : end;
+        pk_member member = {0, writer->out.data + *mark, key_end - *mark, end - *mark};
+        member.word = pk_member_word(&member, 0);
+        ordered = ordered && (i == 0 || pk_member_compare(&members[i - 1], &member) < 0);
+        members[i] = member;
+    }
+    return ordered;
 }
 
-static bool in_order(const plankey_writer *writer, const pk_frame *frame, size_t count) {
-    for (size_t i = 1; i < count; i++) {
-        if (pk_span_compare(member_at(writer, frame, i - 1).key, member_at(writer, frame, i).key) >=
-            0) {
-            return false;
-        }
+static plankey_status repeated(const pk_frame *frame, const pk_member *member) {
+    if (frame->kind == PK_SET) {
+        return pk_invalid(NULL, "two items of the set have the same form");
     }
-    return true;
+    pk_path step = entry_step(NULL, (pk_span){(const char *)member->data, member->key_size}, 0);
+    return pk_invalid(step.field.data ? &step : NULL, "repeated key");
+}
+
+static pk_member *scratch_room(plankey_writer *writer, size_t size) {
+    if (size > writer->scratch.capacity && !pk_buffer_grow(&writer->scratch, size)) {
+        pk_error_keep(&writer->error, pk_no_memory());
+        return NULL;
+    }
+    return PK_ITEMS(&writer->scratch, pk_member);
 }
 
 /* Puts the `count` members of the open map or set in order, and returns how many are left. */
 static size_t order_members(plankey_writer *writer, const pk_frame *frame, size_t count) {
-    if (in_order(writer, frame, count)) {
+    size_t list_size = count * sizeof(pk_member);
+    pk_member *members = count > 1 ? scratch_room(writer, list_size) : NULL;
+    if (!members || list_members(writer, frame, members, count)) {
         return count;
     }
     size_t start = PK_ITEMS(&writer->marks, uint32_t)[frame->first_mark];
-    if (!pk_buffer_grow(&writer->scratch, (count * sizeof(member)) + writer->out.size - start)) {
-        pk_error_keep(&writer->error, pk_no_memory());
+    size_t size = writer->out.size - start;
+    members = scratch_room(writer, list_size + (size > list_size ? size : list_size));
+    if (!members) {
         return 0;
     }
-    member *members = PK_ITEMS(&writer->scratch, member);
-    for (size_t i = 0; i < count; i++) {
-        members[i] = member_at(writer, frame, i);
-    }
-    sort_members(members, count);
+    pk_members_sort(members, members + count, count);
 
-    char *sorted = (char *)(members + count);
-    size_t size = 0;
+    uint8_t *sorted = (uint8_t *)(members + count);
+    uint8_t *at = sorted;
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i == 0 || !pk_span_equal(members[i - 1].key, members[i].key)) {
-            memcpy(sorted + size, members[i].key.data, members[i].size);
-            size += members[i].size;
+        if (members[i].size) {
+            at = pk_copy_short(at, members[i].data, members[i].size);
             kept++;
-        } else if (frame->kind == PK_MAP) {
-            pk_path step = entry_step(NULL, members[i].key, 0);
-            fail_here(writer, false, pk_invalid(step.field.data ? &step : NULL, "repeated key"));
-            return 0;
         } else if (frame->distinct) {
-            fail_here(writer, false, pk_invalid(NULL, "two items of the set have the same form"));
+            fail_here(writer, false, repeated(frame, &members[i]));
             return 0;
         }
     }
-    memcpy(writer->out.data + start, sorted, size);
-    writer->out.size = start + size;
+    pk_emit_end(writer, pk_copy_short(writer->out.data + start, sorted, (size_t)(at - sorted)));
     return kept;
 }
 
 /* Counts are known only at the end, so a header of more than one byte shifts the contents. */
-static void write_header(plankey_writer *writer, const pk_frame *frame, size_t count) {
-    size_t end = writer->out.size;
-    if (frame->kind == PK_MAP) {
-        msgpack_pack_map(PK_PACKER(writer), count);
-    } else {
-        msgpack_pack_array(PK_PACKER(writer), count);
-    }
-    if (!pk_writer_ok(writer)) {
-        return;
-    }
+PK_FLATTEN static void write_header(plankey_writer *writer, const pk_frame *frame, size_t count) {
     uint8_t header[5];
+    uint8_t *at = header;
+    if (frame->kind == PK_MAP) {
+        msgpack_pack_map(PK_PACKER(at), count);
+    } else {
+        msgpack_pack_array(PK_PACKER(at), count);
+    }
     uint8_t *start = writer->out.data + frame->start;
-    size_t size = writer->out.size - end;
-    writer->out.size--;
+    size_t size = (size_t)(at - header);
     if (size == 1) {
-        *start = writer->out.data[end];
+        *start = header[0];
         return;
     }
-    memcpy(header, writer->out.data + end, size);
-    memmove(start + size, start + 1, end - frame->start - 1);
+    memmove(start + size, start + 1, writer->out.size - frame->start - 1);
     memcpy(start, header, size);
+    writer->out.size += size - 1;
 }
 
 void plankey_write_end(plankey_writer *writer) {
@@ -299,6 +296,10 @@ void plankey_write_end(plankey_writer *writer) {
     }
     if (writer->depth == 0) {
         pk_writer_fail(writer, pk_invalid(NULL, "plankey_write_end with no open container"));
+        return;
+    }
+    /* Room for the header to grow, and for the sort to read past the last key. */
+    if (writer->out.capacity - writer->out.size < PK_HEAD_ROOM && !pk_emit_reserve(writer, 0)) {
         return;
     }
     const pk_frame *frame = &writer->frames[writer->depth - 1];
@@ -312,7 +313,9 @@ void plankey_write_end(plankey_writer *writer) {
     } else if (frame->kind == PK_RECORD && ++count != 3) {
         fail_here(writer, false, pk_invalid(NULL, "a record holds exactly one value"));
     }
-    write_header(writer, frame, count);
+    if (pk_writer_ok(writer)) {
+        write_header(writer, frame, count);
+    }
     writer->marks.size = frame->first_mark * sizeof(uint32_t);
     writer->depth--;
 }

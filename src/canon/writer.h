@@ -73,21 +73,4 @@ void pk_write_text_field(plankey_writer *writer, const char *name, pk_span text)
 
 void pk_write_ints(plankey_writer *writer, const int64_t *values, size_t count);
 
-/* For canon/ alone: counts a child of the open container, and says whether to write it. */
-bool pk_writer_begin_value(plankey_writer *writer);
-
-/* For canon/ alone: appends encoded bytes. It has the signature of msgpack-c's callback. */
-static inline int pk_writer_append(void *self, const char *data, size_t size) {
-    plankey_writer *writer = self;
-    if (size > PLANKEY_MAX_BYTES - writer->out.size) {
-        pk_error_keep(&writer->error, pk_invalid(NULL, "the value is over the limit of 512 MiB"));
-    } else if (!pk_buffer_append(&writer->out, data, size)) {
-        pk_error_keep(&writer->error, pk_no_memory());
-    }
-    return 0;
-}
-
-/* msgpack-c's packers are inline, so with a constant callback they compile to plain stores. */
-#define PK_PACKER(writer) (&(msgpack_packer){(writer), pk_writer_append})
-
 #endif

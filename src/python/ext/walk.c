@@ -1,6 +1,16 @@
 /* From Python objects to a writer. Exact built-in types are written here, and plankey._forms says
  * how to reduce each other class to them. */
-#include "ext/core.h"
+#include "ext/plain.h"
+
+/* A plankey._rules.Rule, unpacked. The others borrow from `tuple`. */
+typedef struct rule {
+    PyObject *tuple;
+    PyObject *type; /* a reference too, so that no other class takes its address */
+    PyObject *name;
+    PyObject *reduce;
+    PyObject *fields;
+    PyObject *has_dict;
+} rule;
 
 typedef struct walk {
     plankey_writer *writer;
@@ -9,10 +19,8 @@ typedef struct walk {
     PyObject *open[4 * PLANKEY_MAX_DEPTH];
     size_t depth;
     unsigned visited;
+    rule last; /* instances of one class tend to come in runs */
 } walk;
-
-/* The fields of a plankey._forms.Rule. */
-enum { RULE_NAME, RULE_REDUCE, RULE_FIELDS, RULE_HAS_DICT };
 
 static void write_value(walk *self, PyObject *value);
 
@@ -61,24 +69,19 @@ static void write_int(plankey_writer *writer, PyObject *value) {
     }
 }
 
-/* Data is NULL if the writer has failed. */
-static pk_span text_of(plankey_writer *writer, PyObject *string) {
+/* Writes a str with `write`, as a string or as the name of a record. */
+static void write_text(plankey_writer *writer, PyObject *string,
+                       void (*write)(plankey_writer *, pk_span)) {
     Py_ssize_t size = 0;
     const char *text = PyUnicode_AsUTF8AndSize(string, &size);
-    if (!text && PyErr_ExceptionMatches(PyExc_UnicodeEncodeError)) {
+    if (text) {
+        write(writer, (pk_span){text, (size_t)size});
+    } else if (PyErr_ExceptionMatches(PyExc_UnicodeEncodeError)) {
         PyErr_Clear();
         pk_writer_fail(writer, pk_invalid(NULL, "the string has a lone surrogate, which UTF-8 "
                                                 "cannot hold: pass bytes instead"));
-    } else if (!text) {
+    } else {
         fail_from_python(writer);
-    }
-    return (pk_span){text, (size_t)size};
-}
-
-static void write_string(plankey_writer *writer, PyObject *value) {
-    pk_span text = text_of(writer, value);
-    if (text.data) {
-        pk_write_span(writer, text);
     }
 }
 
@@ -115,9 +118,7 @@ static void write_dict(walk *self, PyObject *dict) {
     while (pk_writer_ok(self->writer) && PyDict_Next(dict, &at, &key, &value)) {
         Py_INCREF(value);
         write_value(self, key);
-        if (pk_writer_ok(self->writer)) {
-            write_value(self, value);
-        }
+        write_value(self, value);
         Py_DECREF(value);
     }
     plankey_write_end(self->writer);
@@ -137,80 +138,104 @@ static void write_set(walk *self, PyObject *set) {
     Py_DECREF(items);
 }
 
-/* The object's values for `fields`, or NULL if they are not exactly its attributes. */
-static PyObject *field_values(PyObject *object, PyObject *fields, bool has_dict) {
-    Py_ssize_t count = Py_SIZE(fields);
-    PyObject *dict = has_dict ? PyObject_GenericGetDict(object, NULL) : NULL;
-    bool whole = !has_dict || (dict && PyDict_Size(dict) == count);
-    PyObject *values = whole ? PyTuple_New(count) : NULL;
-    for (Py_ssize_t i = 0; values && i < count; i++) {
-        PyObject *name = PyTuple_GetItem(fields, i);
-        PyObject *value =
-            dict ? Py_XNewRef(PyDict_GetItem(dict, name)) : PyObject_GenericGetAttr(object, name);
-        if (!value || PyTuple_SetItem(values, i, value) < 0) {
-            Py_CLEAR(values);
+/* Gets the rule's fields and the object's values for them. Returns how many, which is fewer than
+ * the fields if they are not exactly its attributes. */
+static size_t get_fields(PyObject *object, const rule *how, PyObject **names, PyObject **values) {
+    PyObject *dict = how->has_dict == Py_True ? PyObject_GenericGetDict(object, NULL) : NULL;
+    bool whole = dict ? PyDict_Size(dict) == Py_SIZE(how->fields) : how->has_dict != Py_True;
+    Py_ssize_t position = 0;
+    Py_ssize_t got = 0;
+    for (; whole && got < Py_SIZE(how->fields); got++) {
+        PyObject *name = NULL;
+        names[got] = PyTuple_GetItem(how->fields, got);
+        if (!dict) {
+            values[got] = PyObject_GenericGetAttr(object, names[got]);
+        } else if (PyDict_Next(dict, &position, &name, &values[got]) && name == names[got]) {
+            Py_INCREF(values[got]);
+        } else {
+            values[got] = Py_XNewRef(PyDict_GetItemWithError(dict, names[got]));
+        }
+        if (!values[got]) {
+            break;
         }
     }
     Py_XDECREF(dict);
-    if (!values) {
-        PyErr_Clear(); /* the rule's function takes over, and meets any real error again */
-    }
-    return values;
+    return (size_t)got;
 }
 
-/* A shortcut for the usual dataclass: writes what the rule's function would return. */
-static bool write_fields(walk *self, PyObject *object, PyObject *rule) {
-    PyObject *fields = PyTuple_GetItem(rule, RULE_FIELDS);
-    bool has_dict = PyTuple_GetItem(rule, RULE_HAS_DICT) == Py_True;
-    PyObject *values = fields == Py_None ? NULL : field_values(object, fields, has_dict);
-    if (!values) {
+/* A shortcut for the usual dataclass, which spares the call to its rule's function. */
+static bool write_fields(walk *self, PyObject *object, const rule *how) {
+    PyObject *names[PK_PY_PLAIN_KEYS];
+    PyObject *values[PK_PY_PLAIN_KEYS];
+    size_t count = (size_t)Py_SIZE(how->fields);
+    if (count == 0 || count > PK_PY_PLAIN_KEYS) {
         return false;
     }
-    plankey_write_map(self->writer);
-    for (Py_ssize_t i = 0; i < Py_SIZE(fields) && pk_writer_ok(self->writer); i++) {
-        write_string(self->writer, PyTuple_GetItem(fields, i));
-        if (pk_writer_ok(self->writer)) {
-            write_value(self, PyTuple_GetItem(values, i));
+    size_t got = get_fields(object, how, names, values);
+    if (got < count) {
+        PyErr_Clear(); /* the rule's function takes over, and meets any real error again */
+    } else if (!pk_py_write_plain_record(self->writer, how->name, names, values, count)) {
+        write_text(self->writer, how->name, pk_write_record_n);
+        plankey_write_map(self->writer);
+        for (size_t i = 0; i < count; i++) {
+            write_value(self, names[i]);
+            write_value(self, values[i]);
         }
+        plankey_write_end(self->writer);
+        plankey_write_end(self->writer);
     }
-    plankey_write_end(self->writer);
-    Py_DECREF(values);
-    return true;
+    for (size_t i = 0; i < got; i++) {
+        Py_DECREF(values[i]);
+    }
+    return got == count;
 }
 
-static void open_record(plankey_writer *writer, PyObject *name) {
-    pk_span text = text_of(writer, name);
-    if (text.data) {
-        pk_write_record_n(writer, text);
+static void forget_rule(walk *self) {
+    Py_CLEAR(self->last.tuple);
+    Py_CLEAR(self->last.type);
+}
+
+static bool find_rule(walk *self, PyObject *type) {
+    static PyObject *rules;
+    if (self->last.type == type) {
+        return true;
     }
+    forget_rule(self);
+    PyObject *tuple = pk_py_forms("rules", &rules) ? PyObject_GetItem(rules, type) : NULL;
+    if (tuple) {
+        self->last = (rule){tuple,
+                            Py_NewRef(type),
+                            PyTuple_GetItem(tuple, 0),
+                            PyTuple_GetItem(tuple, 1),
+                            PyTuple_GetItem(tuple, 2),
+                            PyTuple_GetItem(tuple, 3)};
+    }
+    return tuple != NULL;
 }
 
 static void write_by_rule(walk *self, PyObject *object) {
-    static PyObject *rules;
-    PyObject *rule =
-        pk_py_forms("rules", &rules) ? PyObject_GetItem(rules, (PyObject *)Py_TYPE(object)) : NULL;
-    if (!rule) {
+    if (!find_rule(self, (PyObject *)Py_TYPE(object))) {
         fail_from_python(self->writer);
         return;
     }
-    PyObject *name = PyTuple_GetItem(rule, RULE_NAME);
-    if (name != Py_None) {
-        open_record(self->writer, name);
-    }
-    if (pk_writer_ok(self->writer) && !write_fields(self, object, rule)) {
-        PyObject *reduce = PyTuple_GetItem(rule, RULE_REDUCE);
-        write_new(self, PyObject_CallFunctionObjArgs(reduce, object, NULL));
-    }
-    if (name != Py_None) {
+    const rule how = self->last;
+    Py_INCREF(how.tuple);
+    if (how.name == Py_None) {
+        write_new(self, PyObject_CallFunctionObjArgs(how.reduce, object, NULL));
+    } else if (!write_fields(self, object, &how)) {
+        write_text(self->writer, how.name, pk_write_record_n);
+        if (pk_writer_ok(self->writer)) {
+            write_new(self, PyObject_CallFunctionObjArgs(how.reduce, object, NULL));
+        }
         plankey_write_end(self->writer);
     }
-    Py_DECREF(rule);
+    Py_DECREF(how.tuple);
 }
 
 static void write_record(walk *self, PyObject *record) {
     PyObject *name = PyObject_GetAttrString(record, "name");
     if (name) {
-        open_record(self->writer, name);
+        write_text(self->writer, name, pk_write_record_n);
         Py_DECREF(name);
     } else {
         fail_from_python(self->writer);
@@ -250,10 +275,8 @@ static bool can_open(walk *self, const PyObject *object) {
     return pk_writer_ok(self->writer);
 }
 
-/* Holds a reference, since Python code may run here and drop the container's. */
 static void write_compound(walk *self, PyObject *object) {
     const PyTypeObject *type = Py_TYPE(object);
-    Py_INCREF(object);
     if (can_open(self, object)) {
         self->open[self->depth++] = object;
         if (type == &PyDict_Type) {
@@ -269,13 +292,12 @@ static void write_compound(walk *self, PyObject *object) {
         }
         self->depth--;
     }
-    Py_DECREF(object);
 }
 
-static void write_value(walk *self, PyObject *value) {
+static void write_by_type(walk *self, PyObject *value) {
     const PyTypeObject *type = Py_TYPE(value);
     if (type == &PyUnicode_Type) {
-        write_string(self->writer, value);
+        write_text(self->writer, value, pk_write_span);
     } else if (type == &PyLong_Type) {
         write_int(self->writer, value);
     } else if (type == &PyFloat_Type) {
@@ -291,13 +313,22 @@ static void write_value(walk *self, PyObject *value) {
     }
 }
 
+/* Holds a reference, since Python code may run here and drop the container's. */
+static void write_value(walk *self, PyObject *value) {
+    Py_INCREF(value);
+    if (pk_writer_ok(self->writer) && !pk_py_write_plain(self->writer, value)) {
+        write_by_type(self, value);
+    }
+    Py_DECREF(value);
+}
+
 int pk_py_write(plankey_writer *writer, PyObject *value) {
     walk self; /* not zeroed, which would cost as much as writing a small value */
     self.writer = writer;
     self.depth = 0;
     self.visited = 0;
-    if (pk_writer_ok(writer)) {
-        write_value(&self, value);
-    }
+    self.last = (rule){0};
+    write_value(&self, value);
+    forget_rule(&self);
     return pk_writer_ok(writer) ? 0 : pk_py_check(pk_error_raise(&writer->error));
 }

@@ -28,7 +28,7 @@ class Rule(NamedTuple):
 
     # A shortcut: for an instance with exactly these attributes, in its `__dict__` or else in
     # slots, `reduce` would return the map of them.
-    fields: tuple[str, ...] | None = None
+    fields: tuple[str, ...] = ()
     has_dict: bool = False
 
 
@@ -141,9 +141,7 @@ def _dataclass_rule(cls: type) -> Rule:
 
     slots, has_dict = _slots(cls), cls.__dictoffset__ != 0
     plain = not slots if has_dict else slots.keys() == set(names)
-    # In canonical order, which spares the writer its sort.
-    ordered = tuple(sorted(names, key=lambda name: (len(name.encode()), name)))
-    return Rule(class_name(cls), reduce, ordered if plain else None, has_dict)
+    return Rule(class_name(cls), reduce, tuple(names) if plain else (), has_dict)
 
 
 def _named_tuple_rule(cls: Any) -> Rule:

@@ -1,0 +1,120 @@
+/* The writer's hot path, inline for scalars.c, writer.c and loops that write many small values. */
+#ifndef PK_CANON_EMIT_H
+#define PK_CANON_EMIT_H
+
+#include "canon/writer.h"
+
+#include <endian.h>
+#include <math.h>
+#include <msgpack.h>
+
+#define PK_INLINE static inline __attribute__((always_inline))
+
+/* Room enough for a number, or for what precedes the contents of any other value. */
+enum { PK_HEAD_ROOM = 16 };
+
+/* Makes room for a head and `size` more bytes. */
+bool pk_emit_reserve(plankey_writer *writer, size_t size);
+
+/* pk_emit_begin, for the first value, and when memory is short or the writer has failed. */
+uint8_t *pk_emit_begin_slowly(plankey_writer *writer, size_t size);
+
+/* Counts a child of `frame`, for whose mark there is room. */
+PK_INLINE void pk_emit_count(plankey_writer *writer, pk_frame *frame) {
+    frame->count++;
+    if (frame->kind == PK_MAP || frame->kind == PK_SET) {
+        *(uint32_t *)(writer->marks.data + writer->marks.size) = (uint32_t)writer->out.size;
+        writer->marks.size += sizeof(uint32_t);
+    }
+}
+
+/* Begins a value with `size` bytes of contents, and returns where to put it; NULL on failure. */
+PK_INLINE uint8_t *pk_emit_begin(plankey_writer *writer, size_t size) {
+    size_t room = writer->out.capacity - writer->out.size;
+    if (!writer->depth || !pk_writer_ok(writer) || room < PK_HEAD_ROOM ||
+        room - PK_HEAD_ROOM < size ||
+        writer->marks.capacity - writer->marks.size < sizeof(uint32_t)) {
+        return pk_emit_begin_slowly(writer, size);
+    }
+    uint8_t *at = writer->out.data + writer->out.size;
+    pk_emit_count(writer, &writer->frames[writer->depth - 1]);
+    return at;
+}
+
+PK_INLINE void pk_emit_end(plankey_writer *writer, const uint8_t *at) {
+    writer->out.size = (size_t)(at - writer->out.data);
+}
+
+/* Most strings and entries are so short that calling memcpy would cost more than the copy. */
+PK_INLINE uint8_t *pk_copy_short(uint8_t *to, const void *source, size_t size) {
+    const uint8_t *from = source;
+    if (size > 32) {
+        memcpy(to, from, size);
+    } else if (size >= 16) {
+        memcpy(to, from, 16);
+        memcpy(to + size - 16, from + size - 16, 16);
+    } else if (size >= 8) {
+        memcpy(to, from, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size >= 4) {
+        memcpy(to, from, 4);
+        memcpy(to + size - 4, from + size - 4, 4);
+    } else if (size) {
+        to[0] = from[0];
+        to[size / 2] = from[size / 2];
+        to[size - 1] = from[size - 1];
+    }
+    return to + size;
+}
+
+static inline int pk_emit_put(void *cursor, const char *data, size_t size) {
+    uint8_t **at = cursor;
+    /* A packer stores its tag and its number apart, and one load of both would wait for them. */
+    **at = (uint8_t)*data;
+    memcpy(*at + 1, data + 1, size - 1);
+    *at += size;
+    return 0;
+}
+
+/* Packs a head at the cursor `at`, and moves it. msgpack-c's packers are inline, so with a constant
+ * callback they compile to plain stores, in a function that is flattened. */
+#define PK_PACKER(at) (&(msgpack_packer){(void *)&(at), pk_emit_put})
+#define PK_FLATTEN __attribute__((flatten))
+
+/* Each of these encodes at `at`, where there is room, and returns the end. They apply no number
+ * rule, and take the text for valid UTF-8. */
+
+PK_INLINE uint8_t *pk_put_int(uint8_t *at, int64_t value) {
+    msgpack_pack_int64(PK_PACKER(at), value);
+    return at;
+}
+
+PK_INLINE uint8_t *pk_put_float(uint8_t *at, double value) {
+    if ((double)(float)value == value) {
+        msgpack_pack_float(PK_PACKER(at), (float)value);
+        return at;
+    }
+    if (isnan(value)) {
+        return pk_copy_short(at, "\xca\x7f\xc0\x00\x00", 5);
+    }
+    /* By hand, since msgpack_pack_double may choose a shorter form in some versions. */
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    bits = htobe64(bits);
+    *at = 0xcb;
+    return pk_copy_short(at + 1, &bits, sizeof bits);
+}
+
+PK_INLINE uint8_t *pk_put_text(uint8_t *at, pk_span text) {
+    msgpack_pack_str(PK_PACKER(at), text.size);
+    return pk_copy_short(at, text.data, text.size);
+}
+
+/* The first item of a set or record. */
+PK_INLINE uint8_t *pk_put_marker(uint8_t *at, int8_t type) {
+    msgpack_pack_ext(PK_PACKER(at), 1, type);
+    *at = 0;
+    return at + 1;
+}
+
+#endif

@@ -1,0 +1,210 @@
+/* A shortcut for plain data: scalars, lists, tuples and small dicts with string keys.
+ *
+ * Their sizes are known beforehand and no Python code runs among them, so they go straight into the
+ * writer's free memory. At anything else, an error included, the shortcut leaves no trace and
+ * walk.c takes over. Each function here returns the new cursor, or NULL to give up. */
+#include "ext/plain.h"
+
+#include "canon/emit.h"
+#include "canon/sort.h"
+
+typedef struct room {
+    const uint8_t *end; /* a head still fits here */
+    size_t levels;
+} room;
+
+/* The canonical order of some keys. The dicts of one value mostly share their key objects, so they
+ * are known by address, and the references keep those from being reused. The GIL guards this. */
+typedef struct shape {
+    size_t count;
+    PyObject *keys[PK_PY_PLAIN_KEYS];
+    pk_span texts[PK_PY_PLAIN_KEYS];
+    uint8_t order[PK_PY_PLAIN_KEYS];
+} shape;
+
+static shape shapes[64];
+
+__attribute__((noinline)) static uint8_t *put_other(uint8_t *at, room left, PyObject *value);
+
+PK_INLINE uint8_t *put_text(uint8_t *at, room left, pk_span text) {
+    return left.end - at >= (ptrdiff_t)text.size ? pk_put_text(at, text) : NULL;
+}
+
+PK_INLINE bool get_text(PyObject *string, pk_span *out) {
+    Py_ssize_t size = 0;
+    const char *text = PyUnicode_AsUTF8AndSize(string, &size);
+    if (!text) {
+        PyErr_Clear();
+    }
+    *out = (pk_span){text, (size_t)size};
+    return text != NULL;
+}
+
+PK_INLINE uint8_t *put(uint8_t *at, room left, PyObject *value) {
+    const PyTypeObject *type = Py_TYPE(value);
+    if (at > left.end) {
+        return NULL;
+    }
+    if (type == &PyLong_Type) {
+        int overflow = 0;
+        long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return overflow ? NULL : pk_put_int(at, number);
+    }
+    if (type == &PyFloat_Type) {
+        return pk_put_float(at, PyFloat_AsDouble(value));
+    }
+    if (type == &PyUnicode_Type) {
+        pk_span text;
+        return get_text(value, &text) ? put_text(at, left, text) : NULL;
+    }
+    return put_other(at, left, value);
+}
+
+PK_FLATTEN static uint8_t *put_array(uint8_t *at, room left, PyObject *array,
+                                     PyObject *(*item_at)(PyObject *, Py_ssize_t)) {
+    Py_ssize_t size = Py_SIZE(array);
+    if (left.levels-- == 0 || size > left.end - at) {
+        return NULL;
+    }
+    msgpack_pack_array(PK_PACKER(at), (size_t)size);
+    for (Py_ssize_t i = 0; at && i < size; i++) {
+        at = put(at, left, item_at(array, i));
+    }
+    return at;
+}
+
+/* Sorts the keys, with the free memory at `at` for their encoded forms. They are distinct, so a
+ * member's size is free to carry its index. */
+__attribute__((noinline)) static bool learn_shape(shape *known, uint8_t *at, room left,
+                                                  PyObject *const *keys, size_t count) {
+    pk_member members[2 * PK_PY_PLAIN_KEYS];
+    pk_span texts[PK_PY_PLAIN_KEYS];
+    for (size_t i = 0; i < count; i++) {
+        bool text = PyUnicode_CheckExact(keys[i]) && get_text(keys[i], &texts[i]);
+        uint8_t *end = text && texts[i].size <= 256 ? put_text(at, left, texts[i]) : NULL;
+        if (!end) {
+            return false;
+        }
+        members[i] = (pk_member){0, at, (uint32_t)(end - at), (uint32_t)i};
+        members[i].word = pk_member_word(&members[i], 0);
+        at = end;
+    }
+    pk_members_sort(members, members + count, count);
+    while (known->count) {
+        Py_DECREF(known->keys[--known->count]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        known->keys[i] = Py_NewRef(keys[i]);
+        known->order[i] = (uint8_t)members[i].size;
+        known->texts[i] = texts[members[i].size];
+    }
+    known->count = count;
+    return true;
+}
+
+PK_FLATTEN static uint8_t *put_map(uint8_t *at, room left, PyObject *const *keys,
+                                   PyObject *const *values, size_t count) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; i++) {
+        hash = (hash << 7 | hash >> 57) + (uintptr_t)keys[i];
+    }
+    shape *known = &shapes[(hash * 0x9e3779b97f4a7c15U) >> 58];
+    bool same = known->count == count;
+    for (size_t i = 0; same && i < count; i++) {
+        same = known->keys[i] == keys[i];
+    }
+    if (left.levels-- == 0 || at > left.end ||
+        (!same && !learn_shape(known, at, left, keys, count))) {
+        return NULL;
+    }
+    /* Copied out, since a dict among the values may take this shape's place. */
+    struct {
+        pk_span key;
+        PyObject *value;
+    } entries[PK_PY_PLAIN_KEYS];
+    for (size_t i = 0; i < count; i++) {
+        entries[i].key = known->texts[i];
+        entries[i].value = values[known->order[i]];
+    }
+    msgpack_pack_map(PK_PACKER(at), count);
+    for (size_t i = 0; at && i < count; i++) {
+        at = put_text(at, left, entries[i].key);
+        at = at ? put(at, left, entries[i].value) : NULL;
+    }
+    return at;
+}
+
+static uint8_t *put_dict(uint8_t *at, room left, PyObject *dict) {
+    PyObject *keys[PK_PY_PLAIN_KEYS];
+    PyObject *values[PK_PY_PLAIN_KEYS];
+    Py_ssize_t position = 0;
+    size_t count = (size_t)PyDict_Size(dict);
+    if (count > PK_PY_PLAIN_KEYS) {
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        PyDict_Next(dict, &position, &keys[i], &values[i]);
+    }
+    return put_map(at, left, keys, values, count);
+}
+
+static uint8_t *put_other(uint8_t *at, room left, PyObject *value) {
+    const PyTypeObject *type = Py_TYPE(value);
+    if (type == &PyList_Type) {
+        return put_array(at, left, value, PyList_GetItem);
+    }
+    if (type == &PyDict_Type) {
+        return put_dict(at, left, value);
+    }
+    if (type == &PyTuple_Type) {
+        return put_array(at, left, value, PyTuple_GetItem);
+    }
+    if (value == Py_None) {
+        msgpack_pack_nil(PK_PACKER(at));
+    } else if (value == Py_True) {
+        msgpack_pack_true(PK_PACKER(at));
+    } else if (value == Py_False) {
+        msgpack_pack_false(PK_PACKER(at));
+    } else {
+        return NULL;
+    }
+    return at;
+}
+
+/* Where the writer's next value would go, with the room that it has. */
+static uint8_t *start(plankey_writer *writer, room *left) {
+    size_t depth = writer->outer_depth + writer->depth;
+    if (writer->numbers != PK_NUMBERS_EXACT || depth > PLANKEY_MAX_DEPTH ||
+        writer->out.capacity - writer->out.size < PK_HEAD_ROOM) {
+        return NULL;
+    }
+    *left =
+        (room){writer->out.data + writer->out.capacity - PK_HEAD_ROOM, PLANKEY_MAX_DEPTH - depth};
+    return writer->out.data + writer->out.size;
+}
+
+/* Makes the bytes up to `at` the writer's next value. */
+static bool commit(plankey_writer *writer, const uint8_t *at) {
+    if (at && pk_emit_begin(writer, 0)) {
+        pk_emit_end(writer, at);
+    }
+    return at != NULL;
+}
+
+PK_FLATTEN bool pk_py_write_plain(plankey_writer *writer, PyObject *value) {
+    room left;
+    uint8_t *at = start(writer, &left);
+    return at && commit(writer, put(at, left, value));
+}
+
+bool pk_py_write_plain_record(plankey_writer *writer, PyObject *name, PyObject *const *keys,
+                              PyObject *const *values, size_t count) {
+    room left;
+    uint8_t *at = start(writer, &left);
+    if (!at || left.levels-- == 0) {
+        return false;
+    }
+    msgpack_pack_array(PK_PACKER(at), 3);
+    at = put(pk_put_marker(at, PK_EXT_RECORD), left, name);
+    return at && commit(writer, put_map(at, left, keys, values, count));
+}
