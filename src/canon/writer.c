@@ -80,9 +80,17 @@ static pk_span between(const plankey_writer *writer, size_t start, size_t end) {
     return (pk_span){(const char *)writer->out.data + start, end - start};
 }
 
-/* The step that leads to the value of the map entry `index`: its key, if that is a string. */
+/* The step that leads to the value of the map entry `index`: its key, if that is a string or an
+ * integer from 0 up. */
 static pk_path entry_step(const pk_path *parent, pk_span key, size_t index) {
     pk_path step = {parent, {NULL, 0}, index};
+    uint8_t tag = key.size ? (uint8_t)key.data[0] : 0xc0;
+    if (tag < 0x80 || (tag >= 0xcc && tag <= 0xcf)) {
+        step.index = 0;
+        for (size_t i = tag < 0x80 ? 0 : 1; i < key.size; i++) {
+            step.index = step.index << 8 | (uint8_t)key.data[i];
+        }
+    }
     pk_encoded_string(key, &step.field);
     return step;
 }

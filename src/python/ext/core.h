@@ -7,6 +7,7 @@
 int pk_py_add_errors(PyObject *module);
 int pk_py_add_key(PyObject *module);
 int pk_py_add_encode(PyObject *module);
+int pk_py_add_array(PyObject *module);
 int pk_py_add_decode(PyObject *module);
 int pk_py_add_cache(PyObject *module);
 int pk_py_add_call(PyObject *module);

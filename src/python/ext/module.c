@@ -78,8 +78,8 @@ PyMODINIT_FUNC PyInit__core(void) {
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
     if (!module || PyModule_AddStringConstant(module, "version", plankey_version()) < 0 ||
-        pk_py_add_errors(module) < 0 || pk_py_add_key(module) < 0 || pk_py_add_encode(module) < 0 ||
-        pk_py_add_decode(module) < 0 || add_submodules() < 0) {
+        pk_py_add_errors(module) < 0 || pk_py_add_array(module) < 0 || pk_py_add_key(module) < 0 ||
+        pk_py_add_encode(module) < 0 || pk_py_add_decode(module) < 0 || add_submodules() < 0) {
         Py_CLEAR(module);
     }
     return module;
