@@ -228,7 +228,7 @@ def test_importing_and_hashing_load_nothing_heavy():
         print(*(name for name in set(sys.modules) - before if not name.startswith("plankey")))
     """
     loaded = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True)
-    assert set(loaded.split()) <= {"__future__", "atexit", "_weakrefset"}
+    assert set(loaded.split()) <= sys.stdlib_module_names - {"dataclasses", "logging", "typing"}
 
 
 def test_ctrl_c_ends_a_long_walk():

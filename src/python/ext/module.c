@@ -56,8 +56,9 @@ __attribute__((unused)) static bool add_submodule(const char *name, int (*fill)(
            PyModule_AddObjectRef(package, strchr(name, '.') + 1, submodule) == 0;
 }
 
-static int add_submodules(void) {
+static int add_submodules(PyObject *module) {
     bool added = true;
+    (void)module;
 #ifdef PK_PY_HAVE_STORE
     added = added && add_submodule("plankey._store", pk_py_add_store);
 #endif
@@ -76,11 +77,17 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyMethodDef functions[] = {{"run_command", run_command, METH_VARARGS, NULL}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "plankey._core", .m_size = -1,
                                      .m_methods = functions};
+    static int (*const parts[])(PyObject *) = {pk_py_add_errors, pk_py_add_key,    pk_py_add_encode,
+                                               pk_py_add_decode, pk_py_add_array,  pk_py_add_call,
+                                               pk_py_add_cache,  pk_py_add_manage, add_submodules};
     PyObject *module = PyModule_Create(&definition);
-    if (!module || PyModule_AddStringConstant(module, "version", plankey_version()) < 0 ||
-        pk_py_add_errors(module) < 0 || pk_py_add_array(module) < 0 || pk_py_add_key(module) < 0 ||
-        pk_py_add_encode(module) < 0 || pk_py_add_decode(module) < 0 || add_submodules() < 0) {
+    if (module && PyModule_AddStringConstant(module, "version", plankey_version()) < 0) {
         Py_CLEAR(module);
+    }
+    for (size_t i = 0; module && i < PK_COUNT(parts); i++) {
+        if (parts[i](module) < 0) {
+            Py_CLEAR(module);
+        }
     }
     return module;
 }

@@ -27,7 +27,7 @@ static void write_value(walk *self, PyObject *value);
 /* Sticks the Python exception to the writer. An InvalidError gives way to one with the path. */
 static void fail_from_python(plankey_writer *writer) {
     if (!PyErr_ExceptionMatches(pk_py_invalid_error)) {
-        pk_writer_fail(writer, pk_fail(PLANKEY_FAILED, "Python raised an exception"));
+        pk_writer_fail(writer, pk_py_callback_failed());
         return;
     }
     PyObject *type = NULL;

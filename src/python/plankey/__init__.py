@@ -1,6 +1,7 @@
 """Stable keys for a sharding planner's inputs, and a cache for its plans."""
 
 from plankey import _core
+from plankey._cache import Cache
 from plankey._core import (
     Error,
     InvalidError,
@@ -16,13 +17,32 @@ from plankey._forms import Record
 __version__ = _core.version
 
 __all__ = [
+    "Cache",
+    "Entry",
     "Error",
+    "Eviction",
     "InvalidError",
     "Key",
     "Record",
+    "Stats",
     "StoreError",
     "decode",
     "encode",
     "hash_sha256_to_int",
     "key",
 ]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from plankey._reports import Entry, Eviction, Stats
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'plankey' has no attribute {name!r}")
+        from plankey import _reports
+
+        return getattr(_reports, name)
+
+
+del TYPE_CHECKING

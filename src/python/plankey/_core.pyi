@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final, overload
 
 _KeyLike: TypeAlias = Key | str | bytes | int
 _Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -47,3 +47,42 @@ def decode(data: _Bytes, /) -> Any: ...
 def key(value: object, /) -> Key: ...
 def hash_sha256_to_int(value: object, /) -> int: ...
 def run_command(*arguments: bytes) -> int: ...
+def cache_open(
+    url: bytes | None,
+    mode: int,
+    locks: bool,
+    max_size: int,
+    timeout: float,
+    secret: bytes | str | None,
+    /,
+) -> object: ...
+def cache_location(handle: object, /) -> str: ...
+@overload
+def cache_get(handle: object, key: _KeyLike, /) -> bytes | None: ...
+@overload
+def cache_get(handle: object, key: _KeyLike, accept: _Accept | None, /) -> Result | None: ...
+def cache_put(
+    handle: object,
+    key: _KeyLike,
+    data: _Bytes,
+    accept: _Accept | None,
+    label: str | None,
+    seconds: float,
+    /,
+) -> Result: ...
+def cache_get_or_compute(
+    handle: object,
+    key: _KeyLike,
+    compute: Callable[[], _Bytes],
+    accept: _Accept | None,
+    label: str | None,
+    wait: float,
+    /,
+) -> Result: ...
+def cache_remove(handle: object, key: _KeyLike, /) -> bool: ...
+def cache_list(handle: object, prefix: str, /) -> list[tuple[Key, int, int]]: ...
+def cache_stats(handle: object, /) -> tuple[int, int, int, bool, tuple[int, int, int, float]]: ...
+def cache_gc(
+    handle: object, max_size: int, max_age: float, /
+) -> tuple[int, int, int, int, int]: ...
+def cache_flush(handle: object, /) -> None: ...

@@ -1,0 +1,203 @@
+/* The calls behind plankey.Cache. An open cache is a capsule, the handle, and closes with its last
+ * reference. A call holds one, so no thread can close a cache under it. */
+#include "ext/core.h"
+
+#include "cache/cache.h"
+
+static const char handle_name[] = "plankey cache";
+
+static void close_handle(PyObject *handle) {
+    plankey_cache *cache = PyCapsule_GetPointer(handle, handle_name);
+    pk_py_scope scope = pk_py_enter();
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_cache_close(cache);
+    PyEval_RestoreThread(thread);
+    if (PyErr_Occurred()) {
+        PyErr_WriteUnraisable(NULL);
+    }
+    pk_py_leave(scope);
+}
+
+int pk_py_to_cache(PyObject *handle, void *cache) {
+    *(plankey_cache **)cache = PyCapsule_GetPointer(handle, handle_name);
+    return *(plankey_cache **)cache != NULL;
+}
+
+PyObject *pk_py_borrow_cache(PyObject *cache, plankey_cache **out) {
+    PyObject *handle = PyObject_GetAttrString(cache, "_handle");
+    if (handle && !pk_py_to_cache(handle, out)) {
+        Py_CLEAR(handle);
+    }
+    return handle;
+}
+
+static PyObject *cache_open(PyObject *module, PyObject *arguments) {
+    plankey_cache_options options = {.size = sizeof options};
+    plankey_cache *cache = NULL;
+    const char *url = NULL;
+    const char *secret = NULL;
+    Py_ssize_t url_size = 0;
+    Py_ssize_t secret_size = 0;
+    unsigned long long max_size = 0;
+    int mode = 0;
+    int locks = 0;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "z#ipKdz#", &url, &url_size, &mode, &locks, &max_size,
+                          &options.timeout_seconds, &secret, &secret_size)) {
+        return NULL;
+    }
+    if (url && strlen(url) != (size_t)url_size) {
+        return pk_py_raise(pk_invalid(PK_FIELD(NULL, "url"), "has a NUL character"));
+    }
+    options.mode = (plankey_mode)mode;
+    options.no_locks = !locks;
+    options.max_size = max_size;
+    options.secret = secret;
+    options.secret_size = (size_t)secret_size;
+    /* With the GIL, since opening reads the environment, which other threads may set. */
+    plankey_status status = pk_cache_open(url, &options, NULL, &cache);
+    PyObject *handle =
+        pk_py_check(status) == 0 ? PyCapsule_New(cache, handle_name, close_handle) : NULL;
+    if (!handle) {
+        plankey_cache_close(cache);
+    }
+    return handle;
+}
+
+static PyObject *cache_location(PyObject *module, PyObject *handle) {
+    plankey_cache *cache = NULL;
+    (void)module;
+    return pk_py_to_cache(handle, &cache) ? PyUnicode_DecodeFSDefault(plankey_cache_location(cache))
+                                          : NULL;
+}
+
+/* With no `accept` argument it returns the payload alone, which is quicker than a Result. */
+static PyObject *cache_get(PyObject *module, PyObject *arguments) {
+    plankey_cache *cache = NULL;
+    plankey_result *result = NULL;
+    PyObject *accept = NULL;
+    plankey_key key;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&|O", pk_py_to_cache, &cache, pk_py_to_key, &key,
+                          &accept)) {
+        return NULL;
+    }
+    plankey_call_options options = pk_py_call_options(accept);
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_cache_get(cache, &key, &options, &result);
+    PyEval_RestoreThread(thread);
+    return accept ? pk_py_result(status, result) : pk_py_end_call(status, result, pk_py_payload);
+}
+
+static PyObject *cache_put(PyObject *module, PyObject *arguments) {
+    plankey_cache *cache = NULL;
+    plankey_result *result = NULL;
+    PyObject *payload = NULL;
+    PyObject *accept = NULL;
+    const char *label = NULL;
+    double seconds = 0;
+    plankey_key key;
+    pk_span data;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&OOzd", pk_py_to_cache, &cache, pk_py_to_key, &key,
+                          &payload, &accept, &label, &seconds)) {
+        return NULL;
+    }
+    PyObject *owner = pk_py_borrow_bytes(payload, &data);
+    if (!owner) {
+        return NULL;
+    }
+    plankey_call_options options = pk_py_call_options(accept);
+    options.label = label;
+    options.compute_seconds = seconds;
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_cache_put(cache, &key, data.data, data.size, &options, &result);
+    PyEval_RestoreThread(thread);
+    PyObject *value = pk_py_result(status, result);
+    Py_DECREF(owner);
+    return value;
+}
+
+static PyObject *cache_get_or_compute(PyObject *module, PyObject *arguments) {
+    plankey_cache *cache = NULL;
+    plankey_result *result = NULL;
+    PyObject *compute = NULL;
+    PyObject *accept = NULL;
+    const char *label = NULL;
+    double wait_seconds = 0;
+    plankey_key key;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&OOzd", pk_py_to_cache, &cache, pk_py_to_key, &key,
+                          &compute, &accept, &label, &wait_seconds)) {
+        return NULL;
+    }
+    plankey_call_options options = pk_py_call_options(accept);
+    options.label = label;
+    options.wait_seconds = wait_seconds;
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status =
+        plankey_cache_get_or_compute(cache, &key, pk_py_compute, compute, &options, &result);
+    PyEval_RestoreThread(thread);
+    return pk_py_result(status, result);
+}
+
+static PyObject *cache_remove(PyObject *module, PyObject *arguments) {
+    plankey_cache *cache = NULL;
+    plankey_key key;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_key, &key)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_cache_remove(cache, &key);
+    PyEval_RestoreThread(thread);
+    if (pk_py_check(status == PLANKEY_MISS ? PLANKEY_OK : status) < 0) {
+        return NULL;
+    }
+    return PyBool_FromLong(status == PLANKEY_OK);
+}
+
+static plankey_status append_entry(void *list, const plankey_key *key, uint64_t size,
+                                   int64_t used) {
+    pk_py_scope scope = pk_py_enter();
+    PyObject *entry =
+        Py_BuildValue("NKL", pk_py_from_key(key), (unsigned long long)size, (long long)used);
+    bool appended = entry && PyList_Append(list, entry) == 0 && PyErr_CheckSignals() == 0;
+    Py_XDECREF(entry);
+    pk_py_leave(scope);
+    return appended ? PLANKEY_OK : pk_py_callback_failed();
+}
+
+static PyObject *cache_list(PyObject *module, PyObject *arguments) {
+    plankey_cache *cache = NULL;
+    const char *prefix = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&s", pk_py_to_cache, &cache, &prefix)) {
+        return NULL;
+    }
+    PyObject *list = PyList_New(0);
+    if (!list) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_cache_list(cache, prefix, append_entry, list);
+    PyEval_RestoreThread(thread);
+    if (pk_py_check(status) < 0) {
+        Py_CLEAR(list);
+    }
+    return list;
+}
+
+int pk_py_add_cache(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"cache_open", cache_open, METH_VARARGS, NULL},
+        {"cache_location", cache_location, METH_O, NULL},
+        {"cache_get", cache_get, METH_VARARGS, NULL},
+        {"cache_put", cache_put, METH_VARARGS, NULL},
+        {"cache_get_or_compute", cache_get_or_compute, METH_VARARGS, NULL},
+        {"cache_remove", cache_remove, METH_VARARGS, NULL},
+        {"cache_list", cache_list, METH_VARARGS, NULL},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions);
+}

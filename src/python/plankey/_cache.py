@@ -1,0 +1,235 @@
+"""plankey.Cache."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import weakref
+
+from plankey import _core
+from plankey._core import InvalidError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import builtins
+    from collections.abc import Callable
+    from typing import Any, Literal
+
+    from plankey._core import Result, _Accept, _Bytes, _KeyLike
+    from plankey._reports import Entry, Eviction, Stats
+
+_NO_LIMIT = 2**64 - 1
+_MODES = {None: 0, "read-write": 1, "read-only": 2, "off": 3}
+
+
+def _amount(name: str, value: float) -> float:
+    """The library reads 0 as its default, so each caller says what a user's 0 means."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+        raise InvalidError(f"{name}: expected a number from 0 up, not {value!r}")
+    return value
+
+
+def _byte_limit(value: float | None) -> int:
+    return 0 if value is None else max(1, int(min(_amount("max_size", value), _NO_LIMIT)))
+
+
+class Cache:
+    """Bytes by key, shared by threads, processes and hosts.
+
+    `url` is a path or a URL; by default PLANKEY_CACHE, else ~/.cache/plankey. Opening neither
+    creates nor contacts the store. An option left out comes from the environment.
+
+    Args:
+        mode: "read-only" serves hits and writes nothing, and "off" always misses.
+        secret: signs entries, and serves only those signed with it. At least 16 bytes.
+        max_size: the bytes that the cache keeps itself under; `math.inf` for no limit.
+        timeout: the seconds that one operation on a remote store may take.
+        locks: with False, racing processes all compute, and still agree.
+    """
+
+    __module__ = "plankey"
+    _open: object = None
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        *,
+        mode: Literal["read-write", "read-only", "off"] | None = None,
+        secret: bytes | str | None = None,
+        max_size: float | None = None,
+        timeout: float | None = None,
+        locks: bool = True,
+    ) -> None:
+        if mode not in _MODES:
+            raise InvalidError(f"mode: expected 'read-write', 'read-only' or 'off', not {mode!r}")
+        if timeout is not None and not _amount("timeout", timeout):
+            raise InvalidError("timeout: expected more than 0 seconds")
+        if secret is not None and not secret:
+            raise InvalidError("secret: is empty")
+        self._options = (_MODES[mode], locks, _byte_limit(max_size), timeout or 0, secret)
+        self._start(None if url is None else os.fsencode(url))
+
+    def _start(self, url: bytes | None) -> None:
+        self._open = _core.cache_open(url, *self._options)
+        self._location = _core.cache_location(self._open)
+        # For a pickle: a directory by its whole path, and a URL with its credentials.
+        if self._location.startswith("/"):
+            url = os.fsencode(self._location)
+        self._url = url or os.environb.get(b"PLANKEY_CACHE")
+        place, forget = id(self), _open_caches.pop
+        _open_caches[place] = weakref.ref(self, lambda _: forget(place, None))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._url, self._options
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        url, self._options = state
+        self._start(url)
+
+    def __repr__(self) -> str:
+        return f"Cache({self._location!r})"
+
+    def __enter__(self) -> Cache:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Refuses new calls. Those in progress finish, and the last one closes the store."""
+        self._open = None
+
+    @property
+    def location(self) -> str:
+        """Where the cache is, without credentials."""
+        return self._location
+
+    @property
+    def _handle(self) -> object:
+        handle = self._open
+        if handle is None:
+            raise InvalidError("the cache is closed")
+        return handle
+
+    def get(self, key: _KeyLike) -> bytes | None:
+        """The payload, or None if it is missing or damaged. A store failure raises StoreError."""
+        return _core.cache_get(self._handle, key)
+
+    def put(
+        self, key: _KeyLike, data: _Bytes, *, label: str | None = None, seconds: float = 0
+    ) -> bool:
+        """Offers a payload, and says whether this call stored it. The first writer wins.
+
+        `label` is a note for people, and `seconds` is the time that a hit will save.
+        """
+        return self._put(key, data, label=label, seconds=seconds).outcome == "stored"
+
+    def get_or_compute(
+        self,
+        key: _KeyLike,
+        compute: Callable[[], _Bytes],
+        *,
+        label: str | None = None,
+        wait: float | None = None,
+    ) -> bytes:
+        """The payload, which one process computes while the others wait.
+
+        After `wait` seconds, 30 minutes by default, a waiter computes too. If `compute` raises,
+        nothing is stored. If the store fails, the call logs a warning and returns what it computed.
+        """
+        result = self._get_or_compute(key, compute, label=label, wait=wait)
+        if result.cause in ("store", "full"):
+            import logging
+
+            logging.getLogger("plankey").warning("not cached: %s", result.reason)
+        return result.data
+
+    def remove(self, key: _KeyLike) -> bool:
+        """Removes all that is stored under the key, and says whether there was anything."""
+        return _core.cache_remove(self._handle, key)
+
+    def list(self, prefix: str = "") -> builtins.list[Entry]:
+        """The keys whose hex digits start with `prefix`, in order."""
+        from plankey._reports import Entry
+
+        found = _core.cache_list(self._handle, prefix)
+        return [Entry(key, size, used or None) for key, size, used in found]
+
+    def stats(self) -> Stats:
+        """The size of the cache, and its hits and misses across all processes."""
+        from plankey._reports import Stats
+
+        entries, size, limit, counted, counters = _core.cache_stats(self._handle)
+        max_size = None if limit == _NO_LIMIT else limit
+        return (
+            Stats(entries, size, max_size, *counters) if counted else Stats(entries, size, max_size)
+        )
+
+    def gc(self, *, max_size: float | None = None, max_age: float | None = None) -> Eviction:
+        """Removes the least recently used keys until the limits hold.
+
+        `max_size` is in bytes, by default the cache's own. `max_age` is in seconds since the last
+        use, which is recorded to the hour.
+        """
+        from plankey._reports import Eviction
+
+        seconds = 0 if max_age is None else _amount("max_age", max_age) or sys.float_info.min
+        return Eviction(*_core.cache_gc(self._handle, _byte_limit(max_size), seconds))
+
+    # For adapters. `accept` judges a payload: None takes it, and a reason passes over it.
+
+    def _get(self, key: _KeyLike, *, accept: _Accept | None = None) -> Result | None:
+        return _core.cache_get(self._handle, key, accept)
+
+    def _put(
+        self,
+        key: _KeyLike,
+        data: _Bytes,
+        *,
+        accept: _Accept | None = None,
+        label: str | None = None,
+        seconds: float = 0,
+    ) -> Result:
+        return _core.cache_put(self._handle, key, data, accept, label, _amount("seconds", seconds))
+
+    def _get_or_compute(
+        self,
+        key: _KeyLike,
+        compute: Callable[[], _Bytes],
+        *,
+        accept: _Accept | None = None,
+        label: str | None = None,
+        wait: float | None = None,
+    ) -> Result:
+        if not callable(compute):
+            raise InvalidError("compute: expected a function that returns bytes")
+        seconds = 0 if wait is None else _amount("wait", wait) or -1
+        return _core.cache_get_or_compute(self._handle, key, compute, accept, label, seconds)
+
+
+# Not a WeakSet, which cannot be copied while other threads add to it.
+_open_caches: dict[int, weakref.ref[Cache]] = {}
+
+
+def _report_statistics() -> None:
+    """The caches stay open, since other exit handlers and threads may still use them."""
+    for reference in list(_open_caches.values()):
+        if (handle := getattr(reference(), "_open", None)) is not None:
+            _core.cache_flush(handle)
+
+
+def _report_when_a_worker_ends() -> None:
+    """A process that multiprocessing forks runs that module's exit handlers, and not atexit's."""
+    if util := sys.modules.get("multiprocessing.util"):
+
+        def register(*_: object) -> None:
+            util.Finalize(None, _report_statistics, exitpriority=0)
+
+        register()
+        util.register_after_fork(Cache, register)  # a new worker drops the handlers it inherits
+
+
+atexit.register(_report_statistics)
+os.register_at_fork(after_in_child=_report_when_a_worker_ends)
+_report_when_a_worker_ends()
