@@ -41,6 +41,8 @@ if(PLANKEY_REDIS)
   plankey_find(hiredis HEADER hiredis/hiredis.h NAMES hiredis ${optional}
                PACKAGE "libhiredis-dev (Debian) or libhiredis (conda)")
   if(TARGET plankey_dep_hiredis)
-    list(APPEND plankey_dependencies hiredis)
+    plankey_find(ssl HEADER openssl/ssl.h NAMES ssl
+                 PACKAGE "version 3 of libssl-dev (Debian) or openssl (conda)")
+    list(PREPEND plankey_dependencies hiredis ssl)
   endif()
 endif()

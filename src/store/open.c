@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "store/directory.h"
+#include "store/redis/redis.h"
 #include "store/url.h"
 
 #include <errno.h>
@@ -78,16 +79,24 @@ static plankey_status open_directory(const char *text, pk_store *out, pk_buffer 
     return pk_directory_open(path + start, out);
 }
 
-plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_store *out,
-                             pk_buffer *location) {
-    *out = (pk_store){0};
-    if (!url || !*url) {
-        url = pk_environment("PLANKEY_CACHE");
+static bool is_redis(const char *url) {
+    return pk_url_has_scheme(url, "redis") || pk_url_has_scheme(url, "rediss") ||
+           pk_url_has_scheme(url, "redis+unix") || pk_url_has_scheme(url, "unix");
+}
+
+static plankey_status open_remote(const char *url, const pk_store_opener *opener, pk_store *out) {
+    if (!pk_url_scheme(url).size) {
+        return pk_invalid(NULL,
+                          "this looks like a mistyped URL; if it is a path, start it with ./");
     }
-    if (!url || !pk_url_scheme(url).size || pk_url_has_scheme(url, "file")) {
-        return open_directory(url, out, location);
+    if (is_redis(url)) {
+#ifdef PK_HAVE_REDIS
+        return pk_redis_open(url, out);
+#else
+        return pk_invalid(NULL,
+                          "this plankey was built without Redis: install hiredis and rebuild");
+#endif
     }
-    pk_url_redact(location, url);
     if (opener) {
         return opener->open(opener->user, url, out);
     }
@@ -95,4 +104,30 @@ plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_
     return pk_invalid(NULL,
                       "no store here opens %.*s:// URLs; the Python package opens object stores",
                       PK_SPAN_ARGS(scheme));
+}
+
+/* "s3:/bucket", as path libraries leave a URL, must not quietly become a folder on one host. */
+static bool is_remote(const char *text) {
+    const char *slash = strchr(text, '/');
+    return slash && slash > text && slash[-1] == ':' && !pk_url_has_scheme(text, "file");
+}
+
+plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_store *out,
+                             pk_buffer *location) {
+    *out = (pk_store){0};
+    if (!url || !*url) {
+        url = pk_environment("PLANKEY_CACHE");
+    }
+    if (!url || !is_remote(url)) {
+        return open_directory(url, out, location);
+    }
+    size_t start = location->size;
+    pk_url_redact(location, url);
+    const char *shown = pk_buffer_string(location);
+    PK_TRY(pk_buffer_status(location));
+    plankey_status status = open_remote(url, opener, out);
+    if (status == PLANKEY_INVALID) {
+        pk_error_prefix(shown + start);
+    }
+    return status;
 }

@@ -1,0 +1,10 @@
+/* The store on a Redis or Valkey server. */
+#ifndef PK_STORE_REDIS_REDIS_H
+#define PK_STORE_REDIS_REDIS_H
+
+#include "store/open.h"
+
+/* For redis://, rediss://, redis+unix:// and unix://. Connects only when first used. */
+plankey_status pk_redis_open(const char *url, pk_store *out);
+
+#endif
