@@ -31,8 +31,7 @@ static plankey_status pause_for(const plankey_call_options *options, double seco
 
 /* Pauses grow with the wait, so that polling adds about an eighth to it however long it is, and
  * are jittered, so that waiters who started together spread out. */
-static double next_pause(const plankey_cache *cache, double waited) {
-    double shortest = cache->store.poll_ms ? (double)cache->store.poll_ms / 1000 : 0.002;
+static double next_pause(double shortest, double waited) {
     double jitter = 0.75 + ((double)(pk_random() % 1024) / 2048);
     return fmax(shortest, fmin(waited / 8, longest_pause)) * jitter;
 }
@@ -43,13 +42,20 @@ static plankey_status await_turn(flight *self, plankey_result **out) {
     plankey_cache *cache = walk->cache;
     const plankey_call_options *options = &walk->call->options;
     double limit = options->wait_seconds != 0 ? options->wait_seconds : default_wait;
+    double shortest = cache->store.poll_ms ? (double)cache->store.poll_ms / 1000 : 0.002;
     double start = pk_clock();
+    double next_claim = 0;
     char hex[PLANKEY_HEX_SIZE];
     plankey_key_to_hex(&walk->place.key, hex);
     pk_name name = pk_name_prefix(cache->realm, hex);
     /* With every slot taken, nobody's result can be shared, so there is nothing to wait for. */
     while (cache->locks && walk->place.slot < PK_SLOTS) {
-        plankey_status status = cache->store.lock(cache->self, name.text, &self->lease);
+        /* Holders seldom fail, so most quick polls only look for the result. */
+        plankey_status status = PLANKEY_EXISTS;
+        if (pk_clock() >= next_claim) {
+            status = cache->store.lock(cache->self, name.text, &self->lease);
+            next_claim = pk_clock() + (4 * shortest);
+        }
         double waited = pk_clock() - start;
         self->leased = status == PLANKEY_OK;
         if (status == PLANKEY_INTERRUPTED) {
@@ -59,7 +65,7 @@ static plankey_status await_turn(flight *self, plankey_result **out) {
             /* The last holder may have published between the look-up and the lease. */
             return pk_walk_find(walk, PLANKEY_HIT, out);
         }
-        PK_TRY(pause_for(options, fmin(next_pause(cache, waited), limit - waited)));
+        PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
         status = pk_walk_find(walk, PLANKEY_HIT, out);
         if (status != PLANKEY_MISS) {
             return status;
