@@ -31,3 +31,9 @@ foreach(source IN LISTS programs)
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
+
+# This suite stands between the directory store and the file system.
+set(calls open64 read write fsync close link unlink mkdir renameat2 stat64 lstat64 fstat64 fstatat64
+          futimens flock opendir readdir64 nanosleep)
+list(TRANSFORM calls PREPEND LINKER:--wrap=)
+target_link_options(test_directory_faults PRIVATE ${calls})

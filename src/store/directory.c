@@ -118,11 +118,21 @@ static plankey_status get(void *self, const char *name, size_t limit, bool use,
     return code ? pk_fail_errno(PLANKEY_STORE, code, "cannot read %s", path.text) : PLANKEY_OK;
 }
 
+/* Where there is no fsync, a crash may leave a torn entry, which its checksum gives away. */
+static int sync_file(int fd) {
+    while (fsync(fd) != 0) {
+        if (errno != EINTR) {
+            return errno == EINVAL || errno == ENOSYS || errno == ENOTSUP ? 0 : errno;
+        }
+    }
+    return 0;
+}
+
 /* A full disk may first show at fsync or close. */
 static int write_and_close(int fd, const void *data, size_t size, struct stat *info) {
     int code = pk_write_fully(fd, data, size);
-    while (code == 0 && fsync(fd) != 0) {
-        code = errno == EINTR ? 0 : errno;
+    if (code == 0) {
+        code = sync_file(fd);
     }
     if (code == 0 && fstat(fd, info) != 0) {
         code = errno;
@@ -136,8 +146,11 @@ static int write_and_close(int fd, const void *data, size_t size, struct stat *i
 static int publish(const pk_file_path *from, const pk_file_path *to, const struct stat *written) {
     struct stat found;
     int code = link(from->text, to->text) == 0 ? 0 : errno;
-    if (code == ENOENT && (code = make_folders_for(to)) == 0) {
-        code = link(from->text, to->text) == 0 ? 0 : errno;
+    if (code == ENOENT) {
+        code = make_folders_for(to);
+        if (code == 0 && link(from->text, to->text) != 0) {
+            code = errno;
+        }
     }
     /* Over NFS, link() may report a failure after it succeeded. */
     if (code && lstat(to->text, &found) == 0 && found.st_ino == written->st_ino &&
@@ -145,7 +158,7 @@ static int publish(const pk_file_path *from, const pk_file_path *to, const struc
         return 0;
     }
     /* A file system without hard links may still rename without replacing. */
-    if (code == EPERM || code == ENOTSUP || code == ENOSYS) {
+    if ((code == EPERM || code == ENOTSUP || code == ENOSYS) && make_folders_for(to) == 0) {
         if (renameat2(AT_FDCWD, from->text, AT_FDCWD, to->text, RENAME_NOREPLACE) == 0) {
             return 0;
         }
