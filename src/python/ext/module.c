@@ -2,6 +2,7 @@
 #include "ext/core.h"
 
 #include "cli/cli.h"
+#include "ext/store/opener.h"
 
 #include <limits.h>
 
@@ -43,7 +44,7 @@ static PyObject *run_command(PyObject *module, PyObject *arguments) {
         }
     }
     PyThreadState *thread = PyEval_SaveThread();
-    int status = pk_cli_main((int)count, argv, NULL);
+    int status = pk_cli_main((int)count, argv, &pk_py_store_opener);
     PyEval_RestoreThread(thread);
     PyMem_Free(argv);
     return PyErr_Occurred() ? NULL : PyLong_FromLong(status);

@@ -1,0 +1,6 @@
+# The kinds of failure in store/remote.h.
+PASSING: int
+LASTING: int
+REQUEST: int
+
+def redact(url: str, /) -> str: ...
