@@ -3,6 +3,7 @@
 #include "ext/core.h"
 
 #include "cache/cache.h"
+#include "ext/store/opener.h"
 
 static const char handle_name[] = "plankey cache";
 
@@ -55,7 +56,7 @@ static PyObject *cache_open(PyObject *module, PyObject *arguments) {
     options.secret = secret;
     options.secret_size = (size_t)secret_size;
     /* With the GIL, since opening reads the environment, which other threads may set. */
-    plankey_status status = pk_cache_open(url, &options, NULL, &cache);
+    plankey_status status = pk_cache_open(url, &options, &pk_py_store_opener, &cache);
     PyObject *handle =
         pk_py_check(status) == 0 ? PyCapsule_New(cache, handle_name, close_handle) : NULL;
     if (!handle) {
