@@ -16,36 +16,34 @@ static plankey_status bad_setting(const char *name, const char *value, const cha
     return pk_invalid(NULL, "%s must be %s, not \"%.80s\"", name, wanted, value);
 }
 
-/* Finds the variable's value among `count` words; *index is left alone if it is unset. */
-static plankey_status choose(const char *name, const char *const *words, size_t count,
-                             const char *wanted, size_t *index) {
-    const char *value = pk_environment(name);
-    for (size_t i = 0; value && i < count; i++) {
-        if (strcasecmp(value, words[i]) == 0) {
-            *index = i;
+plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *out) {
+    static const char *const modes[] = {"read-write", "read-only", "off"};
+    for (size_t i = 0; i < PK_COUNT(modes); i++) {
+        if (strcasecmp(text, modes[i]) == 0) {
+            *out = (plankey_mode)(PLANKEY_MODE_READ_WRITE + i);
             return PLANKEY_OK;
         }
     }
-    return value ? bad_setting(name, value, wanted) : PLANKEY_OK;
+    return bad_setting(name, text, "read-write, read-only or off");
 }
 
 /* Fills what the caller left at zero. max_size stays 0 if the environment is silent too. */
 static plankey_status apply_environment(plankey_cache_options *options) {
-    static const char *const modes[] = {"read-write", "read-only", "off"};
-    static const char *const switches[] = {"on", "off"};
+    const char *mode = pk_environment("PLANKEY_MODE");
+    const char *locks = pk_environment("PLANKEY_LOCKS");
     const char *size = pk_environment("PLANKEY_MAX_SIZE");
     const char *timeout = pk_environment("PLANKEY_TIMEOUT");
-    size_t mode = 0;
-    size_t locks = 0;
     if ((unsigned)options->mode > PLANKEY_MODE_OFF || !(options->timeout_seconds >= 0)) {
         return pk_invalid(NULL, "the cache's mode or time-out is out of range");
     }
     if (options->mode == PLANKEY_MODE_DEFAULT) {
-        PK_TRY(choose("PLANKEY_MODE", modes, 3, "read-write, read-only or off", &mode));
-        options->mode = (plankey_mode)(PLANKEY_MODE_READ_WRITE + mode);
+        PK_TRY(pk_parse_mode("PLANKEY_MODE", mode ? mode : "read-write", &options->mode));
     }
-    PK_TRY(choose("PLANKEY_LOCKS", switches, 2, "on or off", &locks));
-    options->no_locks = options->no_locks || locks == 1;
+    if (locks && strcasecmp(locks, "off") == 0) {
+        options->no_locks = true;
+    } else if (locks && strcasecmp(locks, "on") != 0) {
+        return bad_setting("PLANKEY_LOCKS", locks, "on or off");
+    }
     if (!options->max_size && size && strcasecmp(size, "none") == 0) {
         options->max_size = UINT64_MAX;
     } else if (!options->max_size && size &&

@@ -26,6 +26,9 @@ struct plankey_cache {
 plankey_status pk_cache_open(const char *url, const plankey_cache_options *options,
                              const pk_store_opener *opener, plankey_cache **out);
 
+/* Reads a mode by its name. `name` is the setting, for the error. */
+plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *out);
+
 /* An error unless the mode lets the cache change its store. */
 plankey_status pk_cache_require_writable(const plankey_cache *cache);
 

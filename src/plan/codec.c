@@ -109,18 +109,20 @@ static plankey_status read_plan(plankey_plan *plan, const msgpack_object *root) 
     return PLANKEY_OK;
 }
 
-plankey_status plankey_plan_decode(const void *data, size_t size, plankey_plan **out) {
+plankey_status pk_plan_read(plankey_plan *plan, pk_span data) {
     pk_document document;
-    *out = NULL;
-    PK_TRY(pk_document_read(&document, (pk_span){data, size}));
-    plankey_status status = plankey_plan_new(out);
-    if (status == PLANKEY_OK) {
-        status = read_plan(*out, pk_document_root(&document));
-    }
+    PK_TRY(pk_document_read(&document, data));
+    plankey_status status = read_plan(plan, pk_document_root(&document));
+    pk_document_free(&document);
+    return status;
+}
+
+plankey_status plankey_plan_decode(const void *data, size_t size, plankey_plan **out) {
+    PK_TRY(plankey_plan_new(out));
+    plankey_status status = pk_plan_read(*out, (pk_span){data, size});
     if (status != PLANKEY_OK) {
         plankey_plan_free(*out);
         *out = NULL;
     }
-    pk_document_free(&document);
     return status;
 }

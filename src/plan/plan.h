@@ -56,6 +56,9 @@ plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], siz
                                  const msgpack_object *params);
 plankey_status pk_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard);
 
+/* plankey_plan_decode, into an empty plan. */
+plankey_status pk_plan_read(plankey_plan *plan, pk_span data);
+
 /* Adds each shard's storage to used[rank], up to INT64_MAX. Ranks from `count` up are left out. */
 void pk_plan_usage(const plankey_plan *plan, plankey_memory *used, size_t count);
 

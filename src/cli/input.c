@@ -1,0 +1,93 @@
+#include "cli/input.h"
+
+#include "base/system.h"
+#include "cli/json.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <strings.h>
+#include <unistd.h>
+
+typedef enum format { UNKNOWN, JSON, MSGPACK } format;
+
+plankey_status pk_in_file(const char *path, plankey_status status) {
+    if (status != PLANKEY_OK) {
+        pk_error_prefix(strcmp(path, "-") == 0 ? "standard input" : path);
+    }
+    return status;
+}
+
+static format format_named(const char *name) {
+    if (strcasecmp(name, "json") == 0) {
+        return JSON;
+    }
+    return strcasecmp(name, "msgpack") == 0 || strcasecmp(name, "mpk") == 0 ? MSGPACK : UNKNOWN;
+}
+
+static plankey_status read_as(int fd, format kind, pk_buffer *out) {
+    int code = pk_read_to_end(fd, PLANKEY_MAX_BYTES, out);
+    if (code == EFBIG) {
+        return pk_invalid(NULL, "larger than the limit of 512 MiB");
+    }
+    if (code) {
+        return pk_fail_errno(PLANKEY_INVALID, code, "cannot read it");
+    }
+    if (out->size == 0) {
+        return pk_invalid(NULL, "it is empty");
+    }
+    /* These bytes start most msgpack values and no JSON text in any encoding. */
+    if (kind == MSGPACK || (kind == UNKNOWN && out->data[0] >= 0x80 && out->data[0] <= 0xdf)) {
+        return PLANKEY_OK;
+    }
+    return pk_json_to_msgpack(out);
+}
+
+plankey_status pk_read_stream(int fd, pk_buffer *out) {
+    return read_as(fd, UNKNOWN, out);
+}
+
+plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
+    const char *given = cli->options[PK_OPT_FORMAT];
+    const char *dot = strrchr(path, '.');
+    const char *ending = dot ? dot + 1 : "";
+    format kind = format_named(given ? given : ending);
+    if (given && kind == UNKNOWN) {
+        return pk_invalid(NULL, "--format must be json or msgpack, not \"%.80s\"", given);
+    }
+    if (strcmp(path, "-") == 0) {
+        if (cli->stdin_taken) {
+            return pk_invalid(NULL, "only one file can be standard input");
+        }
+        cli->stdin_taken = true;
+        return pk_in_file(path, read_as(STDIN_FILENO, kind, out));
+    }
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0) {
+        return pk_in_file(path, pk_fail_errno(PLANKEY_INVALID, errno, "cannot open it"));
+    }
+    plankey_status status = read_as(fd, kind, out);
+    close(fd);
+    return pk_in_file(path, status);
+}
+
+plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out) {
+    pk_buffer value = {0};
+    plankey_status status = pk_read_value(cli, path, &value);
+    *out = NULL;
+    if (status == PLANKEY_OK) {
+        status = pk_in_file(path, plankey_context_decode(value.data, value.size, out));
+    }
+    pk_buffer_free(&value);
+    return status;
+}
+
+plankey_status pk_read_plan(pk_cli *cli, const char *path, plankey_plan **out) {
+    pk_buffer value = {0};
+    plankey_status status = pk_read_value(cli, path, &value);
+    *out = NULL;
+    if (status == PLANKEY_OK) {
+        status = pk_in_file(path, plankey_plan_decode(value.data, value.size, out));
+    }
+    pk_buffer_free(&value);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* Reading users' files: JSON or msgpack in, msgpack out. */
+#ifndef PK_CLI_INPUT_H
+#define PK_CLI_INPUT_H
+
+#include "cli/command.h"
+
+#include <plankey/plan.h>
+
+/* If `status` is a failure, puts the file's name in front of the error. Returns `status`. */
+plankey_status pk_in_file(const char *path, plankey_status status);
+
+/* Reads a file, or standard input for "-", as one msgpack value that need not be canonical. */
+plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out);
+plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out);
+plankey_status pk_read_plan(pk_cli *cli, const char *path, plankey_plan **out);
+
+/* The same for an open stream, whose first byte tells its format. */
+plankey_status pk_read_stream(int fd, pk_buffer *out);
+
+#endif

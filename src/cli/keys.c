@@ -1,0 +1,62 @@
+/* plankey key, plankey encode. */
+#include "canon/writer.h"
+#include "cli/input.h"
+#include "cli/output.h"
+
+#include <inttypes.h>
+
+typedef plankey_status (*printer)(pk_cli *cli, const void *canonical, size_t size);
+
+static plankey_status print_value(pk_cli *cli, printer print) {
+    pk_buffer value = {0};
+    plankey_writer writer = {0};
+    pk_span canonical;
+    plankey_status status = pk_read_value(cli, cli->operands[0], &value);
+    if (status == PLANKEY_OK) {
+        plankey_write_msgpack(&writer, value.data, value.size);
+        status = pk_in_file(cli->operands[0], pk_writer_span(&writer, &canonical));
+    }
+    if (status == PLANKEY_OK) {
+        status = print(cli, canonical.data, canonical.size);
+    }
+    pk_writer_release(&writer);
+    pk_buffer_free(&value);
+    return status;
+}
+
+static plankey_status print_context(pk_cli *cli, printer print) {
+    plankey_context *context = NULL;
+    const uint8_t *canonical = NULL;
+    size_t size = 0;
+    PK_TRY(pk_read_context(cli, cli->operands[0], &context));
+    plankey_status status = plankey_context_encode(context, &canonical, &size);
+    if (status == PLANKEY_OK) {
+        status = print(cli, canonical, size);
+    }
+    plankey_context_free(context);
+    return status;
+}
+
+static plankey_status print_key(pk_cli *cli, const void *canonical, size_t size) {
+    plankey_key key;
+    char decimal[PLANKEY_DECIMAL_SIZE];
+    PK_TRY(plankey_key_of_bytes(canonical, size, &key));
+    plankey_key_to_decimal(&key, decimal);
+    pk_hex hex = pk_key_hex(&key);
+    if (cli->options[PK_OPT_JSON]) {
+        /* As strings, since many JSON readers round integers this long. */
+        pk_buffer_printf(&cli->out, "{\"key\":\"%s\",\"int\":\"%s\",\"u64\":\"%" PRIu64 "\"}\n",
+                         hex.text, decimal, plankey_key_to_u64(&key));
+    } else {
+        pk_buffer_printf(&cli->out, "%s\n", cli->options[PK_OPT_INT] ? decimal : hex.text);
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_cli_key(pk_cli *cli) {
+    return (cli->options[PK_OPT_VALUE] ? print_value : print_context)(cli, print_key);
+}
+
+plankey_status pk_cli_encode(pk_cli *cli) {
+    return (cli->options[PK_OPT_VALUE] ? print_value : print_context)(cli, pk_print_binary);
+}

@@ -1,0 +1,35 @@
+/* What the command says: notes and progress on standard error, and pieces of reports. */
+#ifndef PK_CLI_OUTPUT_H
+#define PK_CLI_OUTPUT_H
+
+#include "cache/listing.h"
+#include "cli/command.h"
+
+/* Prints "plankey: ..." on standard error, with control characters escaped. */
+void pk_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Shows "verb done/total" once work has lasted a moment, if standard error is a terminal. */
+pk_progress pk_progress_begin(const char *verb);
+void pk_progress_end(void);
+
+/* Whether standard output is a terminal that wants colour. */
+bool pk_use_colour(void);
+
+/* Appends bytes that are not text, unless they would go to a terminal. */
+plankey_status pk_print_binary(pk_cli *cli, const void *data, size_t size);
+
+typedef struct pk_hex {
+    char text[PLANKEY_HEX_SIZE];
+} pk_hex;
+
+pk_hex pk_key_hex(const plankey_key *key);
+
+/* Appends `prefix`, which is JSON, and then the text as a JSON string, or null if its data is. */
+void pk_json_text(pk_buffer *out, const char *prefix, pk_span text);
+
+/* "" or "s". */
+static inline const char *pk_plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+#endif

@@ -1,0 +1,65 @@
+#include "cli/plan_json.h"
+
+#include "cli/output.h"
+
+#include <inttypes.h>
+
+void pk_memory_json(pk_buffer *out, const char *prefix, const plankey_memory *memory) {
+    pk_buffer_printf(out, "%s{\"hbm\":%" PRId64 ",\"ddr\":%" PRId64 ",\"ssd\":%" PRId64 "}", prefix,
+                     memory->hbm, memory->ddr, memory->ssd);
+}
+
+static void print_ints(pk_buffer *out, const char *name, const int64_t *values, size_t count) {
+    pk_buffer_printf(out, ",\"%s\":[", name);
+    for (size_t i = 0; i < count; i++) {
+        pk_buffer_printf(out, "%s%" PRId64, i ? "," : "", values[i]);
+    }
+    pk_buffer_puts(out, "]");
+}
+
+static void print_params(pk_buffer *out, const uint8_t *params, size_t size, pk_notation notation) {
+    if (params) {
+        pk_buffer_puts(out, ",\"params\":");
+        pk_render_encoded(out, (pk_span){(const char *)params, size}, notation);
+    }
+}
+
+static void print_table(pk_buffer *out, const plankey_plan *plan, size_t table,
+                        pk_notation notation) {
+    size_t dims = plankey_plan_table_dims(plan, table);
+    size_t size = 0;
+    const uint8_t *params = plankey_plan_table_params(plan, table, &size);
+    pk_json_text(out, "{\"fqn\":", pk_span_of(plankey_plan_table_fqn(plan, table)));
+    pk_json_text(out,
+                 ",\"sharding_type\":", pk_span_of(plankey_plan_table_sharding_type(plan, table)));
+    pk_json_text(
+        out, ",\"compute_kernel\":", pk_span_of(plankey_plan_table_compute_kernel(plan, table)));
+    print_params(out, params, size, notation);
+    pk_buffer_puts(out, ",\"shards\":[");
+    for (size_t i = 0; i < plankey_plan_shard_count(plan, table); i++) {
+        int64_t rank = 0;
+        const plankey_shard *shard = plankey_plan_shard(plan, table, i, &rank);
+        pk_buffer_printf(out, "%s{\"rank\":%" PRId64, i ? "," : "", rank);
+        print_ints(out, "size", shard->size, dims);
+        print_ints(out, "offset", shard->offset, dims);
+        pk_memory_json(out, ",\"storage\":", &shard->storage);
+        pk_buffer_puts(out, "}");
+    }
+    pk_buffer_puts(out, "]}");
+}
+
+void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
+    size_t size = 0;
+    const uint8_t *params = plankey_plan_params(plan, &size);
+    pk_buffer_puts(out, "{\"tables\":[");
+    for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
+        pk_buffer_puts(out, table ? ",\n" : "\n");
+        print_table(out, plan, table, notation);
+    }
+    pk_buffer_puts(out, "\n]");
+    if (plankey_plan_producer(plan)) {
+        pk_json_text(out, ",\"producer\":", pk_span_of(plankey_plan_producer(plan)));
+    }
+    print_params(out, params, size, notation);
+    pk_buffer_puts(out, "}");
+}

@@ -1,0 +1,165 @@
+/* plankey put, plankey get, plankey run. */
+#include "base/text.h"
+#include "cli/arguments.h"
+#include "cli/input.h"
+#include "cli/output.h"
+#include "cli/plan_json.h"
+#include "cli/spawn.h"
+#include "context/context.h"
+#include "plan/plan.h"
+
+#include <plankey/planner.h>
+
+/* What one of these subcommands holds, for with_request to free. */
+typedef struct request {
+    pk_cli *cli;
+    plankey_call_options options;
+    plankey_context *context;
+    plankey_key key;
+    plankey_plan *plan;
+    plankey_result *result;
+} request;
+
+static plankey_status with_request(pk_cli *cli, plankey_status (*work)(request *)) {
+    request self = {.cli = cli,
+                    .options = {.size = sizeof self.options, .label = cli->options[PK_OPT_LABEL]}};
+    plankey_status status = work(&self);
+    plankey_result_free(self.result);
+    plankey_plan_free(self.plan);
+    plankey_context_free(self.context);
+    return status;
+}
+
+static plankey_status read_context(request *self) {
+    const char *path = self->cli->operands[0];
+    PK_TRY(pk_read_context(self->cli, path, &self->context));
+    PK_TRY(pk_in_file(path, pk_context_require_exact(self->context)));
+    return plankey_context_key(self->context, &self->key);
+}
+
+static plankey_status print_plan(const request *self) {
+    pk_cli *cli = self->cli;
+    if (cli->options[PK_OPT_RAW]) {
+        return pk_print_binary(cli, plankey_result_data(self->result),
+                               plankey_result_size(self->result));
+    }
+    pk_plan_json(&cli->out, self->plan, cli->options[PK_OPT_JSON] ? PK_JSON_STRICT : PK_JSON);
+    pk_buffer_puts(&cli->out, "\n");
+    return PLANKEY_OK;
+}
+
+static plankey_status put(request *self) {
+    static const char *const outcomes[] = {
+        [PLANKEY_STORED] = "stored", [PLANKEY_FOUND] = "found", [PLANKEY_UNCACHED] = "uncached"};
+    pk_cli *cli = self->cli;
+    PK_TRY(read_context(self));
+    PK_TRY(pk_read_plan(cli, cli->operands[1], &self->plan));
+    PK_TRY(pk_cli_cache(cli));
+    plankey_status status =
+        plankey_planner_put(cli->cache, self->context, self->plan, &self->options, &self->result);
+    PK_TRY(status == PLANKEY_UNFIT ? pk_in_file(cli->operands[1], status) : status);
+
+    plankey_outcome outcome = plankey_result_outcome(self->result);
+    if (plankey_result_status(self->result) == PLANKEY_EXISTS) {
+        return pk_fail(PLANKEY_STORE, "not stored: %s", plankey_result_reason(self->result));
+    }
+    if (cli->options[PK_OPT_JSON]) {
+        pk_buffer_printf(&cli->out, "{\"key\":\"%s\",\"outcome\":\"%s\"}\n",
+                         pk_key_hex(&self->key).text, outcomes[outcome]);
+        return PLANKEY_OK;
+    }
+    pk_buffer_printf(&cli->out, "%s\n", pk_key_hex(&self->key).text);
+    if (outcome == PLANKEY_FOUND) {
+        pk_note("a plan for this context was already stored, and it stays");
+    } else if (outcome == PLANKEY_UNCACHED) {
+        pk_note("not stored: %s", plankey_result_reason(self->result));
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status get_by_key(request *self) {
+    pk_cli *cli = self->cli;
+    PK_TRY(pk_cli_find_key(cli, cli->operands[0], &self->key));
+    PK_TRY(plankey_cache_get(cli->cache, &self->key, NULL, &self->result));
+    if (cli->options[PK_OPT_RAW]) {
+        return PLANKEY_OK;
+    }
+    plankey_status status = plankey_plan_decode(plankey_result_data(self->result),
+                                                plankey_result_size(self->result), &self->plan);
+    return status == PLANKEY_INVALID
+               ? pk_invalid(NULL, "what this key holds is not a plan; --raw prints its bytes")
+               : status;
+}
+
+static plankey_status get(request *self) {
+    pk_cli *cli = self->cli;
+    plankey_status status = PLANKEY_OK;
+    if (pk_cli_is_key(cli->operands[0])) {
+        status = get_by_key(self);
+    } else {
+        PK_TRY(read_context(self));
+        PK_TRY(pk_cli_cache(cli));
+        status = plankey_planner_get(cli->cache, self->context, NULL, &self->plan, &self->result);
+    }
+    if (status == PLANKEY_MISS) {
+        return pk_fail(PLANKEY_MISS, "miss: %s%s", plankey_error_message(),
+                       self->context ? " (plankey explain says more)" : "");
+    }
+    return status == PLANKEY_OK ? print_plan(self) : status;
+}
+
+static plankey_status run_planner(void *user, plankey_plan *plan) {
+    const pk_cli *cli = user;
+    pk_buffer printed = {0};
+    plankey_status status = pk_spawn_for_value(cli->operands + 1, &printed);
+    if (status == PLANKEY_OK) {
+        status = pk_in_file("the command's output", pk_plan_read(plan, pk_buffer_span(&printed)));
+    }
+    pk_buffer_free(&printed);
+    return status;
+}
+
+static plankey_status run(request *self) {
+    pk_cli *cli = self->cli;
+    if (cli->before_dashes > 1) {
+        return pk_invalid(NULL, "usage: plankey run [OPTION...] CONTEXT -- COMMAND...");
+    }
+    PK_TRY(pk_option_seconds(cli, PK_OPT_WAIT, &self->options.wait_seconds));
+    if (cli->options[PK_OPT_WAIT] && self->options.wait_seconds == 0) {
+        self->options.wait_seconds = -1;
+    }
+    PK_TRY(read_context(self));
+    PK_TRY(pk_cli_cache(cli));
+    PK_TRY(plankey_planner_run(cli->cache, self->context, run_planner, cli, &self->options,
+                               &self->plan, &self->result));
+    PK_TRY(print_plan(self));
+
+    const char *reason = plankey_result_reason(self->result);
+    pk_short_text time = pk_format_seconds(plankey_result_seconds(self->result));
+    pk_hex hex = pk_key_hex(&self->key);
+    plankey_outcome outcome = plankey_result_outcome(self->result);
+    if (plankey_result_status(self->result) == PLANKEY_UNFIT) {
+        return pk_fail(PLANKEY_UNFIT, "the command's plan was not stored: %s", reason);
+    }
+    if (outcome == PLANKEY_HIT) {
+        pk_note("hit %.12s, which saved %s", hex.text, time.text);
+    } else if (outcome == PLANKEY_UNCACHED) {
+        pk_note("miss %.12s, planned in %s but not stored: %s", hex.text, time.text, reason);
+    } else {
+        pk_note("miss %.12s, planned in %s%s", hex.text, time.text,
+                outcome == PLANKEY_FOUND ? " by another process that was first" : " and stored");
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_cli_put(pk_cli *cli) {
+    return with_request(cli, put);
+}
+
+plankey_status pk_cli_get(pk_cli *cli) {
+    return with_request(cli, get);
+}
+
+plankey_status pk_cli_run(pk_cli *cli) {
+    return with_request(cli, run);
+}
