@@ -62,6 +62,13 @@ void pk_buffer_printf(pk_buffer *buffer, const char *format, ...) {
     }
 }
 
+void pk_buffer_sort(pk_buffer *buffer, size_t item_size,
+                    int (*compare)(const void *, const void *)) {
+    if (buffer->size) {
+        qsort(buffer->data, buffer->size / item_size, item_size, compare);
+    }
+}
+
 const char *pk_buffer_string(pk_buffer *buffer) {
     if (!pk_buffer_append(buffer, "", 1)) {
         return "";

@@ -61,6 +61,10 @@ void pk_buffer_puts(pk_buffer *buffer, const char *text);
 void pk_buffer_printf(pk_buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Sorts the buffer as an array of items of `item_size` bytes. */
+void pk_buffer_sort(pk_buffer *buffer, size_t item_size,
+                    int (*compare)(const void *, const void *));
+
 /* The contents ended by NUL; "" after a failure. */
 const char *pk_buffer_string(pk_buffer *buffer);
 

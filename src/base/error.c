@@ -34,20 +34,23 @@ static bool is_identifier(pk_span name) {
     return name.size > 0;
 }
 
-void pk_path_format(pk_buffer *out, const pk_path *path) {
-    if (!path) {
-        return;
-    }
-    pk_path_format(out, path->parent);
+void pk_path_step(pk_buffer *out, const pk_path *path, bool follows) {
     if (!path->field.data) {
         pk_buffer_printf(out, "[%zu]", path->index);
     } else if (is_identifier(path->field)) {
-        pk_buffer_puts(out, path->parent ? "." : "");
+        pk_buffer_puts(out, follows ? "." : "");
         pk_buffer_append(out, path->field.data, path->field.size);
     } else {
         pk_buffer_puts(out, "[");
         pk_text_quote(out, path->field);
         pk_buffer_puts(out, "]");
+    }
+}
+
+void pk_path_format(pk_buffer *out, const pk_path *path) {
+    if (path) {
+        pk_path_format(out, path->parent);
+        pk_path_step(out, path, path->parent);
     }
 }
 

@@ -18,6 +18,9 @@ typedef struct pk_path {
 /* Appends `tables[3].shape` or `constraints["user id"]`. */
 void pk_path_format(pk_buffer *out, const pk_path *path);
 
+/* Appends the last step alone, with its dot if it `follows` another. */
+void pk_path_step(pk_buffer *out, const pk_path *path, bool follows);
+
 typedef struct pk_error {
     plankey_status status;
     char path[384];

@@ -3,7 +3,6 @@
 #include "base/system.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 typedef struct eviction {
     plankey_cache *cache;
@@ -12,15 +11,6 @@ typedef struct eviction {
     uint64_t trigger; /* nothing goes for its size unless the cache is larger than this */
     plankey_gc *gc;
 } eviction;
-
-static int compare_use(const void *a, const void *b) {
-    const pk_listed *left = a;
-    const pk_listed *right = b;
-    if (left->used != right->used) {
-        return left->used < right->used ? -1 : 1;
-    }
-    return memcmp(&left->key, &right->key, sizeof left->key);
-}
 
 /* Where a store cannot tell the last use, the time of writing stands in. */
 static plankey_status date_by_header(plankey_cache *cache, pk_listed *listed) {
@@ -31,7 +21,9 @@ static plankey_status date_by_header(plankey_cache *cache, pk_listed *listed) {
     return status == PLANKEY_MISS || status == PLANKEY_UNFIT ? PLANKEY_OK : status;
 }
 
-static plankey_status remove_oldest(const eviction *self, pk_listed *items, size_t count) {
+static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
+    pk_listed *items = PK_ITEMS(list, pk_listed);
+    size_t count = PK_LENGTH(list, pk_listed);
     plankey_gc *gc = self->gc;
     double now = (double)pk_wall_clock();
     for (size_t i = 0; i < count; i++) {
@@ -39,9 +31,7 @@ static plankey_status remove_oldest(const eviction *self, pk_listed *items, size
         gc->kept_entries += items[i].slots != 0;
         PK_TRY(items[i].used ? PLANKEY_OK : date_by_header(self->cache, &items[i]));
     }
-    if (count) {
-        qsort(items, count, sizeof *items, compare_use);
-    }
+    pk_buffer_sort(list, sizeof *items, pk_listed_compare_use);
     bool full = gc->kept_bytes > self->trigger;
     for (size_t i = 0; i < count; i++) {
         bool old = gc->max_age_seconds > 0 && now - (double)items[i].used > gc->max_age_seconds;
@@ -68,7 +58,7 @@ static plankey_status evict(const eviction *self) {
     pk_buffer list = {0};
     plankey_status status = pk_cache_scan(cache, NULL, self->progress, &list);
     if (status == PLANKEY_OK) {
-        status = remove_oldest(self, PK_ITEMS(&list, pk_listed), PK_LENGTH(&list, pk_listed));
+        status = remove_oldest(self, &list);
     }
     /* A difference, so that what others put meanwhile still counts. A directory that never was a
      * cache gets no counters. */

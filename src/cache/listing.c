@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-
 typedef struct scan {
     const plankey_cache *cache;
     const pk_progress *progress;
@@ -29,14 +27,21 @@ static int compare_keys(const void *a, const void *b) {
     return memcmp(&((const pk_listed *)a)->key, &((const pk_listed *)b)->key, sizeof(plankey_key));
 }
 
+int pk_listed_compare_use(const void *a, const void *b) {
+    const pk_listed *left = a;
+    const pk_listed *right = b;
+    if (left->used != right->used) {
+        return left->used < right->used ? -1 : 1;
+    }
+    return memcmp(&left->key, &right->key, sizeof left->key);
+}
+
 /* Turns one item an object, with repeats, into one item a key. */
 static void merge(pk_buffer *list) {
     pk_listed *items = PK_ITEMS(list, pk_listed);
     size_t count = PK_LENGTH(list, pk_listed);
     size_t kept = 0;
-    if (count) {
-        qsort(items, count, sizeof *items, compare_keys);
-    }
+    pk_buffer_sort(list, sizeof *items, compare_keys);
     for (size_t i = 0; i < count; i++) {
         if (kept == 0 || compare_keys(&items[kept - 1], &items[i]) != 0) {
             items[kept++] = items[i];

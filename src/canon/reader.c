@@ -99,6 +99,62 @@ plankey_status pk_encoded_size(pk_span data, size_t *size) {
     return PLANKEY_OK;
 }
 
+pk_cursor pk_cursor_open(pk_span encoded) {
+    head first;
+    if (!encoded.size || !read_head(encoded, &first)) {
+        return (pk_cursor){{"", 0}, 0};
+    }
+    return (pk_cursor){{encoded.data + first.size, encoded.size - first.size},
+                       (size_t)first.children};
+}
+
+pk_span pk_cursor_next(pk_cursor *cursor) {
+    pk_span child = {cursor->rest.data, 0};
+    head next;
+    if (cursor->left == 0) {
+        return child;
+    }
+    if (--cursor->left == 0) { /* the last child is all that is left, and often the largest */
+        child.size = cursor->rest.size;
+    }
+    for (uint64_t open = 1; open && child.size < cursor->rest.size; open += next.children - 1) {
+        read_head((pk_span){child.data + child.size, cursor->rest.size - child.size}, &next);
+        child.size += next.size + (size_t)next.body;
+    }
+    cursor->rest = (pk_span){child.data + child.size, cursor->rest.size - child.size};
+    return child;
+}
+
+pk_span pk_encoded_field(pk_span map, const char *name) {
+    for (pk_cursor cursor = pk_cursor_open(map); cursor.left;) {
+        pk_span key = pk_cursor_next(&cursor);
+        pk_span value = pk_cursor_next(&cursor);
+        if (pk_encoded_string(key, &key) && pk_span_equal(key, pk_span_of(name))) {
+            return value;
+        }
+    }
+    return (pk_span){"", 0};
+}
+
+pk_type pk_encoded_type(pk_span encoded) {
+    head first;
+    if (!encoded.size || !read_head(encoded, &first) || !(first.container || first.string)) {
+        return PK_TYPE_NIL;
+    }
+    if (first.string) {
+        return PK_TYPE_STRING;
+    }
+    const uint8_t *bytes = (const uint8_t *)encoded.data;
+    if (bytes[0] < 0x90 || bytes[0] >= 0xde) {
+        return PK_TYPE_MAP;
+    }
+    /* A big integer is too long for a one-byte extension, so that is always a marker. */
+    if (!first.children || bytes[first.size] != 0xd4) {
+        return PK_TYPE_ARRAY;
+    }
+    return bytes[first.size + 1] == PK_EXT_SET ? PK_TYPE_SET : PK_TYPE_RECORD;
+}
+
 plankey_status pk_document_read(pk_document *document, pk_span data) {
     size_t size = 0;
     size_t offset = 0;

@@ -29,6 +29,22 @@ plankey_status pk_encoded_size(pk_span data, size_t *size);
 /* If `encoded` starts with a whole string, gives its text. */
 bool pk_encoded_string(pk_span encoded, pk_span *text);
 
+/* Walks the children of an encoded array or map that is known to be well formed. A map's keys and
+ * values count apart, and a set's or record's marker is a child. */
+typedef struct pk_cursor {
+    pk_span rest;
+    size_t left;
+} pk_cursor;
+
+/* A scalar has no children, and neither has an empty span. */
+pk_cursor pk_cursor_open(pk_span encoded);
+
+/* An empty span after the last. */
+pk_span pk_cursor_next(pk_cursor *cursor);
+
+/* The encoded value under a string key of an encoded map, or an empty span. */
+pk_span pk_encoded_field(pk_span map, const char *name);
+
 typedef enum pk_type {
     PK_TYPE_NIL,
     PK_TYPE_BOOL,
@@ -45,6 +61,9 @@ typedef enum pk_type {
 } pk_type;
 
 pk_type pk_object_type(const msgpack_object *object);
+
+/* For a canonical value: its type if it is a container or a string, and else PK_TYPE_NIL. */
+pk_type pk_encoded_type(pk_span encoded);
 
 /* "a map", "an integer". */
 const char *pk_type_name(pk_type type);

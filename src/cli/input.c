@@ -91,3 +91,14 @@ plankey_status pk_read_plan(pk_cli *cli, const char *path, plankey_plan **out) {
     pk_buffer_free(&value);
     return status;
 }
+
+plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out) {
+    plankey_context *context = NULL;
+    if (pk_cli_is_key(operand)) {
+        return pk_cli_find_key(cli, operand, out);
+    }
+    PK_TRY(pk_read_context(cli, operand, &context));
+    plankey_status status = plankey_context_key(context, out);
+    plankey_context_free(context);
+    return status == PLANKEY_OK ? pk_cli_cache(cli) : status;
+}

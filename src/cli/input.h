@@ -14,7 +14,10 @@ plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out);
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out);
 plankey_status pk_read_plan(pk_cli *cli, const char *path, plankey_plan **out);
 
-/* The same for an open stream, whose first byte tells its format. */
+/* The key that an operand names: by itself, by a prefix, or as a context. Opens cli->cache. */
+plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out);
+
+/* Like pk_read_value, for an open stream, whose first byte tells its format. */
 plankey_status pk_read_stream(int fd, pk_buffer *out);
 
 #endif

@@ -1,10 +1,10 @@
 #include "cli/output.h"
 
 #include "base/system.h"
-#include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 /* There is one terminal, and so one line of progress. */
@@ -74,6 +74,16 @@ pk_hex pk_key_hex(const plankey_key *key) {
     pk_hex hex;
     plankey_key_to_hex(key, hex.text);
     return hex;
+}
+
+pk_short_text pk_format_time(int64_t time) {
+    pk_short_text out = {"-"};
+    time_t seconds = (time_t)time;
+    struct tm parts;
+    if (time && localtime_r(&seconds, &parts)) {
+        (void)strftime(out.text, sizeof out.text, "%Y-%m-%d %H:%M", &parts);
+    }
+    return out;
 }
 
 void pk_json_text(pk_buffer *out, const char *prefix, pk_span text) {

@@ -2,6 +2,7 @@
 #ifndef PK_CLI_OUTPUT_H
 #define PK_CLI_OUTPUT_H
 
+#include "base/text.h"
 #include "cache/listing.h"
 #include "cli/command.h"
 
@@ -23,6 +24,9 @@ typedef struct pk_hex {
 } pk_hex;
 
 pk_hex pk_key_hex(const plankey_key *key);
+
+/* "2026-03-01 14:05", in local time; "-" for 0. */
+pk_short_text pk_format_time(int64_t time);
 
 /* Appends `prefix`, which is JSON, and then the text as a JSON string, or null if its data is. */
 void pk_json_text(pk_buffer *out, const char *prefix, pk_span text);

@@ -14,6 +14,16 @@ int64_t pk_memory_step(int64_t size) {
     return (int64_t)(((3 * x) + step) / (3 * step) * step);
 }
 
+static void add_saturating(int64_t *sum, int64_t more) {
+    *sum = *sum > INT64_MAX - more ? INT64_MAX : *sum + more;
+}
+
+void pk_memory_add(plankey_memory *sum, const plankey_memory *more) {
+    add_saturating(&sum->hbm, more->hbm);
+    add_saturating(&sum->ddr, more->ddr);
+    add_saturating(&sum->ssd, more->ssd);
+}
+
 plankey_status pk_check_size(int64_t size, const pk_path *path) {
     if (size < 0) {
         return pk_invalid(path, "must not be negative, and is %" PRId64, size);

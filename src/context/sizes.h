@@ -21,6 +21,9 @@ static inline int64_t pk_tier(const plankey_memory *memory, size_t tier) {
 /* Rounds to a step of 1.6 to 3.1%, since hosts of one type report slightly different memory. */
 int64_t pk_memory_step(int64_t size);
 
+/* Stops at INT64_MAX. */
+void pk_memory_add(plankey_memory *sum, const plankey_memory *more);
+
 plankey_status pk_check_size(int64_t size, const pk_path *path);
 plankey_status pk_check_sizes(const int64_t *sizes, size_t count, const pk_path *path);
 plankey_status pk_check_memory(const plankey_memory *memory, const pk_path *path);

@@ -50,9 +50,7 @@ static plankey_status check_corners(pk_buffer *corners, size_t dims, const pk_pa
     size_t count = PK_LENGTH(corners, corner);
     int64_t sum = 0;
     PK_TRY(pk_buffer_status(corners));
-    if (count) {
-        qsort(items, count, sizeof *items, compare_corners);
-    }
+    pk_buffer_sort(corners, sizeof *items, compare_corners);
     for (size_t i = 0; i < count; i++) {
         sum += items[i].sign;
         if (sum == 0 || (i + 1 < count && compare_corners(&items[i], &items[i + 1]) == 0)) {
@@ -142,17 +140,11 @@ static plankey_status check_tables(const plankey_plan *plan, const plankey_conte
     return PLANKEY_OK;
 }
 
-static void add_saturating(int64_t *sum, int64_t more) {
-    *sum = *sum > INT64_MAX - more ? INT64_MAX : *sum + more;
-}
-
 void pk_plan_usage(const plankey_plan *plan, plankey_memory *used, size_t count) {
     for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
         const pk_placed_shard *placed = &PK_ITEMS(&plan->shards, pk_placed_shard)[i];
         if ((size_t)placed->rank < count) {
-            add_saturating(&used[placed->rank].hbm, placed->shard.storage.hbm);
-            add_saturating(&used[placed->rank].ddr, placed->shard.storage.ddr);
-            add_saturating(&used[placed->rank].ssd, placed->shard.storage.ssd);
+            pk_memory_add(&used[placed->rank], &placed->shard.storage);
         }
     }
 }

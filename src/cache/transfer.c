@@ -1,0 +1,148 @@
+#include "cache/transfer.h"
+
+#include "cache/slots.h"
+
+/* One slot, read and verified. An object that is absent or damaged has no bytes. */
+typedef struct slot_contents {
+    pk_object entry;
+    pk_object attachment;
+    bool entry_damaged;
+    bool attachment_damaged;
+} slot_contents;
+
+typedef struct pass {
+    plankey_cache *from;
+    plankey_cache *to; /* NULL unless copying */
+    bool repair;
+    pk_survey *survey;
+    const pk_listed *listed;
+    bool gap; /* an earlier slot of this key is empty, or has been emptied */
+} pass;
+
+static void report(pk_survey *survey, const pk_place *place, const char *why) {
+    survey->problems++;
+    survey->problem(survey->user, place, why);
+}
+
+static plankey_status read_object(const pass *self, pk_place place, pk_object *out, bool *damaged) {
+    if (!((place.attachment ? self->listed->attachments : self->listed->slots) >> place.slot & 1)) {
+        return PLANKEY_OK;
+    }
+    plankey_status status = pk_cache_read(self->from, &place, PK_READ_WHOLE, out);
+    *damaged = status == PLANKEY_UNFIT;
+    if (*damaged) {
+        report(self->survey, &place, plankey_error_message());
+    }
+    return *damaged || status == PLANKEY_MISS ? PLANKEY_OK : status;
+}
+
+static plankey_status same_payload(void *self, pk_span payload) {
+    return pk_span_equal(payload, ((const pk_entry *)self)->payload)
+               ? PLANKEY_OK
+               : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
+}
+
+/* Publishes the slot's entry in `to`, unless a slot there has the same payload. */
+static plankey_status republish(plankey_cache *to, slot_contents *contents,
+                                plankey_outcome *outcome, unsigned *slot) {
+    pk_entry *entry = &contents->entry.entry;
+    pk_call call = {.inspecting = true, .check = same_payload, .self = entry};
+    pk_walk walk;
+    plankey_result *result = NULL;
+    pk_walk_init(&walk, to, &entry->place.key, &call);
+    PK_TRY(pk_walk_publish(
+        &walk, entry, contents->attachment.bytes ? &contents->attachment.entry : NULL, &result));
+    *outcome = result->outcome;
+    *slot = walk.place.slot;
+    plankey_result_free(result);
+    return PLANKEY_OK;
+}
+
+static plankey_status copy_slot(const pass *self, slot_contents *contents) {
+    plankey_outcome outcome = PLANKEY_FOUND;
+    unsigned slot = 0;
+    if (contents->entry.bytes) {
+        PK_TRY(republish(self->to, contents, &outcome, &slot));
+    }
+    if (outcome == PLANKEY_UNCACHED) {
+        report(self->survey, &contents->entry.entry.place, "the target's slots are all taken");
+    }
+    self->survey->copied += outcome == PLANKEY_STORED;
+    return PLANKEY_OK;
+}
+
+/* A listing is no snapshot, so a gap is believed only once a reader would stop at it too. */
+static plankey_status find_gap(const pass *self, pk_place place, bool *found) {
+    for (unsigned end = place.slot; end-- > 0 && !*found;) {
+        pk_object object;
+        place.slot = end;
+        plankey_status status = pk_cache_read(self->from, &place, PK_READ_HEADER, &object);
+        plankey_bytes_free(object.bytes);
+        *found = status == PLANKEY_MISS;
+        PK_TRY(*found || status == PLANKEY_UNFIT ? PLANKEY_OK : status);
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status repair_slot(pass *self, slot_contents *contents, unsigned slot) {
+    pk_listed doomed = {.key = self->listed->key};
+    bool remove = contents->entry_damaged;
+    if (contents->entry.bytes && self->gap) {
+        plankey_outcome outcome = PLANKEY_FOUND;
+        unsigned moved_to = slot;
+        PK_TRY(republish(self->from, contents, &outcome, &moved_to));
+        remove = outcome != PLANKEY_UNCACHED && moved_to < slot;
+    }
+    doomed.slots = (unsigned)remove << slot;
+    doomed.attachments = (unsigned)(remove || contents->attachment_damaged) << slot;
+    self->gap = self->gap || remove;
+    return pk_cache_remove_slot(self->from, &doomed, slot);
+}
+
+static plankey_status visit_slot(pass *self, unsigned slot, slot_contents *contents) {
+    pk_place place = {self->listed->key, slot, false};
+    PK_TRY(read_object(self, place, &contents->entry, &contents->entry_damaged));
+    PK_TRY(read_object(self, (pk_place){place.key, slot, true}, &contents->attachment,
+                       &contents->attachment_damaged));
+    self->survey->whole += contents->entry.bytes != NULL;
+    if (self->to) {
+        return copy_slot(self, contents);
+    }
+    unsigned earlier = (1U << slot) - 1;
+    if (contents->entry.bytes && !self->gap && (self->listed->slots & earlier) != earlier) {
+        PK_TRY(find_gap(self, place, &self->gap));
+        if (self->gap) {
+            report(self->survey, &place, "it lies behind an empty slot, where readers stop");
+        }
+    }
+    return self->repair ? repair_slot(self, contents, slot) : PLANKEY_OK;
+}
+
+static plankey_status visit_all(pass *self) {
+    pk_buffer list = {0};
+    plankey_status status = pk_cache_scan(self->from, NULL, self->survey->progress, &list);
+    size_t count = PK_LENGTH(&list, pk_listed);
+    for (size_t i = 0; i < count && status == PLANKEY_OK; i++) {
+        self->listed = &PK_ITEMS(&list, pk_listed)[i];
+        self->gap = false;
+        for (unsigned slot = 0; slot < PK_SLOTS && status == PLANKEY_OK; slot++) {
+            slot_contents contents = {0};
+            status = visit_slot(self, slot, &contents);
+            plankey_bytes_free(contents.entry.bytes);
+            plankey_bytes_free(contents.attachment.bytes);
+        }
+        pk_progress_report(self->survey->progress, i + 1, count);
+    }
+    pk_buffer_free(&list);
+    return status;
+}
+
+plankey_status pk_cache_verify(plankey_cache *cache, bool repair, pk_survey *survey) {
+    PK_TRY(repair ? pk_cache_require_writable(cache) : PLANKEY_OK);
+    return visit_all(&(pass){.from = cache, .repair = repair, .survey = survey});
+}
+
+plankey_status pk_cache_copy(plankey_cache *from, plankey_cache *to, pk_survey *survey) {
+    PK_TRY(pk_cache_require_writable(to));
+    return visit_all(&(pass){.from = from, .to = to, .survey = survey});
+}

@@ -1,0 +1,194 @@
+#include "cli/plan_view.h"
+
+#include "cli/output.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { MOST_TABLES = 32, MOST_ROWS = 16, BAR_WIDTH = 16, NAME_WIDTH = 40, RANKS_WIDTH = 24 };
+
+typedef struct table_row {
+    size_t index;
+    plankey_memory storage;
+} table_row;
+
+static int largest_first(const void *a, const void *b) {
+    const table_row *rows[] = {a, b};
+    double totals[2] = {0, 0};
+    for (size_t side = 0; side < 2; side++) {
+        for (size_t tier = 0; tier < PK_TIERS; tier++) {
+            totals[side] += (double)pk_tier(&rows[side]->storage, tier);
+        }
+    }
+    if (totals[0] != totals[1]) {
+        return totals[0] > totals[1] ? -1 : 1;
+    }
+    return rows[0]->index < rows[1]->index ? -1 : 1;
+}
+
+/* Appends a name made safe, and returns its width, counting each character as one column. A name
+ * wider than `most` keeps its end, where names in one module differ. */
+static size_t print_name(pk_buffer *out, const char *name, size_t most) {
+    pk_buffer safe = {0};
+    pk_text_escape(&safe, pk_span_of(name));
+    size_t start = safe.size;
+    size_t width = 0;
+    while (start && width < most) {
+        width += (safe.data[--start] & 0xc0) != 0x80;
+    }
+    for (size_t dropped = start ? 0 : 3; dropped < 3; dropped++) {
+        while ((safe.data[++start] & 0xc0) == 0x80) {
+        }
+        pk_buffer_puts(out, ".");
+    }
+    pk_buffer_append(out, pk_buffer_span(&safe).data + start, safe.size - start);
+    out->failed |= safe.failed;
+    pk_buffer_free(&safe);
+    return width;
+}
+
+/* "0-7", or "2,5,6", in the order of the shards. */
+static void print_ranks(pk_buffer *out, const plankey_plan *plan, size_t table, bool all) {
+    size_t count = plankey_plan_shard_count(plan, table);
+    size_t start = out->size;
+    for (size_t i = 0; i < count;) {
+        int64_t first = 0;
+        int64_t next = 0;
+        if (!all && out->size - start > RANKS_WIDTH) {
+            pk_buffer_puts(out, ",...");
+            return;
+        }
+        plankey_plan_shard(plan, table, i, &first);
+        pk_buffer_printf(out, "%s%" PRId64, i ? "," : "", first);
+        int64_t last = first;
+        while (plankey_plan_shard(plan, table, ++i, &next) && next == last + 1) {
+            last = next;
+        }
+        if (last != first) {
+            pk_buffer_printf(out, "-%" PRId64, last);
+        }
+    }
+}
+
+static void print_table_rows(pk_buffer *out, const plankey_plan *plan, const table_row *rows,
+                             size_t count, bool all) {
+    static const char *const titles[] = {"TABLE", "SHARDING", "KERNEL"};
+    static const char *(*const columns[])(const plankey_plan *, size_t) = {
+        plankey_plan_table_fqn, plankey_plan_table_sharding_type,
+        plankey_plan_table_compute_kernel};
+    size_t most = all ? SIZE_MAX : NAME_WIDTH;
+    size_t widths[PK_COUNT(titles)];
+    for (size_t c = 0; c < PK_COUNT(titles); c++) {
+        size_t mark = out->size;
+        widths[c] = strlen(titles[c]);
+        for (size_t i = 0; i < count; i++) {
+            size_t width = print_name(out, columns[c](plan, rows[i].index), NAME_WIDTH);
+            widths[c] = width > widths[c] ? width : widths[c];
+            out->size = mark;
+        }
+        pk_buffer_printf(out, "%-*s  ", (int)widths[c], titles[c]);
+    }
+    pk_buffer_printf(out, "%6s %11s %11s  %s\n", "SHARDS", "HBM", "DDR", "RANKS");
+    for (size_t i = 0; i < count; i++) {
+        for (size_t c = 0; c < PK_COUNT(titles); c++) {
+            size_t width = print_name(out, columns[c](plan, rows[i].index), most);
+            pk_buffer_printf(out, "%*s  ", width < widths[c] ? (int)(widths[c] - width) : 0, "");
+        }
+        pk_buffer_printf(out, "%6zu %11s %11s  ", plankey_plan_shard_count(plan, rows[i].index),
+                         pk_format_size((uint64_t)rows[i].storage.hbm).text,
+                         pk_format_size((uint64_t)rows[i].storage.ddr).text);
+        print_ranks(out, plan, rows[i].index, all);
+        pk_buffer_puts(out, "\n");
+    }
+}
+
+void pk_view_tables(pk_buffer *out, const plankey_plan *plan, bool all) {
+    pk_buffer rows = {0};
+    for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
+        table_row row = {.index = table};
+        for (size_t i = 0; i < plankey_plan_shard_count(plan, table); i++) {
+            pk_memory_add(&row.storage, &plankey_plan_shard(plan, table, i, NULL)->storage);
+        }
+        pk_buffer_append(&rows, &row, sizeof row);
+    }
+    size_t count = PK_LENGTH(&rows, table_row);
+    size_t shown = all || count <= MOST_TABLES ? count : MOST_TABLES;
+    if (shown < count) {
+        pk_buffer_sort(&rows, sizeof(table_row), largest_first);
+    }
+    print_table_rows(out, plan, PK_ITEMS(&rows, table_row), shown, all);
+    if (shown < count) {
+        pk_buffer_printf(out, "... and %zu smaller tables, which --all lists\n", count - shown);
+    }
+    out->failed |= rows.failed;
+    pk_buffer_free(&rows);
+}
+
+/* Without the available memory, bars are against the fullest rank. */
+static int64_t capacity(const pk_rank_memory *ranks, size_t rank, size_t tier, int64_t peak) {
+    return ranks->available ? pk_tier(&ranks->available[rank], tier) : peak;
+}
+
+static double fill(const pk_rank_memory *ranks, size_t rank, size_t tier, int64_t peak) {
+    int64_t has = capacity(ranks, rank, tier, peak);
+    return (double)pk_tier(&ranks->used[rank], tier) / (double)(has ? has : 1);
+}
+
+/* One cell of a row: the fullest of the ranks from `first` to before `end`. */
+static void print_bar(pk_buffer *out, const pk_rank_memory *ranks, size_t first, size_t end,
+                      size_t tier, int64_t peak) {
+    size_t rank = first;
+    for (size_t i = first; i < end; i++) {
+        rank = fill(ranks, i, tier, peak) > fill(ranks, rank, tier, peak) ? i : rank;
+    }
+    double share = fill(ranks, rank, tier, peak);
+    int cells = share >= 1 ? BAR_WIDTH : (int)((share * BAR_WIDTH) + 0.5);
+    bool colour = pk_use_colour();
+    const char *paint = share > 0.95 ? "\033[31m" : "\033[32m";
+    pk_buffer_printf(out, "  %s%.*s%s%.*s %10s", colour ? paint : "", cells, "################",
+                     colour ? "\033[0m" : "", BAR_WIDTH - cells, "................",
+                     pk_format_size((uint64_t)pk_tier(&ranks->used[rank], tier)).text);
+    if (ranks->available) {
+        pk_buffer_printf(out, " of %-10s",
+                         pk_format_size((uint64_t)capacity(ranks, rank, tier, peak)).text);
+    }
+}
+
+static void end_line(pk_buffer *out) {
+    while (out->size && out->data[out->size - 1] == ' ') {
+        out->size--;
+    }
+    pk_buffer_puts(out, "\n");
+}
+
+void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all) {
+    static const char *const titles[] = {"HBM", "DDR", "SSD"};
+    size_t group = all ? 1 : (ranks->count + MOST_ROWS - 1) / MOST_ROWS;
+    int64_t peaks[PK_TIERS] = {0};
+    for (size_t i = 0; i < ranks->count * PK_TIERS; i++) {
+        int64_t used = pk_tier(&ranks->used[i / PK_TIERS], i % PK_TIERS);
+        peaks[i % PK_TIERS] = used > peaks[i % PK_TIERS] ? used : peaks[i % PK_TIERS];
+    }
+    size_t tiers = peaks[2] ? 3 : 2;
+    int width = group > 1 ? (2 * snprintf(NULL, 0, "%zu", ranks->count)) + 1 : 5;
+    pk_buffer_printf(out, "%-*s", width, group > 1 ? "RANKS" : "RANK");
+    for (size_t tier = 0; tier < tiers; tier++) {
+        pk_buffer_printf(out, "  %-*s", BAR_WIDTH + (ranks->available ? 25 : 11), titles[tier]);
+    }
+    end_line(out);
+    for (size_t first = 0; first < ranks->count; first += group) {
+        size_t end = first + group < ranks->count ? first + group : ranks->count;
+        char label[48];
+        (void)snprintf(label, sizeof label, end - first > 1 ? "%zu-%zu" : "%zu", first, end - 1);
+        pk_buffer_printf(out, "%-*s", width, label);
+        for (size_t tier = 0; tier < tiers; tier++) {
+            print_bar(out, ranks, first, end, tier, peaks[tier]);
+        }
+        end_line(out);
+    }
+    pk_buffer_puts(out,
+                   group > 1 ? "Each row shows its fullest rank; --all shows every rank.\n" : "");
+    pk_buffer_puts(out, ranks->available
+                            ? ""
+                            : "The context was not kept, so bars are against the fullest rank.\n");
+}

@@ -1,0 +1,18 @@
+/* A plan for people: its tables, and a bar for each rank's memory. */
+#ifndef PK_CLI_PLAN_VIEW_H
+#define PK_CLI_PLAN_VIEW_H
+
+#include "plan/plan.h"
+
+/* What each rank uses and, if the context was kept, has. */
+typedef struct pk_rank_memory {
+    size_t count;
+    const plankey_memory *used;
+    const plankey_memory *available; /* may be NULL */
+} pk_rank_memory;
+
+/* Unless `all`, shows only the largest of many tables, and many ranks in groups. */
+void pk_view_tables(pk_buffer *out, const plankey_plan *plan, bool all);
+void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all);
+
+#endif

@@ -1,0 +1,161 @@
+/* plankey verify, plankey copy, plankey gc, plankey rm. */
+#include "cache/eviction.h"
+#include "cache/transfer.h"
+#include "cli/arguments.h"
+#include "cli/input.h"
+#include "cli/output.h"
+#include "store/directory.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+static const char *entries(uint64_t count) {
+    return count == 1 ? "entry" : "entries";
+}
+
+/* Problems gather in cli->out, as lines or as the items of a JSON array. */
+static void print_problem(void *user, const pk_place *place, const char *why) {
+    pk_cli *cli = user;
+    if (cli->options[PK_OPT_JSON]) {
+        pk_buffer_printf(&cli->out, "%s\n{\"key\":\"%s\",\"slot\":%u,\"part\":\"%s\"",
+                         cli->negative ? "," : "{\"problems\":[", pk_key_hex(&place->key).text,
+                         place->slot, place->attachment ? "context" : "entry");
+        pk_json_text(&cli->out, ",\"cause\":", pk_span_of(why));
+        pk_buffer_puts(&cli->out, "}");
+    } else {
+        pk_buffer_printf(&cli->out, "%s slot %u%s: %s\n", pk_key_hex(&place->key).text, place->slot,
+                         place->attachment ? ", its context" : "", why);
+    }
+    cli->negative = true;
+}
+
+/* Closes the array of problems, also after a failure, so that what is printed is valid JSON. */
+static void print_survey_json(pk_cli *cli, const pk_survey *survey, const char *name,
+                              size_t count) {
+    pk_buffer_printf(&cli->out, "%s],\"whole\":%zu,\"%s\":%zu}\n",
+                     survey->problems ? "" : "{\"problems\":[", survey->whole, name, count);
+}
+
+plankey_status pk_cli_verify(pk_cli *cli) {
+    bool repair = cli->options[PK_OPT_REPAIR];
+    pk_progress progress = pk_progress_begin("verifying");
+    pk_survey survey = {.progress = &progress, .problem = print_problem, .user = cli};
+    PK_TRY(pk_cli_cache(cli));
+    plankey_status status = pk_cache_verify(cli->cache, repair, &survey);
+    bool repaired = repair && status == PLANKEY_OK;
+    if (cli->options[PK_OPT_JSON] && (status == PLANKEY_OK || survey.problems)) {
+        print_survey_json(cli, &survey, "repaired", repaired ? survey.problems : 0);
+    } else if (status == PLANKEY_OK) {
+        const char *remedy = repair ? ", repaired" : "; --repair clears them";
+        pk_buffer_printf(&cli->out, "%zu whole %s, %zu problem%s%s\n", survey.whole,
+                         entries(survey.whole), survey.problems, pk_plural(survey.problems),
+                         survey.problems ? remedy : "");
+    }
+    cli->negative = survey.problems && !repaired;
+    return status;
+}
+
+/* A missing directory is an empty cache everywhere else, but here it would ship an empty image. */
+static plankey_status require_present(const plankey_cache *cache) {
+    const char *path = plankey_cache_location(cache);
+    if (cache->store.get == pk_directory_vtable.get && access(path, F_OK) != 0) {
+        return pk_fail_errno(PLANKEY_INVALID, errno, "cannot copy from %s", path);
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_cli_copy(pk_cli *cli) {
+    pk_progress progress = pk_progress_begin("copying");
+    pk_survey survey = {.progress = &progress, .problem = print_problem, .user = cli};
+    plankey_cache *to = NULL;
+    if (!*cli->operands[0] || !*cli->operands[1]) {
+        return pk_invalid(NULL, "FROM and TO must each name a cache");
+    }
+    PK_TRY(pk_cli_open(cli, cli->operands[0], &cli->cache));
+    PK_TRY(require_present(cli->cache));
+    PK_TRY(pk_cli_open(cli, cli->operands[1], &to));
+    plankey_status status = pk_cache_copy(cli->cache, to, &survey);
+    if (cli->options[PK_OPT_JSON] && (status == PLANKEY_OK || survey.problems)) {
+        print_survey_json(cli, &survey, "copied", survey.copied);
+    } else if (status == PLANKEY_OK) {
+        pk_buffer_printf(&cli->out, "copied %zu of %zu whole %s; skipped %zu with problems\n",
+                         survey.copied, survey.whole, entries(survey.whole), survey.problems);
+    }
+    plankey_cache_close(to);
+    return status;
+}
+
+plankey_status pk_cli_gc(pk_cli *cli) {
+    pk_progress progress = pk_progress_begin("removing");
+    plankey_gc gc = {.size = sizeof gc};
+    PK_TRY(pk_option_size(cli, PK_OPT_MAX_SIZE, &gc.max_size));
+    PK_TRY(pk_option_seconds(cli, PK_OPT_MAX_AGE, &gc.max_age_seconds));
+    /* In the library zero means no limit given; here it means keep nothing. */
+    if ((cli->options[PK_OPT_MAX_SIZE] && !gc.max_size) ||
+        (cli->options[PK_OPT_MAX_AGE] && gc.max_age_seconds == 0)) {
+        gc.max_size = 1;
+    }
+    PK_TRY(pk_cli_cache(cli));
+    PK_TRY(pk_cache_gc(cli->cache, &progress, &gc));
+    if (cli->options[PK_OPT_JSON]) {
+        pk_buffer_printf(&cli->out,
+                         "{\"removed_entries\":%" PRIu64 ",\"removed_bytes\":%" PRIu64
+                         ",\"removed_leftovers\":%" PRIu64 ",\"kept_entries\":%" PRIu64
+                         ",\"kept_bytes\":%" PRIu64 "}\n",
+                         gc.removed_entries, gc.removed_bytes, gc.removed_leftovers,
+                         gc.kept_entries, gc.kept_bytes);
+    } else {
+        pk_buffer_printf(
+            &cli->out,
+            "removed %" PRIu64 " %s (%s) and %" PRIu64 " leftover%s; kept %" PRIu64 " (%s)\n",
+            gc.removed_entries, entries(gc.removed_entries), pk_format_size(gc.removed_bytes).text,
+            gc.removed_leftovers, pk_plural(gc.removed_leftovers), gc.kept_entries,
+            pk_format_size(gc.kept_bytes).text);
+    }
+    return PLANKEY_OK;
+}
+
+/* Reports a key that is not stored, and lets the others go on. */
+static plankey_status tolerate_miss(pk_cli *cli, const char *operand, plankey_status status) {
+    if (status != PLANKEY_MISS) {
+        return status;
+    }
+    pk_note("%s: %s", operand, plankey_error_message());
+    cli->negative = true;
+    return PLANKEY_OK;
+}
+
+static plankey_status remove_keys(pk_cli *cli, pk_buffer *keys) {
+    /* Every operand is read first, so that a bad one leaves the cache as it was. */
+    for (size_t i = 0; i < cli->operand_count; i++) {
+        plankey_key key;
+        plankey_status status = pk_read_key(cli, cli->operands[i], &key);
+        PK_TRY(tolerate_miss(cli, cli->operands[i], status));
+        pk_buffer_append(keys, &key, status == PLANKEY_OK ? sizeof key : 0);
+    }
+    PK_TRY(pk_buffer_status(keys));
+    size_t removed = 0;
+    plankey_status status = PLANKEY_OK;
+    bool json = cli->options[PK_OPT_JSON];
+    pk_buffer_puts(&cli->out, json ? "{\"removed\":[" : "");
+    for (size_t i = 0; i < PK_LENGTH(keys, plankey_key) && status == PLANKEY_OK; i++) {
+        pk_hex hex = pk_key_hex(&PK_ITEMS(keys, plankey_key)[i]);
+        status = plankey_cache_remove(cli->cache, &PK_ITEMS(keys, plankey_key)[i]);
+        if (status == PLANKEY_OK && json) {
+            pk_json_text(&cli->out, removed++ ? "," : "", pk_span_of(hex.text));
+        } else if (status == PLANKEY_OK) {
+            pk_buffer_printf(&cli->out, "removed %s\n", hex.text);
+        }
+        status = tolerate_miss(cli, hex.text, status);
+    }
+    pk_buffer_puts(&cli->out, json ? "]}\n" : "");
+    return status;
+}
+
+plankey_status pk_cli_rm(pk_cli *cli) {
+    pk_buffer keys = {0};
+    plankey_status status = remove_keys(cli, &keys);
+    pk_buffer_free(&keys);
+    return status;
+}

@@ -1,0 +1,336 @@
+/* What differs between two contexts: the causes first, each with the effects that it accounts for.
+ */
+#include "base/text.h"
+#include "context/diff_options.h"
+#include "context/state.h"
+
+#include <stdlib.h>
+
+/* A cause is the index of its last change plus one, and 0 if there is none. */
+typedef size_t cause;
+
+typedef struct comparison {
+    plankey_diff *diff;
+    const plankey_context *contexts[2];
+    pk_span roots[2];
+
+    cause ranks; /* world_size and the like, which move shards */
+    cause bandwidths;
+    cause devices;
+    cause batch_size;
+    cause policy;
+    cause any_table;
+    cause *by_table; /* for each table of b */
+    pk_names constrained;
+    pk_buffer by_constraint; /* cause, for each name in `constrained` */
+
+    size_t cause_count;
+    pk_effects *effects; /* for each change that is a cause */
+} comparison;
+
+static cause since(const comparison *self, size_t count) {
+    size_t now = plankey_diff_count(self->diff);
+    return now > count ? now : 0;
+}
+
+static cause first_of(const cause *causes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (causes[i]) {
+            return causes[i];
+        }
+    }
+    return 0;
+}
+
+#define FIRST_OF(...)                                                                              \
+    first_of((const cause[]){__VA_ARGS__}, PK_COUNT(((const cause[]){__VA_ARGS__})))
+
+/* Compares the named fields, a list that ends with NULL, of a part; or of the root for NULL. */
+static cause diff_fields(const comparison *self, const char *part, const char *const *names) {
+    size_t count = plankey_diff_count(self->diff);
+    size_t mark = part ? pk_diff_enter(self->diff, pk_span_of(part)) : 0;
+    for (; *names; names++) {
+        pk_diff_field(self->diff, part ? pk_encoded_field(self->roots[0], part) : self->roots[0],
+                      part ? pk_encoded_field(self->roots[1], part) : self->roots[1], *names);
+    }
+    pk_diff_leave(self->diff, mark);
+    return since(self, count);
+}
+
+#define DIFF_FIELDS(self, part, ...)                                                               \
+    diff_fields(self, part, (const char *const[]){__VA_ARGS__, NULL})
+
+static int64_t size_at(const pk_buffer *memories, size_t rank, size_t tier) {
+    return pk_tier(&PK_ITEMS(memories, plankey_memory)[rank], tier);
+}
+
+/* Neighbouring ranks that changed alike make one line. Ranks that one side lacks follow from
+ * world_size, which is listed. */
+static void diff_memories(const comparison *self, plankey_diff *diff, const pk_buffer *a,
+                          const pk_buffer *b) {
+    const bool exact[] = {self->contexts[0]->exact, self->contexts[1]->exact};
+    size_t count = (a->size < b->size ? a->size : b->size) / sizeof(plankey_memory);
+    for (size_t tier = 0; tier < PK_TIERS; tier++) {
+        for (size_t first = 0, end = 0; first < count; first = end) {
+            const int64_t sizes[] = {size_at(a, first, tier), size_at(b, first, tier)};
+            while (end < count && size_at(a, end, tier) == sizes[0] &&
+                   size_at(b, end, tier) == sizes[1]) {
+                end++;
+            }
+            if (pk_memory_step(sizes[0]) != pk_memory_step(sizes[1])) {
+                size_t mark = pk_diff_enter_range(diff, first, end - 1);
+                pk_diff_enter(diff, pk_span_of(pk_tier_names[tier]));
+                pk_diff_sizes(diff, sizes, exact);
+                pk_diff_leave(diff, mark);
+            }
+        }
+    }
+}
+
+static cause diff_devices(const comparison *self) {
+    size_t count = plankey_diff_count(self->diff);
+    pk_buffer_puts(&self->diff->path, "topology.devices");
+    diff_memories(self, self->diff, &self->contexts[0]->devices, &self->contexts[1]->devices);
+    pk_diff_leave(self->diff, 0);
+    return since(self, count);
+}
+
+/* The index in the other context of the table that `side` has at `index`, or PK_NOT_FOUND. */
+static size_t counterpart(const comparison *self, size_t side, size_t index) {
+    return pk_names_find(&self->contexts[!side]->table_names,
+                         pk_names_get(&self->contexts[side]->table_names, index));
+}
+
+/* The items of a part that has one for each table. */
+static pk_span *split(const comparison *self, size_t side, const char *part) {
+    pk_cursor cursor = pk_cursor_open(pk_encoded_field(self->roots[side], part));
+    pk_span *items = calloc(cursor.left + 1, sizeof *items);
+    for (size_t i = 0; items && cursor.left; i++) {
+        items[i] = pk_cursor_next(&cursor);
+    }
+    self->diff->strings.failed |= !items;
+    return items;
+}
+
+static void enter_table(const comparison *self, const char *part, size_t side, size_t index) {
+    pk_diff_enter(self->diff, pk_span_of(part));
+    pk_diff_enter(self->diff, pk_names_get(&self->contexts[side]->table_names, index));
+}
+
+static void add_lone_table(const comparison *self, size_t side, size_t index, pk_span table) {
+    pk_buffer text = {0};
+    pk_buffer_puts(&text, "a table of shape ");
+    pk_render_encoded(&text, pk_encoded_field(table, "shape"), PK_FOR_PEOPLE);
+    enter_table(self, "tables", side, index);
+    pk_diff_add(self->diff, side ? NULL : pk_buffer_string(&text),
+                side ? pk_buffer_string(&text) : NULL);
+    pk_diff_leave(self->diff, 0);
+    self->diff->strings.failed |= text.failed;
+    pk_buffer_free(&text);
+}
+
+/* Names the first table that both have and that is out of turn. */
+static void diff_table_order(const comparison *self, const pk_span *a, const pk_span *b) {
+    size_t next = 0;
+    for (size_t i = 0; i < pk_names_count(&self->contexts[1]->table_names); i++) {
+        size_t other = counterpart(self, 1, i);
+        while (other != PK_NOT_FOUND && counterpart(self, 0, next) == PK_NOT_FOUND) {
+            next++;
+        }
+        if (other != PK_NOT_FOUND && other != next++) {
+            pk_diff_enter(self->diff, pk_span_of("tables"));
+            pk_diff_enter_range(self->diff, i, i);
+            pk_diff_field(self->diff, a[next - 1], b[i], "fqn");
+            pk_diff_set_effects(self->diff, plankey_diff_count(self->diff) - 1,
+                                "so on: the tables come in another order");
+            pk_diff_leave(self->diff, 0);
+            return;
+        }
+    }
+}
+
+static void diff_tables(comparison *self) {
+    size_t start = plankey_diff_count(self->diff);
+    pk_span *a = split(self, 0, "tables");
+    pk_span *b = split(self, 1, "tables");
+    for (size_t i = 0; a && i < pk_names_count(&self->contexts[0]->table_names); i++) {
+        if (counterpart(self, 0, i) == PK_NOT_FOUND) {
+            add_lone_table(self, 0, i, a[i]);
+        }
+    }
+    for (size_t i = 0; a && b && i < pk_names_count(&self->contexts[1]->table_names); i++) {
+        size_t count = plankey_diff_count(self->diff);
+        size_t other = counterpart(self, 1, i);
+        if (other == PK_NOT_FOUND) {
+            add_lone_table(self, 1, i, b[i]);
+        } else if (!pk_span_equal(a[other], b[i])) {
+            enter_table(self, "tables", 1, i);
+            pk_diff_field(self->diff, a[other], b[i], "shape");
+            pk_diff_leave(self->diff, 0);
+        }
+        self->by_table[i] = since(self, count);
+    }
+    self->any_table = since(self, start);
+    if (a && b) {
+        diff_table_order(self, a, b);
+    }
+    free(a);
+    free(b);
+}
+
+static void diff_constraints(comparison *self) {
+    pk_merge merge = pk_merge_open(pk_encoded_field(self->roots[0], "constraints"),
+                                   pk_encoded_field(self->roots[1], "constraints"));
+    pk_span name;
+    pk_span values[2];
+    while (pk_merge_next(&merge, &name, values)) {
+        if (pk_span_equal(values[0], values[1])) {
+            continue;
+        }
+        pk_encoded_string(name, &name);
+        pk_diff_enter(self->diff, pk_span_of("constraints"));
+        pk_diff_enter(self->diff, name);
+        pk_diff_walk(self->diff, values[0], values[1]);
+        pk_diff_leave(self->diff, 0);
+        self->any_table = plankey_diff_count(self->diff);
+        if (!pk_buffer_append(&self->by_constraint, &self->any_table, sizeof(cause)) ||
+            pk_names_add(&self->constrained, name) != PLANKEY_OK) {
+            self->diff->strings.failed = true;
+            return;
+        }
+    }
+}
+
+/* A constraint names its table without the module's path. */
+static cause cause_for_table(const comparison *self, size_t index) {
+    pk_span name = pk_names_get(&self->contexts[1]->table_names, index);
+    for (size_t tries = 0; !self->by_table[index] && tries < PLANKEY_MAX_DEPTH; tries++) {
+        size_t found = pk_names_find(&self->constrained, name);
+        const char *dot = memchr(name.data, '.', name.size);
+        if (found != PK_NOT_FOUND) {
+            return PK_ITEMS(&self->by_constraint, cause)[found];
+        }
+        if (!dot) {
+            break;
+        }
+        name = (pk_span){dot + 1, name.size - (size_t)(dot + 1 - name.data)};
+    }
+    return self->by_table[index];
+}
+
+static pk_effects *effects_of(const comparison *self, cause blamed) {
+    return blamed ? &self->effects[blamed - 1] : NULL;
+}
+
+static void diff_search_space(const comparison *self) {
+    pk_span *a = split(self, 0, "search_space");
+    pk_span *b = split(self, 1, "search_space");
+    for (size_t i = 0; a && b && i < pk_names_count(&self->contexts[1]->table_names); i++) {
+        size_t other = counterpart(self, 1, i);
+        size_t dims = PK_ITEMS(&self->contexts[1]->shapes, pk_shape)[i].dims;
+        if (other != PK_NOT_FOUND && pk_span_equal(a[other], b[i])) {
+            continue;
+        }
+        cause own = cause_for_table(self, i);
+        pk_blame blame = {effects_of(self, FIRST_OF(own, self->batch_size, self->ranks,
+                                                    self->bandwidths, self->devices)),
+                          effects_of(self, FIRST_OF(own, self->ranks, self->devices))};
+        if (other != PK_NOT_FOUND &&
+            PK_ITEMS(&self->contexts[0]->shapes, pk_shape)[other].dims == dims) {
+            enter_table(self, "search_space", 1, i);
+            pk_diff_options(self->diff, a[other], b[i], dims, blame);
+            pk_diff_leave(self->diff, 0);
+        } else if (blame.structure) {
+            *(other == PK_NOT_FOUND ? &blame.structure->added : &blame.structure->layouts) +=
+                pk_count_options(b[i]);
+        }
+    }
+    free(a);
+    free(b);
+}
+
+static void add_effect(pk_buffer *text, const char *before, size_t count, const char *noun,
+                       const char *after) {
+    if (count) {
+        pk_buffer_printf(text, "%s%s%zu %s%s%s", text->size ? ", and " : "", before, count, noun,
+                         count == 1 ? "" : "s", after);
+    }
+}
+
+/* `available` holds the changes in available memory, which the cause `blamed` accounts for. */
+static void write_effects(const comparison *self, const plankey_diff *available, cause blamed) {
+    pk_buffer text = {0};
+    for (size_t i = 0; i < self->cause_count; i++) {
+        const pk_effects *effects = &self->effects[i];
+        text.size = 0;
+        if (i + 1 == blamed && plankey_diff_count(available)) {
+            pk_diff_line(&text, available, 0);
+            add_effect(&text, "", plankey_diff_count(available) - 1, "more change",
+                       " in available memory");
+        }
+        add_effect(&text, "the estimates of ", effects->estimates, "option", "");
+        add_effect(&text, "the shards or params of ", effects->layouts, "option", "");
+        add_effect(&text, "", effects->added, "option", " added");
+        add_effect(&text, "", effects->removed, "option", " removed");
+        add_effect(&text, "the order of the options of ", effects->reordered, "table", "");
+        if (text.size) {
+            pk_diff_set_effects(self->diff, i, pk_buffer_string(&text));
+        }
+    }
+    self->diff->strings.failed |= text.failed;
+    pk_buffer_free(&text);
+}
+
+static plankey_status diff_effects(comparison *self) {
+    plankey_diff *available = NULL;
+    cause blamed =
+        FIRST_OF(self->devices, self->policy, self->batch_size, self->ranks, self->any_table);
+    PK_TRY(pk_diff_new(&available));
+    plankey_diff *target = blamed ? available : self->diff;
+    pk_buffer_puts(&target->path, "reservation.available");
+    diff_memories(self, target, &self->contexts[0]->available, &self->contexts[1]->available);
+    pk_diff_leave(target, 0);
+    PK_TRY(pk_diff_finish(available, PLANKEY_OK, &available));
+    diff_search_space(self);
+    write_effects(self, available, blamed);
+    plankey_diff_free(available);
+    return PLANKEY_OK;
+}
+
+static plankey_status compare(comparison *self) {
+    self->by_table = calloc(pk_names_count(&self->contexts[1]->table_names) + 1, sizeof(cause));
+    if (!self->by_table) {
+        return pk_no_memory();
+    }
+    self->ranks = DIFF_FIELDS(self, "topology", "world_size", "local_world_size",
+                              "intra_group_size", "compute_device");
+    self->devices = diff_devices(self);
+    self->bandwidths = DIFF_FIELDS(self, "topology", "params");
+    self->batch_size = DIFF_FIELDS(self, NULL, "batch_size");
+    self->policy = DIFF_FIELDS(self, "reservation", "policy", "params");
+    DIFF_FIELDS(self, NULL, "planner");
+    diff_tables(self);
+    diff_constraints(self);
+
+    self->cause_count = plankey_diff_count(self->diff);
+    self->effects = calloc(self->cause_count + 1, sizeof *self->effects);
+    return self->effects ? diff_effects(self) : pk_no_memory();
+}
+
+plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
+    comparison self = {.contexts = {a, b}};
+    *out = NULL;
+    for (size_t side = 0; side < 2; side++) {
+        const uint8_t *data = NULL;
+        PK_TRY(plankey_context_encode(side ? b : a, &data, &self.roots[side].size));
+        self.roots[side].data = (const char *)data;
+    }
+    PK_TRY(pk_diff_new(&self.diff));
+    plankey_status status =
+        pk_span_equal(self.roots[0], self.roots[1]) ? PLANKEY_OK : compare(&self);
+    free(self.by_table);
+    free(self.effects);
+    pk_names_free(&self.constrained);
+    pk_buffer_free(&self.by_constraint);
+    return pk_diff_finish(self.diff, status, out);
+}

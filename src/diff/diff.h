@@ -1,0 +1,69 @@
+/* Building a diff. */
+#ifndef PK_DIFF_DIFF_H
+#define PK_DIFF_DIFF_H
+
+#include "diff/render.h"
+
+#include <plankey/diff.h>
+
+/* Offsets into the diff's `strings`; 0 is absent. */
+typedef struct pk_change {
+    size_t path;
+    size_t a;
+    size_t b;
+    size_t effects;
+} pk_change;
+
+/* A failed allocation marks one of the buffers, and pk_diff_finish reports it. */
+struct plankey_diff {
+    pk_buffer strings;
+    pk_buffer changes; /* pk_change */
+    pk_buffer text;
+
+    /* While building. */
+    pk_buffer path;
+    pk_notation notation;
+};
+
+plankey_status pk_diff_new(plankey_diff **out);
+
+/* Writes the text and hands the diff over, or frees it if `status` or the diff has failed. */
+plankey_status pk_diff_finish(plankey_diff *diff, plankey_status status, plankey_diff **out);
+
+/* Each lengthens the path, and returns what pk_diff_leave needs to shorten it again. */
+size_t pk_diff_enter(plankey_diff *diff, pk_span field);
+size_t pk_diff_enter_range(plankey_diff *diff, uint64_t first, uint64_t last);
+
+static inline void pk_diff_leave(plankey_diff *diff, size_t mark) {
+    diff->path.size = mark;
+}
+
+/* Adds a change at the path. NULL is the side that lacks the value. */
+void pk_diff_add(plankey_diff *diff, const char *a, const char *b);
+void pk_diff_set_effects(plankey_diff *diff, size_t index, const char *effects);
+
+/* Adds all that differs between two canonical values. An empty span is an absent value. */
+void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b);
+
+/* The same, for the field `name` of two maps. */
+void pk_diff_field(plankey_diff *diff, pk_span a, pk_span b, const char *name);
+
+/* The members of two canonical maps or sets, in step. */
+typedef struct pk_merge {
+    pk_cursor cursors[2];
+    pk_span keys[2];
+    bool maps;
+} pk_merge;
+
+pk_merge pk_merge_open(pk_span a, pk_span b);
+
+/* Gives the next key, with each side's value, or the item itself for a set; false at the end. */
+bool pk_merge_next(pk_merge *merge, pk_span *key, pk_span values[2]);
+
+/* Appends one change as the text has it, without its effects. */
+void pk_diff_line(pk_buffer *out, const plankey_diff *diff, size_t index);
+
+/* Appends the first `count` changes, each with its effects under it. */
+void pk_diff_lines(pk_buffer *out, const plankey_diff *diff, size_t count);
+
+#endif

@@ -1,0 +1,208 @@
+/* What differs between two canonical values. Equal bytes are equal values, so the walk compares
+ * bytes and descends only where they differ. */
+#include "diff/diff.h"
+
+enum { SHOWN_BEFORE = 24, SKIP_FROM = 100 };
+
+/* Moves two long strings, or two runs of bytes, up to their first difference. */
+static bool skip_common_start(msgpack_object *a, msgpack_object *b) {
+    if (a->type != b->type || (a->type != MSGPACK_OBJECT_STR && a->type != MSGPACK_OBJECT_BIN)) {
+        return false;
+    }
+    pk_span left = pk_object_span(a);
+    pk_span right = pk_object_span(b);
+    bool text = a->type == MSGPACK_OBJECT_STR;
+    size_t same = 0;
+    while (same < left.size && same < right.size && left.data[same] == right.data[same]) {
+        same++;
+    }
+    if (same < (text ? SKIP_FROM : SKIP_FROM / 2)) {
+        return false;
+    }
+    for (same -= SHOWN_BEFORE; text && (left.data[same] & 0xc0) == 0x80;) {
+        same--;
+    }
+    /* Strings and bytes have one layout. */
+    a->via.str = (msgpack_object_str){(uint32_t)(left.size - same), left.data + same};
+    b->via.str = (msgpack_object_str){(uint32_t)(right.size - same), right.data + same};
+    return true;
+}
+
+static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
+    const pk_span sides[] = {a, b};
+    pk_document documents[2] = {0};
+    msgpack_object objects[2] = {0};
+    pk_buffer texts[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        if (sides[i].size) {
+            texts[i].failed = pk_document_read(&documents[i], sides[i]) != PLANKEY_OK;
+            objects[i] = texts[i].failed ? objects[i] : *pk_document_root(&documents[i]);
+        }
+    }
+    bool skipped = skip_common_start(&objects[0], &objects[1]);
+    for (size_t i = 0; i < 2; i++) {
+        pk_buffer_puts(&texts[i], skipped ? "..." : "");
+        pk_render(&texts[i], &objects[i], diff->notation);
+        pk_document_free(&documents[i]);
+    }
+    pk_diff_add(diff, a.size ? pk_buffer_string(&texts[0]) : NULL,
+                b.size ? pk_buffer_string(&texts[1]) : NULL);
+    diff->strings.failed |= texts[0].failed || texts[1].failed;
+    pk_buffer_free(&texts[0]);
+    pk_buffer_free(&texts[1]);
+}
+
+pk_merge pk_merge_open(pk_span a, pk_span b) {
+    pk_merge merge = {{pk_cursor_open(a), pk_cursor_open(b)},
+                      .maps = pk_encoded_type(a) == PK_TYPE_MAP};
+    for (size_t side = 0; side < 2; side++) {
+        merge.keys[side] = pk_cursor_next(&merge.cursors[side]);
+    }
+    return merge;
+}
+
+bool pk_merge_next(pk_merge *merge, pk_span *key, pk_span values[2]) {
+    pk_span *keys = merge->keys;
+    if (!keys[0].size && !keys[1].size) {
+        return false;
+    }
+    int order = keys[0].size ? -1 : 1;
+    if (keys[0].size && keys[1].size) {
+        order = pk_span_compare(keys[0], keys[1]);
+    }
+    *key = keys[order > 0];
+    for (size_t side = 0; side < 2; side++) {
+        values[side] = (pk_span){"", 0};
+        if (side ? order >= 0 : order <= 0) {
+            values[side] = merge->maps ? pk_cursor_next(&merge->cursors[side]) : keys[side];
+            keys[side] = pk_cursor_next(&merge->cursors[side]);
+        }
+    }
+    return true;
+}
+
+/* A set's markers are equal, and so pass like any item that both sets have. */
+static void walk_members(plankey_diff *diff, pk_span a, pk_span b) {
+    pk_merge merge = pk_merge_open(a, b);
+    pk_span key;
+    pk_span values[2];
+    while (pk_merge_next(&merge, &key, values)) {
+        size_t mark = diff->path.size;
+        if (pk_span_equal(values[0], values[1])) {
+            continue;
+        }
+        if (merge.maps && pk_encoded_string(key, &key)) {
+            pk_diff_enter(diff, key);
+        } else if (merge.maps) {
+            pk_buffer_puts(&diff->path, "[");
+            pk_render_encoded(&diff->path, key, PK_FOR_PEOPLE);
+            pk_buffer_puts(&diff->path, "]");
+        }
+        pk_diff_walk(diff, values[0], values[1]);
+        pk_diff_leave(diff, mark);
+    }
+}
+
+/* How many items at the ends of two arrays of different lengths are equal. */
+static size_t common_tail(pk_cursor longer, pk_cursor shorter) {
+    size_t tail = 0;
+    while (longer.left > shorter.left) {
+        pk_cursor_next(&longer);
+    }
+    while (longer.left) {
+        pk_span item = pk_cursor_next(&longer);
+        tail = pk_span_equal(item, pk_cursor_next(&shorter)) ? tail + 1 : 0;
+    }
+    return tail;
+}
+
+/* Leaves out a common head and tail, so that one inserted item is one change. */
+static void walk_arrays(plankey_diff *diff, pk_span a, pk_span b) {
+    pk_cursor left = pk_cursor_open(a);
+    pk_cursor right = pk_cursor_open(b);
+    size_t index = 0;
+    for (; left.left && right.left; index++) {
+        pk_cursor next_left = left;
+        pk_cursor next_right = right;
+        if (!pk_span_equal(pk_cursor_next(&next_left), pk_cursor_next(&next_right))) {
+            break;
+        }
+        left = next_left;
+        right = next_right;
+    }
+    size_t tail = 0;
+    if (left.left != right.left) {
+        tail = left.left > right.left ? common_tail(left, right) : common_tail(right, left);
+    }
+    for (; left.left > tail || right.left > tail; index++) {
+        pk_span x = left.left > tail ? pk_cursor_next(&left) : (pk_span){"", 0};
+        pk_span y = right.left > tail ? pk_cursor_next(&right) : (pk_span){"", 0};
+        if (!pk_span_equal(x, y)) {
+            size_t mark = pk_diff_enter_range(diff, index, index);
+            pk_diff_walk(diff, x, y);
+            pk_diff_leave(diff, mark);
+        }
+    }
+}
+
+static void walk_records(plankey_diff *diff, pk_span a, pk_span b) {
+    pk_cursor left = pk_cursor_open(a);
+    pk_cursor right = pk_cursor_open(b);
+    pk_cursor_next(&left);
+    pk_cursor_next(&right);
+    pk_span name = pk_cursor_next(&left);
+    if (pk_span_equal(name, pk_cursor_next(&right))) {
+        pk_diff_walk(diff, pk_cursor_next(&left), pk_cursor_next(&right));
+    } else {
+        add_pair(diff, a, b);
+    }
+}
+
+void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b) {
+    if (pk_span_equal(a, b)) {
+        return;
+    }
+    pk_type type = pk_encoded_type(a);
+    switch (type == pk_encoded_type(b) ? type : PK_TYPE_NIL) {
+    case PK_TYPE_MAP:
+    case PK_TYPE_SET:
+        walk_members(diff, a, b);
+        break;
+    case PK_TYPE_ARRAY:
+        walk_arrays(diff, a, b);
+        break;
+    case PK_TYPE_RECORD:
+        walk_records(diff, a, b);
+        break;
+    default:
+        add_pair(diff, a, b);
+    }
+}
+
+void pk_diff_field(plankey_diff *diff, pk_span a, pk_span b, const char *name) {
+    size_t mark = pk_diff_enter(diff, pk_span_of(name));
+    pk_diff_walk(diff, pk_encoded_field(a, name), pk_encoded_field(b, name));
+    pk_diff_leave(diff, mark);
+}
+
+plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, size_t b_size,
+                                   plankey_diff **out) {
+    plankey_writer writers[2] = {0};
+    pk_span values[2];
+    plankey_diff *diff = NULL;
+    plankey_write_msgpack(&writers[0], a, a_size);
+    plankey_write_msgpack(&writers[1], b, b_size);
+    plankey_status status = pk_writer_span(&writers[0], &values[0]);
+    if (status == PLANKEY_OK) {
+        status = pk_writer_span(&writers[1], &values[1]);
+    }
+    if (status == PLANKEY_OK) {
+        status = pk_diff_new(&diff);
+    }
+    if (status == PLANKEY_OK) {
+        pk_diff_walk(diff, values[0], values[1]);
+    }
+    pk_writer_release(&writers[0]);
+    pk_writer_release(&writers[1]);
+    return pk_diff_finish(diff, status, out);
+}

@@ -1,0 +1,60 @@
+#include "planner/stored.h"
+
+#include "context/context.h"
+
+static plankey_status read_attachment(plankey_cache *cache, pk_place place, plankey_context **out) {
+    pk_object object;
+    plankey_key key;
+    place.attachment = true;
+    plankey_status status = pk_cache_read(cache, &place, PK_READ_WHOLE, &object);
+    if (status == PLANKEY_OK) {
+        status = pk_context_restore(object.entry.payload, out);
+    }
+    if (status == PLANKEY_OK) {
+        status = plankey_context_key(*out, &key);
+    }
+    if (status == PLANKEY_OK && memcmp(&key, &place.key, sizeof key) != 0) {
+        status = PLANKEY_UNFIT;
+    }
+    if (status != PLANKEY_OK) {
+        plankey_context_free(*out);
+        *out = NULL;
+    }
+    plankey_bytes_free(object.bytes);
+    return status == PLANKEY_UNFIT || status == PLANKEY_INVALID ? PLANKEY_MISS : status;
+}
+
+plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry,
+                                plankey_context **out) {
+    pk_place source = {0};
+    plankey_status status = PLANKEY_MISS;
+    *out = NULL;
+    if (entry->source.size != PLANKEY_KEY_SIZE) {
+        return read_attachment(cache, entry->place, out);
+    }
+    memcpy(source.key.bytes, entry->source.data, PLANKEY_KEY_SIZE);
+    for (; source.slot < PK_SLOTS && status == PLANKEY_MISS; source.slot++) {
+        status = read_attachment(cache, source, out);
+    }
+    return status;
+}
+
+plankey_status pk_key_context(plankey_cache *cache, const plankey_key *key, plankey_context **out) {
+    *out = NULL;
+    for (pk_place place = {.key = *key}; place.slot < PK_SLOTS; place.slot++) {
+        pk_object object;
+        plankey_status status = pk_cache_read(cache, &place, PK_READ_HEADER, &object);
+        if (status == PLANKEY_MISS && place.slot == 0) {
+            return pk_fail(PLANKEY_MISS, "nothing is stored for this key");
+        }
+        if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
+            pk_entry nameless = {.place = place};
+            status = pk_entry_context(cache, status == PLANKEY_OK ? &object.entry : &nameless, out);
+        }
+        plankey_bytes_free(object.bytes);
+        if (status != PLANKEY_MISS) {
+            return status;
+        }
+    }
+    return pk_fail(PLANKEY_MISS, "no context is kept for this key");
+}
