@@ -218,6 +218,11 @@ def test_what_is_not_a_key(bad):
         Key(bad)
 
 
+def test_the_checksum_is_xxh3_128():
+    assert plankey.checksum(b"").hex() == "99aa06d3014798d86001c324468d497f"
+    assert plankey.checksum(bytearray(2**20)) != plankey.checksum(bytes(2**20 - 1) + b"\1")
+
+
 def test_importing_and_hashing_load_nothing_heavy():
     code = """
         import sys

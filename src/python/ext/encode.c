@@ -1,5 +1,7 @@
-/* plankey.encode, plankey.key and plankey.hash_sha256_to_int. */
+/* plankey.encode, and the functions that hash. */
 #include "ext/core.h"
+
+#include "key/hash.h"
 
 /* Below this, giving up the GIL costs more than hashing. */
 enum { LONG_HASH_BYTES = 1 << 16, MAX_SPARE_BYTES = 1 << 22 };
@@ -72,6 +74,21 @@ static PyObject *hash_sha256_to_int(PyObject *module, PyObject *value) {
     return hash_value(value, &digest) < 0 ? NULL : pk_py_key_to_int(&digest);
 }
 
+static PyObject *checksum(PyObject *module, PyObject *data) {
+    uint8_t digest[PK_XXH128_SIZE];
+    pk_span span;
+    PyObject *owner = pk_py_borrow_bytes(data, &span);
+    (void)module;
+    if (!owner) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    pk_xxh128(span, digest);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(owner);
+    return PyBytes_FromStringAndSize((const char *)digest, sizeof digest);
+}
+
 int pk_py_add_encode(PyObject *module) {
     static PyMethodDef functions[] = {
         {"encode", encode, METH_O,
@@ -79,6 +96,9 @@ int pk_py_add_encode(PyObject *module) {
         {"key", key, METH_O, "key(value, /)\n--\n\nThe SHA-256 of a value's canonical bytes."},
         {"hash_sha256_to_int", hash_sha256_to_int, METH_O,
          "hash_sha256_to_int(value, /)\n--\n\nThe key of a value, as a 256-bit integer."},
+        {"checksum", checksum, METH_O,
+         "checksum(data, /)\n--\n\n"
+         "The XXH3-128 of bytes, to stand for a large file in a key. Not cryptographic."},
         {0},
     };
     return PyModule_AddFunctions(module, functions);
