@@ -1,0 +1,136 @@
+"""One rank's plan and the places of its bytes, as a canonical value."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint.metadata import MetadataIndex
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadItem
+
+import plankey
+
+FORMAT = "dcp-load/1"
+
+# A field that a later torch adds, or that a subclass sets, must stop caching and not be dropped.
+_FIELDS = {
+    LoadPlan: {"items", "storage_data", "planner_data"},
+    ReadItem: {"type", "dest_index", "dest_offsets", "storage_index", "storage_offsets", "lengths"},
+    MetadataIndex: {"fqn", "offset", "index"},
+    _StorageInfo: {"relative_path", "offset", "length", "transform_descriptors"},
+}
+_SEQUENCES: dict[str, type[tuple[Any, ...]]] = {"tuple": tuple, "size": torch.Size}
+
+
+class Uncacheable(Exception):
+    """Says why a load goes without the cache."""
+
+
+@dataclasses.dataclass
+class Entry:
+    plan: LoadPlan
+    places: Mapping[MetadataIndex, Any]
+    old_names: bool  # the planner fell back on the flattening of torch before 2.4
+
+
+def _require_known(value: object, cls: type) -> None:
+    if type(value) is not cls or not vars(value).keys() <= _FIELDS[cls]:
+        raise Uncacheable(f"a {type(value).__name__} holds more than a plain {cls.__name__}")
+
+
+def _require_inside(path: str) -> None:
+    """The reader unpickles what it finds, so an entry may not lead it out of the checkpoint."""
+    if path.startswith("/") or ".." in path.split("/"):
+        raise Uncacheable(f"the file {path!r} is outside the checkpoint")
+
+
+def _pack_data(value: Any, depth: int = 0) -> object:
+    """Keeps what a canonical value would lose: the kind of a sequence and the order of a dict."""
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return value
+    if depth > 32:
+        raise Uncacheable("the plan's own data is nested too deep")
+    if type(value) is list:
+        return [_pack_data(item, depth + 1) for item in value]
+    if type(value) is dict:
+        flat = [item for pair in value.items() for item in pair]
+        return plankey.Record("dict", _pack_data(flat, depth))
+    for name, cls in _SEQUENCES.items():
+        if type(value) is cls:
+            return plankey.Record(name, _pack_data(list(value), depth))
+    raise Uncacheable(f"the plan's own data is not plain data: it holds {type(value)}")
+
+
+def _unpack_data(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unpack_data(item) for item in value]
+    if not isinstance(value, plankey.Record):
+        return value
+    items = _unpack_data(value.value)
+    if value.name == "dict":
+        return dict(zip(items[::2], items[1::2], strict=True))
+    return _SEQUENCES[value.name](items)
+
+
+def _pack_index(index: MetadataIndex) -> object:
+    _require_known(index, MetadataIndex)
+    return index.fqn, None if index.offset is None else tuple(index.offset), index.index
+
+
+def _pack_place(place: Any) -> object:
+    if place is None:
+        return None
+    _require_known(place, _StorageInfo)
+    _require_inside(place.relative_path)
+    return place.relative_path, place.offset, place.length, place.transform_descriptors
+
+
+def encode(entry: Entry) -> bytes:
+    """Raises Uncacheable, or plankey.InvalidError, for what would not come back the same."""
+    _require_known(entry.plan, LoadPlan)
+    reads = []
+    for item in entry.plan.items:
+        _require_known(item, ReadItem)
+        indexes = _pack_index(item.dest_index), _pack_index(item.storage_index)
+        box = tuple(item.dest_offsets), tuple(item.storage_offsets), tuple(item.lengths)
+        place = _pack_place(entry.places.get(item.storage_index))
+        reads.append((item.type.name, *indexes, *box, place))
+    return plankey.encode(
+        {
+            "format": FORMAT,
+            "reads": reads,
+            "storage_data": _pack_data(entry.plan.storage_data),
+            "planner_data": _pack_data(entry.plan.planner_data),
+            "old_names": entry.old_names,
+        }
+    )
+
+
+def _unpack(fields: Any) -> Entry:
+    if fields["format"] != FORMAT:
+        raise ValueError("another format")
+    items, places = [], {}
+    for kind, dest, storage, dest_offsets, storage_offsets, lengths, place in fields["reads"]:
+        item = ReadItem(
+            type=LoadItemType[kind],
+            dest_index=MetadataIndex(*dest),
+            dest_offsets=torch.Size(dest_offsets),
+            storage_index=MetadataIndex(*storage),
+            storage_offsets=torch.Size(storage_offsets),
+            lengths=torch.Size(lengths),
+        )
+        items.append(item)
+        if place is not None:
+            _require_inside(place[0])
+            places[item.storage_index] = _StorageInfo(*place)
+    storage_data, planner_data = map(_unpack_data, (fields["storage_data"], fields["planner_data"]))
+    return Entry(LoadPlan(items, storage_data, planner_data), places, fields["old_names"])
+
+
+def decode(data: bytes) -> Entry:
+    """Raises Uncacheable for anything but an entry."""
+    try:
+        return _unpack(plankey.decode(data))
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise Uncacheable(f"what is stored is not a load plan: {error!r}") from error
