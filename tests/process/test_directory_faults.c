@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -238,6 +239,12 @@ static plankey_cache *prepare(const char *root) {
     return cache;
 }
 
+/* Thousands of runs would spend a minute waiting on a disk's journal. */
+static const char *quick_directory(void) {
+    static char path[] = "/dev/shm/plankey-test-XXXXXX";
+    return mkdtemp(path) ? path : scratch_directory();
+}
+
 /* With `victim`, that function fails throughout. */
 static plankey_outcome run(const char *root, fault kind, long at, const char *victim) {
     int descriptor = lowest_free_descriptor();
@@ -262,7 +269,7 @@ START_TEST(no_fault_at_any_call_gives_wrong_bytes_or_a_hang) {
     static const char *const reached[] = {
         "<open64>",  "<read>",     "<write>",   "<fsync>",     "<close>",     "<link>",  "<unlink>",
         "<fstat64>", "<futimens>", "<opendir>", "<readdir64>", "<fstatat64>", "<flock>", "<mkdir>"};
-    const char *root = scratch_directory();
+    const char *root = quick_directory();
     long at = 0;
     do {
         run(root, faults[_i], at++, NULL);

@@ -1,0 +1,64 @@
+"""moto's S3 on a free loopback port, which it prints. It ends when its standard input does.
+
+Pages are short, so that listings have several. A bucket whose name starts with a key of FAULTS
+misbehaves in that way.
+"""
+
+import collections
+import logging
+import os
+import sys
+import threading
+
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug.serving import make_server
+
+PAGE = 10
+
+# With credentials, which plankey must not pass on.
+MESSAGE = f"as arranged for {os.environ['AWS_SECRET_ACCESS_KEY']} at http://ann:p4ss@127.0.0.1/"
+
+# The method, status and code, and how many requests to answer so.
+FAULTS = {
+    "conflict": ("PUT", "409 Conflict", "ConditionalRequestConflict", 2),
+    "unconditional": ("PUT", "501 Not Implemented", "NotImplemented", None),
+    "busy": ("GET", "503 Service Unavailable", "SlowDown", 2),
+    "broken": ("GET", "500 Internal Server Error", "InternalError", None),
+    "denied": ("GET", "403 Forbidden", "AccessDenied", None),
+    "full": ("PUT", "403 Forbidden", "QuotaExceeded", None),
+}
+
+moto = create_backend_app("s3")
+answered = collections.Counter()
+
+# moto checks a write's condition and then writes; S3 does both at once.
+one_at_a_time = threading.Lock()
+
+
+def fault_for(request):
+    bucket, _, key = request["PATH_INFO"][1:].partition("/")
+    method, status, code, times = FAULTS.get(bucket.partition("-")[0], (None,) * 4)
+    if not key or method != request["REQUEST_METHOD"] or answered[bucket] == times:
+        return None
+    if code == "NotImplemented" and "HTTP_IF_NONE_MATCH" not in request:
+        return None
+    answered[bucket] += 1
+    return status, f"<Error><Code>{code}</Code><Message>{MESSAGE}</Message></Error>".encode()
+
+
+def application(request, start_response):
+    with one_at_a_time:
+        if fault := fault_for(request):
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            start_response(fault[0], [("Content-Length", str(len(fault[1])))])
+            return [fault[1]]
+        if "list-type=2" in request["QUERY_STRING"]:
+            request["QUERY_STRING"] += f"&max-keys={PAGE}"
+        return list(moto(request, start_response))
+
+
+logging.getLogger("werkzeug").setLevel(logging.ERROR)
+server = make_server("127.0.0.1", 0, application, threaded=True)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print(server.port, flush=True)
+sys.stdin.read()
