@@ -11,6 +11,7 @@ int pk_py_add_array(PyObject *module);
 int pk_py_add_decode(PyObject *module);
 int pk_py_add_cache(PyObject *module);
 int pk_py_add_manage(PyObject *module);
+int pk_py_add_diff(PyObject *module);
 int pk_py_add_call(PyObject *module);
 
 /* plankey.InvalidError. */

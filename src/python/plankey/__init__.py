@@ -13,15 +13,19 @@ from plankey._core import (
     hash_sha256_to_int,
     key,
 )
+from plankey._diff import diff, diff_contexts
 from plankey._forms import Record
 
 __version__ = _core.version
 
 __all__ = [
     "Cache",
+    "Change",
+    "Diff",
     "Entry",
     "Error",
     "Eviction",
+    "Explanation",
     "InvalidError",
     "Key",
     "Record",
@@ -29,6 +33,8 @@ __all__ = [
     "StoreError",
     "checksum",
     "decode",
+    "diff",
+    "diff_contexts",
     "encode",
     "hash_sha256_to_int",
     "key",
@@ -36,7 +42,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from plankey._reports import Entry, Eviction, Stats
+    from plankey._reports import Change, Diff, Entry, Eviction, Explanation, Stats
 else:
 
     def __getattr__(name: str) -> object:

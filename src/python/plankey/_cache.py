@@ -9,6 +9,7 @@ import weakref
 
 from plankey import _core
 from plankey._core import InvalidError
+from plankey._diff import context_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from plankey._core import Result, _Accept, _Bytes, _KeyLike
-    from plankey._reports import Entry, Eviction, Stats
+    from plankey._diff import Context
+    from plankey._reports import Entry, Eviction, Explanation, Stats
 
 _NO_LIMIT = 2**64 - 1
 _MODES = {None: 0, "read-write": 1, "read-only": 2, "off": 3}
@@ -155,6 +157,16 @@ class Cache:
 
         found = _core.cache_list(self._handle, prefix)
         return [Entry(key, size, used or None) for key, size, used in found]
+
+    def explain(self, context: Context) -> Explanation:
+        """Why a planner context misses. It writes nothing, and counts as neither hit nor miss.
+
+        A context is the dict that its JSON file holds, or msgpack bytes.
+        """
+        from plankey._reports import Explanation, make_diff
+
+        finding, summary, nearest, diff = _core.cache_explain(self._handle, context_bytes(context))
+        return Explanation(finding, summary, nearest, None if diff is None else make_diff(*diff))
 
     def stats(self) -> Stats:
         """The size of the cache, and its hits and misses across all processes."""

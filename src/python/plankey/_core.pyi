@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias, final, overload
 _KeyLike: TypeAlias = Key | str | bytes | int
 _Bytes: TypeAlias = bytes | bytearray | memoryview
 _Accept: TypeAlias = Callable[[bytes], str | None]
+_Diff: TypeAlias = tuple[str, list[tuple[str, str | None, str | None, str | None]]]
 
 version: str
 
@@ -87,3 +88,7 @@ def cache_gc(
     handle: object, max_size: int, max_age: float, /
 ) -> tuple[int, int, int, int, int]: ...
 def cache_flush(handle: object, /) -> None: ...
+def diff(a: bytes, b: bytes, of_contexts: bool, /) -> _Diff: ...
+def cache_explain(
+    handle: object, context: bytes, /
+) -> tuple[Any, str, Key | None, _Diff | None]: ...

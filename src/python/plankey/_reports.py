@@ -1,6 +1,8 @@
 """What a cache and a diff report. Imported on first use, since dataclasses is slow to import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal, overload
 
 from plankey._core import Key
 
@@ -39,3 +41,57 @@ class Eviction:
     removed_leftovers: int
     kept_entries: int
     kept_bytes: int
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference, as text that is safe to print. A side that lacks the path is None.
+
+    In a context, `effects` sums up the estimates and the memory that changed along with it.
+    """
+
+    path: str
+    a: str | None
+    b: str | None
+    effects: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Sequence[Change]):
+    """The changes, in a stable order. It is false if there are none, and `str` gives the report."""
+
+    _text: str
+    _changes: tuple[Change, ...]
+
+    def __len__(self) -> int:
+        return len(self._changes)
+
+    @overload
+    def __getitem__(self, index: int) -> Change: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Change]: ...
+    def __getitem__(self, index: int | slice) -> Change | Sequence[Change]:
+        return self._changes[index]
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Diff({list(self)})"
+
+
+def make_diff(text: str, changes: list[Any]) -> Diff:
+    return Diff(text.removesuffix("\n"), tuple(Change(*change) for change in changes))
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a context misses. If it "differs", `diff` leads from the `nearest` stored one to it."""
+
+    finding: Literal["hit", "empty", "differs", "damaged", "unfit"]
+    summary: str
+    nearest: Key | None
+    diff: Diff | None
+
+    def __str__(self) -> str:
+        return self.summary
