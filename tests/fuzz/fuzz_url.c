@@ -1,4 +1,5 @@
 /* URLs: parsing, and that redaction hides a password whatever it holds. Nothing here connects. */
+#include "store/redis/settings.h"
 #include "store/url.h"
 
 #include <stdlib.h>
@@ -18,6 +19,14 @@ static void parse(const char *text) {
     pk_url url;
     pk_span name;
     pk_span value;
+#ifdef PK_HAVE_REDIS
+    pk_redis_settings settings;
+    if (pk_redis_settings_parse(text, &settings) == PLANKEY_OK &&
+        !settings.host == !settings.socket_path) {
+        abort();
+    }
+    pk_redis_settings_free(&settings);
+#endif
     if (pk_url_parse(text, &url) == PLANKEY_OK) {
         check_part(url.user);
         check_part(url.password);

@@ -152,6 +152,7 @@ static const impostor impostors[] = {
     {"$10\r\n01234", 0, "the server closed the connection", 0},
     {"$999\r\n" TEN TEN TEN TEN TEN TEN TEN TEN TEN TEN, 0.1, "timed out", 0},
     {"HTTP/1.1 400 Bad Request\r\n", 0, "does not speak Redis's protocol", 0},
+    {"*2000000000\r\n", 0, "does not speak Redis's protocol", 0},
     {"-LOADING \033[2Jwait\r\n", 0, "LOADING \\", 0},
     {":7\r\n", 0, "wrong type", 0},
     {"-MOVED 1 127.0.0.1:1\r\n", 0, "Redis Cluster", 0},

@@ -7,12 +7,46 @@
 /* Twice the longest value that Redis holds by default. */
 #define LONGEST_ANSWER ((size_t)1 << 30)
 
+/* Far more than a page of a listing. */
+enum { LONGEST_ARRAY = 1 << 20 };
+
 struct pk_redis_connection {
     pk_socket socket;
     SSL *session; /* NULL without TLS */
     redisReader *reader;
+    const redisReplyObjectFunctions *standard; /* the reader's own */
+    redisReplyObjectFunctions guarded;
+    bool overlong;
     char chunk[1 << 17];
 };
+
+#if HIREDIS_MAJOR >= 1
+typedef size_t array_length;
+#else
+typedef int array_length;
+#endif
+
+/* hiredis allocates whatever length an array declares. */
+static void *create_array(const redisReadTask *task, array_length length) {
+    pk_redis_connection *self = task->privdata;
+    self->overlong = length > LONGEST_ARRAY;
+    return self->overlong ? NULL : self->standard->createArray(task, length);
+}
+
+static plankey_status create_reader(pk_redis_connection *self) {
+    self->reader = redisReaderCreate();
+    if (!self->reader) {
+        return pk_no_memory();
+    }
+    self->standard = self->reader->fn;
+    self->guarded = *self->standard;
+    self->guarded.createArray = create_array;
+    self->overlong = false;
+    self->reader->fn = &self->guarded;
+    self->reader->privdata = self;
+    self->reader->maxbuf = 4 << 20; /* or it would free and regrow its buffer for each plan */
+    return PLANKEY_OK;
+}
 
 static plankey_status feed_reader(pk_redis_connection *self, size_t *total) {
     size_t got = 0;
@@ -33,7 +67,7 @@ static plankey_status read_reply(pk_redis_connection *self, size_t *total, void 
         }
         PK_TRY(feed_reader(self, total));
     }
-    return self->reader->err == REDIS_ERR_OOM
+    return self->reader->err == REDIS_ERR_OOM && !self->overlong
                ? pk_no_memory()
                : pk_fail(PLANKEY_STORE, "the server does not speak Redis's protocol");
 }
@@ -106,11 +140,7 @@ static plankey_status log_in(pk_redis_connection *self, const pk_redis_settings 
 
 static plankey_status establish(pk_redis_connection *self, const pk_redis_settings *settings,
                                 const pk_tls *tls, pk_attempt *attempt) {
-    if (!self->reader) {
-        return pk_no_memory();
-    }
-    /* hiredis would otherwise free and regrow its buffer for each plan. */
-    self->reader->maxbuf = 4 << 20;
+    PK_TRY(create_reader(self));
     PK_TRY(settings->host ? pk_socket_connect_tcp(&self->socket, settings->host, settings->port)
                           : pk_socket_connect_unix(&self->socket, settings->socket_path));
     if (settings->tls) {
@@ -127,7 +157,6 @@ plankey_status pk_redis_connect(const pk_redis_settings *settings, const pk_tls 
     }
     self->socket = (pk_socket){.fd = -1, .deadline = attempt->deadline};
     self->session = NULL;
-    self->reader = redisReaderCreate();
     plankey_status status = establish(self, settings, tls, attempt);
     if (status == PLANKEY_OK) {
         *out = self;
