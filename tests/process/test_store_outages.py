@@ -1,6 +1,5 @@
 """Servers that fail, as the Python package and its command meet them."""
 
-import os
 import signal
 import socket
 import subprocess
@@ -66,17 +65,21 @@ def test_a_server_never_answers(url, silent, caplog):
     assert "not tried again" in caplog.text
 
 
-def test_ctrl_c_ends_a_wait_for_an_object_store(silent):
+@pytest.mark.parametrize("exception", [KeyboardInterrupt, TimeoutError])
+def test_a_signal_handlers_exception_ends_a_wait_for_an_object_store(exception, silent):
+    def handler(*_):
+        raise exception("the program's own")
+
     def interrupt():
         with silent.accept()[0]:
-            os.kill(os.getpid(), signal.SIGUSR1)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
             finished.wait()
 
     finished = threading.Event()
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    before = signal.signal(signal.SIGUSR1, handler)
     threading.Thread(target=interrupt, daemon=True).start()
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(exception, match="program's own"):
             plankey.Cache("s3://bucket", timeout=300).get_or_compute(KEY, pytest.fail)
     finally:
         finished.set()

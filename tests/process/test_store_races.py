@@ -52,3 +52,17 @@ def test_a_waiter_takes_over_from_a_holder_that_is_killed(redis):
     start = time.monotonic()
     assert plankey.Cache(url).get_or_compute(plankey.key("race"), lambda: b"mine") == b"mine"
     assert time.monotonic() - start < 60  # a waiter's own patience is 30 minutes
+
+
+def test_a_forked_child_that_exits_leaves_its_parents_s3_client_alone(s3):
+    script = """if True:
+        import os, sys, plankey
+        cache, key = plankey.Cache(sys.argv[1], timeout=60), plankey.key(1)
+        cache.put(key, b"plan")
+        if child := os.fork():
+            os.waitpid(child, 0)
+        print(cache.get(key), flush=True)
+    """
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, S3Store(s3).url]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "b'plan'\n" * 2, "")

@@ -1,24 +1,30 @@
 """Object stores through fsspec: one bounded try at each operation. The library does the retries."""
 
 import os
+import queue
 import re
 import signal
 import threading
 import time
 import weakref
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from plankey import _store
 
+# The result; or else why there is none, and what kind of failure that is.
+_Answer = tuple[object, str | None, int]
 _Page = tuple[list[tuple[str, int, int]], bytes]
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _NAME = re.compile(r"[a-z0-9./-]{1,200}")
+_TIMED_OUT = "timed out waiting for an answer"
 
 # A read with a limit this large wants the whole object.
 _WHOLE = 1 << 29
+
+# The HTTP status for a range of an object that has no first byte.
+_EMPTY = 416
 
 
 def open_backend(url: str) -> "Backend":
@@ -50,21 +56,31 @@ class Backend:
         self._connecting = threading.Lock()
         _backends.add(self)
 
-    def attempt(
-        self, seconds: float, operation: str, name: str, argument: object
-    ) -> tuple[object, str | None, int]:
-        """Returns the result, or else why there is none and what kind of failure that is."""
-        deadline = time.monotonic() + seconds
+    def attempt(self, seconds: float, operation: str, name: str, argument: object) -> _Answer:
+        """Not every back end has a time-out, so the work runs where the caller can abandon it.
 
-        def work() -> object:
-            return getattr(self, f"_{operation}")(self._connect(deadline), name, argument)
+        What this raises came from one of the program's signal handlers, and not from the store.
+        """
+        deadline = time.monotonic() + seconds
+        answers: queue.SimpleQueue[_Answer] = queue.SimpleQueue()
+
+        def work() -> None:
+            # The command lets SIGPIPE kill it. fsspec's thread starts here, and inherits the mask.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+            try:
+                result = getattr(self, f"_{operation}")(self._connect(deadline), name, argument)
+                answers.put((result, None, _store.PASSING))
+            except Exception as error:
+                answers.put((None, _without_secrets(self._describe(error)), _fault(error)))
 
         try:
-            return _within(seconds, work), None, _store.PASSING
-        except MemoryError:
-            raise
-        except Exception as error:
-            return None, _without_secrets(self._describe(error)), _fault(error)
+            threading.Thread(target=work, name="plankey-store", daemon=True).start()
+        except RuntimeError as error:
+            return None, str(error), _store.LASTING
+        try:
+            return answers.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
+        except queue.Empty:
+            return None, _TIMED_OUT, _store.PASSING
 
     def _connect(self, deadline: float) -> "_Calls":
         if not self._connecting.acquire(timeout=_time_left(deadline)):
@@ -88,18 +104,22 @@ class Backend:
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, TimeoutError) or type(error).__name__ == "FSTimeoutError":
-            return "timed out waiting for an answer"
+            return _TIMED_OUT
         return f"{type(error).__name__}: {error}"
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
     def _get(self, call: "_Calls", name: str, limit: int) -> object:
+        part = {"start": 0, "end": max(limit, 1)} if limit < _WHOLE else {}
         try:
-            end = max(limit, 1) if limit < _WHOLE else None
-            return call("cat_file", self._path(name), start=0, end=end)
+            return call("cat_file", self._path(name), **part)
         except FileNotFoundError:
             return None
+        except Exception as error:
+            if getattr(error, "code", None) == _EMPTY:
+                return b""
+            raise
 
     def _put(self, call: "_Calls", name: str, data: bytes) -> bool:
         path = self._path(name)
@@ -167,7 +187,7 @@ class _S3Backend(Backend):
             status, code = _s3_answer(error)
             if status == 404 and code != "NoSuchBucket":
                 return None
-            if status == 416:  # an empty object has no first byte
+            if status == _EMPTY:
                 return b""
             raise
 
@@ -216,29 +236,6 @@ def _time_left(deadline: float) -> float:
     if seconds <= 0:
         raise TimeoutError
     return min(seconds, threading.TIMEOUT_MAX)
-
-
-def _within(seconds: float, work: Callable[[], object]) -> object:
-    """Not every back end has a time-out, so the work runs where the caller can abandon it."""
-    results: list[object] = []
-    errors: list[Exception] = []
-    done = threading.Event()
-
-    def run() -> None:
-        # The command dies of SIGPIPE, as it should for its output. fsspec's thread inherits this.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-        try:
-            results.append(work())
-        except Exception as error:
-            errors.append(error)
-        finally:
-            done.set()
-
-    threading.Thread(target=run, name="plankey-store", daemon=True).start()
-    done.wait(min(seconds, threading.TIMEOUT_MAX))
-    if results:
-        return results[0]
-    raise errors.pop() if errors else TimeoutError
 
 
 def _written(info: dict[str, Any]) -> int:

@@ -62,7 +62,9 @@ static plankey_status try_with_gil(const call *self, pk_attempt *attempt) {
     const char *failure = NULL;
     int fault = PK_FAULT_LASTING;
     plankey_status status = PLANKEY_OK;
-    if (!answer || !PyArg_ParseTuple(answer, "Ozi", &result, &failure, &fault)) {
+    if (!answer) {
+        status = pk_fail(PLANKEY_INTERRUPTED, "interrupted"); /* the exception is the program's */
+    } else if (!PyArg_ParseTuple(answer, "Ozi", &result, &failure, &fault)) {
         status = from_exception(PLANKEY_STORE);
     } else {
         status = failure ? pk_fail(PLANKEY_STORE, "%s", failure) : self->receive(self, result);

@@ -4,8 +4,8 @@
 
 #include "store/open.h"
 
-/* It and its stores work with or without the GIL. Only an exception that asks the program to stop,
- * such as KeyboardInterrupt, is left for pk_py_check; any other becomes a store failure. */
+/* It and its stores work with or without the GIL. A back end's exception becomes a store failure;
+ * a signal handler's, such as KeyboardInterrupt, is left for pk_py_check. */
 extern const pk_store_opener pk_py_store_opener;
 
 #endif
