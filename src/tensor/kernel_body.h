@@ -10,7 +10,7 @@
 #define INLINE static inline __attribute__((always_inline)) TARGET
 
 /* How far ahead to ask for memory. The CPU's own prefetcher stops at each page and each gap. */
-enum { LINE = 64, AHEAD = 2048 };
+enum { LINE = 64, AHEAD = 4096 };
 
 __extension__ typedef unsigned __int128 uint128;
 
