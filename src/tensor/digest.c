@@ -2,7 +2,6 @@
 
 #include "canon/writer.h"
 #include "key/hash.h"
-#include "tensor/walk.h"
 
 static void write_record(plankey_writer *writer, const pk_layout *layout, const char *algorithm,
                          const uint8_t *digest, size_t size) {
@@ -22,7 +21,7 @@ void pk_write_hashed_tensor(plankey_writer *writer, const pk_layout *layout,
     write_record(writer, layout, "sha256", sha256, PLANKEY_KEY_SIZE);
 }
 
-static void add_to_sha256(void *hash, pk_rows rows) {
+void pk_sha256_sink(void *hash, pk_rows rows) {
     for (size_t i = 0; i < rows.count; i++) {
         pk_sha256_add(hash, pk_row(&rows, i), rows.size);
     }
@@ -31,7 +30,7 @@ static void add_to_sha256(void *hash, pk_rows rows) {
 static plankey_status sha256_of_contents(const pk_view *view, uint8_t out[PLANKEY_KEY_SIZE]) {
     pk_sha256 hash;
     pk_sha256_begin(&hash);
-    plankey_status walked = pk_view_walk(view, add_to_sha256, &hash);
+    plankey_status walked = pk_view_walk(view, pk_sha256_sink, &hash);
     PK_TRY(pk_sha256_finish(&hash, out));
     return walked;
 }
@@ -61,7 +60,7 @@ plankey_status plankey_key_of_tensor(const plankey_tensor *tensor, plankey_key *
     return status;
 }
 
-static void add_to_xxh128(void *state, pk_rows rows) {
+void pk_xxh128_sink(void *state, pk_rows rows) {
     for (size_t i = 0; i < rows.count; i++) {
         XXH3_128bits_update(state, pk_row(&rows, i), rows.size);
     }
@@ -73,7 +72,7 @@ static plankey_status xxh128_of_contents(const pk_view *view, XXH128_canonical_t
         return pk_no_memory();
     }
     XXH3_128bits_reset(state);
-    plankey_status status = pk_view_walk(view, add_to_xxh128, state);
+    plankey_status status = pk_view_walk(view, pk_xxh128_sink, state);
     XXH128_canonicalFromHash(out, XXH3_128bits_digest(state));
     XXH3_freeState(state);
     return status;

@@ -2,7 +2,11 @@
 #ifndef PK_TENSOR_DIGEST_H
 #define PK_TENSOR_DIGEST_H
 
-#include "tensor/layout.h"
+#include "tensor/walk.h"
+
+/* Each is a pk_sink: for a pk_sha256, and for an XXH3_state_t. */
+void pk_sha256_sink(void *hash, pk_rows rows);
+void pk_xxh128_sink(void *state, pk_rows rows);
 
 /* Writes the value of a tensor whose contents have this SHA-256. */
 void pk_write_hashed_tensor(plankey_writer *writer, const pk_layout *layout,

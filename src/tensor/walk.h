@@ -20,7 +20,7 @@ static inline const uint8_t *pk_row(const pk_rows *rows, size_t index) {
     return rows->data + ((ptrdiff_t)index * rows->stride);
 }
 
-/* Takes the next bytes of a tensor's contents, never none. */
+/* Takes the next bytes of a tensor's contents. */
 typedef void pk_sink(void *user, pk_rows rows);
 
 /* Fails only for want of memory, and then before it gives anything to `sink`. */

@@ -200,6 +200,10 @@ def _library_rule(cls: type) -> Rule | None:
         from plankey._numpy import rule_for
 
         return rule_for(cls)
+    if "torch" in libraries and "torch" in sys.modules:
+        from plankey.torch import _value
+
+        return _value.rule_for(cls)
     return None
 
 

@@ -1,0 +1,322 @@
+/* plankey._tensor: digests of memory that plankey.torch describes. The stub has the signatures. */
+#include "ext/ext.h"
+
+#include "base/text.h"
+#include "key/hash.h"
+#include "tensor/digest.h"
+#include "tensor/fingerprint.h"
+
+enum { READ_ONLY = 0x100 }; /* PyBUF_READ, which the stable ABI names only from Python 3.11 */
+
+typedef struct numbers {
+    size_t count;
+    int64_t values[PLANKEY_TENSOR_MAX_DIMS];
+} numbers;
+
+/* For "O&". It counts, but leaves out, what is past the limit, for the library to refuse. */
+static int to_numbers(PyObject *tuple, void *out) {
+    numbers *read = out;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    for (Py_ssize_t i = 0; i < count && i < PLANKEY_TENSOR_MAX_DIMS && !PyErr_Occurred(); i++) {
+        read->values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+    }
+    read->count = (size_t)count;
+    return !PyErr_Occurred();
+}
+
+static int to_address(PyObject *number, void *out) {
+    *(void **)out = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+/* The status of a step in which Python raised. pk_py_check then keeps that exception. */
+static plankey_status python_failed(void) {
+    return pk_fail(PLANKEY_FAILED, "Python raised an exception");
+}
+
+typedef plankey_status visitor(PyObject *item, void *user);
+
+static plankey_status for_each(PyObject *iterable, visitor *visit, void *user) {
+    plankey_status status = PLANKEY_OK;
+    PyObject *iterator = PyObject_GetIter(iterable);
+    while (iterator && status == PLANKEY_OK && !PyErr_Occurred()) {
+        PyObject *item = PyIter_Next(iterator);
+        if (!item) {
+            break;
+        }
+        status = visit(item, user);
+        Py_DECREF(item);
+    }
+    Py_XDECREF(iterator);
+    return PyErr_Occurred() ? python_failed() : status;
+}
+
+typedef struct consumer {
+    pk_sink *sink;
+    void *user;
+} consumer;
+
+static plankey_status consume_piece(PyObject *piece, void *user) {
+    const consumer *to = user;
+    plankey_tensor tensor = {.size = sizeof tensor};
+    numbers shape;
+    numbers strides;
+    pk_view view;
+    if (PyBytes_Check(piece)) {
+        size_t size = (size_t)PyBytes_Size(piece);
+        to->sink(to->user, (pk_rows){(const uint8_t *)PyBytes_AsString(piece), size, 1, 0});
+        return PLANKEY_OK;
+    }
+    if (!PyArg_ParseTuple(piece, "sO&O&O&", &tensor.dtype, to_numbers, &shape, to_numbers, &strides,
+                          to_address, &tensor.data)) {
+        return python_failed();
+    }
+    tensor.ndim = shape.count;
+    tensor.shape = shape.values;
+    tensor.strides = strides.values;
+    PK_TRY(pk_view_init(&view, &tensor));
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = pk_view_walk(&view, to->sink, to->user);
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+static plankey_status consume(PyObject *pieces, pk_sink *sink, void *user) {
+    return for_each(pieces, consume_piece, &(consumer){sink, user});
+}
+
+static PyObject *encode(PyObject *module, PyObject *arguments) {
+    const char *dtype = NULL;
+    PyObject *pieces = NULL;
+    numbers shape;
+    pk_layout layout;
+    pk_sha256 hash;
+    uint8_t digest[PLANKEY_KEY_SIZE];
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "sO&O", &dtype, to_numbers, &shape, &pieces) ||
+        pk_py_check(pk_layout_init(&layout, pk_span_of(dtype), shape.count, shape.values)) < 0) {
+        return NULL;
+    }
+    pk_sha256_begin(&hash);
+    plankey_status consumed = consume(pieces, pk_sha256_sink, &hash);
+    if (pk_py_check(pk_sha256_finish(&hash, digest)) < 0 || pk_py_check(consumed) < 0) {
+        return NULL;
+    }
+    plankey_writer writer = {0};
+    pk_write_hashed_tensor(&writer, &layout, digest);
+    PyObject *encoded = pk_py_writer_bytes(&writer);
+    pk_writer_release(&writer);
+    return encoded;
+}
+
+static PyObject *xxh128(PyObject *module, PyObject *pieces) {
+    XXH128_canonical_t digest;
+    char hex[(2 * sizeof digest) + 1];
+    XXH3_state_t *state = XXH3_createState();
+    (void)module;
+    if (!state) {
+        return PyErr_NoMemory();
+    }
+    XXH3_128bits_reset(state);
+    plankey_status status = consume(pieces, pk_xxh128_sink, state);
+    XXH128_canonicalFromHash(&digest, XXH3_128bits_digest(state));
+    XXH3_freeState(state);
+    pk_hex_encode(&digest, sizeof digest, hex);
+    return pk_py_check(status) < 0 ? NULL : PyUnicode_FromString(hex);
+}
+
+/* Hands bytes to a Python function. Short rows are joined, since each call takes the GIL. */
+typedef struct feeder {
+    PyObject *update;
+    bool failed;
+    size_t used;
+    uint8_t joined[1 << 16];
+} feeder;
+
+static void call_update(feeder *self, const uint8_t *data, size_t size) {
+    if (self->failed || !size) {
+        return;
+    }
+    pk_py_scope scope = pk_py_enter();
+    PyObject *view = PyMemoryView_FromMemory((char *)data, (Py_ssize_t)size, READ_ONLY);
+    PyObject *result = view ? PyObject_CallFunctionObjArgs(self->update, view, NULL) : NULL;
+    self->failed = !result;
+    Py_XDECREF(result);
+    Py_XDECREF(view);
+    pk_py_leave(scope);
+}
+
+static void feed_rows(void *user, pk_rows rows) {
+    feeder *self = user;
+    for (size_t i = 0; i < rows.count; i++) {
+        if (rows.size > sizeof self->joined - self->used) {
+            call_update(self, self->joined, self->used);
+            self->used = 0;
+        }
+        if (rows.size > sizeof self->joined) {
+            call_update(self, pk_row(&rows, i), rows.size);
+        } else {
+            memcpy(self->joined + self->used, pk_row(&rows, i), rows.size);
+            self->used += rows.size;
+        }
+    }
+}
+
+static PyObject *feed(PyObject *module, PyObject *arguments) {
+    PyObject *pieces = NULL;
+    PyObject *update = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "OO", &pieces, &update)) {
+        return NULL;
+    }
+    feeder *self = PyMem_Calloc(1, sizeof *self);
+    if (!self) {
+        return PyErr_NoMemory();
+    }
+    self->update = update;
+    plankey_status status = consume(pieces, feed_rows, self);
+    call_update(self, self->joined, self->used);
+    PyMem_Free(self);
+    return pk_py_check(status) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+typedef struct box_arguments {
+    pk_span name;
+    const char *dtype;
+    numbers shape, offset, size;
+    PyObject *pieces;
+} box_arguments;
+
+static plankey_status sum_box(plankey_fingerprint *fingerprint, const box_arguments *given) {
+    pk_layout part;
+    pk_box box;
+    if (given->offset.count != given->shape.count || given->size.count != given->shape.count) {
+        return pk_invalid(NULL, "a shard and its tensor differ in their number of dimensions");
+    }
+    PK_TRY(pk_layout_init(&part, pk_span_of(given->dtype), given->size.count, given->size.values));
+    PK_TRY(pk_box_init(&box, &part, given->shape.values, given->offset.values));
+    PK_TRY(consume(given->pieces, pk_box_add, &box));
+    return pk_fingerprint_keep(fingerprint, given->name, fingerprint->rank, &box);
+}
+
+static plankey_status add_box(PyObject *tuple, void *fingerprint) {
+    box_arguments given;
+    Py_ssize_t name_size = 0;
+    if (!PyArg_ParseTuple(tuple, "s#sO&O&O&O", &given.name.data, &name_size, &given.dtype,
+                          to_numbers, &given.shape, to_numbers, &given.offset, to_numbers,
+                          &given.size, &given.pieces)) {
+        return python_failed();
+    }
+    given.name.size = (size_t)name_size;
+    plankey_status status = sum_box(fingerprint, &given);
+    if (status != PLANKEY_OK) {
+        pk_error_nest(PK_SPAN_FIELD(NULL, given.name));
+    }
+    return status;
+}
+
+static PyObject *export_boxes(PyObject *module, PyObject *arguments) {
+    unsigned rank = 0;
+    PyObject *boxes = NULL;
+    PyObject *result = NULL;
+    plankey_fingerprint *fingerprint = NULL;
+    plankey_bytes *part = NULL;
+    (void)module;
+    if (PyArg_ParseTuple(arguments, "IO", &rank, &boxes) &&
+        pk_py_check(plankey_fingerprint_new(rank, &fingerprint)) == 0 &&
+        pk_py_check(for_each(boxes, add_box, fingerprint)) == 0 &&
+        pk_py_check(plankey_fingerprint_export(fingerprint, &part)) == 0) {
+        pk_span bytes = pk_bytes_span(part);
+        result = PyBytes_FromStringAndSize(bytes.data, (Py_ssize_t)bytes.size);
+    }
+    plankey_bytes_free(part);
+    plankey_fingerprint_free(fingerprint);
+    return result;
+}
+
+static plankey_status merge_part(PyObject *part, void *fingerprint) {
+    pk_span bytes;
+    PyObject *owner = pk_py_borrow_bytes(part, &bytes);
+    plankey_status status =
+        owner ? plankey_fingerprint_merge(fingerprint, bytes.data, bytes.size) : python_failed();
+    Py_XDECREF(owner);
+    return status;
+}
+
+/* [diverged, tensors], in which `tensors` is nil if replicas have diverged. */
+static PyObject *finish_merged(const plankey_fingerprint *fingerprint) {
+    char hex[PLANKEY_HEX_SIZE];
+    plankey_writer outcome = {0};
+    plankey_bytes *tensors = NULL;
+    plankey_write_array(&outcome);
+    plankey_write_array(&outcome);
+    size_t empty = outcome.out.size;
+    plankey_status status = pk_fingerprint_finish(fingerprint, hex, &tensors, &outcome);
+    if (status == PLANKEY_INVALID && outcome.out.size > empty) {
+        status = PLANKEY_OK;
+    }
+    plankey_write_end(&outcome);
+    if (tensors) {
+        pk_write_canonical(&outcome, pk_bytes_span(tensors));
+    } else {
+        plankey_write_nil(&outcome);
+    }
+    plankey_write_end(&outcome);
+    PyObject *result = pk_py_check(status) < 0 ? NULL : pk_py_writer_bytes(&outcome);
+    pk_writer_release(&outcome);
+    plankey_bytes_free(tensors);
+    return result;
+}
+
+static PyObject *finish(PyObject *module, PyObject *parts) {
+    PyObject *result = NULL;
+    plankey_fingerprint *fingerprint = NULL;
+    (void)module;
+    if (pk_py_check(plankey_fingerprint_new(0, &fingerprint)) == 0 &&
+        pk_py_check(for_each(parts, merge_part, fingerprint)) == 0) {
+        result = finish_merged(fingerprint);
+    }
+    plankey_fingerprint_free(fingerprint);
+    return result;
+}
+
+static PyObject *digest(PyObject *module, PyObject *tensors) {
+    char hex[PLANKEY_HEX_SIZE];
+    pk_span canonical;
+    plankey_writer writer = {0};
+    (void)module;
+    bool ok = pk_py_write(&writer, tensors) == 0 &&
+              pk_py_check(pk_writer_span(&writer, &canonical)) == 0 &&
+              pk_py_check(pk_fingerprint_digest(canonical, hex)) == 0;
+    pk_writer_release(&writer);
+    return ok ? PyUnicode_FromString(hex) : NULL;
+}
+
+static PyObject *place(PyObject *module, PyObject *name) {
+    pk_buffer text = {0};
+    PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace");
+    (void)module;
+    if (!bytes) {
+        return NULL;
+    }
+    pk_span field = {PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes)};
+    pk_path_format(&text, PK_SPAN_FIELD(NULL, field));
+    const char *formatted = pk_buffer_string(&text);
+    PyObject *result = text.failed ? PyErr_NoMemory() : PyUnicode_FromString(formatted);
+    pk_buffer_free(&text);
+    Py_DECREF(bytes);
+    return result;
+}
+
+int pk_py_add_tensor(PyObject *submodule) {
+    static PyMethodDef functions[] = {
+        {"encode", encode, METH_VARARGS, NULL}, {"xxh128", xxh128, METH_O, NULL},
+        {"feed", feed, METH_VARARGS, NULL},     {"export", export_boxes, METH_VARARGS, NULL},
+        {"finish", finish, METH_O, NULL},       {"digest", digest, METH_O, NULL},
+        {"place", place, METH_O, NULL},         {0},
+    };
+    if (PyModule_AddStringConstant(submodule, "FORMAT", PK_FINGERPRINT_FORMAT) < 0) {
+        return -1;
+    }
+    return PyModule_AddFunctions(submodule, functions);
+}

@@ -1,0 +1,30 @@
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+_Numbers: TypeAlias = tuple[int, ...]
+
+# Bytes, or (dtype, shape, strides in bytes, address). The memory must stay valid until the next
+# piece is asked for.
+_Piece: TypeAlias = bytes | tuple[str, _Numbers, _Numbers, int]
+
+# (name, dtype, whole shape, offset, size, contents)
+_Box: TypeAlias = tuple[str, str, _Numbers, _Numbers, _Numbers, Iterable[_Piece]]
+
+FORMAT: str
+
+def encode(dtype: str, shape: _Numbers, contents: Iterable[_Piece], /) -> bytes:
+    """The canonical bytes of a tensor."""
+
+def xxh128(pieces: Iterable[_Piece], /) -> str: ...
+def feed(pieces: Iterable[_Piece], update: Callable[[memoryview], None], /) -> None:
+    """`update` must not keep the view that it is given."""
+
+def export(rank: int, boxes: Iterable[_Box], /) -> bytes: ...
+def finish(exports: Iterable[bytes], /) -> bytes:
+    """Encodes [[[name, ranks, message] for each divergence], the map of tensors or None]."""
+
+def digest(tensors: object, /) -> str:
+    """The one digest, from the map of tensors."""
+
+def place(name: str, /) -> str:
+    """A name as the path in an error message, safe to print."""

@@ -1,0 +1,98 @@
+"""Reads the logical contents of a local tensor, in row-major order and in bounded memory."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from plankey import InvalidError
+
+Piece = tuple[str, tuple[int, ...], tuple[int, ...], int]
+
+_COPY_BYTES = 1 << 20
+_VIEW_BYTES = 1 << 28  # read in place, but with pauses in which Ctrl-C is seen
+_COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor as a plain one, strided or COO, whose memory is known to be there."""
+    if torch.nn.parameter.is_lazy(tensor):
+        raise InvalidError("a lazy module's tensor has no contents yet: run a forward pass first")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise InvalidError(f"{type(tensor).__name__} hides its contents: pass a plain tensor")
+    if tensor.is_meta:
+        raise InvalidError("a meta tensor has no contents: materialize it first")
+    if tensor.is_quantized:
+        raise InvalidError("a quantized tensor is not supported: pass its int_repr() and scales")
+    if tensor.is_nested:
+        raise InvalidError("a nested tensor is not supported: pass the parts that unbind() gives")
+    with torch._C.DisableTorchFunctionSubclass():
+        tensor = tensor.detach()
+    if tensor.layout in _COMPRESSED:
+        return tensor.to_sparse(layout=torch.sparse_coo)
+    if tensor.layout not in (torch.strided, torch.sparse_coo):
+        raise InvalidError(f"the layout {tensor.layout} is not supported: call to_dense() first")
+    if not tensor.is_sparse and tensor.numel() and _lacks_storage(tensor):
+        raise InvalidError("the tensor's storage has been freed or shrunk")
+    return tensor
+
+
+def _lacks_storage(tensor: torch.Tensor) -> bool:
+    """FSDP, for one, frees the storage of tensors that keep their shape."""
+    if tensor.device.type not in ("cpu", "cuda"):
+        return False
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in steps)
+    return tensor.untyped_storage().nbytes() < (last + 1) * tensor.itemsize
+
+
+def _split(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
+    if tensor.numel() <= most:
+        yield tensor
+    elif rows := most // (tensor.numel() // len(tensor)):
+        for start in range(0, len(tensor), rows):
+            yield tensor[start : start + rows]
+    else:
+        for row in range(len(tensor)):
+            yield from _split(tensor[row], most)
+
+
+def _densify(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
+    """Repeated indexes are added in their order, as by to_dense(), so the last bit agrees too."""
+    indices, values = tensor._indices(), tensor._values()
+    places = indices.new_zeros(len(values))
+    for index, size in zip(indices, tensor.shape, strict=False):
+        places = places * size + index
+    places, order = places.sort(stable=True)
+    cell, cells = values.shape[1:], math.prod(tensor.shape[: tensor.sparse_dim()])
+    step = max(1, most // math.prod(cell))
+    for start in range(0, cells, step):
+        stop = min(start + step, cells)
+        first, last = torch.searchsorted(places, places.new_tensor([start, stop])).tolist()
+        part = torch.sparse_coo_tensor(
+            (places[None, first:last] - start).cpu(),
+            values[order[first:last]].cpu(),
+            (stop - start, *cell),
+            device="cpu",
+            check_invariants=False,
+        )
+        yield from _split(part.to_dense(), most)
+
+
+def chunks(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
+    """Consecutive parts of a readable tensor, as plain CPU tensors of at most `most` elements."""
+    if tensor.numel():
+        for part in _densify(tensor, most) if tensor.is_sparse else _split(tensor, most):
+            yield part.cpu().resolve_conj().resolve_neg()
+
+
+def pieces(tensor: torch.Tensor) -> Iterator[Piece]:
+    """The chunks as the extension reads them. Each is valid until the next is asked for."""
+    in_place = tensor.is_cpu and not (tensor.is_sparse or tensor.is_conj() or tensor.is_neg())
+    dtype, size = dtype_name(tensor.dtype), tensor.itemsize
+    for chunk in chunks(tensor, (_VIEW_BYTES if in_place else _COPY_BYTES) // size):
+        yield dtype, chunk.shape, tuple(size * step for step in chunk.stride()), chunk.data_ptr()
