@@ -1,0 +1,19 @@
+"""Digests, fingerprints and comparisons of PyTorch models, however they are sharded."""
+
+from plankey.torch._compare import Comparison, Difference, compare
+from plankey.torch._fingerprint import Fingerprint, fingerprint
+from plankey.torch._hash import hash_gradient, hash_model
+from plankey.torch._ranks import DivergenceError
+from plankey.torch._same import assert_same_across_ranks
+
+__all__ = [
+    "Comparison",
+    "Difference",
+    "DivergenceError",
+    "Fingerprint",
+    "assert_same_across_ranks",
+    "compare",
+    "fingerprint",
+    "hash_gradient",
+    "hash_model",
+]

@@ -1,0 +1,146 @@
+"""Passes bytes between the ranks of a process group, without pickle, and errors along with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import torch
+import torch.distributed as dist
+
+from plankey import Error, InvalidError, decode, encode
+
+_SHOWN = 8
+
+
+class DivergenceError(Error, AssertionError):
+    """Ranks that should hold the same thing do not.
+
+    `ranks` maps each tensor's name, or each path in a value, to the ranks that differ there from
+    the majority.
+    """
+
+    __module__ = "plankey.torch"
+
+    def __init__(self, message: str, ranks: dict[str, list[int]] | None = None) -> None:
+        super().__init__(message)
+        self.ranks = ranks or {}
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def name_ranks(ranks: list[int]) -> str:
+    more = f" and {len(ranks) - _SHOWN} more" if ranks[_SHOWN:] else ""
+    return f"rank{'s' if ranks[1:] else ''} {', '.join(map(str, ranks[:_SHOWN]))}{more}"
+
+
+def first_lines(lines: Iterable[str], most: int = 20) -> str:
+    every = list(lines)
+    return "\n".join(every[:most] + [f"and {len(every) - most} more"] * (len(every) > most))
+
+
+class Ranks:
+    """A process group, or this process alone. Ranks are numbered as in the whole job."""
+
+    def __init__(self, group: dist.ProcessGroup | None) -> None:
+        self._group = group
+        self.mine, self.all = 0, [0]
+        if not is_distributed():
+            return
+        if dist.get_rank(group) < 0:
+            raise InvalidError("this rank is not a member of the group")
+        self.mine = dist.get_rank()
+        self.all = dist.get_process_group_ranks(group or dist.group.WORLD)
+        devices = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+        self._device = "cpu" if "cpu" in devices else devices[0]
+
+    def _to_tensor(self, data: bytes, size: int) -> torch.Tensor:
+        padded = bytearray(data.ljust(max(size, 1), b"\0"))
+        return torch.frombuffer(padded, dtype=torch.uint8).to(self._device)
+
+    @staticmethod
+    def _to_bytes(tensor: torch.Tensor, size: int) -> bytes:
+        data = bytearray(len(tensor))
+        torch.frombuffer(data, dtype=torch.uint8).copy_(tensor)
+        return bytes(data[:size])
+
+    def agree(self, data: bytes) -> bool:
+        """Whether `data`, which has one size everywhere, is equal everywhere. One collective."""
+        if len(self.all) == 1:
+            return True
+        mine = [*data, *(-byte for byte in data)]
+        extremes = torch.tensor(mine, dtype=torch.int32, device=self._device)
+        dist.all_reduce(extremes, dist.ReduceOp.MAX, self._group)
+        return extremes.tolist() == mine
+
+    def gather(self, data: bytes) -> list[bytes]:
+        """Every rank's `data` on the group's first rank, and nothing on the others."""
+        if len(self.all) == 1:
+            return [data]
+        mine = torch.tensor([len(data)], device=self._device)
+        counts = [torch.empty_like(mine) for _ in self.all]
+        dist.all_gather(counts, mine, self._group)
+        sizes = torch.cat(counts).tolist()
+        sent = self._to_tensor(data, max(sizes))
+        received = [torch.empty_like(sent) for _ in self.all if self.mine == self.all[0]]
+        dist.gather(sent, received or None, self.all[0], self._group)
+        return [self._to_bytes(*pair) for pair in zip(received, sizes, strict=False)]
+
+    def broadcast(self, data: bytes, source: int) -> bytes:
+        if len(self.all) == 1:
+            return data
+        size = torch.tensor([len(data)], device=self._device)
+        dist.broadcast(size, source, self._group)
+        sent = self._to_tensor(data if self.mine == source else b"", int(size))
+        dist.broadcast(sent, source, self._group)
+        return self._to_bytes(sent, int(size))
+
+    def reduce(self, make: Callable[[], bytes], combine: Callable[[list[bytes]], bytes]) -> bytes:
+        """Gives every rank `combine` of what `make` returns on each rank.
+
+        If either fails anywhere, every rank raises, so that none is left waiting for the others.
+        """
+        if len(self.all) == 1:
+            return combine([make()])
+        failures: list[Exception] = []
+
+        def attempt(step: Callable[[], bytes]) -> bytes:
+            try:
+                return b"+" + step()
+            except Exception as error:
+                failures.append(error)
+                return b"-" + _describe(error)
+
+        parts = self.gather(attempt(make))
+        outcome = b""
+        if any(part[:1] == b"-" for part in parts):
+            outcome = b"-" + self._summarize(parts)
+        elif parts:
+            outcome = attempt(lambda: combine([part[1:] for part in parts]))
+        outcome = self.broadcast(outcome, self.all[0])
+        if outcome[:1] == b"+":
+            return outcome[1:]
+        invalid, path, message = decode(outcome[1:])
+        error = (InvalidError if invalid else Error)(message)
+        error.path = path
+        raise error from (failures[0] if failures else None)
+
+    def _summarize(self, parts: list[bytes]) -> bytes:
+        """One failure that stands for those of all ranks."""
+        failed: dict[bytes, list[int]] = {}
+        for rank, part in zip(self.all, parts, strict=True):
+            if part[:1] == b"-":
+                failed.setdefault(part[1:], []).append(rank)
+        invalid, path, _ = decode(next(iter(failed)))
+        lines = (f"{name_ranks(ranks)}: {decode(what)[2]}" for what, ranks in failed.items())
+        return encode([invalid, path, first_lines(lines)])
+
+
+def _describe(error: Exception) -> bytes:
+    ours = isinstance(error, Error)
+    message = str(error) if ours else f"{type(error).__name__}: {error}"
+    printable = message.encode(errors="backslashreplace").decode()
+    return encode(
+        [isinstance(error, InvalidError), getattr(error, "path", "") if ours else "", printable]
+    )

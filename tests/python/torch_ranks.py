@@ -1,0 +1,398 @@
+"""Cases that every rank of a real gloo group runs. As a script, it runs them all.
+
+It imports PyTorch once and forks the ranks, since the import takes longer than all the cases.
+"""
+
+import contextlib
+import datetime
+import hashlib
+import multiprocessing
+import os
+import sys
+import traceback
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed._shard import sharded_tensor
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.placement_types import _StridedShard
+
+import plankey
+from plankey.torch import (
+    DivergenceError,
+    Fingerprint,
+    assert_same_across_ranks,
+    compare,
+    fingerprint,
+    hash_gradient,
+    hash_model,
+)
+
+CASES = []
+
+
+def on(*sizes):
+    def register(case):
+        CASES.extend((case, size) for size in sizes)
+        return case
+
+    return register
+
+
+def weights():
+    torch.manual_seed(0)
+    return {
+        "even": torch.randn(12, 24),
+        "uneven": torch.randn(7, 5).bfloat16(),
+        "tiny": torch.randint(0, 99, (1, 2), dtype=torch.int8),
+        "cube": torch.randn(5, 4, 3, dtype=torch.float64),
+        "empty": torch.empty(0, 3),
+    }
+
+
+def alone(state, **options):
+    """The fingerprint that a single process would get."""
+    with mock.patch("plankey.torch._ranks.is_distributed", return_value=False):
+        return fingerprint(state, **options)
+
+
+def line():
+    return init_device_mesh("cpu", (dist.get_world_size(),))
+
+
+def spread(state, mesh, *placements):
+    return {name: distribute_tensor(value, mesh, placements) for name, value in state.items()}
+
+
+def is_last():
+    return dist.get_rank() == dist.get_world_size() - 1
+
+
+def flip_a_bit_on_the_last_rank(local):
+    if is_last():
+        local.view(torch.uint8)[-1, -1] ^= 1
+
+
+@on(1, 2, 3)
+def rows_columns_and_replicas_give_one_fingerprint(directory):
+    expected = alone(weights())
+    assert fingerprint(weights()) == expected
+    for placement in Shard(0), Shard(1), Replicate():
+        found = fingerprint(spread(weights(), line(), placement))
+        assert (found, found.tensors) == (expected, expected.tensors)
+    found.save(directory / "saved.json")
+    assert Fingerprint.load(directory / "saved.json") == expected
+
+
+@on(1, 2, 3)
+def a_flipped_bit_on_the_last_rank_names_the_tensor(_):
+    for placement in Shard(0), Shard(1):
+        state = spread(weights(), line(), placement)
+        before = fingerprint(state)
+        flip_a_bit_on_the_last_rank(state["uneven"].to_local())
+        after = fingerprint(state)
+        assert after != before
+        assert [change.path for change in before.diff(after)] == ["uneven.digest"]
+
+
+@on(2, 3)
+def diverged_replicas_are_reported_by_name_and_rank(_):
+    last = dist.get_world_size() - 1
+    state = {**weights(), "replicated": distribute_tensor(torch.ones(2, 2), line(), [Replicate()])}
+    flip_a_bit_on_the_last_rank(state["replicated"].to_local())
+    flip_a_bit_on_the_last_rank(state["even"])
+    state["cube"] = state["cube"].float() if is_last() else state["cube"]
+    with pytest.raises(DivergenceError) as raised:
+        fingerprint(state)
+    assert raised.value.ranks == {"cube": [last], "even": [last], "replicated": [last]}
+    assert f"even: replicas have diverged: rank {last} differs from rank 0" in str(raised.value)
+
+
+@on(4)
+def meshes_of_two_dimensions(_):
+    mesh, expected = init_device_mesh("cpu", (2, 2)), alone(weights())
+    for placements in [
+        (Shard(0), Shard(1)),
+        (Shard(1), Shard(1)),
+        (Replicate(), Shard(0)),
+        (_StridedShard(0, split_factor=2), Shard(0)),
+        (Shard(0), _StridedShard(1, split_factor=2)),
+    ]:
+        state = {
+            name: distribute_tensor(value, mesh, placements, src_data_rank=None)
+            for name, value in weights().items()
+        }
+        assert fingerprint(state) == expected, placements
+
+
+@on(2, 3)
+def a_flattened_view_holds_many_boxes(_):
+    whole = torch.arange(5 * 6 * 4).view(5, 6, 4)
+    flat = distribute_tensor(whole, line(), [Shard(1)]).view(30, 4)
+    assert isinstance(flat.placements[0], _StridedShard)
+    assert fingerprint({"w": flat}) == alone({"w": whole.view(30, 4)})
+    assert compare({"w": flat}, {"w": whole.view(30, 4)})
+
+
+def small_network():
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(5, 6), nn.Linear(6, 3))
+    with torch.no_grad():  # whole numbers, so that sums are exact in any order
+        for parameter in network.parameters():
+            parameter.copy_(torch.randint(-3, 4, parameter.shape))
+    return network
+
+
+@on(2, 4)
+def fsdp_with_tensor_parallelism_and_its_gradients(_):
+    shape = (2, dist.get_world_size() // 2)
+    mesh = init_device_mesh("cpu", shape, mesh_dim_names=("data", "tensor"))
+    plain, split = small_network(), small_network()
+    parallelize_module(split, mesh["tensor"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    fully_shard(split, mesh=mesh["data"])
+    assert fingerprint(split) == alone(plain)
+    for network in plain, split:
+        network(torch.ones(2, 5)).sum().backward()
+    assert fingerprint(split, grads=True) == alone(plain, grads=True)
+
+
+@on(3)
+def stages_of_a_pipeline_add_up(_):
+    mine = list(weights().items())[dist.get_rank() :: 3]
+    assert fingerprint(dict(mine)) == alone(weights())
+
+
+@on(3)
+def a_group_or_a_mesh_that_leaves_rank_0_out(_):
+    mesh = DeviceMesh("cpu", [1, 2])
+    group, state = dist.new_group([1, 2]), spread(weights(), mesh, Shard(0))
+    assert fingerprint(state) == alone(weights())
+    if dist.get_rank() == 0:
+        with pytest.raises(plankey.InvalidError, match="not a member"):
+            fingerprint(state, group)
+        with pytest.raises(plankey.InvalidError, match="cube: a gap: no rank holds any of it"):
+            alone(state)
+        return
+    assert fingerprint(state, group) == alone(weights())
+    with pytest.raises(DivergenceError) as raised:
+        assert_same_across_ranks(dist.get_rank(), group)
+    assert str(raised.value) == "the value: 2 on rank 2, but 1 on rank 1"
+
+
+@on(2)
+def a_group_that_lacks_a_shard_finds_a_gap(_):
+    groups = [dist.new_group([rank]) for rank in range(2)]
+    state = {"w": distribute_tensor(torch.zeros(4, 2), line(), [Shard(0)])}
+    with pytest.raises(plankey.InvalidError, match=r"w: a gap: .* element \[[02], 0\]"):
+        fingerprint(state, groups[dist.get_rank()])
+
+
+@on(2, 3)
+def sharded_tensors_with_several_shards_a_rank(_):
+    rank, whole = dist.get_rank(), weights()["even"]
+    boxes = [(0, 0, 5, 24), (5, 0, 7, 1), (5, 1, 3, 23), (8, 1, 4, 23)]
+    shards = [
+        sharded_tensor.Shard.from_tensor_and_offsets(
+            whole[top : top + height, left : left + width].contiguous(), [top, left], rank
+        )
+        for top, left, height, width in (boxes[rank::2] if rank < 2 else [])
+    ]
+    state = {"w": sharded_tensor.init_from_local_shards(shards, 12, 24)}
+    assert fingerprint(state) == alone({"w": whole})
+    assert compare(state, {"w": whole})
+
+
+@on(1, 3)
+def a_mistake_on_one_rank_raises_on_all(_):
+    last = dist.get_world_size() - 1
+    prefix = f"^rank {last}: " if last else "^"
+    tensor = torch.ones(2, device="meta" if is_last() else "cpu")
+    for call in fingerprint, assert_same_across_ranks:
+        with pytest.raises(plankey.InvalidError, match=prefix + "w: a meta tensor") as raised:
+            call({"w": tensor})
+        assert raised.value.path == "w"
+    network = small_network()
+    if not is_last():
+        network(torch.ones(5)).sum().backward()
+    with pytest.raises(plankey.InvalidError, match=prefix + "there are no gradients"):
+        fingerprint(network, grads=True)
+
+
+@on(2)
+def a_failure_in_the_models_own_code_raises_on_all(_):
+    network = small_network()
+    if is_last():
+        network.state_dict = lambda: 1 // 0
+    with pytest.raises(plankey.Error, match="rank 1: ZeroDivisionError"):
+        fingerprint(network)
+
+
+@on(2)
+def partial_and_misshapen_shards_are_refused(_):
+    module = nn.Module()
+    module.register_buffer("w", DTensor.from_local(torch.ones(2), line(), [Partial()]))
+    for call in fingerprint, hash_model:
+        with pytest.raises(plankey.InvalidError, match="w: a Partial placement"):
+            call(module)
+    local = torch.ones(3 if is_last() else 1)
+    wrong = DTensor.from_local(local, line(), [Shard(0)], shape=torch.Size([4]), stride=(1,))
+    with pytest.raises(plankey.InvalidError, match=r"shape \[3\], but its placements give \[2\]"):
+        fingerprint({"w": wrong})
+
+
+@on(2)
+def hash_model_covers_the_shard_of_rank_0(_):
+    whole, module = weights()["even"], nn.Module()
+    module.w = nn.Parameter(distribute_tensor(whole, line(), [Shard(0)]))
+    expected = hashlib.sha256(b"w" + whole[:6].numpy().tobytes()).hexdigest()
+    assert hash_model(module) == ("" if is_last() else expected)
+    with pytest.raises(plankey.InvalidError, match="no gradients"):
+        hash_gradient(module)
+
+
+@on(2)
+def only_a_replicated_dtensor_has_a_key(_):
+    assert plankey.key(spread(weights(), line(), Replicate())) == plankey.key(weights())
+    with pytest.raises(plankey.InvalidError, match="even: no rank holds all"):
+        plankey.key(spread(weights(), line(), Shard(0)))
+
+
+@on(2)
+def compare_covers_this_ranks_shards(_):
+    rows, changed = spread(weights(), line(), Shard(0)), weights()
+    changed["even"][11, 3] += 1
+    for other in changed, spread(changed, line(), Shard(0)):
+        found = {name: worst.index for name, worst in compare(rows, other).different.items()}
+        assert found == ({"even": (11, 3)} if is_last() else {})
+    with pytest.raises(plankey.InvalidError, match="even: the two are sharded differently"):
+        compare(rows, spread(weights(), line(), Shard(1)))
+
+
+@on(1, 2, 3)
+def agreeing_costs_one_small_collective(_):
+    config = {"lr": 0.1, "dtype": torch.bfloat16, "mask": torch.ones(100_000), "tags": {"a", "b"}}
+    config = dict(reversed(config.items())) if is_last() else config
+    with contextlib.ExitStack() as stack:
+        calls = [
+            stack.enter_context(mock.patch.object(dist, name, wraps=getattr(dist, name)))
+            for name in ("all_reduce", "all_gather", "gather", "broadcast")
+        ]
+        assert_same_across_ranks(config)
+    sizes = [call.args[0].nbytes for function in calls for call in function.call_args_list]
+    assert sizes == ([256] if dist.get_world_size() > 1 else [])
+
+
+@on(3)
+def every_rank_learns_which_ranks_and_paths_differ(_):
+    config = {"optim": {"lr": 0.1}, "mask": torch.ones(2), "seed": 1}
+    if dist.get_rank() == 0:
+        config["optim"]["lr"] = 0.2
+        config["debug"] = True
+    with pytest.raises(DivergenceError) as raised:
+        assert_same_across_ranks(config)
+    assert raised.value.ranks == {"debug": [0], "optim.lr": [0]}
+    assert sorted(str(raised.value).splitlines()) == [
+        "debug: true on rank 0, but nothing on rank 1",
+        "optim.lr: 0.2 on rank 0, but 0.1 on rank 1",
+    ]
+    with pytest.raises(DivergenceError) as raised:
+        assert_same_across_ranks({"mask": torch.full((2,), dist.get_rank())})
+    [(path, ranks)] = raised.value.ranks.items()
+    assert (path.startswith("mask"), ranks) == (True, [1, 2])
+
+
+def sharded_bags(layouts, as_dtensors):
+    import torchrec
+    from torchrec.distributed import sharding_plan
+    from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+    from torchrec.distributed.types import ShardingEnv, ShardingPlan
+
+    tables = [
+        torchrec.EmbeddingBagConfig(rows, 16, name, feature_names=[name])
+        for name, rows in {"a": 101, "b": 7, "c": 2}.items()
+    ]
+    torch.manual_seed(0)
+    whole = torchrec.EmbeddingBagCollection(tables, device=torch.device("cpu"))
+    model = nn.ModuleDict({"bags": whole, "dense": nn.Linear(3, 3)})
+    state = {name: value.clone() for name, value in model.state_dict().items()}
+    model["bags"] = torchrec.EmbeddingBagCollection(tables, device=torch.device("meta"))
+    size = dist.get_world_size()
+    sharder = EmbeddingBagCollectionSharder()
+    plan = sharding_plan.construct_module_sharding_plan(
+        model["bags"], layouts(sharding_plan), sharder, size, size, "cpu"
+    )
+    model = torchrec.distributed.DistributedModelParallel(
+        model,
+        ShardingEnv(size, dist.get_rank(), dist.group.WORLD, as_dtensors),
+        device=torch.device("cpu"),
+        plan=ShardingPlan({"bags": plan}),
+        sharders=[sharder],
+    )
+    model.load_state_dict(dict(state))  # which renames the keys in place
+    return model, state
+
+
+@on(2, 3)
+def torchrec_under_two_plans(_):
+    def first(by):
+        return {"a": by.row_wise(), "b": by.table_wise(1), "c": by.data_parallel()}
+
+    def second(by):
+        return {"a": by.column_wise([1, 0, 1, 0]), "b": by.data_parallel(), "c": by.row_wise()}
+
+    for as_dtensors in False, True:
+        for layouts in first, second:
+            model, state = sharded_bags(layouts, as_dtensors)
+            table = model.state_dict()["bags.embedding_bags.a.weight"]
+            assert isinstance(table, DTensor if as_dtensors else sharded_tensor.ShardedTensor)
+            assert fingerprint(model) == alone(state)
+            assert compare(model, state)
+            assert bool(hash_model(model)) == (dist.get_rank() == 0)
+            model.module["dense"](torch.ones(3)).sum().backward()
+            grads = {"dense.weight.grad": torch.ones(3, 3), "dense.bias.grad": torch.ones(3)}
+            assert fingerprint(model, grads=True) == alone(grads)
+
+
+def run_rank(rank, size, directory):
+    """Leaves a file for each case: empty if it passed, and otherwise its traceback."""
+    dist.init_process_group(
+        "gloo",
+        store=dist.FileStore(str(directory / f"store-{size}"), size),
+        rank=rank,
+        world_size=size,
+        timeout=datetime.timedelta(seconds=60),
+    )
+    for case in [case for case, ranks in CASES if ranks == size]:
+        report = ""
+        try:
+            case(directory)
+        except BaseException:
+            report = traceback.format_exc()
+        (directory / f"{case.__name__}-{size}-{rank}").write_text(report)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def main(directory):
+    import torchrec.distributed  # noqa: F401
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    for size in sorted({size for _, size in CASES}):
+        fork = multiprocessing.get_context("fork")
+        ranks = [fork.Process(target=run_rank, args=(i, size, directory)) for i in range(size)]
+        for process in ranks:
+            process.start()
+        for process in ranks:
+            process.join()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
