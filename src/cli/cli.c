@@ -57,6 +57,8 @@ static const subcommand subcommands[] = {
      "remove entries"},
     {"copy", "FROM TO", 2, 2, OPT(JSON), pk_cli_copy,
      "copy every whole entry to another cache"},
+    {"fingerprint", "FILE...", 1, MANY, OPT(JSON), pk_cli_fingerprint,
+     "print the fingerprint of the tensors in safetensors files"},
 };
 /* clang-format on */
 
