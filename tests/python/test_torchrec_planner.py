@@ -1,0 +1,535 @@
+"""What CachedPlanner does when it cannot simply hit or miss."""
+
+import dataclasses
+import functools
+import logging
+import socket
+import time
+
+import pytest
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import (
+    EmbeddingShardingPlanner,
+    enumerators,
+    partitioners,
+    proposers,
+    shard_estimators,
+    types,
+)
+from torchrec.distributed.planner.storage_reservations import (
+    FixedPercentageStorageReservation,
+    InferenceStorageReservation,
+)
+from torchrec.distributed.types import ShardingPlanner
+from torchrec_jobs import (
+    GIB,
+    Job,
+    LinearStats,
+    bags,
+    constrain,
+    model,
+    offloaded,
+    scale_up,
+    spelled_out,
+    topology,
+)
+
+import plankey
+from plankey.torchrec import CachedPlanner, _code
+
+
+@pytest.fixture
+def lines(caplog):
+    """Gives the level and text of the lines logged since it was last called."""
+    caplog.set_level(logging.INFO, "plankey.torchrec")
+
+    def take():
+        found = [(r.levelname, r.getMessage()) for r in caplog.records if "plankey" in r.name]
+        caplog.clear()
+        return found
+
+    return take
+
+
+class Enumerator(enumerators.EmbeddingEnumerator):
+    calls = 0
+
+    def enumerate(self, module, sharders):
+        self.calls += 1
+        return super().enumerate(module, sharders)
+
+
+class Estimator(shard_estimators.EmbeddingStorageEstimator):
+    extra = 0
+
+    def estimate(self, sharding_options, *args, **kwargs):
+        super().estimate(sharding_options, *args, **kwargs)
+        for option in sharding_options:
+            option.shards[0].storage.hbm += self.extra
+
+
+class Sharder(EmbeddingBagCollectionSharder):
+    pass
+
+
+class Bandwidths(types.BasicCommsBandwidths):
+    pass
+
+
+class Proposer(proposers.GreedyProposer):
+    pass
+
+
+class Partitioner(partitioners.GreedyPerfPartitioner):
+    pass
+
+
+@dataclasses.dataclass
+class PerfModel:
+    def rate(self, plan):
+        return 1.0
+
+
+class Planner(EmbeddingShardingPlanner):
+    pass
+
+
+def unchanged(options):
+    return options
+
+
+def own_estimator(extra=0, **planner):
+    estimator = Estimator(topology())
+    estimator.extra = extra
+    estimators = [shard_estimators.EmbeddingPerfEstimator(topology()), estimator]
+    constraints = planner.get("constraints")
+    enumerator = enumerators.EmbeddingEnumerator(topology(), 512, constraints, estimators)
+    return Job(enumerator=enumerator, **planner)
+
+
+FALLBACKS = {
+    "Enumerator": lambda: Job(enumerator=Enumerator(topology(), 512)),
+    "Estimator": own_estimator,
+    "Sharder": lambda: Job(sharders=[Sharder()]),
+    "Bandwidths": lambda: Job(topology=topology(generalized_comms_bandwidths=Bandwidths())),
+    "LinearStats": lambda: Job(constraints=offloaded(LinearStats())),
+}
+
+UNIDENTIFIED = {
+    "unchanged": lambda: Job(callbacks=[unchanged]),
+    "<lambda>": lambda: Job(callbacks=[functools.partial(lambda _, options: options, 1)]),
+    "Proposer": lambda: Job(proposer=Proposer()),
+    "Partitioner": lambda: Job(partitioner=Partitioner()),
+    "PerfModel": lambda: Job(performance_model=PerfModel()),
+    "Planner": lambda: Job(kind=Planner),
+    # The scale-up proposer asks these about options that are not in the search space.
+    "LinearStats": lambda: scale_up(LinearStats()),
+    "Estimator": lambda: own_estimator(
+        constraints=offloaded(None), proposer=proposers.EmbeddingOffloadScaleupProposer()
+    ),
+}
+
+
+def test_each_call_logs_one_line(lines, tmp_path):
+    key = Job().run(tmp_path).key.hex()
+    [(level, text)] = lines()
+    assert level == "INFO"
+    assert text.startswith(f"miss {key}, planned in ")
+    hit = Job().run(tmp_path)
+    [(level, text)] = lines()
+    assert level == "INFO"
+    assert text.startswith(f"hit {key} in ")
+    assert hit.seconds_saved > 0
+    assert text.endswith(f"saved {hit.seconds_saved:.1f} s")
+
+
+def test_a_miss_is_explained(lines, tmp_path):
+    assert "empty" in Job().run(tmp_path).reason
+    outcome = Job(topology=topology(hbm_cap=141 * GIB)).run(tmp_path)
+    assert all(part in outcome.reason for part in ("hbm", "80 GiB", "141 GiB"))
+    assert outcome.reason in lines()[-1][1]
+    assert "t1" in Job(constraints=constrain("t1", pooling_factors=[2])).run(tmp_path).reason
+
+
+def test_a_call_counts_once_in_the_statistics(tmp_path):
+    for make in (Job, Job, Job, FALLBACKS["Sharder"]):
+        make().run(tmp_path)
+    with plankey.Cache(tmp_path) as cache:
+        counts = cache.stats()
+    assert (counts.hits, counts.misses) == (3, 1)
+
+
+def test_removing_the_logged_key_is_enough_to_plan_again(cli, tmp_path):
+    cli("rm", Job().run(tmp_path / "cache").key.hex())
+    again, last = Job(), Job()
+    assert not again.run(tmp_path / "cache").hit
+    assert last.run(tmp_path / "cache").hit
+    assert not last.enumerated
+
+
+@pytest.mark.parametrize("name", FALLBACKS)
+def test_what_a_search_space_shows_falls_back_on_the_context_key(name, tmp_path):
+    first, second = FALLBACKS[name](), FALLBACKS[name]()
+    assert not first.run(tmp_path).hit
+    outcome = second.run(tmp_path)
+    assert outcome.hit
+    assert name in outcome.reason
+    assert second.enumerated
+    assert not second.planned
+    assert spelled_out(second.plan) == spelled_out(first.plan)
+
+
+def test_an_estimators_effect_counts(tmp_path):
+    own_estimator(1).run(tmp_path)
+    assert not own_estimator(2).run(tmp_path).hit
+
+
+def test_a_miss_enumerates_once_and_leaves_the_planner_as_planning_does(tmp_path):
+    job = FALLBACKS["Enumerator"]()
+    job.run(tmp_path)
+    assert job.planner._enumerator.calls == 1
+    assert "enumerate" not in vars(job.planner._enumerator)
+    assert "reserve" not in vars(job.planner._storage_reservation)
+    assert len(job.planner._best_plan) == 3
+    assert job.run(tmp_path).hit
+    assert job.planner._best_plan is None
+
+
+def test_the_users_reservation_needs_no_identity(tmp_path):
+    class Reservation(FixedPercentageStorageReservation):
+        def reserve(self, *args, **kwargs):
+            reserved = super().reserve(*args, **kwargs)
+            reserved.devices[0].perf.fwd_compute = self.load
+            return reserved
+
+    def run(load):
+        policy = Reservation(0.1)
+        policy.load = load
+        return Job(storage_reservation=policy).run(tmp_path).hit
+
+    assert [run(1), run(1), run(2)] == [False, True, False]
+
+
+@pytest.mark.parametrize("name", UNIDENTIFIED)
+def test_what_cannot_be_identified_bypasses_until_salted(name, lines, tmp_path):
+    make = UNIDENTIFIED[name]
+    job = make()
+    outcome = job.run(tmp_path)
+    assert (outcome.hit, outcome.key, outcome.shared) == (False, None, False)
+    assert spelled_out(job.plan) == spelled_out(make().uncached())
+    [(level, text)] = lines()
+    assert level == "WARNING"
+    assert all(part in text for part in ("bypass", name, "__plankey__", "salt="))
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(plankey.InvalidError, match=name):
+        make().key()
+    assert [make().run(tmp_path, salt=salt).hit for salt in (1, 1, 2)] == [False, True, False]
+
+
+def test_a_salt_does_not_hide_what_can_be_identified():
+    own = {"proposer": Proposer(), "partitioner": Partitioner(), "callbacks": [unchanged]}
+    changes = [
+        {},
+        {"proposer": Proposer(use_depth=False)},
+        {"partitioner": Partitioner(balance_modules=True)},
+        {"callbacks": [lambda options: options]},
+        {"timeout_seconds": 100},
+    ]
+    keys = {Job(kind=Planner, **own | change).key(salt=1) for change in changes}
+    assert len(keys) == len(changes)
+
+
+def test_a_hook_that_fails_bypasses(tmp_path):
+    class Broken(Proposer):
+        def __plankey__(self):
+            raise KeyError("no luck")
+
+    outcome = Job(proposer=Broken()).run(tmp_path)
+    assert outcome.key is None
+    assert "no luck" in outcome.reason
+
+
+HOLDERS = {
+    "planner": lambda planner: planner,
+    "topology": lambda planner: planner._topology,
+    "device": lambda planner: planner._topology.devices[1],
+    "constraint": lambda planner: planner._constraints["t0"],
+    "cache parameters": lambda planner: planner._constraints["t0"].cache_params,
+    "reservation": lambda planner: planner._storage_reservation,
+    "proposer": lambda planner: planner._proposers[0],
+    "partitioner": lambda planner: planner._partitioner,
+    "cost model": lambda planner: planner._perf_model,
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_new_field_changes_the_key_or_stops_caching(holder, tmp_path):
+    def run(*value):
+        job = Job(constraints=offloaded(None))
+        for item in value:
+            HOLDERS[holder](job.planner)._added_later = item
+        return job.run(tmp_path)
+
+    assert [run().hit, run(1).hit, run(2).hit, run(2).hit] == [False, False, False, True]
+    stopped = run(object())
+    assert stopped.key is None
+    assert "added_later" in stopped.reason
+
+
+def test_a_new_field_of_the_enumerator_leaves_it_to_the_context_key(tmp_path):
+    Job().run(tmp_path)
+    job = Job()
+    job.planner._enumerator._added_later = 1
+    assert job.run(tmp_path).hit
+    assert job.enumerated
+
+
+def test_an_unknown_release_uses_only_the_context_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(_code, "KNOWN_RELEASE", False)
+    Job().run(tmp_path)
+    job = Job()
+    assert job.run(tmp_path).hit
+    assert job.enumerated
+
+
+def test_a_cycle_bypasses(tmp_path):
+    job = Job()
+    job.planner._partitioner.itself = job.planner._partitioner
+    assert "contains itself" in job.run(tmp_path).reason
+
+
+def test_a_patched_estimate_is_seen_through_the_search_space(tmp_path, monkeypatch):
+    Job().run(tmp_path)
+    monkeypatch.setattr(shard_estimators, "_get_optimizer_multipler", lambda *_: 3)
+    assert [Job().run(tmp_path).hit for _ in range(2)] == [False, True]
+
+
+def test_a_patched_search_bypasses(tmp_path, monkeypatch):
+    Job().run(tmp_path)
+    original = partitioners.GreedyPerfPartitioner.partition
+    wrapper = functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs))
+    monkeypatch.setattr(partitioners.GreedyPerfPartitioner, "partition", wrapper)
+    outcome = Job().run(tmp_path)
+    assert outcome.key is None
+    assert "GreedyPerfPartitioner.partition" in outcome.reason
+
+
+def test_another_kind_of_planner_bypasses(tmp_path):
+    class Fixed(ShardingPlanner):
+        def plan(self, module, sharders):
+            return "a plan"
+
+        collective_plan = plan
+
+    cached = CachedPlanner(Fixed(), tmp_path, salt=1)
+    assert isinstance(cached, ShardingPlanner)
+    assert cached.plan(model()) == "a plan"
+    assert "not an EmbeddingShardingPlanner" in cached.last.reason
+
+
+def test_negative_memory_bypasses(tmp_path):
+    policy = InferenceStorageReservation(0.1)
+    job = Job(
+        model(dense=4), [], topology=topology(2, "cpu", ddr_cap=8), storage_reservation=policy
+    )
+    outcome = job.run(tmp_path)
+    assert outcome.key is None
+    assert "leaves rank 0 with -" in outcome.reason
+
+
+def test_a_plan_is_checked_against_the_exact_memory(tmp_path):
+    def job(hbm):
+        return Job(
+            model(bags((2_000_000,))),
+            topology=topology(1, local_world_size=1, hbm_cap=hbm),
+            storage_reservation=FixedPercentageStorageReservation(0),
+            constraints=constrain(sharding_types=["table_wise"]),
+        )
+
+    def run(hbm):
+        one = job(hbm)
+        outcome = one.run(tmp_path)
+        return outcome.hit, one.plan.plan["sparse"]["t0"].compute_kernel, outcome.key
+
+    roomy = job(80 * GIB)
+    roomy.uncached()
+    needed = roomy.planner._best_plan[0].total_storage.hbm
+    key = job(needed).key()
+    assert run(needed) == (False, "fused", key)
+    assert run(needed - 1) == (False, "fused_uvm_caching", key)
+    assert run(needed) == (True, "fused", key)
+    assert run(needed - 1) == (True, "fused_uvm_caching", key)
+
+
+def test_the_memory_balanced_partitioner_overfills_an_unequal_device(tmp_path):
+    sizes = types.CustomTopologyData({"hbm_cap": [8 * GIB, GIB]}, 2)
+    job = Job(
+        model(bags((1_500_000,) * 4)),
+        topology=topology(2, custom_topology_data=sizes),
+        constraints=constrain(
+            "t0", "t1", "t2", "t3", sharding_types=["table_wise"], compute_kernels=["fused"]
+        ),
+        partitioner=partitioners.MemoryBalancedPartitioner(),
+    )
+    outcome = job.run(tmp_path)
+    assert not outcome.shared
+    assert "rank 1" in outcome.reason
+    assert len(job.plan.plan["sparse"]) == 4
+
+
+def test_a_fresh_plan_that_does_not_fit_is_returned_and_not_stored(tmp_path):
+    def inflate(options):
+        options[0].shards[0].storage.hbm = 100 * GIB
+        return options
+
+    for _ in range(2):
+        job = Job(callbacks=[inflate])
+        outcome = job.run(tmp_path, salt=1)
+        assert (outcome.hit, outcome.shared) == (False, False)
+        assert "not stored" in outcome.reason
+        assert job.plan == Job().uncached()
+
+
+class Rewriter(EmbeddingShardingPlanner):
+    def plan(self, module, sharders):
+        plan = super().plan(module, sharders)
+        setattr(plan.plan["sparse"]["t0"], *self.change)
+        return plan
+
+
+@pytest.mark.parametrize(
+    ("change", "stored"),
+    [(("ranks", [3] * 9), False), (("enforce_hbm", object()), False), (("added", (1, 2.0)), True)],
+)
+def test_a_plan_is_stored_whole_or_not_at_all(change, stored, tmp_path):
+    for expected in (False, stored):
+        job = Job(kind=Rewriter)
+        job.planner.change = change
+        outcome = job.run(tmp_path, salt=1)
+        assert (outcome.hit, outcome.shared) == (expected, stored)
+        assert getattr(job.plan.plan["sparse"]["t0"], change[0]) == change[1]
+
+
+def test_a_plan_cut_short_is_not_stored(tmp_path):
+    class Slow(PerfModel):
+        def rate(self, plan):
+            time.sleep(1.1)
+            return 1.0
+
+    job = Job(performance_model=Slow(), timeout_seconds=1)
+    outcome = job.run(tmp_path, salt=1)
+    assert job.planner._num_proposals == 1
+    assert not outcome.shared
+    assert "timeout_seconds" in outcome.reason
+    with plankey.Cache(tmp_path) as cache:
+        assert cache.get(outcome.key) is None
+
+
+def test_a_changed_model_is_enumerated_again(tmp_path):
+    job = Job()
+    job.uncached()
+    job.module.half()
+    assert job.run(tmp_path).key == Job(model().half()).key()
+    job.module.sparse = bags((5, 6))
+    assert not job.run(tmp_path).hit
+    assert job.plan == Job(model(bags((5, 6))).half()).uncached()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        scale_up,
+        lambda: Job(proposer=proposers.DynamicProgrammingProposer(5)),
+        lambda: Job(proposer=proposers.GreedyProposer(threshold=1)),
+        lambda: Job(model(bags((500,))), proposer=None),
+    ],
+)
+def test_a_used_planner_has_the_key_and_the_plan_of_a_new_one(make, tmp_path):
+    job = make()
+    expected = spelled_out(job.uncached())
+    for cache in (tmp_path / "a", tmp_path / "b"):
+        assert job.run(cache).key == make().key()
+        assert spelled_out(job.plan) == expected
+
+
+def test_a_planning_error_is_raised_and_nothing_is_stored(tmp_path):
+    tight = {"hbm_cap": GIB // 10, "ddr_cap": GIB // 10}
+    for _ in range(2):
+        with pytest.raises(types.PlannerError, match="insufficient storage"):
+            Job(topology=topology(**tight)).run(tmp_path)
+    with pytest.raises(RuntimeError, match="No available sharding type"):
+        Job(constraints=constrain(sharding_types=["sideways"])).run(tmp_path)
+
+
+def test_verify_catches_what_the_request_key_cannot_see(tmp_path):
+    Job().run(tmp_path)
+    job = Job()
+    # Estimators call this method, and a request takes the shape for it.
+    weights = job.module.sparse.embedding_bags["t0"].weight
+    weights.numel = lambda: 5
+    with pytest.raises(plankey.Error, match="but enumerating gives the context"):
+        job.run(tmp_path, verify=True)
+
+
+@pytest.fixture(params=["directory", "redis"])
+def broken_store(request, tmp_path):
+    if request.param == "directory":
+        (tmp_path / "file").touch()
+        yield tmp_path / "file/cache"
+        return
+    with socket.socket() as refusing:  # Bound but not listening.
+        refusing.bind(("127.0.0.1", 0))
+        yield f"redis://127.0.0.1:{refusing.getsockname()[1]}"
+
+
+@pytest.mark.parametrize("make", [Job, FALLBACKS["Sharder"]])
+def test_a_store_failure_warns_and_plans_unless_strict(make, broken_store, lines):
+    job = make()
+    outcome = job.run(broken_store)
+    assert job.plan == make().uncached()
+    assert not outcome.shared
+    [(level, text)] = lines()
+    assert level == "WARNING"
+    assert text.count("the store failed") == 1
+    with pytest.raises(plankey.StoreError):
+        make().run(broken_store, strict=True)
+
+
+def test_damage_is_a_miss(tmp_path):
+    Job().run(tmp_path)
+    for path in tmp_path.rglob("*"):
+        if path.is_file() and b"table_" in path.read_bytes():
+            path.write_bytes(path.read_bytes().replace(b"fused", b"dense"))
+    outcome = Job().run(tmp_path)
+    assert not outcome.hit
+    assert "damaged" in outcome.reason
+    assert Job().run(tmp_path).hit
+
+
+@pytest.mark.parametrize(("mode", "hits"), [("read-only", True), ("off", False)])
+def test_modes(mode, hits, tmp_path, monkeypatch):
+    Job().run(tmp_path)
+    monkeypatch.setenv("PLANKEY_MODE", mode)
+    assert Job().run(tmp_path).hit == hits
+    for _ in range(2):
+        outcome = Job(batch_size=8).run(tmp_path)
+        assert (outcome.hit, outcome.shared) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"planner": EmbeddingShardingPlanner}, "planner: expected a ShardingPlanner"),
+        ({"salt": object()}, "no canonical form"),
+        ({"wait": float("nan")}, "wait: expected a number"),
+        ({"cache": "nowhere://x"}, "nowhere"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(arguments, message):
+    with pytest.raises(plankey.InvalidError, match=message):
+        CachedPlanner(**{"planner": Job().planner, **arguments})
+
+
+def test_collective_plan_needs_a_group(tmp_path):
+    with pytest.raises(plankey.InvalidError, match="init_process_group"):
+        CachedPlanner(Job().planner, tmp_path).collective_plan(model())
