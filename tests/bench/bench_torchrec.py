@@ -1,0 +1,196 @@
+"""CachedPlanner against TorchRec's planner, its enumerator and its hash.
+
+`--plot docs/planning-time.svg` also draws planning time against hit time as tables grow.
+"""
+
+import argparse
+import logging
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import torch
+from timing import at_least, at_most, medians
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import (
+    EmbeddingShardingPlanner,
+    ParameterConstraints,
+    Topology,
+    types,
+)
+from torchrec.distributed.planner.proposers import UniformProposer
+
+from plankey.torchrec import CachedPlanner, hash_planner_context_inputs
+
+# fmt: off
+CRITEO = [
+    40000000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40000000, 3067956, 405282, 10, 2209,
+    11938, 155, 4, 976, 14, 40000000, 40000000, 40000000, 590152, 12973, 108, 36,
+]
+# fmt: on
+RANKS = 64
+SIZES = (26, 50, 100, 200)
+
+# The default planner would take hours for these, and a hit does not depend on how a plan was found.
+NARROWED_SIZES = (250, 2000)
+
+
+def workload(tables):
+    generator = random.Random(0)
+    drawn = [int(10 ** generator.uniform(3, 7)) for _ in range(tables)]
+    configs = [
+        EmbeddingBagConfig(rows, embedding_dim=128, name=f"t{i}", feature_names=[f"f{i}"])
+        for i, rows in enumerate(CRITEO if tables == len(CRITEO) else drawn)
+    ]
+    sparse = EmbeddingBagCollection(configs, device=torch.device("meta"))
+    narrowed = {}
+    if tables in NARROWED_SIZES:
+        only = {"sharding_types": ["table_row_wise"], "compute_kernels": ["fused"]}
+        constraints = {config.name: ParameterConstraints(**only) for config in configs}
+        narrowed = {"constraints": constraints, "proposer": UniformProposer()}
+    topology = Topology(RANKS, "cuda", hbm_cap=80 << 30, local_world_size=8)
+    planner = EmbeddingShardingPlanner(topology, batch_size=512, **narrowed)
+    return planner, torch.nn.ModuleDict({"sparse": sparse}), [EmbeddingBagCollectionSharder()]
+
+
+def timed(function, *arguments, clock=time.perf_counter):
+    start = clock()
+    function(*arguments)
+    return clock() - start
+
+
+class Watched(CachedPlanner):
+    """Keeps the job, which times each of its calls into TorchRec."""
+
+    def _job(self, module, sharders):
+        self.job = super()._job(module, sharders)
+        return self.job
+
+
+def miss(tables, cache):
+    """The planner, the seconds that the miss took, and those of them spent in TorchRec."""
+    planner, model, sharders = workload(tables)
+    cached = Watched(planner, cache)
+    seconds = timed(cached.plan, model, sharders)
+    assert cached.last.shared and not cached.last.hit, cached.last
+    return planner, seconds, cached.job.seconds
+
+
+def hit_here(tables, cache):
+    planner, model, sharders = workload(tables)
+    start = time.perf_counter()
+    cached = CachedPlanner(planner, cache)
+    cached.plan(model, sharders)
+    seconds = time.perf_counter() - start
+    assert cached.last.hit, cached.last
+    return seconds
+
+
+def hit_in_fresh_processes(tables, cache, count):
+    command = [sys.executable, __file__, "--hit", str(tables), cache]
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(count))
+
+
+def compare_hashes(name, planner, target):
+    inputs = (
+        planner._topology,
+        planner._batch_size,
+        planner._enumerator,
+        planner._storage_reservation,
+        planner._constraints,
+    )
+    theirs, ours = medians(
+        lambda: types.hash_planner_context_inputs(*inputs),
+        lambda: hash_planner_context_inputs(*inputs),
+        rounds=9,
+    )
+    at_least(f"{name}, TorchRec's hash / context key", theirs, ours, target)
+
+
+def measure(tables, cache):
+    """Returns the seconds of planning and of a hit."""
+    name = f"{tables}x{RANKS}"
+    planner, missing, planning = miss(tables, cache)
+    at_most(f"{name}, miss / its time in TorchRec", missing, planning, 1.03)
+    hit = hit_in_fresh_processes(tables, cache, 5 if tables in (26, 200) else 3)
+    if tables == 26:
+        plain, model, sharders = workload(tables)
+        planning = timed(plain.plan, model, sharders)
+        at_most(f"{name}, miss / a separate run of the planner", missing, planning, 1.03)
+        at_least(f"{name}, planning / hit", planning, hit, 300)
+        compare_hashes(name, planner, 4)
+    elif tables == 200:
+        at_least(f"{name}, planning / hit", planning, hit, 3000)
+        compare_hashes(name, planner, 2)
+        planner, model, sharders = workload(tables)
+        enumerating = timed(planner._enumerator.enumerate, model, sharders)
+        at_least(f"{name}, enumerating / hit", enumerating, hit, 200)
+    else:
+        print(f"{name}: planning {planning:.1f} s, hit {hit * 1e3:.1f} ms", flush=True)
+    return planning, hit
+
+
+def measure_growth(cache):
+    per_table = []
+    for tables in NARROWED_SIZES:
+        miss(tables, cache)
+        hit = hit_in_fresh_processes(tables, cache, 3)
+        print(f"{tables}x{RANKS}, constrained: hit {hit * 1e3:.1f} ms", flush=True)
+        per_table.append(hit / tables)
+    small, large = NARROWED_SIZES
+    at_most(f"hit time for one table, of {large} / of {small}", per_table[1], per_table[0], 1.5)
+
+
+def plot(results, path):
+    from matplotlib import pyplot, ticker
+
+    pyplot.switch_backend("agg")
+    pyplot.rcParams.update({"svg.hashsalt": "plankey", "svg.fonttype": "none", "font.size": 11})
+    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
+
+    def duration(seconds, _position=None):
+        return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds * 1e3:.0f} ms"
+
+    lines = [("TorchRec's planner", "#c4501b"), ("plankey hit, in a fresh process", "#1f6fb2")]
+    for index, (label, colour) in enumerate(lines):
+        times = [pair[index] for pair in results.values()]
+        axes.plot(list(results), times, "o-", color=colour, label=label)
+        for point in zip(results, times, strict=True):
+            above = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(duration(point[1]), point, color=colour, **above)
+    axes.set(xlabel="Embedding tables", ylabel="Time to get a plan (log scale)", yscale="log")
+    axes.set(xticks=list(results), title=f"Planning for {RANKS} GPUs")
+    axes.margins(x=0.08, y=0.15)
+    axes.yaxis.set_major_formatter(duration)
+    axes.yaxis.set_minor_locator(ticker.NullLocator())
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="center right", frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None} if path.endswith("svg") else None)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plot", metavar="FILE")
+    parser.add_argument("--hit", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    if arguments.hit:
+        print(hit_here(int(arguments.hit[0]), arguments.hit[1]))
+        return
+    with tempfile.TemporaryDirectory() as cache:
+        sizes = SIZES if arguments.plot else (SIZES[0], SIZES[-1])
+        results = {tables: measure(tables, cache) for tables in sizes}
+        measure_growth(cache)
+    if arguments.plot:
+        plot(results, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
