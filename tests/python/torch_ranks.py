@@ -207,6 +207,10 @@ def sharded_tensors_with_several_shards_a_rank(_):
     state = {"w": sharded_tensor.init_from_local_shards(shards, 12, 24)}
     assert fingerprint(state) == alone({"w": whole})
     assert compare(state, {"w": whole})
+    if rank == 0:
+        shards[0].tensor = object()  # as TorchRec puts there for a table that is kept on disk
+    with pytest.raises(plankey.InvalidError, match="rank 0: w: expected a tensor, not object"):
+        fingerprint(state)
 
 
 @on(1, 3)

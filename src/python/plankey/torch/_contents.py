@@ -18,8 +18,10 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def readable(tensor: torch.Tensor) -> torch.Tensor:
+def readable(tensor: object) -> torch.Tensor:
     """The tensor as a plain one, strided or COO, whose memory is known to be there."""
+    if not isinstance(tensor, torch.Tensor):
+        raise InvalidError(f"expected a tensor, not {type(tensor).__name__}: leave this entry out")
     if torch.nn.parameter.is_lazy(tensor):
         raise InvalidError("a lazy module's tensor has no contents yet: run a forward pass first")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:

@@ -118,8 +118,6 @@ def held_of(value: Any) -> Held:
     if _is(value, "torch.distributed._shard.sharded_tensor", "ShardedTensorBase"):
         shards = [(shard.metadata.shard_offsets, shard.tensor) for shard in value.local_shards()]
         return _from_shards(value.metadata().size, shards)
-    if not isinstance(value, torch.Tensor):
-        raise InvalidError(f"expected a tensor, not {type(value).__name__}: leave this entry out")
     local = readable(value)
     return Held(local.dtype, tuple(local.shape), [local], [Box((0,) * local.ndim, local)], False)
 
