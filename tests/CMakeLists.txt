@@ -32,8 +32,12 @@ foreach(source IN LISTS programs)
   endif()
 endforeach()
 
-# This suite stands between the directory store and the file system.
-set(calls open64 read write fsync close link unlink mkdir renameat2 stat64 lstat64 fstat64 fstatat64
-          futimens flock opendir readdir64 nanosleep)
-list(TRANSFORM calls PREPEND LINKER:--wrap=)
-target_link_options(test_directory_faults PRIVATE ${calls})
+# Sends the library's calls of the named functions to wrappers in the suite.
+function(wrap_calls suite)
+  list(TRANSFORM ARGN PREPEND LINKER:--wrap= OUTPUT_VARIABLE options)
+  target_link_options(${suite} PRIVATE ${options})
+endfunction()
+
+wrap_calls(test_directory_faults open64 read write fsync close link unlink mkdir renameat2 stat64
+           lstat64 fstat64 fstatat64 futimens flock opendir readdir64 nanosleep)
+wrap_calls(test_redis_memory malloc calloc realloc pthread_create)
