@@ -185,6 +185,10 @@ def cloud(monkeypatch):
         for name in wanted.items() - os.environ.items():
             monkeypatch.setenv(*name)
 
+    # These stay after the test, since a try that timed out may still be running then.
+    os.environ.update(
+        (name, value) for name, value in cloud_environment(free_port()).items() if "AWS_" in name
+    )
     point_at(free_port())
     import fsspec.config
 

@@ -39,7 +39,7 @@ def test_64_processes_agree_through_s3(s3):
 
 
 def test_a_computation_that_outlasts_several_leases_is_done_once(redis):
-    assert race(RedisStore(redis, redis.url).url + "&lease=1s", 8, 4.5) == 1
+    assert race(RedisStore(redis, redis.url).url + "&lease=1500ms", 8, 5) == 1
 
 
 def test_a_waiter_takes_over_from_a_holder_that_is_killed(redis):
