@@ -64,7 +64,8 @@ def repository(root, tmp_path_factory):
 def test_a_repaired_wheel_from_the_source_archive(repository, samples, tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", "-o", "built", repository, cwd=tmp_path)
     (built,) = tmp_path.glob("built/*.whl")
-    repair = [sys.executable, "-m", "auditwheel", "repair", "--exclude", "libcrypto.so.3"]
+    repair = [sys.executable, "-m", "auditwheel", "repair"]
+    repair += ["--exclude", "libcrypto.so.3", "--exclude", "libssl.so.3"]
     run(*repair, "-w", "repaired", built, cwd=tmp_path)
     (wheel,) = tmp_path.glob("repaired/plankey-*-cp310-abi3-manylinux*.whl")
 
@@ -72,7 +73,7 @@ def test_a_repaired_wheel_from_the_source_archive(repository, samples, tmp_path)
         names = {name for name in archive.namelist() if not name.endswith("/")}
     assert {"plankey/py.typed", "plankey/_core.pyi", "plankey/dcp/__init__.py"} <= names
     assert all(re.match(r"plankey(/|\.libs/|-.*\.dist-info/)", name) for name in names)
-    assert not [name for name in names if "libcrypto" in name or name.endswith((".pyc", ".c"))]
+    assert not [name for name in names if re.search(r"libcrypto|libssl|\.pyc$|\.c$", name)]
 
     extension = install_and_run_the_main_job(wheel, samples, tmp_path)
     needed = dict(re.findall(r"(lib[a-z]+)\S* => (\S+)", run("ldd", extension, cwd=tmp_path)))
