@@ -325,8 +325,7 @@ def test_hooks_may_fail_recurse_and_meddle():
         key(endless())
 
     emptied = [Hooked(lambda: emptied.clear()), [1], [2]]
-    with pytest.raises(IndexError):
-        key(emptied)
+    assert key(emptied) == key([Hooked(None)])
 
 
 def test_distinct_items_with_one_form_are_not_merged():

@@ -84,7 +84,13 @@ GOOD = [
     [Pair(LIST, TEXT), Pair(NUMBER, Slotted(LIST)), EXTRA, Side.LEFT, Record(TEXT, LIST)],
     [ARRAY, np.float32(1), Key(1), bytearray(2), 1j],
 ]
-BAD = [[TEXT, Pair(LIST, object())], {"\ud800": LIST}, [Failing(), LIST], CYCLE, Record(5, LIST)]
+BAD = [
+    [TEXT, Pair(LIST, object())],
+    {"\ud800": LIST},
+    [Failing(), LIST],
+    CYCLE,
+    Record("\ud800", LIST),
+]
 WATCHED = [
     TEXT,
     NUMBER,

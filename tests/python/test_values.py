@@ -92,6 +92,14 @@ def test_a_value_may_end_anywhere_in_the_writers_memory():
         encode(Inside())
 
 
+def test_long_arrays_and_the_index_of_an_error_in_them():
+    value = [*range(10**5), {1}, *([[0.1] * 99, "é"] * 999), "x" * 10**6, None]
+    assert encode(value) == encode(tuple(value)) == reference(value)
+    with pytest.raises(InvalidError) as caught:
+        encode([*value, object()])
+    assert caught.value.path == f"[{len(value)}]"
+
+
 def test_equal_in_python_is_not_always_one_value():
     values = [1, 1.0, True, "1", b"1", [1], {1}, {1: None}, 0, 0.0, -0.0, None, [], {}, set(), ""]
     assert len({key(value) for value in values}) == len(values)
@@ -240,7 +248,9 @@ def test_ctrl_c_ends_a_long_walk():
     code = """
         import plankey, signal
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        value = [[frozenset()] * 10**4] * 10**4
+        value = []
+        for _ in range(27):
+            value = [value, value]
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         try:
             plankey.key([value, object()])

@@ -8,6 +8,9 @@
 #include "canon/emit.h"
 #include "canon/sort.h"
 
+/* Bounds on the work that giving up throws away. A longer array goes in as runs of items. */
+enum { MOST_BYTES = 1 << 18, MOST_ITEMS = 1024 };
+
 typedef struct room {
     const uint8_t *end; /* a head still fits here */
     size_t levels;
@@ -61,9 +64,9 @@ PK_INLINE uint8_t *put(uint8_t *at, room left, PyObject *value) {
 }
 
 PK_FLATTEN static uint8_t *put_array(uint8_t *at, room left, PyObject *array,
-                                     PyObject *(*item_at)(PyObject *, Py_ssize_t)) {
+                                     pk_py_item_fn item_at) {
     Py_ssize_t size = Py_SIZE(array);
-    if (left.levels-- == 0 || size > left.end - at) {
+    if (left.levels-- == 0 || size > MOST_ITEMS) {
         return NULL;
     }
     msgpack_pack_array(PK_PACKER(at), (size_t)size);
@@ -178,9 +181,10 @@ static uint8_t *start(plankey_writer *writer, room *left) {
         writer->out.capacity - writer->out.size < PK_HEAD_ROOM) {
         return NULL;
     }
-    *left =
-        (room){writer->out.data + writer->out.capacity - PK_HEAD_ROOM, PLANKEY_MAX_DEPTH - depth};
-    return writer->out.data + writer->out.size;
+    uint8_t *at = writer->out.data + writer->out.size;
+    size_t spare = writer->out.capacity - writer->out.size - PK_HEAD_ROOM;
+    *left = (room){at + (spare < MOST_BYTES ? spare : MOST_BYTES), PLANKEY_MAX_DEPTH - depth};
+    return at;
 }
 
 /* Makes the bytes up to `at` the writer's next value. */
@@ -195,6 +199,26 @@ PK_FLATTEN bool pk_py_write_plain(plankey_writer *writer, PyObject *value) {
     room left;
     uint8_t *at = start(writer, &left);
     return at && commit(writer, put(at, left, value));
+}
+
+PK_FLATTEN Py_ssize_t pk_py_write_plain_items(plankey_writer *writer, PyObject *array,
+                                              pk_py_item_fn item_at, Py_ssize_t from) {
+    room left;
+    uint8_t *at = start(writer, &left);
+    Py_ssize_t next = from;
+    if (!at) {
+        return from;
+    }
+    for (Py_ssize_t size = Py_SIZE(array); next < size; next++) {
+        uint8_t *end = put(at, left, item_at(array, next));
+        if (!end) {
+            break;
+        }
+        at = end;
+    }
+    pk_emit_end(writer, at);
+    writer->frames[writer->depth - 1].count += (size_t)(next - from);
+    return next;
 }
 
 bool pk_py_write_plain_record(plankey_writer *writer, PyObject *name, PyObject *const *keys,

@@ -18,11 +18,12 @@ typedef struct walk {
      * no level to the value, hence the room to spare. */
     PyObject *open[4 * PLANKEY_MAX_DEPTH];
     size_t depth;
-    unsigned visited;
-    rule last; /* instances of one class tend to come in runs */
+    size_t polled; /* the size of the value when signals were last checked */
+    rule last;     /* instances of one class tend to come in runs */
 } walk;
 
 static void write_value(walk *self, PyObject *value);
+static void write_by_type(walk *self, PyObject *value);
 
 /* Sticks the Python exception to the writer. An InvalidError gives way to one with the path. */
 static void fail_from_python(plankey_writer *writer) {
@@ -95,17 +96,17 @@ static void write_new(walk *self, PyObject *value) {
     }
 }
 
-/* A hook may change the container, so the size is not trusted: PyList_GetItem checks it. */
-static void write_array(walk *self, PyObject *array, Py_ssize_t size,
-                        PyObject *(*item_at)(PyObject *, Py_ssize_t)) {
+/* A hook may change a list, so its size is read anew each time. */
+static void write_array(walk *self, PyObject *array, pk_py_item_fn item_at) {
     plankey_write_array(self->writer);
-    for (Py_ssize_t i = 0; i < size && pk_writer_ok(self->writer); i++) {
-        PyObject *item = item_at(array, i);
-        if (item) {
-            write_value(self, item);
-        } else {
-            fail_from_python(self->writer);
+    for (Py_ssize_t i = 0; pk_writer_ok(self->writer); i++) {
+        i = pk_py_write_plain_items(self->writer, array, item_at, i);
+        if (i >= Py_SIZE(array)) {
+            break;
         }
+        PyObject *item = Py_NewRef(item_at(array, i));
+        write_by_type(self, item);
+        Py_DECREF(item);
     }
     plankey_write_end(self->writer);
 }
@@ -269,8 +270,11 @@ static bool can_open(walk *self, const PyObject *object) {
     }
     if (self->depth == PK_COUNT(self->open)) {
         pk_writer_fail(self->writer, pk_invalid(NULL, "nested too deep"));
-    } else if (++self->visited % 65536 == 0 && PyErr_CheckSignals() < 0) {
-        fail_from_python(self->writer);
+    } else if (self->writer->out.size - self->polled > 1 << 20) {
+        self->polled = self->writer->out.size;
+        if (PyErr_CheckSignals() < 0) {
+            fail_from_python(self->writer);
+        }
     }
     return pk_writer_ok(self->writer);
 }
@@ -282,9 +286,9 @@ static void write_compound(walk *self, PyObject *object) {
         if (type == &PyDict_Type) {
             write_dict(self, object);
         } else if (type == &PyList_Type) {
-            write_array(self, object, Py_SIZE(object), PyList_GetItem);
+            write_array(self, object, PyList_GetItem);
         } else if (type == &PyTuple_Type) {
-            write_array(self, object, Py_SIZE(object), PyTuple_GetItem);
+            write_array(self, object, PyTuple_GetItem);
         } else if (type == &PySet_Type || type == &PyFrozenSet_Type) {
             write_set(self, object);
         } else {
@@ -326,7 +330,7 @@ int pk_py_write(plankey_writer *writer, PyObject *value) {
     walk self; /* not zeroed, which would cost as much as writing a small value */
     self.writer = writer;
     self.depth = 0;
-    self.visited = 0;
+    self.polled = writer->out.size;
     self.last = (rule){0};
     write_value(&self, value);
     forget_rule(&self);

@@ -21,6 +21,8 @@ class Record:
     __slots__ = __match_args__ = ("name", "value")
 
     def __init__(self, name: str, value: Any) -> None:
+        if not isinstance(name, str):
+            raise _core.InvalidError(f"a record's name is a str, not {type(name).__name__}")
         self.name = name
         self.value = value
 
