@@ -40,8 +40,8 @@ import plankey
 TABLES = ("t0", "t1", "t2")
 SHARDING_TYPES = [kind.value for kind in types.ShardingType]
 QUANT_KERNELS = [k.value for k in EmbeddingComputeKernel if k.value.startswith("quant")]
-# Data-parallel tables take the dense kernel, and TorchRec cannot estimate a customized one.
-OTHERS = (*QUANT_KERNELS, "dense", "customized_kernel")
+# Data-parallel tables take the dense kernel, and TorchRec cannot estimate the rest for CUDA.
+OTHERS = (*QUANT_KERNELS, "dense", "customized_kernel", "unfused_tpu")
 KERNELS = [k.value for k in EmbeddingComputeKernel if k.value not in OTHERS]
 
 

@@ -135,3 +135,10 @@ def spelled_out(thing):
         names |= set(getattr(thing, "__dict__", ()))
         return type(thing), [(name, spelled_out(getattr(thing, name))) for name in sorted(names)]
     return type(thing), thing
+
+
+def logged(caplog):
+    """The level and text of plankey's lines since the last call."""
+    found = [(r.levelname, r.getMessage()) for r in caplog.records if "plankey" in r.name]
+    caplog.clear()
+    return found

@@ -29,9 +29,9 @@ def export_context(context: _Context, /) -> bytes: ...
 def run(
     cache: Cache,
     context: _Context,
-    plan: Callable[[], bytes | None],
     accept: _Accept,
     wait_seconds: float,
+    plan: Callable[[], bytes | None],
     /,
 ) -> Result: ...
 

@@ -1,4 +1,4 @@
-/* The cache's calls for plans: under a context's key, and as copies under a request's. */
+/* The cache's calls for plans: under a context's key, and by way of a request's. */
 #include "ext/torchrec/torchrec.h"
 
 #include "cache/slots.h"
@@ -33,26 +33,38 @@ static plankey_status call_planner(void *function, plankey_plan *plan) {
     return status;
 }
 
-PyObject *pk_py_run_planner(PyObject *module, PyObject *arguments) {
-    (void)module;
-    PyObject *owner, *function, *accept;
-    plankey_context *context = NULL;
-    plankey_cache *cache = NULL;
+/* The arguments of a call about one context. */
+typedef struct context_call {
+    plankey_cache *cache;
+    plankey_context *context;
+    plankey_call_options options;
+    PyObject *planner; /* optional */
+} context_call;
+
+/* Returns what keeps the cache open. */
+static PyObject *parse_call(PyObject *arguments, context_call *call) {
+    PyObject *owner, *accept;
     double wait_seconds = 0;
-    if (!PyArg_ParseTuple(arguments, "OO&OOd", &owner, pk_py_to_context, &context, &function,
-                          &accept, &wait_seconds)) {
+    if (!PyArg_ParseTuple(arguments, "OO&Od|O", &owner, pk_py_to_context, &call->context, &accept,
+                          &wait_seconds, &call->planner)) {
         return NULL;
     }
-    PyObject *borrowed = pk_py_borrow_cache(owner, &cache);
+    call->options = pk_py_call_options(accept);
+    call->options.wait_seconds = wait_seconds;
+    return pk_py_borrow_cache(owner, &call->cache);
+}
+
+PyObject *pk_py_run_planner(PyObject *module, PyObject *arguments) {
+    (void)module;
+    context_call call = {.planner = Py_None};
+    plankey_result *result = NULL;
+    PyObject *borrowed = parse_call(arguments, &call);
     if (!borrowed) {
         return NULL;
     }
-    plankey_call_options options = pk_py_call_options(accept);
-    options.wait_seconds = wait_seconds;
-    plankey_result *result = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status =
-        plankey_planner_run(cache, context, call_planner, function, &options, NULL, &result);
+    plankey_status status = plankey_planner_run(call.cache, call.context, call_planner,
+                                                call.planner, &call.options, NULL, &result);
     PyEval_RestoreThread(thread);
     PyObject *answer = pk_py_result(status, result);
     Py_DECREF(borrowed);
@@ -145,23 +157,14 @@ PyObject *pk_py_put_by_request(PyObject *module, PyObject *arguments) {
 
 PyObject *pk_py_explain_miss(PyObject *module, PyObject *arguments) {
     (void)module;
-    PyObject *owner, *accept;
-    plankey_context *context = NULL;
-    plankey_cache *cache = NULL;
-    double wait_seconds = 0;
-    if (!PyArg_ParseTuple(arguments, "OO&Od", &owner, pk_py_to_context, &context, &accept,
-                          &wait_seconds)) {
-        return NULL;
-    }
-    PyObject *borrowed = pk_py_borrow_cache(owner, &cache);
+    context_call call = {0};
+    plankey_explanation *explanation = NULL;
+    PyObject *borrowed = parse_call(arguments, &call);
     if (!borrowed) {
         return NULL;
     }
-    plankey_call_options options = pk_py_call_options(accept);
-    options.wait_seconds = wait_seconds;
-    plankey_explanation *explanation = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_explain(cache, context, &options, &explanation);
+    plankey_status status = plankey_explain(call.cache, call.context, &call.options, &explanation);
     PyEval_RestoreThread(thread);
     PyObject *summary = pk_py_check(status) == 0
                             ? PyUnicode_FromString(plankey_explanation_summary(explanation))

@@ -41,7 +41,7 @@ _NOT_PARAMS = frozenset(
 )
 
 
-def release() -> dict[str, Any]:
+def _release() -> dict[str, Any]:
     """The context's `planner`, before any settings."""
     return {
         "name": "torchrec",
@@ -79,7 +79,7 @@ def small_parts(
         "batch_size": int(batch_size),
         "reservation": _reservation(describer, policy, reserved),
         "constraints": describer.share("constraints", constraints),
-        "planner": release(),
+        "planner": _release(),
     }
     # The partitioner sees the reserved topology, in which a policy may change more than memory.
     changed = {

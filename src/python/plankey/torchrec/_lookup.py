@@ -54,7 +54,8 @@ def _or_bypass() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise _Bypass(_why(error)) from None
+        known = isinstance(error, plankey.Error)
+        raise _Bypass(str(error) if known else f"making a key raised {error!r}") from None
 
 
 class Lookup:
@@ -139,9 +140,9 @@ class Lookup:
         result = _torchrec.run(
             self._cache,
             context,
-            lambda: self._plan(context, codec),
             codec.accept,
             wait if wait > 0 else -1.0,
+            lambda: self._plan(context, codec),
         )
         if result.outcome == "uncached":
             self._note_uncached(result)

@@ -57,8 +57,12 @@ class _Sharded(NamedTuple):
 
 def _require_torchrecs(thing: Any, place: str) -> None:
     """Even with a hook: it identifies the user's code, but not what that code reads."""
-    if not is_torchrecs(type(thing)) or any(map(callable, vars(thing).values())):
-        raise Unidentified(f"what {class_name(type(thing))} reads", place)
+    cls = type(thing)
+    if not is_torchrecs(cls):
+        raise Unidentified(f"what {class_name(cls)} reads", place)
+    for name in vars(thing):
+        if callable(getattr(cls, name, None)):
+            raise Unidentified("what the patch that replaces it reads", f"{place}.{name}")
 
 
 def _find_sharded(model: nn.Module, sharders: Sequence[Any], enumerator: Any) -> Iterator[_Sharded]:

@@ -1,0 +1,277 @@
+"""The user's own parts, and fields that plankey has not met."""
+
+import dataclasses
+import functools
+
+import pytest
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import (
+    EmbeddingShardingPlanner,
+    enumerators,
+    partitioners,
+    proposers,
+    shard_estimators,
+    types,
+)
+from torchrec.distributed.planner.storage_reservations import (
+    FixedPercentageStorageReservation,
+)
+from torchrec.distributed.types import ShardingPlanner
+from torchrec_jobs import (
+    Job,
+    LinearStats,
+    logged,
+    model,
+    offloaded,
+    scale_up,
+    spelled_out,
+    topology,
+)
+
+import plankey
+from plankey.torchrec import CachedPlanner, _code
+
+
+class Enumerator(enumerators.EmbeddingEnumerator):
+    calls = 0
+
+    def enumerate(self, module, sharders):
+        self.calls += 1
+        return super().enumerate(module, sharders)
+
+
+class Estimator(shard_estimators.EmbeddingStorageEstimator):
+    extra = 0
+
+    def estimate(self, sharding_options, *args, **kwargs):
+        super().estimate(sharding_options, *args, **kwargs)
+        for option in sharding_options:
+            option.shards[0].storage.hbm += self.extra
+
+
+class Sharder(EmbeddingBagCollectionSharder):
+    pass
+
+
+class Bandwidths(types.BasicCommsBandwidths):
+    pass
+
+
+class Proposer(proposers.GreedyProposer):
+    pass
+
+
+class Partitioner(partitioners.GreedyPerfPartitioner):
+    pass
+
+
+@dataclasses.dataclass
+class PerfModel:
+    def rate(self, plan):
+        return 1.0
+
+
+class Planner(EmbeddingShardingPlanner):
+    pass
+
+
+def unchanged(options):
+    return options
+
+
+def own_estimator(extra=0, **planner):
+    estimator = Estimator(topology())
+    estimator.extra = extra
+    estimators = [shard_estimators.EmbeddingPerfEstimator(topology()), estimator]
+    constraints = planner.get("constraints")
+    enumerator = enumerators.EmbeddingEnumerator(topology(), 512, constraints, estimators)
+    return Job(enumerator=enumerator, **planner)
+
+
+FALLBACKS = {
+    "Enumerator": lambda: Job(enumerator=Enumerator(topology(), 512)),
+    "Estimator": own_estimator,
+    "Sharder": lambda: Job(sharders=[Sharder()]),
+    "Bandwidths": lambda: Job(topology=topology(generalized_comms_bandwidths=Bandwidths())),
+    "LinearStats": lambda: Job(constraints=offloaded(LinearStats())),
+}
+
+UNIDENTIFIED = {
+    "unchanged": lambda: Job(callbacks=[unchanged]),
+    "<lambda>": lambda: Job(callbacks=[functools.partial(lambda _, options: options, 1)]),
+    "Proposer": lambda: Job(proposer=Proposer()),
+    "Partitioner": lambda: Job(partitioner=Partitioner()),
+    "PerfModel": lambda: Job(performance_model=PerfModel()),
+    "Planner": lambda: Job(kind=Planner),
+    # The scale-up proposer asks these about options that are not in the search space.
+    "LinearStats": lambda: scale_up(LinearStats()),
+    "Estimator": lambda: own_estimator(
+        constraints=offloaded(None), proposer=proposers.EmbeddingOffloadScaleupProposer()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FALLBACKS)
+def test_what_a_search_space_shows_falls_back_on_the_context_key(name, tmp_path):
+    first, second = FALLBACKS[name](), FALLBACKS[name]()
+    assert not first.run(tmp_path).hit
+    outcome = second.run(tmp_path)
+    assert outcome.hit
+    assert name in outcome.reason
+    assert second.enumerated
+    assert not second.planned
+    assert spelled_out(second.plan) == spelled_out(first.plan)
+
+
+def test_an_estimators_effect_counts(tmp_path):
+    own_estimator(1).run(tmp_path)
+    assert not own_estimator(2).run(tmp_path).hit
+
+
+def test_a_miss_enumerates_once_and_leaves_the_planner_as_planning_does(tmp_path):
+    job = FALLBACKS["Enumerator"]()
+    job.run(tmp_path)
+    assert job.planner._enumerator.calls == 1
+    assert "enumerate" not in vars(job.planner._enumerator)
+    assert "reserve" not in vars(job.planner._storage_reservation)
+    assert len(job.planner._best_plan) == 3
+    assert job.run(tmp_path).hit
+    assert job.planner._best_plan is None
+
+
+def test_the_users_reservation_needs_no_identity(tmp_path):
+    class Reservation(FixedPercentageStorageReservation):
+        def reserve(self, *args, **kwargs):
+            reserved = super().reserve(*args, **kwargs)
+            reserved.devices[0].perf.fwd_compute = self.load
+            return reserved
+
+    def run(load):
+        policy = Reservation(0.1)
+        policy.load = load
+        return Job(storage_reservation=policy).run(tmp_path).hit
+
+    assert [run(1), run(1), run(2)] == [False, True, False]
+
+
+@pytest.mark.parametrize("name", UNIDENTIFIED)
+def test_what_cannot_be_identified_bypasses_until_salted(name, caplog, tmp_path):
+    make = UNIDENTIFIED[name]
+    job = make()
+    outcome = job.run(tmp_path)
+    assert (outcome.hit, outcome.key, outcome.shared) == (False, None, False)
+    assert spelled_out(job.plan) == spelled_out(make().uncached())
+    [(level, text)] = logged(caplog)
+    assert level == "WARNING"
+    assert all(part in text for part in ("bypass", name, "__plankey__", "salt="))
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(plankey.InvalidError, match=name):
+        make().key()
+    assert [make().run(tmp_path, salt=salt).hit for salt in (1, 1, 2)] == [False, True, False]
+
+
+def test_a_salt_does_not_hide_what_can_be_identified():
+    own = {"proposer": Proposer(), "partitioner": Partitioner(), "callbacks": [unchanged]}
+    changes = [
+        {},
+        {"proposer": Proposer(use_depth=False)},
+        {"partitioner": Partitioner(balance_modules=True)},
+        {"callbacks": [lambda options: options]},
+        {"timeout_seconds": 100},
+    ]
+    keys = {Job(kind=Planner, **own | change).key(salt=1) for change in changes}
+    assert len(keys) == len(changes)
+
+
+def test_a_hook_that_fails_bypasses(tmp_path):
+    class Broken(Proposer):
+        def __plankey__(self):
+            raise KeyError("no luck")
+
+    outcome = Job(proposer=Broken()).run(tmp_path)
+    assert outcome.key is None
+    assert "no luck" in outcome.reason
+
+
+HOLDERS = {
+    "planner": lambda planner: planner,
+    "topology": lambda planner: planner._topology,
+    "device": lambda planner: planner._topology.devices[1],
+    "constraint": lambda planner: planner._constraints["t0"],
+    "cache parameters": lambda planner: planner._constraints["t0"].cache_params,
+    "reservation": lambda planner: planner._storage_reservation,
+    "proposer": lambda planner: planner._proposers[0],
+    "partitioner": lambda planner: planner._partitioner,
+    "cost model": lambda planner: planner._perf_model,
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_new_field_changes_the_key_or_stops_caching(holder, tmp_path):
+    def run(*value):
+        job = Job(constraints=offloaded(None))
+        for item in value:
+            HOLDERS[holder](job.planner)._added_later = item
+        return job.run(tmp_path)
+
+    assert [run().hit, run(1).hit, run(2).hit, run(2).hit] == [False, False, False, True]
+    stopped = run(object())
+    assert stopped.key is None
+    assert "added_later" in stopped.reason
+
+
+def test_a_new_field_of_the_enumerator_leaves_it_to_the_context_key(tmp_path):
+    Job().run(tmp_path)
+    job = Job()
+    job.planner._enumerator._added_later = 1
+    assert job.run(tmp_path).hit
+    assert job.enumerated
+
+
+def test_an_unknown_release_uses_only_the_context_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(_code, "KNOWN_RELEASE", False)
+    Job().run(tmp_path)
+    job = Job()
+    assert job.run(tmp_path).hit
+    assert job.enumerated
+
+
+def test_a_cycle_bypasses(tmp_path):
+    job = Job()
+    job.planner._partitioner.itself = job.planner._partitioner
+    assert "contains itself" in job.run(tmp_path).reason
+
+
+def test_a_patched_estimate_is_seen_through_the_search_space(tmp_path, monkeypatch):
+    Job().run(tmp_path)
+    monkeypatch.setattr(shard_estimators, "_get_optimizer_multipler", lambda *_: 3)
+    assert [Job().run(tmp_path).hit for _ in range(2)] == [False, True]
+
+
+def test_a_method_replaced_on_one_sharder_falls_back_on_the_context_key(tmp_path):
+    job = Job()
+    job.sharders[0].sharding_types = lambda device: ["table_wise"]
+    assert "sharders.sharding_types" in job.run(tmp_path).reason
+
+
+def test_a_patched_search_bypasses(tmp_path, monkeypatch):
+    Job().run(tmp_path)
+    original = partitioners.GreedyPerfPartitioner.partition
+    wrapper = functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs))
+    monkeypatch.setattr(partitioners.GreedyPerfPartitioner, "partition", wrapper)
+    outcome = Job().run(tmp_path)
+    assert outcome.key is None
+    assert "GreedyPerfPartitioner.partition" in outcome.reason
+
+
+def test_another_kind_of_planner_bypasses(tmp_path):
+    class Fixed(ShardingPlanner):
+        def plan(self, module, sharders):
+            return "a plan"
+
+        collective_plan = plan
+
+    cached = CachedPlanner(Fixed(), tmp_path, salt=1)
+    assert isinstance(cached, ShardingPlanner)
+    assert cached.plan(model()) == "a plan"
+    assert "not an EmbeddingShardingPlanner" in cached.last.reason
