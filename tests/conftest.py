@@ -1,5 +1,7 @@
 """What the process and Python tests share."""
 
+import itertools
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -56,3 +58,27 @@ def cli(executable, tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def small():
+    """A small context, as a dict to change."""
+    return json.loads((ROOT / "tests/vectors/small.context.json").read_text())
+
+
+@pytest.fixture
+def small_plan():
+    return json.loads((ROOT / "tests/vectors/small.plan.json").read_text())
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes a value to a new JSON file, and gives its path."""
+    numbers = itertools.count()
+
+    def write(value):
+        path = tmp_path / f"{next(numbers)}.json"
+        path.write_text(json.dumps(value))
+        return path
+
+    return write
