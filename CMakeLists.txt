@@ -10,6 +10,7 @@ option(PLANKEY_INSTALL "Add install rules for the libraries and the command" ${P
 option(PLANKEY_EXAMPLES "Build the examples" OFF)
 option(PLANKEY_PYTHON "Build the Python extension (needs Jansson)" OFF)
 option(PLANKEY_TESTS "Build the tests and benchmarks (needs Check)" OFF)
+option(PLANKEY_FUZZERS "With the tests, build the fuzzers (needs clang)" OFF)
 option(PLANKEY_WERROR "Treat warnings as errors" OFF)
 set(PLANKEY_REDIS AUTO CACHE STRING "Build the Redis store (needs hiredis): ON, OFF or AUTO")
 

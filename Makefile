@@ -2,6 +2,7 @@
 # make test    all tests and linters; its parts are lint, test-c, test-sanitize and test-python
 # make bench   every benchmark, or some: make bench ONLY=cache
 # make fuzz    every fuzzer, for FUZZ_SECONDS each
+# make soak    a million operations on one directory, under random SIGKILL
 # make format  rewrite the sources in the project's style
 #
 # Each installs the Debian and Python packages that it lacks.
@@ -15,14 +16,18 @@ BIN := $(VENV)/bin
 RUN := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/src/python"
 CHECKED := -DPLANKEY_TESTS=ON -DPLANKEY_WERROR=ON -DPLANKEY_REDIS=ON
 SANITIZE := -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
+ASAN := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+THREADED := test_threads test_store_vtable test_remote
+# The sanitizers of clang 14 cannot cope with the address randomisation of newer kernels.
+NO_ASLR = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.cpp')
 
-# $(call build,NAME,OPTIONS) configures and builds .build/NAME.
+# $(call build,NAME,OPTIONS[,BUILD OPTIONS]) configures and builds .build/NAME.
 build = cmake -S . -B .build/$(1) -G Ninja --log-level=WARNING $(2) >/dev/null && \
-        cmake --build .build/$(1) -j $(JOBS)
+        cmake --build .build/$(1) -j $(JOBS) $(3)
 
-.PHONY: all demo test tools dev lint format test-c test-sanitize test-python bench fuzz clean
+.PHONY: all demo test tools dev lint format test-c test-sanitize test-python bench fuzz soak clean
 .NOTPARALLEL:
 
 all:
@@ -53,16 +58,17 @@ lint: dev
 
 format: tools
 	@$(BIN)/clang-format -i $(C_FILES)
-	@$(BIN)/ruff check --quiet --fix --exit-zero .
+	@$(BIN)/ruff check --quiet --fix-only .
 	@$(BIN)/ruff format --quiet .
 
 test-c: dev
 	$(CTEST) .build/dev
 
 test-sanitize: tools
-	@$(call build,asan,$(CHECKED) $(SANITIZE) \
-	    -DCMAKE_C_FLAGS="-O1 -fsanitize=address$(,)undefined -fno-sanitize-recover=all")
-	$(CTEST) .build/asan
+	@$(call build,asan,$(CHECKED) $(SANITIZE) -DCMAKE_C_FLAGS="$(ASAN)")
+	$(NO_ASLR) $(CTEST) .build/asan
+	@$(call build,tsan,$(CHECKED) $(SANITIZE) -DCMAKE_C_FLAGS="-O1 -fsanitize=thread",--target $(THREADED))
+	$(NO_ASLR) $(CTEST) .build/tsan -R "^($$(echo $(THREADED) | tr ' ' '|'))$$"
 
 test-python: dev
 	$(RUN) pytest
@@ -73,7 +79,13 @@ bench: dev
 	@for source in tests/bench/bench_*$(ONLY)*.py; do \
 	    [ ! -e $$source ] || $(RUN) python $$source || exit; done
 
+fuzz: dev
+	@$(call build,fuzz,$(CHECKED) $(SANITIZE) -DPLANKEY_FUZZERS=ON \
+	    -DCMAKE_C_FLAGS="$(ASAN) -fsanitize=fuzzer-no-link",--target fuzzers)
+	$(NO_ASLR) $(BIN)/python tests/fuzz/run.py .build/fuzz $(FUZZ_SECONDS) $(JOBS) $(ONLY)
+
+soak: dev
+	@work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && .build/dev/tests/soak "$$work" 1000000
+
 clean:
 	rm -rf .build src/python/plankey/*.so
-
-, := ,

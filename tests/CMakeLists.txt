@@ -41,3 +41,24 @@ endfunction()
 wrap_calls(test_directory_faults open64 read write fsync close link unlink mkdir renameat2 stat64
            lstat64 fstat64 fstatat64 futimens flock opendir readdir64 nanosleep)
 wrap_calls(test_redis_memory malloc calloc realloc pthread_create)
+
+# This suite stands between the directory store and the file system.
+set(calls open64 read write fsync close link unlink mkdir renameat2 stat64 lstat64 fstat64 fstatat64
+          futimens flock opendir readdir64 nanosleep)
+list(TRANSFORM calls PREPEND LINKER:--wrap=)
+target_link_options(test_directory_faults PRIVATE ${calls})
+
+# Without libFuzzer the targets are only compiled, so that they cannot rot.
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/fuzz_*.c)
+add_custom_target(fuzzers)
+foreach(source IN LISTS fuzzers)
+  get_filename_component(name ${source} NAME_WE)
+  if(PLANKEY_FUZZERS)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(fuzzers ${name})
+endforeach()

@@ -3,10 +3,13 @@
 #include "cli/json.h"
 
 #include "canon/writer.h"
+#include "cli/command.h"
 
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { MAX_DIGITS = 4300 }; /* as in Python; conversion takes quadratic time */
 
@@ -202,9 +205,6 @@ static void write_json(plankey_writer *writer, json_t *value, set_aside *aside) 
 }
 
 static plankey_status syntax_error(const pk_buffer *text, const json_error_t *error) {
-    if (json_error_code(error) == json_error_out_of_memory || !error->text[0]) {
-        return pk_no_memory();
-    }
     scanner self = {.text = pk_buffer_span(text)};
     if (error->position >= 0 && (size_t)error->position < self.text.size) {
         self.text.size = (size_t)error->position;
@@ -219,6 +219,16 @@ static plankey_status syntax_error(const pk_buffer *text, const json_error_t *er
                       error->column, error->text);
 }
 
+/* Jansson's lexer ignores a failed allocation and carries on with a shortened token. */
+static void *allocate_or_exit(size_t size) {
+    void *block = malloc(size);
+    if (!block) {
+        fputs("plankey: out of memory\n", stderr);
+        _exit(PK_EXIT_INPUT);
+    }
+    return block;
+}
+
 plankey_status pk_json_to_msgpack(pk_buffer *data) {
     set_aside aside = {0};
     plankey_writer writer = {0};
@@ -230,6 +240,7 @@ plankey_status pk_json_to_msgpack(pk_buffer *data) {
         status = set_numbers_aside(data, &aside);
     }
     if (status == PLANKEY_OK) {
+        json_set_alloc_funcs(allocate_or_exit, free);
         root = json_loadb((const char *)data->data, data->size,
                           JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
         status = root ? PLANKEY_OK : syntax_error(data, &error);

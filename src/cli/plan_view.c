@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { MOST_TABLES = 32, MOST_ROWS = 16, BAR_WIDTH = 16, NAME_WIDTH = 40, RANKS_WIDTH = 24 };
+enum { MOST_TABLES = 32, MOST_ROWS = 16, BAR_WIDTH = 16, NAME_WIDTH = 36, RANKS_WIDTH = 16 };
 
 typedef struct table_row {
     size_t index;

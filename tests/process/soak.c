@@ -2,8 +2,9 @@
  *
  *   soak DIRECTORY OPERATIONS [upkeep]
  *
- * It fails on a wrong or damaged read, on two answers for one key, or if a put that was acknowledged
- * is lost. With `upkeep`, gc and verify --repair run beside them, so entries may go and come back.
+ * It fails on a wrong or damaged read, on two answers for one key, or if a put that was
+ * acknowledged is lost. With `upkeep`, gc and verify --repair run beside them, so entries may go
+ * and come back.
  */
 #include "base/system.h"
 #include "cache/transfer.h"

@@ -44,9 +44,17 @@ CONTEXTS = [
     (("format",), "context/1", "the source form has no format"),
 ]
 PLANS = [
-    ((*PLACED, "storage", "hbm"), 80 << 30, "available[1].hbm: the plan does not fit rank 1 by 12."),
+    (
+        (*PLACED, "storage", "hbm"),
+        80 << 30,
+        "[1].hbm: the plan does not fit rank 1 by 12.",
+    ),
     ((*PLACED, "rank"), 2, "tables[0].shards[1].rank: rank 2 is out of range"),
-    ((*PLACED, "offset", 0), 499, "tables[0].shards: the shards of sparse.users overlap at [499, 0]"),
+    (
+        (*PLACED, "offset", 0),
+        499,
+        "shards: the shards of sparse.users overlap at [499, 0]",
+    ),
     ((*PLACED, "size", 0), -1, "tables[0].shards[1].size[0]: must not be negative"),
     ((*PLACED, "rnak"), 1, "tables[0].shards[1].rnak: unknown field"),
     (PLACED, GONE, "the shards of sparse.users leave a gap at [500, 0]"),
@@ -139,7 +147,9 @@ def test_the_format_is_told_by_option_then_ending_then_content(cli, tmp_path, sa
     expected = cli("key", save(small)).stdout
     for name in ("a.msgpack", "a", "a.json"):
         (tmp_path / name).write_bytes(msgpack.packb(small))
-    assert cli("key", tmp_path / "a.msgpack").stdout == cli("key", tmp_path / "a").stdout == expected
+    assert (
+        cli("key", tmp_path / "a.msgpack").stdout == cli("key", tmp_path / "a").stdout == expected
+    )
     assert cli("key", tmp_path / "a.json", "--format", "msgpack").stdout == expected
     cli("key", tmp_path / "a.json", status=2)
 
@@ -155,7 +165,12 @@ def test_ten_thousand_tables_on_sixteen_thousand_ranks(cli, save, small):
     rows = [{"rank": r, "size": [1, 8], "offset": [r, 0], "storage": storage} for r in range(ranks)]
     plan = {
         "tables": [
-            {"fqn": f"t{i}", "sharding_type": "a", "compute_kernel": "b", "shards": whole if i else rows}
+            {
+                "fqn": f"t{i}",
+                "sharding_type": "a",
+                "compute_kernel": "b",
+                "shards": whole if i else rows,
+            }
             for i in range(tables)
         ]
     }

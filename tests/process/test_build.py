@@ -37,10 +37,14 @@ def test_the_installed_command_and_man_page(prefix):
 def test_find_package(root, prefix, tmp_path, target):
     for name in ("CMakeLists.txt", "main.c"):
         text = (root / "examples/consumer" / name).read_text()
-        (tmp_path / name).write_text(text.replace("PRIVATE plankey::plankey", f"PRIVATE plankey::{target}"))
+        (tmp_path / name).write_text(
+            text.replace("PRIVATE plankey::plankey", f"PRIVATE plankey::{target}")
+        )
     build(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     assert run(tmp_path / "build/consumer") == EXPECTED
-    assert ("libplankey" in run("readelf", "-d", tmp_path / "build/consumer")) == (target != "static")
+    assert ("libplankey" in run("readelf", "-d", tmp_path / "build/consumer")) == (
+        target != "static"
+    )
 
 
 @pytest.mark.parametrize("compiler", ["gcc -std=c11", "clang -std=c11", "g++ -std=c++11 -x c++"])

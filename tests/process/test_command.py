@@ -21,7 +21,10 @@ def test_the_samples(cli, samples):
     for name in (first, restart, key, key[:6].upper()):
         assert cli("get", name).stdout == plan.read_text()
     assert cli("get", larger, status=1).stdout == ""
-    assert json.loads(cli("put", restart, plan, "--json").stdout) == {"key": key, "outcome": "found"}
+    assert json.loads(cli("put", restart, plan, "--json").stdout) == {
+        "key": key,
+        "outcome": "found",
+    }
     assert json.loads(cli("put", larger, plan, "--json").stdout)["outcome"] == "stored"
     ranks = json.loads(cli("show", key, "--json").stdout)["slots"][0]["ranks"]
     assert round(max(rank["used"]["hbm"] for rank in ranks) / 2**30, 2) == 24.08
@@ -37,7 +40,11 @@ def test_what_json_lacks_is_valid_json_and_exact_when_raw(cli, save, small, smal
     small_plan["params"] = {"bytes": b"\x00\xff", "nan": float("nan"), "map": {1: 2}}
     key = cli("put", save(small), "-", stdin=msgpack.packb(small_plan)).stdout.strip()
     params = json.loads(cli("get", key, "--json").stdout, parse_constant=pytest.fail)["params"]
-    assert params == {"bytes": {"$bytes": "00ff"}, "nan": {"$float": "NaN"}, "map": {"$map": [[1, 2]]}}
+    assert params == {
+        "bytes": {"$bytes": "00ff"},
+        "nan": {"$float": "NaN"},
+        "map": {"$map": [[1, 2]]},
+    }
     raw = msgpack.unpackb(cli("get", key, "--raw", text=False).stdout, strict_map_key=False)
     assert raw["params"]["bytes"] == b"\x00\xff"
 
@@ -65,7 +72,10 @@ def test_run_plans_once_for_many_processes(cli, tmp_path, save, small, small_pla
 
 def test_run_passes_its_arguments_as_text(cli, save, small, small_plan):
     words = ["$(touch x); *", "--json", "", "--"]
-    script = "import json,sys; print(json.dumps({**json.load(sys.stdin), 'params': {'a': sys.argv[1:]}}))"
+    script = """if True:
+        import json, sys
+        print(json.dumps({**json.load(sys.stdin), "params": {"a": sys.argv[1:]}}))
+    """
     command = [sys.executable, "-c", script, *words]
     done = cli("run", save(small), "--", *command, stdin=json.dumps(small_plan))
     assert json.loads(done.stdout)["params"] == {"a": words}

@@ -1,6 +1,5 @@
 """Every field of a context counts, but for the stated equivalences."""
 
-import copy
 import json
 import random
 
@@ -16,7 +15,7 @@ def walk(value, path=()):
 
 
 def edited(context, path, change):
-    context = copy.deepcopy(context)
+    context = json.loads(json.dumps(context))
     parent = context
     for step in path[:-1]:
         parent = parent[step]
@@ -73,7 +72,9 @@ def test_each_kind_of_field_in_a_real_context_counts(key, samples):
         for path, value in walk(context)
         if not isinstance(value, dict | list)
     }
-    assert len({key(context), *(key(changed(context, p)) for p in kinds.values())}) == len(kinds) + 1
+    assert (
+        len({key(context), *(key(changed(context, p)) for p in kinds.values())}) == len(kinds) + 1
+    )
 
 
 def test_an_unknown_field_counts_in_an_open_map_and_is_refused_elsewhere(cli, key, small):
@@ -145,7 +146,11 @@ def test_random_search_spaces_agree_with_the_reference_and_the_diff(cli, key, sa
 
     def option():
         shards = [
-            {**shard, "offset": [i * rng.choice([1, 1, 1, 2]), 0], "perf": {"t": rng.random() < 0.9}}
+            {
+                **shard,
+                "offset": [i * rng.choice([1, 1, 1, 2]), 0],
+                "perf": {"t": rng.random() < 0.9},
+            }
             for i in range(rng.choice([0, 1, 2, 8]))
         ]
         return {**rng.choice(small["search_space"]), "shards": shards}

@@ -89,11 +89,13 @@ START_TEST(readers_see_a_whole_entry_or_none) {
         waitpid(start_child(write_until_killed, &(writer){cache, steps}), &outcome, 0);
         ck_assert(outcome == 0 || (WIFSIGNALED(outcome) && WTERMSIG(outcome) == SIGKILL));
 
-        assert_ok(plankey_planner_run(cache, context, fill, &(int64_t){2000}, NULL, &plan, &result));
+        assert_ok(
+            plankey_planner_run(cache, context, fill, &(int64_t){2000}, NULL, &plan, &result));
         bool hit = plankey_result_outcome(result) == PLANKEY_HIT;
         ck_assert(hit || plankey_result_outcome(result) == PLANKEY_STORED);
         ck_assert_str_eq(plankey_result_reason(result), ""); /* nothing damaged was passed over */
-        ck_assert_int_eq(plankey_plan_shard(plan, 0, 0, NULL)->storage.hbm + 320, hit ? 1000 : 2000);
+        ck_assert_int_eq(plankey_plan_shard(plan, 0, 0, NULL)->storage.hbm + 320,
+                         hit ? 1000 : 2000);
         seen[hit]++;
         plankey_result_free(result);
         plankey_plan_free(plan);
@@ -115,7 +117,8 @@ START_TEST(a_full_disk_is_an_error_that_leaves_earlier_entries_whole) {
     cache_text(cache, &earlier, "whole");
     memset(large, 'x', sizeof large - 1);
     ck_assert(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && getrlimit(RLIMIT_FSIZE, &limit) == 0);
-    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){sizeof large / 2, limit.rlim_max}), 0);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){sizeof large / 2, limit.rlim_max}),
+                     0);
 
     assert_error(plankey_cache_put(cache, &key, large, sizeof large, NULL, NULL), PLANKEY_STORE, "",
                  strerror(EFBIG));

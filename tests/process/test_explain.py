@@ -38,7 +38,9 @@ def test_larger_devices(cli, criteo, samples):
     report = json.loads(cli("explain", larger, "--json", status=1).stdout)
     assert report["finding"] == "differs" and report["changes"][0]["b"] == "141 GiB"
     assert cli("diff", report["nearest"][:8], larger, status=1).stdout.splitlines() == lines[1:]
-    assert cli("diff", report["nearest"], samples / "criteo-8x80g-restart.context.json").stdout == ""
+    assert (
+        cli("diff", report["nearest"], samples / "criteo-8x80g-restart.context.json").stdout == ""
+    )
     canonical = cli("encode", larger, text=False).stdout
     assert "80 GiB -> about 140 GiB" in cli("explain", "-", stdin=canonical, status=1).stdout
 
@@ -49,7 +51,9 @@ def test_a_batch_size_is_one_line_above_its_effects(criteo, explain):
     assert explain(criteo) == ["batch_size: 8192 -> 4096", "    and the estimates of 260 options"]
 
 
-def test_a_pooling_factor_names_its_table_among_near_neighbours(cli, criteo, explain, save, samples):
+def test_a_pooling_factor_names_its_table_among_near_neighbours(
+    cli, criteo, explain, save, samples
+):
     original = json.dumps(criteo)
     for table in range(8):
         other = json.loads(original)

@@ -59,8 +59,10 @@ static int work_without_writing(void *cache) {
     plankey_result *fresh = NULL;
     char text[] = "fresh";
     return !become_ordinary() ||
-           plankey_cache_get_or_compute(cache, &first, compute_text, text, NULL, &hit) != PLANKEY_OK ||
-           plankey_cache_get_or_compute(cache, &second, compute_text, text, NULL, &fresh) != PLANKEY_OK ||
+           plankey_cache_get_or_compute(cache, &first, compute_text, text, NULL, &hit) !=
+               PLANKEY_OK ||
+           plankey_cache_get_or_compute(cache, &second, compute_text, text, NULL, &fresh) !=
+               PLANKEY_OK ||
            plankey_result_status(fresh) != PLANKEY_STORE || !result_is(hit, "ours") ||
            !result_is(fresh, text) ||
            plankey_cache_put(cache, &second, "x", 1, NULL, NULL) != PLANKEY_STORE;

@@ -37,9 +37,9 @@ static bool run_one(int index) {
     return right;
 }
 
-static void *run_all(void *name) {
+static void *run_all(void *unused) {
     char message[32];
-    snprintf(message, sizeof message, "thread %p", name);
+    snprintf(message, sizeof message, "thread %ju", (uintmax_t)pthread_self());
     for (int i = 0; i < KEYS; i++) {
         plankey_stats stats = {.size = sizeof stats};
         failures += !run_one(i) || plankey_cache_stats(cache, &stats) != PLANKEY_OK;
@@ -47,7 +47,7 @@ static void *run_all(void *name) {
         sched_yield();
         failures += strcmp(plankey_error_message(), message) != 0;
     }
-    return NULL;
+    return unused;
 }
 
 START_TEST(threads_share_one_cache_and_plan_each_key_once) {
@@ -55,7 +55,7 @@ START_TEST(threads_share_one_cache_and_plan_each_key_once) {
     plankey_stats stats = {.size = sizeof stats};
     cache = open_cache(scratch_directory());
     for (size_t i = 0; i < THREADS; i++) {
-        ck_assert_int_eq(pthread_create(&threads[i], NULL, run_all, &threads[i]), 0);
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, run_all, NULL), 0);
     }
     for (size_t i = 0; i < THREADS; i++) {
         pthread_join(threads[i], NULL);

@@ -39,7 +39,9 @@ def test_ls_stats_and_rm(cli, cache, keys):
     for days, key in enumerate(keys):
         age(entry(cache, key), days)
         age(entry(cache, key, ".0.context"), days)
-    assert [(row["key"], row["label"]) for row in report(cli, "ls")] == list(zip(keys, "123", strict=True))
+    assert [(row["key"], row["label"]) for row in report(cli, "ls")] == list(
+        zip(keys, "123", strict=True)
+    )
     assert [line[:12] for line in cli("ls", keys[1][:5]).stdout.splitlines()[1:]] == [keys[1][:12]]
     cli("get", keys[0])
     cli("get", "0" * 64, status=1)
@@ -140,7 +142,9 @@ def test_copy_verifies_and_reports_and_can_be_repeated(cli, tmp_path, cache, key
     image = tmp_path / "image"
     first = report(cli, "copy", cache, image, status=1)
     assert first["copied"] == 2
-    assert [(p["key"], p["cause"]) for p in first["problems"]] == [(keys[0], "its checksum is wrong")]
+    assert [(p["key"], p["cause"]) for p in first["problems"]] == [
+        (keys[0], "its checksum is wrong")
+    ]
     assert report(cli, "copy", cache, image, status=1)["copied"] == 0
     cli("verify", "--cache", image)
     assert report(cli, "show", keys[1], "--cache", image) == report(cli, "show", keys[1])

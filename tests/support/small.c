@@ -99,8 +99,9 @@ static void add_options(builder *self) {
 }
 
 void fill_small_context(plankey_context *context, uint64_t seed, unsigned omit) {
-    static void (*const parts[])(builder *) = {add_topology, add_batch_size,  add_policy, add_available,
-                                               add_planner,  add_constraints, add_options};
+    static void (*const parts[])(builder *) = {add_topology,  add_batch_size, add_policy,
+                                               add_available, add_planner,    add_constraints,
+                                               add_options};
     builder self = {.context = context, .seed = (seed * 0x9e3779b97f4a7c15U) | 1};
     plankey_context_add_table(context, "sparse.users", (const int64_t[]){1000, 64}, 2);
     plankey_context_add_table(context, "sparse.items", (const int64_t[]){10, 8}, 2);

@@ -7,8 +7,8 @@
 
 #define SMALL_AVAILABLE_HBM INT64_C(72733949952)
 
-/* Each `seed` gives the parts, map entries, set items and options in another order. A part whose bit
- * is in `omit` is left out. */
+/* Each `seed` gives the parts, map entries, set items and options in another order. A part whose
+ * bit is in `omit` is left out. */
 enum { SMALL_TOPOLOGY = 1, SMALL_BATCH = 2, SMALL_POLICY = 4, SMALL_AVAILABLE = 8 };
 enum { SMALL_PLANNER = 16, SMALL_CONSTRAINTS = 32, SMALL_OPTIONS = 64 };
 void fill_small_context(plankey_context *context, uint64_t seed, unsigned omit);

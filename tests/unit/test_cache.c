@@ -46,7 +46,8 @@ START_TEST(each_caller_gets_the_first_slot_that_it_accepts) {
     for (int pass = 0; pass < 2; pass++) {
         for (text[8] = '0'; text[8] <= '8'; text[8]++) {
             plankey_outcome expected = pass ? PLANKEY_HIT : PLANKEY_STORED;
-            assert_ok(plankey_cache_get_or_compute(cache, &key, compute_text, text, &picky, &result));
+            assert_ok(
+                plankey_cache_get_or_compute(cache, &key, compute_text, text, &picky, &result));
             ck_assert_int_eq(plankey_result_outcome(result),
                              text[8] < '8' ? expected : PLANKEY_UNCACHED);
             ck_assert_int_eq(plankey_result_status(result),
@@ -141,7 +142,8 @@ static plankey_status wait_inside(void *user, plankey_bytes **out) {
 
 START_TEST(a_wait_is_bounded_and_can_be_interrupted) {
     plankey_result *result = NULL;
-    assert_ok(plankey_cache_get_or_compute(cache, &key, wait_inside, (char[]){"outer"}, NULL, &result));
+    assert_ok(
+        plankey_cache_get_or_compute(cache, &key, wait_inside, (char[]){"outer"}, NULL, &result));
     ck_assert_int_eq(plankey_result_outcome(result), PLANKEY_FOUND);
     ck_assert(result_is(result, "inner"));
 }
@@ -153,7 +155,8 @@ START_TEST(a_broken_store_is_no_miss_and_costs_only_the_computation) {
     plankey_cache *broken = open_cache(entry_path(cache, &key, 0).text);
     assert_error(plankey_cache_get(broken, &key, NULL, &result), PLANKEY_STORE, "", "directory");
     assert_status(plankey_cache_put(broken, &key, "x", 1, NULL, NULL), PLANKEY_STORE);
-    assert_ok(plankey_cache_get_or_compute(broken, &key, compute_text, (char[]){"x"}, NULL, &result));
+    assert_ok(
+        plankey_cache_get_or_compute(broken, &key, compute_text, (char[]){"x"}, NULL, &result));
     ck_assert_int_eq(plankey_result_status(result), PLANKEY_STORE);
     ck_assert(result_is(result, "x"));
     plankey_cache_close(broken);
@@ -166,7 +169,8 @@ START_TEST(read_only_and_off_write_nothing) {
     age_entry(cache, &key, 7200);
     size_t files = count_files(root, "");
     setenv("PLANKEY_MODE", "off", 1);
-    plankey_cache *reader = open_cache_with(root, (plankey_cache_options){.mode = PLANKEY_MODE_READ_ONLY});
+    plankey_cache *reader =
+        open_cache_with(root, (plankey_cache_options){.mode = PLANKEY_MODE_READ_ONLY});
     plankey_cache *off = open_cache(root);
     assert_serves(reader, &key, "there");
     assert_misses(off, &key);
@@ -182,7 +186,8 @@ START_TEST(read_only_and_off_write_nothing) {
     assert_ok(plankey_cache_stats(cache, &stats));
     ck_assert_uint_eq(stats.hits + stats.misses, 0);
     ck_assert_uint_eq(count_files(root, ""), files);
-    ck_assert(stat(entry_path(cache, &key, 0).text, &info) == 0 && info.st_mtime < time(NULL) - 7000);
+    ck_assert(stat(entry_path(cache, &key, 0).text, &info) == 0 &&
+              info.st_mtime < time(NULL) - 7000);
 }
 END_TEST
 

@@ -178,7 +178,8 @@ START_TEST(every_written_form_reads_back_with_the_key) {
         assert_ok(snapshot ? pk_context_restore(form, &copy)
                            : plankey_context_decode(form.data, form.size, &copy));
         ck_assert(copy->exact);
-        ck_assert(pk_span_equal(pk_buffer_span(&copy->available), pk_buffer_span(&context->available)));
+        ck_assert(
+            pk_span_equal(pk_buffer_span(&copy->available), pk_buffer_span(&context->available)));
         assert_same_key(take_key(copy), key);
         plankey_bytes_free(bytes);
     }

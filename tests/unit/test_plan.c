@@ -38,8 +38,8 @@ static const int64_t square[] = {4, 4};
 START_TEST(shards_tile_the_table_or_are_each_the_whole) {
     assert_ok(CHECK(BOX(0, 0, 4, 4), BOX(0, 0, 4, 4), BOX(0, 0, 4, 4)));
     assert_ok(CHECK(BOX(2, 0, 2, 4), BOX(4, 0, 0, 4), BOX(0, 0, 2, 4), BOX(9, 0, 0, 4)));
-    assert_ok(CHECK(BOX(0, 0, 1, 3), BOX(0, 3, 3, 1), BOX(3, 1, 1, 3), BOX(1, 0, 3, 1),
-                    BOX(1, 1, 2, 2)));
+    assert_ok(
+        CHECK(BOX(0, 0, 1, 3), BOX(0, 3, 3, 1), BOX(3, 1, 1, 3), BOX(1, 0, 3, 1), BOX(1, 1, 2, 2)));
     assert_error(CHECK(BOX(0, 0, 3, 4)), PLANKEY_UNFIT, "tables[0].shards", "a gap at [3, 0]");
     assert_error(CHECK(BOX(0, 0, 0, 4)), PLANKEY_UNFIT, "tables[0].shards", "a gap at [0, 0]");
     /* The right area in all. */
@@ -181,8 +181,8 @@ START_TEST(a_plan_reads_back_with_exact_params) {
     ck_assert_str_eq(plankey_plan_table_sharding_type(copy, 1), "data_parallel");
     ck_assert_str_eq(plankey_plan_table_compute_kernel(copy, 1), "dense");
     ck_assert_uint_eq(plankey_plan_table_dims(copy, 2), 1);
-    ck_assert_mem_eq(plankey_plan_shard(copy, 2, 0, &rank),
-                     (&(plankey_shard){{5}, {2}, {1, 2, 3}}), sizeof(plankey_shard));
+    ck_assert_mem_eq(plankey_plan_shard(copy, 2, 0, &rank), (&(plankey_shard){{5}, {2}, {1, 2, 3}}),
+                     sizeof(plankey_shard));
     ck_assert_int_eq(rank, 7);
     ck_assert_ptr_null(plankey_plan_shard(copy, 2, 1, NULL));
     ck_assert_ptr_null(plankey_plan_table_fqn(copy, 3));
