@@ -42,12 +42,6 @@ wrap_calls(test_directory_faults open64 read write fsync close link unlink mkdir
            lstat64 fstat64 fstatat64 futimens flock opendir readdir64 nanosleep)
 wrap_calls(test_redis_memory malloc calloc realloc pthread_create)
 
-# This suite stands between the directory store and the file system.
-set(calls open64 read write fsync close link unlink mkdir renameat2 stat64 lstat64 fstat64 fstatat64
-          futimens flock opendir readdir64 nanosleep)
-list(TRANSFORM calls PREPEND LINKER:--wrap=)
-target_link_options(test_directory_faults PRIVATE ${calls})
-
 # Without libFuzzer the targets are only compiled, so that they cannot rot.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/fuzz_*.c)
 add_custom_target(fuzzers)

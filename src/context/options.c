@@ -11,7 +11,8 @@ static const pk_path search_space_path = {NULL, {"search_space", sizeof "search_
 enum { OPTION_DEPTH = 3, PERF_DEPTH = 6 };
 
 void pk_search_space_free(pk_search_space *space) {
-    pk_names_free(&space->perf_names);
+    pk_buffer_free(&space->perf_fields);
+    pk_buffer_free(&space->perf_names);
     pk_buffer_free(&space->options.data);
     pk_buffer_free(&space->options.ends);
     pk_buffer_free(&space->tables);
@@ -54,18 +55,30 @@ void pk_context_end_option(plankey_context *context) {
     }
 }
 
-static plankey_status set_perf_names(pk_search_space *space, const char *const *names,
+/* The names are checked, encoded and ordered once, as the keys of a map to their places. */
+static plankey_status set_perf_names(plankey_context *context, const char *const *names,
                                      size_t count) {
-    const pk_path *path = PK_FIELD(&search_space_path, "perf");
-    pk_names_free(&space->perf_names);
+    pk_search_space *space = &context->space;
+    plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
+    pk_document document;
+    pk_buffer_clear(&space->perf_fields);
+    pk_buffer_clear(&space->raw_perf);
+    plankey_write_map(writer);
     for (size_t i = 0; i < count; i++) {
-        pk_span name = pk_span_of(names ? names[i] : NULL);
-        PK_TRY(pk_check_name(name, PK_INDEX(path, i)));
-        plankey_status status = pk_names_add(&space->perf_names, name);
-        PK_TRY(status == PLANKEY_EXISTS ? pk_invalid(PK_SPAN_FIELD(path, name), "repeated key")
-                                        : status);
+        pk_write_int_field(writer, names ? names[i] : NULL, (int64_t)i);
     }
-    return PLANKEY_OK;
+    plankey_write_end(writer);
+    PK_TRY(pk_writer_take(writer, PK_FIELD(&search_space_path, "perf"), &space->perf_names));
+    PK_TRY(pk_document_read(&document, pk_buffer_span(&space->perf_names)));
+    pk_cursor cursor = pk_cursor_open(pk_buffer_span(&space->perf_names));
+    for (size_t i = 0; i < count; i++) {
+        pk_perf_field field = {pk_cursor_next(&cursor),
+                               (size_t)pk_document_root(&document)->via.map.ptr[i].val.via.u64};
+        pk_cursor_next(&cursor);
+        pk_buffer_append(&space->perf_fields, &field, sizeof field);
+    }
+    pk_document_free(&document);
+    return pk_buffer_status(&space->perf_fields);
 }
 
 void plankey_context_begin_search_space(plankey_context *context, const char *const *perf_names,
@@ -73,7 +86,7 @@ void plankey_context_begin_search_space(plankey_context *context, const char *co
     pk_context_end_option(context);
     if (pk_context_edit(context)) {
         context->space.begun = true;
-        pk_error_keep(&context->error, set_perf_names(&context->space, perf_names, count));
+        pk_error_keep(&context->error, set_perf_names(context, perf_names, count));
     }
 }
 
@@ -137,43 +150,40 @@ void plankey_context_add_option(plankey_context *context, const char *fqn,
 }
 
 /* Takes in a shard whose estimates equal the run's, if it continues the run. */
-static bool extend_run(pk_search_space *space, const plankey_shard *shard) {
+static inline bool extend_run(pk_search_space *space, const plankey_shard *shard) {
     pk_run *run = &space->run;
-    int64_t step[PLANKEY_MAX_DIMS] = {0};
     if (run->count == 0 || shard->storage.hbm != run->first.storage.hbm ||
         shard->storage.ddr != run->first.storage.ddr ||
         shard->storage.ssd != run->first.storage.ssd) {
         return false;
     }
     for (size_t i = 0; i < space->dims; i++) {
-        step[i] = shard->offset[i] - space->last_offset[i];
-        if (shard->size[i] != run->first.size[i] || (run->count > 1 && step[i] != run->step[i])) {
+        /* The run's last offset is in range, so one step more cannot overflow. */
+        int64_t next = run->first.offset[i] + (run->count * run->step[i]);
+        if (shard->size[i] != run->first.size[i] || (run->count > 1 && shard->offset[i] != next)) {
             return false;
         }
     }
-    memcpy(run->step, step, sizeof step);
+    for (size_t i = 0; run->count == 1 && i < space->dims; i++) {
+        run->step[i] = shard->offset[i] - run->first.offset[i];
+    }
     run->count++;
+    space->shard_count++;
     return true;
 }
 
-/* `perf` holds the shard's estimates, or is NULL if they are known to equal the run's. */
+/* `perf` holds the shard's estimates. */
 static plankey_status fold_shard(pk_search_space *space, const plankey_shard *shard,
                                  const plankey_writer *perf) {
-    pk_span encoded = {0};
-    if (perf) {
-        PK_TRY(pk_writer_span_at(perf, PK_FIELD(SHARD_PATH(space), "perf"), &encoded));
+    pk_span encoded;
+    PK_TRY(pk_writer_span_at(perf, PK_FIELD(SHARD_PATH(space), "perf"), &encoded));
+    if (pk_span_equal(encoded, pk_buffer_span(&space->run_perf)) && extend_run(space, shard)) {
+        return PLANKEY_OK;
     }
-    bool same_perf = !perf || pk_span_equal(encoded, pk_buffer_span(&space->run_perf));
-    if (!same_perf || !extend_run(space, shard)) {
-        end_run(space);
-        space->run = (pk_run){.count = 1, .first = *shard};
-    }
-    if (!same_perf) {
-        PK_TRY(pk_writer_take(perf, NULL, &space->run_perf));
-    }
-    memcpy(space->last_offset, shard->offset, sizeof space->last_offset);
+    end_run(space);
+    space->run = (pk_run){.count = 1, .first = *shard};
     space->shard_count++;
-    return PLANKEY_OK;
+    return pk_writer_take(perf, NULL, &space->run_perf);
 }
 
 static plankey_status check_shard(const pk_search_space *space, const plankey_shard *shard) {
@@ -186,21 +196,18 @@ static plankey_status check_shard(const pk_search_space *space, const plankey_sh
 static plankey_status add_numbers(plankey_context *context, const plankey_shard *shard,
                                   const double *perf) {
     pk_search_space *space = &context->space;
-    size_t count = pk_names_count(&space->perf_names);
+    size_t count = PK_LENGTH(&space->perf_fields, pk_perf_field);
     pk_span raw = {(const char *)perf, count * sizeof *perf};
     PK_TRY(check_shard(space, shard));
     if (count && !perf) {
         return pk_invalid(PK_FIELD(SHARD_PATH(space), "perf"), "the estimates are NULL");
     }
-    /* Most shards repeat their neighbour's estimates bit for bit, and need no encoding. */
-    if (space->run.count && count && pk_span_equal(raw, pk_buffer_span(&space->raw_perf))) {
-        return fold_shard(space, shard, NULL);
-    }
     plankey_writer *writer = pk_context_scratch(context, PERF_DEPTH, PK_NUMBERS_SINGLE);
     plankey_write_map(writer);
     for (size_t i = 0; i < count; i++) {
-        pk_write_span(writer, pk_names_get(&space->perf_names, i));
-        plankey_write_float(writer, perf[i]);
+        const pk_perf_field *field = &PK_ITEMS(&space->perf_fields, pk_perf_field)[i];
+        pk_write_canonical(writer, field->name);
+        plankey_write_float(writer, perf[field->index]);
     }
     plankey_write_end(writer);
     pk_buffer_clear(&space->raw_perf);
@@ -211,6 +218,13 @@ static plankey_status add_numbers(plankey_context *context, const plankey_shard 
 
 void plankey_context_add_shard(plankey_context *context, const plankey_shard *shard,
                                const double *perf) {
+    pk_search_space *space = &context->space;
+    /* Most shards repeat their neighbour's estimates bit for bit, and need no encoding. While a run
+     * is open nothing is memoised, so there is nothing for an edit to drop either. */
+    if (space->raw_perf.size && perf && pk_shard_in_range(shard, space->dims) &&
+        memcmp(perf, space->raw_perf.data, space->raw_perf.size) == 0 && extend_run(space, shard)) {
+        return;
+    }
     if (pk_context_edit(context)) {
         pk_error_keep(&context->error, add_numbers(context, shard, perf));
     }
@@ -249,13 +263,11 @@ void pk_context_add_run(plankey_context *context, const pk_run *run, const msgpa
         pk_context_add_shard(context, &shard, perf);
     }
     if (run->count > 3 && pk_context_edit(context)) {
-        plankey_shard last = pk_run_shard(run, space->dims, run->count - 1);
         if (space->run.count > PK_SIZE_LIMIT - run->count) {
             pk_error_keep(&context->error, pk_invalid(OPTION_PATH(space), "too many shards"));
             return;
         }
         space->run.count += run->count - 3;
-        memcpy(space->last_offset, last.offset, sizeof space->last_offset);
     }
 }
 

@@ -60,12 +60,7 @@ plankey_status pk_check_shard(const plankey_shard *shard, size_t dims, const pk_
     if (!shard) {
         return pk_invalid(path, "the shard is NULL");
     }
-    /* This runs for every shard, so paths are made only once something is known to be wrong. */
-    int64_t bits = shard->storage.hbm | shard->storage.ddr | shard->storage.ssd;
-    for (size_t i = 0; i < dims; i++) {
-        bits |= shard->size[i] | shard->offset[i];
-    }
-    if (bits >= 0 && bits < PK_SIZE_LIMIT) {
+    if (pk_shard_in_range(shard, dims)) {
         return PLANKEY_OK;
     }
     PK_TRY(pk_check_sizes(shard->size, dims, PK_FIELD(path, "size")));

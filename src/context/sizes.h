@@ -30,6 +30,15 @@ plankey_status pk_check_memory(const plankey_memory *memory, const pk_path *path
 plankey_status pk_check_dims(size_t dims, const pk_path *path);
 plankey_status pk_check_shard(const plankey_shard *shard, size_t dims, const pk_path *path);
 
+/* pk_check_shard without the error, for loops that cannot afford to make its path. */
+static inline bool pk_shard_in_range(const plankey_shard *shard, size_t dims) {
+    int64_t bits = shard ? shard->storage.hbm | shard->storage.ddr | shard->storage.ssd : -1;
+    for (size_t i = 0; shard && i < dims; i++) {
+        bits |= shard->size[i] | shard->offset[i];
+    }
+    return bits >= 0 && bits < PK_SIZE_LIMIT;
+}
+
 /* The readers check the layout, and leave the ranges to the functions above. */
 
 /* An array of exactly *dims integers; or, if *dims is 0, of 1 to PLANKEY_MAX_DIMS. */

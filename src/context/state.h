@@ -36,9 +36,16 @@ plankey_status pk_read_run(const msgpack_object *object, const pk_path *path, si
 /* `index` is below the run's count. */
 plankey_shard pk_run_shard(const pk_run *run, size_t dims, int64_t index);
 
+/* One of the estimates that a C caller gives with each shard. */
+typedef struct pk_perf_field {
+    pk_span name; /* encoded */
+    size_t index; /* into the caller's numbers */
+} pk_perf_field;
+
 typedef struct pk_search_space {
     bool begun;
-    pk_names perf_names;
+    pk_buffer perf_fields; /* pk_perf_field, in canonical order */
+    pk_buffer perf_names;  /* encoded */
     pk_values options;
     pk_buffer tables; /* size_t: the table of each option, the open one included */
 
@@ -48,7 +55,6 @@ typedef struct pk_search_space {
     size_t dims;
     size_t shard_count;
     pk_run run;
-    int64_t last_offset[PLANKEY_MAX_DIMS];
     pk_buffer run_perf; /* canonical */
     pk_buffer raw_perf; /* doubles that are known to reduce to `run_perf` */
 } pk_search_space;

@@ -33,7 +33,8 @@ def seeds():
         "entry": [path.read_bytes() for path in objects]
         + [f"plankey-v1/6c/{path.name}".encode() for path in objects],
         "url": [b"redis://user:p%40ss@[::1]:6379/2?prefix=a&ttl=1h", b"file:///a%20b"],
-        "safetensors": [len(header).to_bytes(8, "little") + header + bytes(8), header],
+        "safetensors": [header],
+        "fingerprint": [bytes.fromhex(part) for part in load("tensors.json")["exports"]],
     }
 
 
