@@ -46,11 +46,9 @@ plankey_status pk_context_require_exact(const plankey_context *context) {
 }
 
 bool pk_context_edit(plankey_context *context) {
-    if (context->canonical) {
-        plankey_bytes_free(context->canonical);
-        context->canonical = NULL;
-        context->has_key = false;
-    }
+    plankey_bytes_free(context->canonical);
+    context->canonical = NULL;
+    context->has_key = false;
     return context->error.status == PLANKEY_OK;
 }
 
@@ -61,10 +59,13 @@ plankey_writer *pk_context_scratch(plankey_context *context, size_t depth, pk_nu
     return &context->scratch;
 }
 
+plankey_status pk_context_check_size(size_t size) {
+    return size > PLANKEY_MAX_BYTES ? pk_invalid(NULL, "the context is over the limit of 512 MiB")
+                                    : PLANKEY_OK;
+}
+
 plankey_status pk_values_add(pk_values *values, pk_span value) {
-    if (value.size > PLANKEY_MAX_BYTES - values->data.size) {
-        return pk_invalid(NULL, "the context is over the limit of 512 MiB");
-    }
+    PK_TRY(pk_context_check_size(values->data.size + value.size));
     bool added = pk_buffer_append(&values->data, value.data, value.size) &&
                  pk_buffer_append(&values->ends, &values->data.size, sizeof(size_t));
     return added ? PLANKEY_OK : pk_no_memory();

@@ -1,5 +1,6 @@
 /* Writing a context: its canonical form and key, its source form, and its snapshot. */
 #include "context/state.h"
+#include "key/hash.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -114,7 +115,11 @@ static void write_constraints(plankey_writer *writer, const plankey_context *con
     plankey_write_end(writer);
 }
 
-static void write_options_by_table(plankey_writer *writer, const plankey_context *context) {
+/* Takes the canonical bytes piece by piece. It has the signature of msgpack-c's callback. */
+typedef int sink(void *self, const char *data, size_t size);
+
+static plankey_status stream_options(const plankey_context *context, plankey_writer *writer,
+                                     sink *take, void *self) {
     const pk_search_space *space = &context->space;
     const size_t *table_of = PK_ITEMS(&space->tables, const size_t);
     size_t tables = pk_names_count(&context->table_names);
@@ -123,25 +128,61 @@ static void write_options_by_table(plankey_writer *writer, const plankey_context
     /* A list of options for each table. Links are an index plus one. */
     size_t *first = calloc(tables + options + 1, sizeof *first);
     if (!first) {
-        pk_writer_fail(writer, pk_no_memory());
-        return;
+        return pk_no_memory();
     }
     size_t *next = first + tables;
     for (size_t i = options; i-- > 0;) {
         next[i] = first[table_of[i]];
         first[table_of[i]] = i + 1;
     }
-    plankey_write_string(writer, "search_space");
-    plankey_write_array(writer);
-    for (size_t table = 0; table < tables; table++) {
+    plankey_status status = PLANKEY_OK;
+    msgpack_pack_array(&(msgpack_packer){self, take}, tables);
+    for (size_t table = 0; table < tables && status == PLANKEY_OK; table++) {
+        pk_span piece;
+        plankey_writer_reset(writer);
         (context->options_are_sets ? plankey_write_set : plankey_write_array)(writer);
         for (size_t link = first[table]; link; link = next[link - 1]) {
             pk_write_canonical(writer, pk_values_get(&space->options, link - 1));
         }
         plankey_write_end(writer);
+        status = pk_writer_span(writer, &piece);
+        take(self, piece.data, piece.size);
     }
-    plankey_write_end(writer);
     free(first);
+    return status;
+}
+
+/* A table at a time, so that a key needs no second copy of the search space. */
+static plankey_status stream_canonical(plankey_context *context, sink *take, void *self) {
+    plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
+    pk_span head;
+    plankey_write_map(writer);
+    pk_write_text_field(writer, "format", pk_span_of(PK_CONTEXT_FORMAT));
+    write_shared_parts(writer, context, true);
+    write_constraints(writer, context, pk_write_canonical);
+    write_reservation(writer, context, true);
+    /* The longest name sorts last, so the search space can take the place of this last byte. */
+    plankey_write_string(writer, "search_space");
+    plankey_write_nil(writer);
+    plankey_write_end(writer);
+    PK_TRY(pk_writer_span(writer, &head));
+    take(self, head.data, head.size - 1);
+    return stream_options(context, writer, take, self);
+}
+
+static int take_into_buffer(void *self, const char *data, size_t size) {
+    return !pk_buffer_append(self, data, size);
+}
+
+typedef struct counted_hash {
+    pk_sha256 hash;
+    size_t size;
+} counted_hash;
+
+static int take_into_hash(void *self, const char *data, size_t size) {
+    pk_sha256_add(&((counted_hash *)self)->hash, data, size);
+    ((counted_hash *)self)->size += size;
+    return 0;
 }
 
 plankey_status plankey_context_encode(plankey_context *context, const uint8_t **data,
@@ -150,15 +191,16 @@ plankey_status plankey_context_encode(plankey_context *context, const uint8_t **
     *size = 0;
     PK_TRY(check_complete(context));
     if (!context->canonical) {
-        plankey_writer writer = {0};
-        plankey_write_map(&writer);
-        pk_write_text_field(&writer, "format", pk_span_of(PK_CONTEXT_FORMAT));
-        write_shared_parts(&writer, context, true);
-        write_constraints(&writer, context, pk_write_canonical);
-        write_reservation(&writer, context, true);
-        write_options_by_table(&writer, context);
-        plankey_write_end(&writer);
-        PK_TRY(pk_writer_finish(&writer, &context->canonical));
+        pk_buffer bytes = {0};
+        plankey_status status = stream_canonical(context, take_into_buffer, &bytes);
+        if (status == PLANKEY_OK) {
+            status = pk_context_check_size(bytes.size);
+        }
+        if (status == PLANKEY_OK) {
+            status = pk_buffer_to_bytes(&bytes, &context->canonical);
+        }
+        pk_buffer_free(&bytes);
+        PK_TRY(status);
     }
     *data = plankey_bytes_data(context->canonical);
     *size = plankey_bytes_size(context->canonical);
@@ -166,11 +208,14 @@ plankey_status plankey_context_encode(plankey_context *context, const uint8_t **
 }
 
 plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
-    const uint8_t *data = NULL;
-    size_t size = 0;
-    PK_TRY(plankey_context_encode(context, &data, &size));
+    PK_TRY(check_complete(context));
     if (!context->has_key) {
-        PK_TRY(plankey_key_of_bytes(data, size, &context->key));
+        counted_hash counted = {0};
+        pk_sha256_begin(&counted.hash);
+        plankey_status status = stream_canonical(context, take_into_hash, &counted);
+        PK_TRY(pk_sha256_finish(&counted.hash, context->key.bytes));
+        PK_TRY(status);
+        PK_TRY(pk_context_check_size(counted.size));
         context->has_key = true;
     }
     *out = context->key;

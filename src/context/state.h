@@ -106,6 +106,9 @@ plankey_writer *pk_context_scratch(plankey_context *context, size_t depth, pk_nu
 /* That the available memory is set, for as many ranks as the topology has, if that is set. */
 plankey_status pk_context_check_available(const plankey_context *context);
 
+/* That this many canonical bytes are within the limit. */
+plankey_status pk_context_check_size(size_t size);
+
 /* Whether this field of a constraint counts as a set. */
 bool pk_constraint_is_set(pk_span field);
 

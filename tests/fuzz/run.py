@@ -56,7 +56,8 @@ def fuzz(build, name, seconds):
 
 
 def main(build, seconds, jobs, only=""):
-    names = sorted(path.stem.removeprefix("fuzz_") for path in HERE.glob(f"fuzz_*{only}*.c"))
+    names = sorted(path.stem.removeprefix("fuzz_") for path in HERE.glob("fuzz_*.c"))
+    names = [name for name in names if only in name]
     with ThreadPoolExecutor(int(jobs)) as pool:
         return any(list(pool.map(lambda name: fuzz(Path(build), name, seconds), names)))
 
