@@ -19,6 +19,7 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PLANKEY_")]:
             patch.delenv(name)
+        patch.setenv("PYTHONPATH", str(ROOT / "src/python"))  # for the programs that tests start
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("xdg")))
         yield
 
