@@ -15,26 +15,26 @@ import plankey
 from plankey import InvalidError, Key, Record, decode, encode, key
 
 SIZES = [0, 1, 2, 3, 4, 7, 8, 9, 12, 13, 15, 16, 17, 31, 32, 33, 70, 255, 256, 257]
+PACKER, SINGLE_PACKER = msgpack.Packer(), msgpack.Packer(use_single_float=True)
 
 
 def reference(value):
     """The canonical bytes by another road: Python's msgpack and Python's sort."""
-    packer = msgpack.Packer()
     if isinstance(value, list | tuple):
-        return packer.pack_array_header(len(value)) + b"".join(map(reference, value))
+        return PACKER.pack_array_header(len(value)) + b"".join(map(reference, value))
     if isinstance(value, dict):
         entries = sorted(reference(name) + reference(item) for name, item in value.items())
-        return packer.pack_map_header(len(value)) + b"".join(entries)
+        return PACKER.pack_map_header(len(value)) + b"".join(entries)
     if isinstance(value, set | frozenset):
         items = b"".join(sorted(map(reference, value)))
-        return packer.pack_array_header(len(value) + 1) + b"\xd4\x01\x00" + items
+        return PACKER.pack_array_header(len(value) + 1) + b"\xd4\x01\x00" + items
     if isinstance(value, float):
-        single = msgpack.packb(value, use_single_float=True)
-        return single if msgpack.unpackb(single) == value else packer.pack(value)
+        single = SINGLE_PACKER.pack(value)
+        return single if msgpack.unpackb(single) == value else PACKER.pack(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         digits = abs(value).to_bytes((abs(value).bit_length() + 7) // 8, "big")
-        return packer.pack(msgpack.ExtType(4 if value < 0 else 3, digits))
-    return packer.pack(value)
+        return PACKER.pack(msgpack.ExtType(4 if value < 0 else 3, digits))
+    return PACKER.pack(value)
 
 
 def random_scalar(rng):
