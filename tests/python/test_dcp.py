@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -105,6 +106,45 @@ def test_strides_dtypes_and_meta_tensors_share_a_plan(saved, cache):
             outcome, _ = cached_load(state, cache, checkpoint_id=saved)
         assert outcome.hit == (i > 0)
         assert state["weight"].tolist() == make_state(2)["weight"].tolist()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(
+            lambda x, dtype=dtype: x.to(dtype)
+            for dtype in (torch.bool, torch.int16, torch.bfloat16)
+        ),
+        lambda x: x.to(torch.float8_e4m3fn),
+        lambda x: x.T,
+        lambda x: x[1:],
+        lambda x: x[0, 1],
+        lambda x: x[:0],
+        lambda x: (x * 1j).conj(),
+        lambda x: torch.nn.Parameter(x),
+        lambda x: x.repeat(1, 8000),
+    ],
+)
+def test_chunks_of_one_kind_keep_their_own_elements(tmp_path, cache, make):
+    def state(scale=0):
+        return {f"t{i}": make((torch.arange(12.0).view(3, 4) + i) % 5 * scale) for i in range(4)}
+
+    dcp.save(state(2), checkpoint_id=tmp_path / "saved")
+    loaded, _ = check_miss_then_hit(state, cache, checkpoint_id=tmp_path / "saved")
+    assert contents(loaded) == contents(state(2))
+
+
+def test_torch_loads_one_small_chunk_of_a_kind_and_reports_damage(tmp_path, cache):
+    state = {f"t{i}": torch.full((3,), i) for i in range(5)}
+    dcp.save(state, checkpoint_id=tmp_path / "saved")
+    with mock.patch.object(torch, "load", wraps=torch.load) as load:
+        cached_load(state, cache, checkpoint_id=tmp_path / "saved")
+    assert load.call_count == 1
+    (data,) = tmp_path.glob("saved/*.distcp")
+    data.write_bytes(data.read_bytes()[:-200])
+    for load in (dcp.load, plankey.dcp.load):
+        with pytest.raises(dcp.CheckpointException, match="PytorchStreamReader"):
+            load(state, checkpoint_id=tmp_path / "saved")
 
 
 def test_stateful_objects_are_loaded_in_place(tmp_path, cache):

@@ -1,10 +1,12 @@
 """The reader, which torch asks for the metadata before any planner is involved."""
 
+import dataclasses
 import inspect
 import os
 from typing import Any, cast
 
 from torch.distributed.checkpoint._storage_utils import _storage_setup
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner
@@ -14,6 +16,7 @@ from torch.futures import Future
 from plankey.dcp._key import inherits
 from plankey.dcp._metadata import LazyMetadata, Source, source_of
 from plankey.dcp._planner import CachedLoadPlanner
+from plankey.dcp._small import read_small_chunks
 
 
 def reader_for(checkpoint_id: str | os.PathLike[str] | None) -> StorageReader:
@@ -71,4 +74,7 @@ class CachedReader(StorageReader):
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         # A reader may insist on its own class of planner.
         own = planner._planner if type(planner) is CachedLoadPlanner else planner
+        # Only for torch's own pair, since a subclass may rely on the order of the reads.
+        if type(self._reader) is FileSystemReader and type(own) is DefaultLoadPlanner:
+            plan = dataclasses.replace(plan, items=read_small_chunks(self._reader, plan.items, own))
         return self._reader.read_data(plan, own)
