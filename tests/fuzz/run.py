@@ -1,5 +1,6 @@
 """Runs each fuzzer from seeds made of the vectors. Usage: run.py BUILD SECONDS JOBS [NAME]"""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -23,7 +24,7 @@ def seeds():
     header = b'{"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]},"__metadata__":{"a":"b"}}'
     objects = [path for path in (VECTORS / "cache-v1/plankey-v1").rglob("*") if path.is_file()]
     return {
-        "value": [a + b for a, b in zip(values, values[1:], strict=False)],
+        "value": [a + b for a, b in itertools.pairwise(values)],
         "json": [
             text.encode(e) for text in [*texts, json.dumps(small)] for e in ("utf-8", "utf-16")
         ],

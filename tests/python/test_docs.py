@@ -1,4 +1,4 @@
-"""Every Python, C and console example in the docs runs as written, and every link leads somewhere."""
+"""The Python, C and console examples in the docs run as written, and the links lead somewhere."""
 
 import os
 import re
