@@ -21,11 +21,11 @@ from plankey.torchrec import _job
 # The first value of each is the starting point. Many differ in ways that must not count.
 KNOBS = {
     "layout": ["bags", "sequences", "nested", "renamed", "both", "towers", "towers regrouped"],
-    "rows": [(4000, 24), (24, 4000), (4000, 48), (4000, 24, 8)],
+    "rows": [(4800, 24), (24, 4800), (4800, 48), (4800, 24, 12)],
     "dim": [128, 256],
     "weighted": [False, True],
     "dtype": [torch.float32, torch.float16, torch.bfloat16],
-    "buckets": [None, 4, 8],
+    "buckets": [None, 4, 6],
     "dense": [8, 9, 20_000],
     "optimizer": [None, torch.optim.SGD, torch.optim.Adam, torchrec.optim.RowWiseAdagrad],
     "fused_params": [
@@ -39,7 +39,7 @@ KNOBS = {
     "pooling_factors": [[1.0], [1], [np.float32(1)], [3.3], [np.float32(3.3)], [1.0, 1.0]],
     "min_partition": [None, 32, 64],
     "batch_sizes": [None, [512], [64]],
-    "cache_params": [None, CacheParams(), CacheParams(load_factor=0.3, stats=stats(height=4000))],
+    "cache_params": [None, CacheParams(), CacheParams(load_factor=0.3, stats=stats(height=4800))],
     "output_dtype": [None, DataType.FP16],
     "device_group": [None, "cuda", "cpu"],
     "constrained": ["t0", "t1", "absent"],
