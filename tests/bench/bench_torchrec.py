@@ -4,6 +4,7 @@
 """
 
 import argparse
+import gc
 import logging
 import random
 import statistics
@@ -86,6 +87,7 @@ def miss(tables, cache):
 
 def hit_here(tables, cache):
     planner, model, sharders = workload(tables)
+    gc.collect()  # Imports leave a full collection due, which would fall on whatever runs next.
     start = time.perf_counter()
     cached = CachedPlanner(planner, cache)
     cached.plan(model, sharders)
