@@ -4,8 +4,9 @@
 #define TARGET
 
 /* Integer products stand in for carry-less ones: with only every fifth bit of each factor kept, at
- * most 13 ones meet in a place, and their carries die out before the next place that counts. */
-static pk_gf clmul(uint64_t a, uint64_t b) {
+ * most 13 ones meet in a place, and their carries die out before the next place that counts.
+ * Inlined into the unrolled kernel, it would take longer to compile than the whole library. */
+__attribute__((noinline)) static pk_gf clmul(uint64_t a, uint64_t b) {
     const uint64_t fifths = 0x1084210842108421;
     pk_gf product = {0, 0};
     for (unsigned place = 0; place < 5; place++) {

@@ -110,7 +110,10 @@ static void verify(bool repair) {
 static pid_t start(size_t worker) {
     pid_t child = fork();
     require(child >= 0, "cannot fork");
-    for (uint64_t state = pk_random() | 1; child == 0;) {
+    if (child) {
+        return child;
+    }
+    for (uint64_t state = pk_random() | 1;;) {
         uint64_t done = shared->operations;
         uint64_t newest = done / OPERATIONS_A_KEY;
         uint64_t random = next_random(&state);
@@ -129,7 +132,6 @@ static pid_t start(size_t worker) {
             shared->operations++;
         }
     }
-    return child;
 }
 
 static bool ended_well(pid_t child) {
