@@ -94,10 +94,10 @@ static plankey_status watch_waiters(void *user, plankey_bytes **out) {
         double rate = (double)(now - total) / (pk_clock() - clock);
         total = now;
         clock = pk_clock();
-        busiest = second ? fmax(busiest, rate) : 0;
+        busiest = fmax(busiest, rate);
         printf(" %.0f", rate);
     }
-    printf("\nbusiest second of waiting, after the first: %.0f (target under 1000: %s)\n", busiest,
+    printf("\nbusiest second: %.0f (target under 1000: %s)\n", busiest,
            busiest < 1000 ? "met" : "MISSED");
     return plankey_bytes_new("plan", 4, out);
 }

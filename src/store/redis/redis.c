@@ -182,7 +182,7 @@ static const plankey_store_vtable vtable = {
     .count = store_count,
     .set_timeout = store_set_timeout,
     .close = store_close,
-    .poll_ms = 400, /* 256 waiters then send under 1,000 requests a second */
+    .poll_ms = 1000, /* 256 waiters then send under 1,000 requests a second, arrival included */
 };
 
 plankey_status pk_redis_open(const char *url, pk_store *out) {
