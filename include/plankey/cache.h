@@ -121,7 +121,9 @@ PLANKEY_API plankey_status plankey_cache_put(plankey_cache *cache, const plankey
 typedef plankey_status (*plankey_compute_fn)(void *user, plankey_bytes **out);
 
 /* Gets the payload, or lets one process compute it while the others wait. `compute` runs at most
- * once. If the store fails, the call still succeeds, with an uncached result. */
+ * once. If the store fails, the call still succeeds, with an uncached result. If a computation
+ * stores nothing, one waiter takes over; if that stores nothing either, the rest compute at once.
+ */
 PLANKEY_API plankey_status plankey_cache_get_or_compute(plankey_cache *cache,
                                                         const plankey_key *key,
                                                         plankey_compute_fn compute, void *user,

@@ -9,11 +9,37 @@ static const double default_wait = 30 * 60;
 static const double longest_pause = 1;
 static const double interrupt_period = 0.05;
 
+typedef struct lease {
+    pk_name name;
+    bool held;
+    bool contested; /* another process had it first */
+    void *handle;
+} lease;
+
 typedef struct flight {
     pk_walk walk;
-    bool leased;
-    void *lease;
+    double start;
+    lease first;
+    lease retry; /* of a waiter that computes because the first holder stored nothing for it */
 } flight;
+
+static plankey_status claim(plankey_cache *cache, lease *self) {
+    plankey_status status = cache->store.lock(cache->self, self->name.text, &self->handle);
+    self->held = status == PLANKEY_OK;
+    self->contested = self->contested || status == PLANKEY_EXISTS;
+    return status;
+}
+
+/* Keeps this thread's error. */
+static void release(plankey_cache *cache, lease *self) {
+    if (self->held) {
+        pk_error earlier = {0};
+        pk_error_keep(&earlier, PLANKEY_FAILED);
+        cache->store.unlock(cache->self, self->handle);
+        pk_error_raise(&earlier);
+        self->held = false;
+    }
+}
 
 static plankey_status pause_for(const plankey_call_options *options, double seconds) {
     double end = pk_clock() + seconds;
@@ -36,42 +62,62 @@ static double next_pause(double shortest, double waited) {
     return fmax(shortest, fmin(waited / 8, longest_pause)) * jitter;
 }
 
-/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute. */
-static plankey_status await_turn(flight *self, plankey_result **out) {
+/* Goes on from a claim that gave `claimed`. Ends with a hit, or with PLANKEY_MISS once the lease is
+ * held or there is no use in waiting for it. */
+static plankey_status await_lease(flight *self, lease *wanted, plankey_status claimed,
+                                  plankey_result **out) {
     pk_walk *walk = &self->walk;
     plankey_cache *cache = walk->cache;
     const plankey_call_options *options = &walk->call->options;
     double limit = options->wait_seconds != 0 ? options->wait_seconds : default_wait;
     double shortest = cache->store.poll_ms ? (double)cache->store.poll_ms / 1000 : 0.002;
-    double start = pk_clock();
-    double next_claim = 0;
-    char hex[PLANKEY_HEX_SIZE];
-    plankey_key_to_hex(&walk->place.key, hex);
-    pk_name name = pk_name_prefix(cache->realm, hex);
-    /* With every slot taken, nobody's result can be shared, so there is nothing to wait for. */
-    while (cache->locks && walk->place.slot < PK_SLOTS) {
-        /* Holders seldom fail, so most quick polls only look for the result. */
-        plankey_status status = PLANKEY_EXISTS;
-        if (pk_clock() >= next_claim) {
-            status = cache->store.lock(cache->self, name.text, &self->lease);
-            next_claim = pk_clock() + (4 * shortest);
-        }
-        double waited = pk_clock() - start;
-        self->leased = status == PLANKEY_OK;
-        if (status == PLANKEY_INTERRUPTED) {
-            return status;
-        }
-        if (status != PLANKEY_EXISTS || !(waited < limit)) {
+    for (bool first_poll = true; claimed != PLANKEY_INTERRUPTED; first_poll = false) {
+        double waited = pk_clock() - self->start;
+        if (claimed != PLANKEY_EXISTS || !(waited < limit)) {
             /* The last holder may have published between the look-up and the lease. */
             return pk_walk_find(walk, PLANKEY_HIT, out);
         }
         PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
-        status = pk_walk_find(walk, PLANKEY_HIT, out);
-        if (status != PLANKEY_MISS) {
+        plankey_status status = pk_walk_find(walk, PLANKEY_HIT, out);
+        if (status != PLANKEY_MISS || walk->place.slot == PK_SLOTS) {
             return status;
         }
+        /* The store is busiest just after a crowd has arrived. */
+        claimed = first_poll ? claimed : claim(cache, wanted);
     }
-    return PLANKEY_MISS;
+    return claimed;
+}
+
+/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute.
+ *
+ * If the first holder stores nothing, one waiter tries again, under a second lease. If that stores
+ * nothing either, the cause is likely to last (a full disk, a plan that never fits), and the rest
+ * compute together. With one lease they would queue, and the last would wait for all the others. */
+static plankey_status await_turn(flight *self, plankey_result **out) {
+    plankey_cache *cache = self->walk.cache;
+    char hex[PLANKEY_HEX_SIZE];
+    /* With every slot taken, nobody's result can be shared, so there is nothing to wait for. */
+    if (!cache->locks || self->walk.place.slot == PK_SLOTS) {
+        return PLANKEY_MISS;
+    }
+    plankey_key_to_hex(&self->walk.place.key, hex);
+    self->first.name = self->retry.name = pk_name_prefix(cache->realm, hex);
+    stpcpy(strchr(self->retry.name.text, '\0'), ".retry");
+    self->start = pk_clock();
+    plankey_status status = await_lease(self, &self->first, claim(cache, &self->first), out);
+    if (status != PLANKEY_MISS || !self->first.held) {
+        return status;
+    }
+    /* Claimed under the first lease, so that a process that only looks is never waited for. */
+    plankey_status claimed = claim(cache, &self->retry);
+    if (self->retry.contested || (self->retry.held && self->first.contested)) {
+        release(cache, &self->first);
+    }
+    status = await_lease(self, &self->retry, claimed, out);
+    if (self->first.held || self->retry.contested) {
+        release(cache, &self->retry);
+    }
+    return status;
 }
 
 static plankey_status compute_and_offer(pk_walk *walk, plankey_compute_fn compute, void *user,
@@ -115,12 +161,8 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
     if (status == PLANKEY_MISS || status == PLANKEY_STORE) {
         status = compute_and_offer(&self.walk, compute, user, out);
     }
-    if (self.leased) {
-        pk_error failure = {0};
-        pk_error_keep(&failure, status);
-        cache->store.unlock(cache->self, self.lease);
-        pk_error_raise(&failure);
-    }
+    release(cache, &self.retry);
+    release(cache, &self.first);
     if (status == PLANKEY_OK) {
         pk_walk_count(&self.walk, *out);
     }

@@ -1,5 +1,6 @@
 #include "base/system.h"
 #include "support/caches.h"
+#include "support/files.h"
 #include "support/small.h"
 #include "support/stores.h"
 
@@ -71,6 +72,60 @@ START_TEST(threads_share_one_cache_and_plan_each_key_once) {
 }
 END_TEST
 
+static atomic_int arrivals;
+static atomic_int computations;
+
+static bool note_waiting(void *waiting) {
+    arrivals += !*(bool *)waiting;
+    *(bool *)waiting = true;
+    return false;
+}
+
+/* The first `*failing` computations store nothing. Those after the second cannot end until all have
+ * begun, so a queue would time out. */
+static plankey_status fail_at_first(void *failing, plankey_bytes **out) {
+    int turn = ++computations;
+    double deadline = pk_clock() + 10;
+    while ((turn == 1 && arrivals < THREADS - 1) || (turn > 2 && computations < THREADS)) {
+        if (pk_clock() > deadline) {
+            return PLANKEY_FAILED;
+        }
+        pk_sleep(0.001);
+    }
+    pk_sleep(turn == 2 ? 0.3 : 0);
+    PK_TRY(plankey_bytes_new("x", 1, out));
+    return turn <= *(int *)failing ? PLANKEY_UNFIT : PLANKEY_OK;
+}
+
+static void *join_flight(void *failing) {
+    bool waiting = false;
+    plankey_call_options options = {
+        .size = sizeof options, .interrupted = note_waiting, .user = &waiting};
+    plankey_result *result = NULL;
+    failures += plankey_cache_get_or_compute(cache, &(plankey_key){{1}}, fail_at_first, failing,
+                                             &options, &result) != PLANKEY_OK;
+    plankey_result_free(result);
+    return NULL;
+}
+
+START_TEST(one_waiter_tries_again_and_then_the_rest_do_not_queue) {
+    pthread_t threads[THREADS];
+    int failing = _i ? THREADS : 1;
+    const char *root = scratch_directory();
+    cache = open_cache(root);
+    for (size_t i = 0; i < THREADS; i++) {
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, join_flight, &failing), 0);
+    }
+    for (size_t i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+    }
+    ck_assert_int_eq(failures, 0);
+    ck_assert_int_eq(computations, _i ? THREADS : 2);
+    ck_assert_uint_eq(count_files(root, ".lock"), 0);
+    plankey_cache_close(cache);
+}
+END_TEST
+
 /* A sanitizer's own allocator may stay locked in a child that is forked while another thread is in
  * it, so there the busy thread stands still for the fork. */
 #if defined(__has_feature)
@@ -131,5 +186,6 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, threads_share_one_cache_and_plan_each_key_once);
+    tcase_add_loop_test(tests, one_waiter_tries_again_and_then_the_rest_do_not_queue, 0, 2);
     tcase_add_test(tests, a_child_forked_beside_a_busy_thread_uses_the_cache);
 }
