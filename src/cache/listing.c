@@ -151,6 +151,10 @@ plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key
         plankey_bytes_free(object.bytes);
         if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
             listed.slots |= 1U << slot;
+        } else if (status == PLANKEY_STORE) {
+            /* What cannot be read may still be removable, and blocks its key until it is gone. */
+            listed.slots = (1U << PK_SLOTS) - 1;
+            break;
         } else if (status != PLANKEY_MISS) {
             return status;
         }

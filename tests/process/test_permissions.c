@@ -83,7 +83,27 @@ START_TEST(a_read_only_directory_serves_hits) {
 }
 END_TEST
 
+static int remove_the_unreadable(void *cache) {
+    plankey_result *result = NULL;
+    return !become_ordinary() || plankey_cache_get(cache, &first, NULL, &result) != PLANKEY_STORE ||
+           plankey_cache_remove(cache, &first) != PLANKEY_OK;
+}
+
+START_TEST(an_entry_that_cannot_be_read_can_be_removed) {
+    const char *root = scratch_directory();
+    plankey_cache *cache = open_cache(root);
+    cache_text(cache, &first, "ours");
+    file_mode = 0666;
+    ck_assert_int_eq(nftw(root, set_mode, 8, FTW_PHYS), 0);
+    ck_assert_int_eq(chmod(entry_path(cache, &first, 0).text, 0), 0);
+    ck_assert_int_eq(finish_child(start_child(remove_the_unreadable, cache)), 0);
+    assert_misses(cache, &first);
+    plankey_cache_close(cache);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, an_entry_that_cannot_be_read_can_be_removed);
     tcase_add_loop_test(tests, the_umask_decides_so_a_team_can_share, 0, 2);
     tcase_add_test(tests, a_read_only_directory_serves_hits);
 }
