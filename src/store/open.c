@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <pwd.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static plankey_status append_home(pk_buffer *path) {
@@ -64,6 +65,41 @@ static plankey_status append_path(pk_buffer *path, const char *text) {
     return PLANKEY_OK;
 }
 
+/* Stands in for a directory whose path cannot be found out. That is a failure of the store like
+ * any other, and must cost a replan and not the job. `self` is the cause. */
+static plankey_status lost_get(void *self, const char *name, size_t limit, bool use,
+                               plankey_bytes **out) {
+    (void)name, (void)limit, (void)use, (void)out;
+    return plankey_error_set(PLANKEY_STORE, self);
+}
+
+static plankey_status lost_put(void *self, const char *name, const void *data, size_t size) {
+    (void)name, (void)data, (void)size;
+    return plankey_error_set(PLANKEY_STORE, self);
+}
+
+static plankey_status lost_remove(void *self, const char *name) {
+    return lost_put(self, name, NULL, 0);
+}
+
+static plankey_status lost_list(void *self, const char *prefix, const plankey_bytes *cursor,
+                                plankey_store_visit_fn visit, void *user, plankey_bytes **next) {
+    (void)prefix, (void)cursor, (void)visit, (void)user, (void)next;
+    return plankey_error_set(PLANKEY_STORE, self);
+}
+
+static plankey_status open_lost(pk_store *out, pk_buffer *location) {
+    static const plankey_store_vtable vtable = {.size = sizeof vtable,
+                                                .get = lost_get,
+                                                .put = lost_put,
+                                                .remove = lost_remove,
+                                                .list = lost_list,
+                                                .close = free};
+    *out = (pk_store){&vtable, strdup(plankey_error_message())};
+    pk_buffer_printf(location, "nowhere (%s)", plankey_error_message());
+    return out->self ? PLANKEY_OK : pk_no_memory();
+}
+
 static plankey_status open_directory(const char *text, pk_store *out, pk_buffer *location) {
     size_t start = location->size;
     if (!text) {
@@ -119,7 +155,8 @@ plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_
         url = pk_environment("PLANKEY_CACHE");
     }
     if (!url || !is_remote(url)) {
-        return open_directory(url, out, location);
+        plankey_status status = open_directory(url, out, location);
+        return status == PLANKEY_STORE ? open_lost(out, location) : status;
     }
     size_t start = location->size;
     pk_url_redact(location, url);

@@ -171,3 +171,12 @@ def test_a_closed_pipe_is_quiet_and_a_full_output_is_not(executable, samples):
     with open("/dev/full", "wb") as full:
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 2 and b"No space left" in done.stderr
+
+
+def test_without_a_home_run_still_plans(cli, save, small, small_plan):
+    homeless = {"PLANKEY_CACHE": "", "XDG_CACHE_HOME": "", "HOME": "nowhere"}
+    done = cli("run", save(small), "--", "cat", save(small_plan), env=homeless)
+    assert json.loads(done.stdout) == small_plan
+    assert "not stored: there is no home directory" in done.stderr
+    for arguments in (["get", save(small)], ["ls"], ["rm", "0" * 64]):
+        assert "no home directory" in cli(*arguments, env=homeless, status=3).stderr
