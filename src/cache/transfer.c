@@ -16,8 +16,15 @@ typedef struct pass {
     bool repair;
     pk_survey *survey;
     const pk_listed *listed;
-    bool gap; /* an earlier slot of this key is empty, or has been emptied */
+    bool gap;           /* an earlier slot of this key is empty, or has been emptied */
+    pk_buffer arrivals; /* arrival, in the order of the keys */
 } pass;
+
+/* An entry that the target of a copy has taken, or had already. */
+typedef struct arrival {
+    pk_place place;
+    bool copied;
+} arrival;
 
 static void report(pk_survey *survey, const pk_place *place, const char *why) {
     survey->problems++;
@@ -58,17 +65,44 @@ static plankey_status republish(plankey_cache *to, slot_contents *contents,
     return PLANKEY_OK;
 }
 
-static plankey_status copy_slot(const pass *self, slot_contents *contents) {
+static plankey_status copy_slot(pass *self, slot_contents *contents) {
     plankey_outcome outcome = PLANKEY_FOUND;
     unsigned slot = 0;
-    if (contents->entry.bytes) {
-        PK_TRY(republish(self->to, contents, &outcome, &slot));
+    if (!contents->entry.bytes) {
+        return PLANKEY_OK;
     }
+    PK_TRY(republish(self->to, contents, &outcome, &slot));
+    arrival next = {contents->entry.entry.place, outcome == PLANKEY_STORED};
     if (outcome == PLANKEY_UNCACHED) {
-        report(self->survey, &contents->entry.entry.place, "the target's slots are all taken");
+        report(self->survey, &next.place, "the target's slots are all taken");
+        return PLANKEY_OK;
     }
-    self->survey->copied += outcome == PLANKEY_STORED;
-    return PLANKEY_OK;
+    self->survey->copied += next.copied;
+    pk_buffer_append(&self->arrivals, &next, sizeof next);
+    return pk_buffer_status(&self->arrivals);
+}
+
+/* A target with a size limit makes room for later entries by evicting earlier ones. */
+static plankey_status report_evicted(const pass *self) {
+    pk_buffer list = {0};
+    plankey_status status = pk_cache_scan(self->to, NULL, self->survey->progress, &list);
+    const pk_listed *kept = PK_ITEMS(&list, pk_listed);
+    size_t at = 0;
+    for (size_t i = 0; status == PLANKEY_OK && i < PK_LENGTH(&self->arrivals, arrival); i++) {
+        const arrival *next = &PK_ITEMS(&self->arrivals, arrival)[i];
+        int order = 1;
+        while (at < PK_LENGTH(&list, pk_listed) &&
+               (order = memcmp(&kept[at].key, &next->place.key, sizeof(plankey_key))) < 0) {
+            at++;
+        }
+        if (order != 0) {
+            self->survey->copied -= next->copied;
+            report(self->survey, &next->place,
+                   "the target evicted it to stay under its size limit; raise PLANKEY_MAX_SIZE");
+        }
+    }
+    pk_buffer_free(&list);
+    return status;
 }
 
 /* A listing is no snapshot, so a gap is believed only once a reader would stop at it too. */
@@ -144,5 +178,11 @@ plankey_status pk_cache_verify(plankey_cache *cache, bool repair, pk_survey *sur
 
 plankey_status pk_cache_copy(plankey_cache *from, plankey_cache *to, pk_survey *survey) {
     PK_TRY(pk_cache_require_writable(to));
-    return visit_all(&(pass){.from = from, .to = to, .survey = survey});
+    pass self = {.from = from, .to = to, .survey = survey};
+    plankey_status status = visit_all(&self);
+    if (status == PLANKEY_OK && to->max_size != UINT64_MAX) {
+        status = report_evicted(&self);
+    }
+    pk_buffer_free(&self.arrivals);
+    return status;
 }

@@ -17,6 +17,7 @@ typedef struct listing {
     void *user;
     pk_file_path path;
     size_t root_size; /* with the slash */
+    bool links;       /* whether symbolic links count as objects */
 } listing;
 
 static bool gone(int code) {
@@ -25,8 +26,18 @@ static bool gone(int code) {
 
 static plankey_status list_folder(listing *self);
 
-/* self->path is the child's, and has room for a slash. Links are never followed, so nothing outside
- * the cache is ever listed, or removed for having been listed. */
+/* Readers take a link for the file that it leads to, as in a tree that a build system has staged,
+ * and a link to anything else for an empty object. */
+static void describe_link(DIR *folder, const char *child, struct stat *info) {
+    struct stat target;
+    info->st_size = 0;
+    if (fstatat(dirfd(folder), child, &target, 0) == 0 && S_ISREG(target.st_mode)) {
+        *info = target;
+    }
+}
+
+/* self->path is the child's, and has room for a slash. Links to folders are never entered, so
+ * nothing outside the cache is ever removed for having been listed. */
 static plankey_status list_child(listing *self, DIR *folder, const char *child) {
     char *name = self->path.text + self->root_size;
     size_t size = strlen(name);
@@ -44,7 +55,11 @@ static plankey_status list_child(listing *self, DIR *folder, const char *child) 
         memcpy(name + size, "/", 2);
         return list_folder(self);
     }
-    if (S_ISREG(info.st_mode) && size >= prefix_size) {
+    bool link = self->links && S_ISLNK(info.st_mode);
+    if (link) {
+        describe_link(folder, child, &info);
+    }
+    if ((link || S_ISREG(info.st_mode)) && size >= prefix_size) {
         return self->visit(self->user, name, (uint64_t)info.st_size, info.st_mtime);
     }
     return PLANKEY_OK;
@@ -87,7 +102,7 @@ static plankey_status list_folder(listing *self) {
 /* One page holds everything, since objects are handed over as they are read. */
 plankey_status pk_directory_list(void *self, const char *prefix, const plankey_bytes *cursor,
                                  plankey_store_visit_fn visit, void *user, plankey_bytes **next) {
-    listing state = {.prefix = prefix, .visit = visit, .user = user};
+    listing state = {.prefix = prefix, .visit = visit, .user = user, .links = true};
     (void)cursor;
     *next = NULL;
     PK_TRY(pk_directory_path(self, NULL, "", "", &state.path));

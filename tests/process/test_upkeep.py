@@ -152,6 +152,28 @@ def test_copy_verifies_and_reports_and_can_be_repeated(cli, tmp_path, cache, key
     assert "cannot copy from" in cli("copy", tmp_path / "typo", image, status=2).stderr
 
 
+def test_copy_reports_what_the_targets_limit_evicts(cli, tmp_path, cache, keys):
+    image = tmp_path / "image"
+    limit = {"PLANKEY_MAX_SIZE": str(report(cli, "stats")["bytes"] * 5 // 6)}
+    done = json.loads(cli("copy", cache, image, "--json", env=limit, status=1).stdout)
+    kept = {row["key"] for row in report(cli, "ls", "--cache", image)}
+    assert done["copied"] == len(kept) == 2
+    assert {problem["key"] for problem in done["problems"]} == set(keys) - kept
+
+
+def test_a_tree_of_links_is_managed_as_it_is_read(cli, tmp_path, cache, keys):
+    staged = tmp_path / "staged"
+    subprocess.run(["cp", "-rs", cache, staged], check=True)
+    assert report(cli, "ls", "--cache", staged) == report(cli, "ls")
+    assert report(cli, "copy", staged, tmp_path / "image")["copied"] == 3
+    entry(cache, keys[0]).unlink()
+    (problem,) = report(cli, "verify", "--cache", staged, status=1)["problems"]
+    assert problem["key"] == keys[0]
+    cli("gc", "--max-size", "0", "--cache", staged)
+    assert report(cli, "ls", "--cache", staged) == []
+    assert report(cli, "verify")["whole"] == 2
+
+
 @pytest.mark.parametrize("upkeep", [[], ["upkeep"]], ids=["alone", "beside gc and verify"])
 def test_sixteen_processes_under_random_kills(executable, cache, upkeep):
     subprocess.run([executable.parent / "tests/soak", cache, "20000", *upkeep], check=True)
