@@ -28,17 +28,17 @@ static plankey_status list_folder(listing *self);
 
 /* Readers take a link for the file that it leads to, as in a tree that a build system has staged,
  * and a link to anything else for an empty object. */
-static void describe_link(DIR *folder, const char *child, struct stat *info) {
+static void describe_link(int folder, const char *child, struct stat *info) {
     struct stat target;
     info->st_size = 0;
-    if (fstatat(dirfd(folder), child, &target, 0) == 0 && S_ISREG(target.st_mode)) {
+    if (fstatat(folder, child, &target, 0) == 0 && S_ISREG(target.st_mode)) {
         *info = target;
     }
 }
 
 /* self->path is the child's, and has room for a slash. Links to folders are never entered, so
  * nothing outside the cache is ever removed for having been listed. */
-static plankey_status list_child(listing *self, DIR *folder, const char *child) {
+static plankey_status list_child(listing *self, int folder, const char *child) {
     char *name = self->path.text + self->root_size;
     size_t size = strlen(name);
     size_t prefix_size = strlen(self->prefix);
@@ -47,7 +47,7 @@ static plankey_status list_child(listing *self, DIR *folder, const char *child) 
         strncmp(name, self->prefix, size < prefix_size ? size : prefix_size) != 0) {
         return PLANKEY_OK;
     }
-    if (fstatat(dirfd(folder), child, &info, AT_SYMLINK_NOFOLLOW) != 0) {
+    if (fstatat(folder, child, &info, AT_SYMLINK_NOFOLLOW) != 0) {
         return gone(errno) ? PLANKEY_OK
                            : pk_fail_errno(PLANKEY_STORE, errno, "cannot list %s", self->path.text);
     }
@@ -75,8 +75,9 @@ static plankey_status list_folder(listing *self) {
     size_t size = strlen(self->path.text);
     plankey_status status = PLANKEY_OK;
     DIR *folder = opendir(self->path.text);
-    int code = folder ? 0 : errno;
-    while (folder && status == PLANKEY_OK) {
+    int fd = folder ? dirfd(folder) : -1;
+    int code = fd >= 0 ? 0 : errno;
+    while (fd >= 0 && status == PLANKEY_OK) {
         errno = 0;
         const struct dirent *child = readdir(folder);
         if (!child) {
@@ -86,7 +87,7 @@ static plankey_status list_folder(listing *self) {
         /* The dot also skips the .nfs files that stand in for removed ones. */
         if (child->d_name[0] != '.' && !is_private(child->d_name)) {
             stpcpy(self->path.text + size, child->d_name);
-            status = list_child(self, folder, child->d_name);
+            status = list_child(self, fd, child->d_name);
             self->path.text[size] = '\0';
         }
     }
