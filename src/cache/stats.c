@@ -1,15 +1,14 @@
-#include "cache/listing.h"
+#include "cache/stats.h"
 
-#include <plankey/manage.h>
-
-plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats) {
+plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
+                              plankey_stats *stats) {
     if (stats->size < sizeof stats->size || stats->size > 4096) {
         return pk_invalid(NULL, "set the `size` field to sizeof(plankey_stats)");
     }
     plankey_stats own = {.size = stats->size, .max_size = cache->max_size};
     int64_t totals[PK_COUNTERS];
     pk_buffer list = {0};
-    plankey_status status = pk_cache_scan(cache, NULL, NULL, &list);
+    plankey_status status = pk_cache_scan(cache, NULL, progress, &list);
     for (size_t i = 0; i < PK_LENGTH(&list, pk_listed); i++) {
         own.entries += PK_ITEMS(&list, pk_listed)[i].slots != 0;
         own.bytes += PK_ITEMS(&list, pk_listed)[i].size;
@@ -29,4 +28,8 @@ plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats) {
     memset(stats, 0, own.size);
     memcpy(stats, &own, own.size < sizeof own ? own.size : sizeof own);
     return PLANKEY_OK;
+}
+
+plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats) {
+    return pk_cache_stats(cache, NULL, stats);
 }

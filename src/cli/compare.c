@@ -2,9 +2,8 @@
 #include "cli/input.h"
 #include "cli/output.h"
 #include "diff/diff.h"
+#include "planner/explain.h"
 #include "planner/stored.h"
-
-#include <plankey/explain.h>
 
 enum { EXPLAIN_LINES = 20 };
 
@@ -129,6 +128,7 @@ static void print_explanation(pk_cli *cli, const plankey_key *key, const plankey
 plankey_status pk_cli_explain(pk_cli *cli) {
     plankey_context *context = NULL;
     plankey_explanation *explanation = NULL;
+    pk_progress progress = pk_progress_begin("comparing");
     plankey_key key;
     PK_TRY(pk_read_context(cli, cli->operands[0], &context));
     plankey_status status = plankey_context_key(context, &key);
@@ -136,7 +136,7 @@ plankey_status pk_cli_explain(pk_cli *cli) {
         status = pk_cli_cache(cli);
     }
     if (status == PLANKEY_OK) {
-        status = plankey_explain(cli->cache, context, NULL, &explanation);
+        status = pk_explain(cli->cache, context, NULL, &progress, &explanation);
     }
     if (status == PLANKEY_OK) {
         print_explanation(cli, &key, explanation);

@@ -1,7 +1,6 @@
 /* plankey ls, plankey stats. */
+#include "cache/stats.h"
 #include "cli/output.h"
-
-#include <plankey/manage.h>
 
 #include <inttypes.h>
 
@@ -98,9 +97,10 @@ static void print_stats_json(pk_buffer *out, const char *location, const plankey
 
 plankey_status pk_cli_stats(pk_cli *cli) {
     plankey_stats stats = {.size = sizeof stats};
+    pk_progress progress = pk_progress_begin("counting");
     pk_buffer *out = &cli->out;
     PK_TRY(pk_cli_cache(cli));
-    PK_TRY(plankey_cache_stats(cli->cache, &stats));
+    PK_TRY(pk_cache_stats(cli->cache, &progress, &stats));
     if (cli->options[PK_OPT_JSON]) {
         print_stats_json(out, plankey_cache_location(cli->cache), &stats);
         return PLANKEY_OK;

@@ -1,14 +1,13 @@
 /* Why a context misses: what its own slots hold, or else how the nearest stored context differs. */
+#include "planner/explain.h"
+
 #include "base/system.h"
-#include "cache/listing.h"
 #include "cache/slots.h"
 #include "context/state.h"
 #include "diff/diff.h"
 #include "planner/planner.h"
 #include "planner/sketch.h"
 #include "planner/stored.h"
-
-#include <plankey/explain.h>
 
 #include <stdlib.h>
 
@@ -28,6 +27,8 @@ typedef struct candidate {
 typedef struct search {
     plankey_cache *cache;
     const pk_job *job;
+    const pk_progress *progress;
+    pk_error unreadable;  /* counts only if no other entry will do */
     pk_buffer listed;     /* pk_listed */
     pk_buffer candidates; /* candidate */
     size_t examined;
@@ -60,6 +61,10 @@ static plankey_status consider(search *self, const pk_listed *listed, const pk_s
         status = pk_buffer_status(&self->candidates);
     }
     plankey_bytes_free(object.bytes);
+    if (status == PLANKEY_STORE) {
+        pk_error_keep(&self->unreadable, status);
+        return PLANKEY_OK;
+    }
     return status == PLANKEY_MISS || status == PLANKEY_UNFIT ? PLANKEY_OK : status;
 }
 
@@ -68,21 +73,22 @@ static plankey_status rank_candidates(search *self) {
     double start = pk_clock();
     pk_sketch wanted;
     PK_TRY(pk_sketch_of(self->job->context, &wanted));
-    PK_TRY(pk_cache_scan(self->cache, NULL, NULL, &self->listed));
+    PK_TRY(pk_cache_scan(self->cache, NULL, self->progress, &self->listed));
     pk_buffer_sort(&self->listed, sizeof(pk_listed), newest_first);
     for (; self->examined < PK_LENGTH(&self->listed, pk_listed); self->examined++) {
         if (options->interrupted && options->interrupted(options->user)) {
             return pk_fail(PLANKEY_INTERRUPTED,
                            "interrupted while looking for the nearest context");
         }
-        if (options->wait_seconds != 0 && self->candidates.size &&
+        if (options->wait_seconds != 0 && (self->candidates.size || self->unreadable.status) &&
             pk_clock() - start > options->wait_seconds) {
             break;
         }
         PK_TRY(consider(self, &PK_ITEMS(&self->listed, pk_listed)[self->examined], &wanted));
+        pk_progress_report(self->progress, self->examined + 1, PK_LENGTH(&self->listed, pk_listed));
     }
     pk_buffer_sort(&self->candidates, sizeof(candidate), nearest_first);
-    return PLANKEY_OK;
+    return self->candidates.size ? PLANKEY_OK : pk_error_raise(&self->unreadable);
 }
 
 static plankey_status diff_with_nearest(const search *self, plankey_explanation *out) {
@@ -134,8 +140,8 @@ static void summarise(const search *self, plankey_explanation *out) {
 }
 
 static plankey_status find_nearest(plankey_cache *cache, const pk_job *job,
-                                   plankey_explanation *out) {
-    search self = {.cache = cache, .job = job};
+                                   const pk_progress *progress, plankey_explanation *out) {
+    search self = {.cache = cache, .job = job, .progress = progress};
     plankey_status status = rank_candidates(&self);
     if (status == PLANKEY_OK) {
         status = diff_with_nearest(&self, out);
@@ -148,7 +154,8 @@ static plankey_status find_nearest(plankey_cache *cache, const pk_job *job,
     return status;
 }
 
-static plankey_status explain(plankey_cache *cache, pk_job *job, plankey_explanation *out) {
+static plankey_status explain(plankey_cache *cache, pk_job *job, const pk_progress *progress,
+                              plankey_explanation *out) {
     pk_walk walk;
     plankey_result *result = NULL;
     job->call.inspecting = true;
@@ -171,16 +178,18 @@ static plankey_status explain(plankey_cache *cache, pk_job *job, plankey_explana
         pk_buffer_puts(&out->summary, walk.reason);
         return PLANKEY_OK;
     }
-    return status == PLANKEY_MISS ? find_nearest(cache, job, out) : status;
+    return status == PLANKEY_MISS ? find_nearest(cache, job, progress, out) : status;
 }
 
-plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
-                               const plankey_call_options *options, plankey_explanation **out) {
+plankey_status pk_explain(plankey_cache *cache, plankey_context *context,
+                          const plankey_call_options *options, const pk_progress *progress,
+                          plankey_explanation **out) {
     pk_job job;
     *out = NULL;
     PK_TRY(pk_job_init(&job, context, options));
     plankey_explanation *explanation = calloc(1, sizeof *explanation);
-    plankey_status status = explanation ? explain(cache, &job, explanation) : pk_no_memory();
+    plankey_status status =
+        explanation ? explain(cache, &job, progress, explanation) : pk_no_memory();
     if (status == PLANKEY_OK) {
         pk_buffer_string(&explanation->summary);
         status = pk_buffer_status(&explanation->summary);
@@ -192,6 +201,11 @@ plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
     }
     plankey_plan_free(job.checked);
     return status;
+}
+
+plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
+                               const plankey_call_options *options, plankey_explanation **out) {
+    return pk_explain(cache, context, options, NULL, out);
 }
 
 void plankey_explanation_free(plankey_explanation *explanation) {

@@ -55,5 +55,7 @@ int main(int argc, char **argv) {
     }
     plankey_context_free(context);
     free(ballast);
-    return (int)status;
+    /* Without a sanitizer's check for leaks, which takes seconds a process on some CPUs. */
+    fflush(stdout);
+    _Exit((int)status);
 }

@@ -102,7 +102,39 @@ START_TEST(an_entry_that_cannot_be_read_can_be_removed) {
 }
 END_TEST
 
+static plankey_context *context;
+
+static int explain_as_a_teammate(void *cache) {
+    plankey_explanation *explanation = NULL;
+    return become_ordinary() ? (int)plankey_explain(cache, context, NULL, &explanation) : -1;
+}
+
+START_TEST(one_unreadable_entry_does_not_stop_an_explanation) {
+    const char *root = scratch_directory();
+    plankey_plan *plan = load_plan("vectors/small.plan.json");
+    plankey_key keys[2];
+    umask(0022);
+    ck_assert_int_eq(chmod(root, 0755), 0);
+    plankey_cache *cache = open_cache(root);
+    context = load_context("vectors/small.context.json");
+    for (int64_t i = 0; i < 2; i++) {
+        assert_ok(plankey_planner_put(cache, context, plan, NULL, NULL));
+        assert_ok(plankey_context_key(context, &keys[i]));
+        plankey_context_set_batch_size(context, i + 1);
+    }
+    for (size_t i = 0; i < 2; i++) {
+        ck_assert_int_eq(chmod(entry_path(cache, &keys[i], 0).text, 0), 0);
+        ck_assert_int_eq(finish_child(start_child(explain_as_a_teammate, cache)),
+                         i ? PLANKEY_STORE : PLANKEY_OK);
+    }
+    plankey_context_free(context);
+    plankey_plan_free(plan);
+    plankey_cache_close(cache);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, one_unreadable_entry_does_not_stop_an_explanation);
     tcase_add_test(tests, an_entry_that_cannot_be_read_can_be_removed);
     tcase_add_loop_test(tests, the_umask_decides_so_a_team_can_share, 0, 2);
     tcase_add_test(tests, a_read_only_directory_serves_hits);
