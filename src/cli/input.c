@@ -24,7 +24,7 @@ static format format_named(const char *name) {
     return strcasecmp(name, "msgpack") == 0 || strcasecmp(name, "mpk") == 0 ? MSGPACK : UNKNOWN;
 }
 
-static plankey_status read_as(int fd, format kind, pk_buffer *out) {
+static plankey_status read_as(int fd, format kind, bool plain, pk_buffer *out) {
     int code = pk_read_to_end(fd, PLANKEY_MAX_BYTES, out);
     if (code == EFBIG) {
         return pk_invalid(NULL, "larger than the limit of 512 MiB");
@@ -39,15 +39,16 @@ static plankey_status read_as(int fd, format kind, pk_buffer *out) {
     if (kind == MSGPACK || (kind == UNKNOWN && out->data[0] >= 0x80 && out->data[0] <= 0xdf)) {
         return PLANKEY_OK;
     }
-    return pk_json_to_msgpack(out);
+    return plain ? pk_json_to_msgpack(out) : pk_json_layout_to_msgpack(out);
 }
 
 plankey_status pk_read_stream(int fd, pk_buffer *out) {
-    return read_as(fd, UNKNOWN, out);
+    return read_as(fd, UNKNOWN, false, out);
 }
 
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
     const char *given = cli->options[PK_OPT_FORMAT];
+    bool plain = cli->options[PK_OPT_VALUE];
     const char *dot = strrchr(path, '.');
     const char *ending = dot ? dot + 1 : "";
     format kind = format_named(given ? given : ending);
@@ -59,13 +60,13 @@ plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
             return pk_invalid(NULL, "only one file can be standard input");
         }
         cli->stdin_taken = true;
-        return pk_in_file(path, read_as(STDIN_FILENO, kind, out));
+        return pk_in_file(path, read_as(STDIN_FILENO, kind, plain, out));
     }
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (fd < 0) {
         return pk_in_file(path, pk_fail_errno(PLANKEY_INVALID, errno, "cannot open it"));
     }
-    plankey_status status = read_as(fd, kind, out);
+    plankey_status status = read_as(fd, kind, plain, out);
     close(fd);
     return pk_in_file(path, status);
 }

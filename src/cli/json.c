@@ -1,9 +1,11 @@
 /* Jansson parses. A light scan beside it supplies what it lacks: numbers outside its range, an
- * early stop at the nesting limit, and the path of a syntax error. */
+ * early stop at a limit, and the path of a syntax error. */
 #include "cli/json.h"
 
 #include "canon/writer.h"
 #include "cli/command.h"
+
+#include <plankey/context.h>
 
 #include <jansson.h>
 #include <math.h>
@@ -20,6 +22,8 @@ typedef struct scanner {
     pk_path steps[PLANKEY_MAX_DEPTH + 1]; /* in an object, `field` is the last key */
     bool in_object[PLANKEY_MAX_DEPTH + 1];
     bool wants_key;
+    bool counts_limited;
+    bool too_long; /* stopped at a list of tables or ranks that is over its limit */
 } scanner;
 
 static bool in_word(char c) {
@@ -39,9 +43,26 @@ static void scan_string(scanner *self) {
     self->at++;
 }
 
-/* Gives the next bare word, such as a number; an empty one at the end or past the nesting limit. */
+/* Whether this item is one too many for the tables or the ranks of a context or plan. */
+static bool one_too_many(const pk_path *item) {
+    static const char *const lists[] = {"tables", "topology.devices", "reservation.available"};
+    _Static_assert(PLANKEY_MAX_TABLES == PLANKEY_MAX_RANKS, "one limit serves all three");
+    if (item->index != PLANKEY_MAX_TABLES) {
+        return false;
+    }
+    pk_buffer path = {0};
+    bool found = false;
+    pk_path_format(&path, item->parent);
+    for (size_t i = 0; i < PK_COUNT(lists); i++) {
+        found = found || strcmp(pk_buffer_string(&path), lists[i]) == 0;
+    }
+    pk_buffer_free(&path);
+    return found;
+}
+
+/* Gives the next bare word, such as a number; an empty one at the end or past a limit. */
 static pk_span next_word(scanner *self) {
-    while (self->at < self->text.size && self->depth <= PLANKEY_MAX_DEPTH) {
+    while (self->at < self->text.size && self->depth <= PLANKEY_MAX_DEPTH && !self->too_long) {
         const char *start = self->text.data + self->at++;
         if (in_word(*start)) {
             while (self->at < self->text.size && in_word(self->text.data[self->at])) {
@@ -62,6 +83,7 @@ static pk_span next_word(scanner *self) {
             pk_path *step = &self->steps[self->depth - 1];
             *step = (pk_path){.parent = step->parent, .index = step->index + 1};
             self->wants_key = self->in_object[self->depth - 1];
+            self->too_long = self->counts_limited && one_too_many(step);
         }
     }
     return (pk_span){"", 0};
@@ -117,8 +139,8 @@ typedef struct set_aside {
     size_t next_word;
 } set_aside;
 
-static plankey_status set_numbers_aside(pk_buffer *text, set_aside *aside) {
-    scanner self = {.text = {pk_buffer_string(text), text->size}};
+static plankey_status set_numbers_aside(pk_buffer *text, bool counts_limited, set_aside *aside) {
+    scanner self = {.text = {pk_buffer_string(text), text->size}, .counts_limited = counts_limited};
     PK_TRY(pk_buffer_status(text));
     size_t place = 0;
     for (pk_span word; (word = next_word(&self)).size; place++) {
@@ -137,6 +159,10 @@ static plankey_status set_numbers_aside(pk_buffer *text, set_aside *aside) {
     }
     if (self.depth > PLANKEY_MAX_DEPTH) {
         return pk_invalid(scanned_path(&self), "nested deeper than %d levels", PLANKEY_MAX_DEPTH);
+    }
+    if (self.too_long) {
+        return pk_invalid(self.steps[self.depth - 1].parent, "over the limit of %d items",
+                          PLANKEY_MAX_TABLES);
     }
     PK_TRY(pk_buffer_status(&aside->places));
     return pk_buffer_status(&aside->words);
@@ -229,7 +255,7 @@ static void *allocate_or_exit(size_t size) {
     return block;
 }
 
-plankey_status pk_json_to_msgpack(pk_buffer *data) {
+static plankey_status convert(pk_buffer *data, bool counts_limited) {
     set_aside aside = {0};
     plankey_writer writer = {0};
     json_error_t error = {0};
@@ -237,7 +263,7 @@ plankey_status pk_json_to_msgpack(pk_buffer *data) {
     pk_span value;
     plankey_status status = pk_json_to_utf8(data);
     if (status == PLANKEY_OK) {
-        status = set_numbers_aside(data, &aside);
+        status = set_numbers_aside(data, counts_limited, &aside);
     }
     if (status == PLANKEY_OK) {
         json_set_alloc_funcs(allocate_or_exit, free);
@@ -257,4 +283,12 @@ plankey_status pk_json_to_msgpack(pk_buffer *data) {
     pk_buffer_free(&aside.places);
     pk_buffer_free(&aside.words);
     return status;
+}
+
+plankey_status pk_json_to_msgpack(pk_buffer *data) {
+    return convert(data, false);
+}
+
+plankey_status pk_json_layout_to_msgpack(pk_buffer *data) {
+    return convert(data, true);
 }

@@ -179,24 +179,39 @@ def test_ten_thousand_tables_on_sixteen_thousand_ranks(cli, save, small):
 
 
 def oversized(kind, small, path):
+    pack = (lambda value: json.dumps(value).encode()) if "JSON" in kind else msgpack.packb
     if kind == "bytes":
         with path.open("wb") as file:
             file.truncate(2**29 + 1)
     elif kind == "depth":
         path.write_bytes(b"[" * 50_000_000)
-    elif kind == "tables":
+    elif "tables" in kind:
         small["tables"] = small["tables"][:1] * (2**20 + 1)
-        path.write_bytes(msgpack.packb(small))
+        path.write_bytes(pack(small))
     else:
         small["topology"]["devices"] = small["topology"]["devices"][:1] * (2**20 + 1)
         small["topology"]["world_size"] = 2**20 + 1
-        path.write_bytes(msgpack.packb(small))
+        path.write_bytes(pack(small))
     return path
+
+
+def test_a_plain_value_has_no_limit_on_tables(cli):
+    value = {"tables": [0] * (2**20 + 1)}
+    assert cli(
+        "encode", "--value", "-", stdin=json.dumps(value), text=False
+    ).stdout == msgpack.packb(value)
 
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [("bytes", "512 MiB"), ("depth", "32 levels"), ("tables", "1048576"), ("ranks", "1048576")],
+    [
+        ("bytes", "512 MiB"),
+        ("depth", "32 levels"),
+        ("tables", "1048576"),
+        ("ranks", "1048576"),
+        ("JSON tables", "tables: over the limit of 1048576 items"),
+        ("JSON ranks", "topology.devices: over the limit of 1048576 items"),
+    ],
 )
 def test_input_past_a_limit_is_refused_within_1_gib(executable, tmp_path, small, kind, message):
     done = subprocess.run(
