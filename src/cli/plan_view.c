@@ -142,7 +142,7 @@ static void print_bar(pk_buffer *out, const pk_rank_memory *ranks, size_t first,
         rank = fill(ranks, i, tier, peak) > fill(ranks, rank, tier, peak) ? i : rank;
     }
     double share = fill(ranks, rank, tier, peak);
-    int cells = share >= 1 ? BAR_WIDTH : (int)((share * BAR_WIDTH) + 0.5);
+    int cells = share >= 1 ? BAR_WIDTH : (int)((share * (int)BAR_WIDTH) + 0.5);
     bool colour = pk_use_colour();
     const char *paint = share > 0.95 ? "\033[31m" : "\033[32m";
     pk_buffer_printf(out, "  %s%.*s%s%.*s %10s", colour ? paint : "", cells, "################",
