@@ -54,7 +54,7 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p .build/dev
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p .build/dev
 
 format: tools
 	@$(BIN)/clang-format -i $(C_FILES)

@@ -44,7 +44,7 @@ static option replicate(const table *source) {
             (shard){.rows = source->rows,
                     .columns = DIMENSION,
                     .hbm = 2 * weights,
-                    .compute_ms = 12.0 * DIMENSION * BATCH * source->pooling / hbm_speed,
+                    .compute_ms = (double)(12 * DIMENSION * BATCH) * source->pooling / hbm_speed,
                     .comms_ms = 2 * (double)weights / link_speed};
     }
     return out;

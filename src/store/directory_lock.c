@@ -72,7 +72,7 @@ static void close_listed(lock_file *self) {
 static bool still_named(const lock_file *self) {
     struct stat held;
     struct stat named;
-    return fstat(self->fd, &held) == 0 && lstat(self->path.text, &named) == 0 &&
+    return self->fd >= 0 && fstat(self->fd, &held) == 0 && lstat(self->path.text, &named) == 0 &&
            held.st_ino == named.st_ino && held.st_dev == named.st_dev;
 }
 
@@ -117,7 +117,7 @@ plankey_status pk_directory_lock(void *self, const char *name, void **lease) {
 void pk_directory_unlock(void *self, void *lease) {
     lock_file *own = lease;
     (void)self;
-    if (own->fd >= 0 && still_named(own)) {
+    if (still_named(own)) {
         unlink(own->path.text);
     }
     close_listed(own);

@@ -22,9 +22,10 @@ static bool published_unsynced;
 
 /* Called before and after each call. */
 static long step(long result) {
-    if (steps_left >= 0 && steps_left-- == 0) {
+    if (steps_left == 0) {
         kill(getpid(), SIGKILL);
     }
+    steps_left -= steps_left > 0;
     return result;
 }
 

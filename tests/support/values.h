@@ -20,6 +20,6 @@ plankey_key key_of_text(const char *text);
 /* Frees the context. */
 plankey_key take_key(plankey_context *context);
 
-#define assert_same_key(a, b) ck_assert_mem_eq((a).bytes, (b).bytes, PLANKEY_KEY_SIZE)
+#define assert_same_key(a, b) ck_assert(memcmp((a).bytes, (b).bytes, PLANKEY_KEY_SIZE) == 0)
 
 #endif

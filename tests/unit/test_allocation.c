@@ -20,11 +20,12 @@
 static long countdown = -1; /* negative: never fail */
 
 static EARLY bool fails(void) {
-    if (countdown < 0 || countdown-- > 0) {
-        return false;
+    bool now = countdown == 0;
+    countdown -= countdown >= 0;
+    if (now) {
+        errno = ENOMEM;
     }
-    errno = ENOMEM;
-    return true;
+    return now;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-inconsistent-*) */
@@ -139,6 +140,9 @@ static int invoke(void *user) {
     const int saved[] = {dup(STDOUT_FILENO), dup(STDERR_FILENO)};
     const int files[] = {creat("out", 0666), creat("errors", 0666)};
     for (int i = 0; i < 2; i++) {
+        if (saved[i] < 0 || files[i] < 0) {
+            abort();
+        }
         dup2(files[i], STDOUT_FILENO + i);
     }
     countdown = self->turn;

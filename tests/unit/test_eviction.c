@@ -30,7 +30,7 @@ static void assert_kept(plankey_cache *cache, const char *expected) {
     char kept[11] = "";
     for (int i = 0; i < 10; i++) {
         plankey_key key = numbered(i);
-        kept[i] = access(entry_path(cache, &key, 0).text, F_OK) == 0 ? (char)('0' + i) : '-';
+        kept[i] = (char)(access(entry_path(cache, &key, 0).text, F_OK) == 0 ? '0' + i : '-');
     }
     ck_assert_str_eq(kept, expected);
 }

@@ -21,20 +21,24 @@ START_TEST(control_characters_are_escaped_once) {
 }
 END_TEST
 
+static void assert_text(pk_short_text actual, const char *expected) {
+    ck_assert_str_eq(actual.text, expected);
+}
+
 START_TEST(numbers_read_and_print_alike_in_every_locale) {
     static const char *const locales[] = {"C", "de_DE.UTF-8", "ps_AF.UTF-8"};
     uint64_t size = 0;
     double seconds = 0;
     ck_assert_ptr_nonnull(setlocale(LC_ALL, locales[_i]));
-    ck_assert_str_eq(pk_format_float(0.1, false).text, "0.1");
-    ck_assert_str_eq(pk_format_float(0.1 + 0.2, false).text, "0.30000000000000004");
-    ck_assert_str_eq(pk_format_float((double)0.1F, true).text, "0.1");
-    ck_assert_str_eq(pk_format_float(-2, false).text, "-2.0");
-    ck_assert_str_eq(pk_format_float(1.5e300, false).text, "1.5e+300");
-    ck_assert_str_eq(pk_format_size(1023).text, "1023 B");
-    ck_assert_str_eq(pk_format_size(UINT64_C(3) << 29).text, "1.5 GiB");
-    ck_assert_str_eq(pk_format_size(72733949952).text, "67.74 GiB");
-    ck_assert_str_eq(pk_format_seconds(152).text, "2.5 min");
+    assert_text(pk_format_float(0.1, false), "0.1");
+    assert_text(pk_format_float(0.1 + 0.2, false), "0.30000000000000004");
+    assert_text(pk_format_float((double)0.1F, true), "0.1");
+    assert_text(pk_format_float(-2, false), "-2.0");
+    assert_text(pk_format_float(1.5e300, false), "1.5e+300");
+    assert_text(pk_format_size(1023), "1023 B");
+    assert_text(pk_format_size(UINT64_C(3) << 29), "1.5 GiB");
+    assert_text(pk_format_size(72733949952), "67.74 GiB");
+    assert_text(pk_format_seconds(152), "2.5 min");
     ck_assert(pk_parse_size("1.5 GiB", &size) && size == UINT64_C(3) << 29);
     ck_assert(pk_parse_size("2GB", &size) && size == 2000000000);
     ck_assert(pk_parse_size("2g", &size) && size == UINT64_C(2) << 30);
