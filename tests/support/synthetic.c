@@ -82,9 +82,13 @@ plankey_context *synthetic_context(const synthetic *self, int64_t batch_size) {
             const synthetic_option *option = &table->options[i];
             plankey_context_add_option(context, table->fqn, option->type, option->kernel, NULL);
             for (size_t s = 0; s < option->count; s++) {
-                synthetic_shard shard = option->shards[s];
-                shard.perf[0] *= (double)batch_size / 512;
-                plankey_context_add_shard(context, &shard.box, shard.perf);
+                const synthetic_shard *shard = &option->shards[s];
+                double scaled[SYNTHETIC_PERF];
+                for (size_t p = 0; batch_size != 512 && p < SYNTHETIC_PERF; p++) {
+                    scaled[p] = shard->perf[p] * (double)batch_size / 512;
+                }
+                plankey_context_add_shard(context, &shard->box,
+                                          batch_size == 512 ? shard->perf : scaled);
             }
         }
     }

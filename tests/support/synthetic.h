@@ -39,7 +39,7 @@ typedef struct synthetic {
 synthetic synthetic_new(size_t tables, size_t ranks);
 void synthetic_free(synthetic *self);
 
-/* The estimates are scaled by the batch size. */
+/* The estimates are scaled by the batch size over 512. */
 plankey_context *synthetic_context(const synthetic *self, int64_t batch_size);
 
 /* Every table by rows. */

@@ -44,7 +44,7 @@ static plankey_status create_reader(pk_redis_connection *self) {
     self->overlong = false;
     self->reader->fn = &self->guarded;
     self->reader->privdata = self;
-    self->reader->maxbuf = 4 << 20; /* or it would free and regrow its buffer for each plan */
+    self->reader->maxbuf = 16 << 20; /* or it would free and regrow its buffer for each plan */
     return PLANKEY_OK;
 }
 
