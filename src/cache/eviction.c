@@ -31,7 +31,7 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
         gc->kept_entries += items[i].slots != 0;
         PK_TRY(items[i].used ? PLANKEY_OK : date_by_header(self->cache, &items[i]));
     }
-    pk_buffer_sort(list, sizeof *items, pk_listed_compare_use);
+    pk_buffer_sort(list, sizeof *items, pk_listed_oldest_first);
     bool full = gc->kept_bytes > self->trigger;
     for (size_t i = 0; i < count; i++) {
         bool old = gc->max_age_seconds > 0 && now - (double)items[i].used > gc->max_age_seconds;

@@ -27,13 +27,17 @@ static int compare_keys(const void *a, const void *b) {
     return memcmp(&((const pk_listed *)a)->key, &((const pk_listed *)b)->key, sizeof(plankey_key));
 }
 
-int pk_listed_compare_use(const void *a, const void *b) {
+int pk_listed_oldest_first(const void *a, const void *b) {
     const pk_listed *left = a;
     const pk_listed *right = b;
     if (left->used != right->used) {
         return left->used < right->used ? -1 : 1;
     }
     return memcmp(&left->key, &right->key, sizeof left->key);
+}
+
+int pk_listed_newest_first(const void *a, const void *b) {
+    return pk_listed_oldest_first(b, a);
 }
 
 /* Turns one item an object, with repeats, into one item a key. */

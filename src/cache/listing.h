@@ -12,8 +12,9 @@ typedef struct pk_listed {
     int64_t used; /* 0 if the store cannot tell */
 } pk_listed;
 
-/* For sorting: the least recently used first. */
-int pk_listed_compare_use(const void *a, const void *b);
+/* For sorting by last use. */
+int pk_listed_newest_first(const void *a, const void *b);
+int pk_listed_oldest_first(const void *a, const void *b);
 
 /* Told how far long work has come. `total` is 0 while it is unknown. */
 typedef struct pk_progress {

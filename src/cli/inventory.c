@@ -4,10 +4,6 @@
 
 #include <inttypes.h>
 
-static int newest_first(const void *a, const void *b) {
-    return pk_listed_compare_use(b, a);
-}
-
 /* A damaged entry has nothing but its kind. */
 static void print_row(pk_cli *cli, const pk_listed *listed, const pk_entry *entry, bool first) {
     pk_buffer *out = &cli->out;
@@ -42,7 +38,7 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
     const pk_entry damaged = {.kind = pk_span_of("damaged"), .label = pk_span_of("")};
     size_t count = PK_LENGTH(list, pk_listed);
     size_t rows = 0;
-    pk_buffer_sort(list, sizeof(pk_listed), newest_first);
+    pk_buffer_sort(list, sizeof(pk_listed), pk_listed_newest_first);
     pk_buffer_puts(&cli->out, cli->options[PK_OPT_JSON] ? "[" : "");
     for (size_t i = 0; i < count; i++) {
         const pk_listed *listed = &PK_ITEMS(list, pk_listed)[i];

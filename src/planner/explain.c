@@ -34,10 +34,6 @@ typedef struct search {
     size_t examined;
 } search;
 
-static int newest_first(const void *a, const void *b) {
-    return pk_listed_compare_use(b, a);
-}
-
 static int nearest_first(const void *a, const void *b) {
     const candidate *left = a;
     const candidate *right = b;
@@ -74,7 +70,7 @@ static plankey_status rank_candidates(search *self) {
     pk_sketch wanted;
     PK_TRY(pk_sketch_of(self->job->context, &wanted));
     PK_TRY(pk_cache_scan(self->cache, NULL, self->progress, &self->listed));
-    pk_buffer_sort(&self->listed, sizeof(pk_listed), newest_first);
+    pk_buffer_sort(&self->listed, sizeof(pk_listed), pk_listed_newest_first);
     for (; self->examined < PK_LENGTH(&self->listed, pk_listed); self->examined++) {
         if (options->interrupted && options->interrupted(options->user)) {
             return pk_fail(PLANKEY_INTERRUPTED,
