@@ -44,11 +44,12 @@ PLANKEY_API void plankey_write_set(plankey_writer *writer);
 PLANKEY_API void plankey_write_record(plankey_writer *writer, const char *name);
 PLANKEY_API void plankey_write_end(plankey_writer *writer);
 
-/* The canonical bytes of the finished value, borrowed until the writer is reset or freed. */
+/* The canonical bytes of the finished value. They outlast one plankey_writer_reset, so they may be
+ * written into the writer's next value; a second reset, or freeing the writer, ends the loan. */
 PLANKEY_API plankey_status plankey_writer_bytes(const plankey_writer *writer, const uint8_t **data,
                                                 size_t *size);
 
-/* The strict reader: PLANKEY_OK only if `data` is exactly one canonical value, which any msgpack
+/* The strict check: PLANKEY_OK only if `data` is exactly one canonical value, which any msgpack
  * library can then unpack safely. */
 PLANKEY_API plankey_status plankey_value_check(const void *data, size_t size);
 

@@ -15,6 +15,7 @@ plankey_status plankey_writer_new(plankey_writer **out) {
 
 void pk_writer_release(plankey_writer *writer) {
     pk_buffer_free(&writer->out);
+    pk_buffer_free(&writer->former);
     pk_buffer_free(&writer->marks);
     pk_buffer_free(&writer->scratch);
     plankey_writer_reset(writer);
@@ -28,6 +29,12 @@ void plankey_writer_free(plankey_writer *writer) {
 }
 
 void plankey_writer_reset(plankey_writer *writer) {
+    if (writer->lent) { /* the caller may write those bytes into the next value */
+        pk_buffer spare = writer->former;
+        writer->former = writer->out;
+        writer->out = spare;
+        writer->lent = false;
+    }
     pk_buffer_clear(&writer->out);
     pk_buffer_clear(&writer->marks);
     pk_buffer_clear(&writer->scratch);
@@ -60,6 +67,9 @@ plankey_status plankey_writer_bytes(const plankey_writer *writer, const uint8_t 
                                     size_t *size) {
     pk_span value;
     plankey_status status = pk_writer_span(writer, &value);
+    if (status == PLANKEY_OK) { /* atomic, since many threads may share a const writer */
+        __atomic_store_n(&((plankey_writer *)writer)->lent, true, __ATOMIC_RELAXED);
+    }
     *data = (const uint8_t *)value.data;
     *size = value.size;
     return status;

@@ -9,6 +9,9 @@
 /* The msgpack extension types of canonical values. */
 enum { PK_EXT_SET = 1, PK_EXT_RECORD = 2, PK_EXT_POSITIVE = 3, PK_EXT_NEGATIVE = 4 };
 
+/* The bytes of the first item of a set or record: 0xd4, the extension type and 0. */
+enum { PK_MARKER_SIZE = 3 };
+
 /* How a writer treats numbers. */
 typedef enum pk_numbers {
     PK_NUMBERS_EXACT,    /* 1 and 1.0 differ */
@@ -29,12 +32,14 @@ typedef struct pk_frame {
 /* Zero is an empty writer, so it can live on the stack or in another struct. */
 struct plankey_writer {
     pk_buffer out;
+    pk_buffer former;  /* the last value that was lent out before a reset */
     pk_buffer marks;   /* uint32_t: where each child of an open map or set starts */
     pk_buffer scratch; /* for sorting */
     pk_numbers numbers;
     size_t outer_depth; /* levels that will surround this value */
     size_t depth;
     bool started;
+    bool lent; /* plankey_writer_bytes has handed out `out` */
     pk_frame frames[PLANKEY_MAX_DEPTH];
     pk_error error;
 };
