@@ -25,6 +25,23 @@ plankey_find(openssl HEADER openssl/core_names.h NAMES crypto
 plankey_find(xxhash HEADER xxhash.h NAMES xxhash PACKAGE "libxxhash-dev (Debian) or xxhash (conda)")
 set(plankey_dependencies msgpack openssl xxhash)
 
+# A fully static link also needs what libcrypto.a calls, which on Debian 13 is zlib and zstd. This
+# lists the variables that hold the paths of those that are installed.
+set(plankey_beneath_crypto "")
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(PLANKEY_crypto QUIET libcrypto)
+  foreach(name IN LISTS PLANKEY_crypto_STATIC_LIBRARIES)
+    if(NOT name MATCHES "^(crypto|dl|pthread)$")
+      find_library(PLANKEY_${name}_LIBRARY ${name})
+      mark_as_advanced(PLANKEY_${name}_LIBRARY)
+      if(PLANKEY_${name}_LIBRARY)
+        list(APPEND plankey_beneath_crypto PLANKEY_${name}_LIBRARY)
+      endif()
+    endif()
+  endforeach()
+endif()
+
 include(CheckCSourceCompiles)
 include(CMakePushCheckState)
 cmake_push_check_state(RESET)

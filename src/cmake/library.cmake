@@ -31,13 +31,26 @@ set_target_properties(plankey_shared PROPERTIES OUTPUT_NAME plankey EXPORT_NAME 
 set_target_properties(plankey_static PROPERTIES OUTPUT_NAME plankey EXPORT_NAME static)
 target_link_options(plankey_shared PRIVATE LINKER:-Bsymbolic-functions)
 
-# An installed static library names its dependencies, and not their paths on the build machine.
+# The references to xxHash's dispatch are weak, and those alone take nothing from an archive.
+if(PLANKEY_HAVE_XXH_DISPATCH)
+  target_link_options(plankey_shared PRIVATE LINKER:-u,XXH3_128bits_dispatch)
+  target_link_options(plankey_internal INTERFACE LINKER:-u,XXH3_128bits_dispatch)
+endif()
+
+# The static library gives its dependencies by name where it can: once installed, because paths on
+# the build machine mean nothing, and before that, so that `-static` can choose their archives.
 set(plankey_link_flags "")
-foreach(id IN LISTS plankey_dependencies)
-  get_filename_component(name "${PLANKEY_${id}_LIBRARY}" NAME_WE)
+list(TRANSFORM plankey_dependencies REPLACE ".+" "PLANKEY_\\0_LIBRARY" OUTPUT_VARIABLE variables)
+foreach(variable IN LISTS variables plankey_beneath_crypto)
+  set(path "${${variable}}")
+  get_filename_component(name "${path}" NAME_WE)
+  get_filename_component(folder "${path}" DIRECTORY)
   string(REGEX REPLACE "^lib" "-l" flag "${name}")
   list(APPEND plankey_link_flags ${flag})
-  target_link_libraries(plankey_static PRIVATE $<BUILD_INTERFACE:plankey_dep_${id}>
+  if(path MATCHES "\\.so$" AND folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+    set(path ${flag})
+  endif()
+  target_link_libraries(plankey_static PRIVATE "$<BUILD_INTERFACE:${path}>"
                         $<INSTALL_INTERFACE:${flag}>)
 endforeach()
 target_link_libraries(plankey_static PRIVATE -pthread m)

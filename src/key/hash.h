@@ -8,9 +8,19 @@
 
 #include <openssl/evp.h>
 
-/* Where the library has it, this header redirects the XXH3 calls to the CPU's widest vectors. */
+/* Where xxHash has them, its _dispatch functions use the CPU's widest vectors. They are weak here,
+ * since Debian's libxxhash.so has them and its libxxhash.a does not, and which of the two a program
+ * links with is not known until then. */
 #ifdef PK_HAVE_XXH_DISPATCH
+#define XXH_DISPATCH_DISABLE_REPLACE
 #include <xxh_x86dispatch.h>
+#pragma weak XXH3_64bits_withSeed_dispatch
+#pragma weak XXH3_128bits_dispatch
+#pragma weak XXH3_128bits_update_dispatch
+#define PK_WIDEST(function) (function##_dispatch ? function##_dispatch : (function))
+#define XXH3_64bits_withSeed PK_WIDEST(XXH3_64bits_withSeed)
+#define XXH3_128bits PK_WIDEST(XXH3_128bits)
+#define XXH3_128bits_update PK_WIDEST(XXH3_128bits_update)
 #else
 #include <xxhash.h>
 #endif

@@ -57,14 +57,87 @@ def test_pkg_config(root, prefix, tmp_path, compiler):
     run(*strict, "-fsyntax-only", f"-I{prefix}/include", *prefix.glob("include/plankey/*.h"))
 
 
-def test_add_subdirectory_without_redis(root, tmp_path):
-    (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.21)\nproject(outer C)\n"
-        f'add_subdirectory("{root}" plankey)\nadd_subdirectory("{root}/examples/consumer" app)\n'
+def test_a_fully_static_link_by_pkg_config(root, prefix, tmp_path):
+    folder = next(prefix.rglob("plankey.pc")).parent
+    flags = run(
+        "pkg-config", "--static", "--cflags", "--libs", "plankey", PKG_CONFIG_PATH=str(folder)
     )
-    build(tmp_path, tmp_path / "build", "-DPLANKEY_REDIS=OFF", "-DPLANKEY_WERROR=ON")
-    assert run(tmp_path / "build/app/consumer") == EXPECTED
-    assert "hiredis" not in run("readelf", "-d", tmp_path / "build/plankey/libplankey.so")
+    program = tmp_path / "planner"
+    run("gcc", "-static", *root.glob("examples/greedy/*.c"), "-o", program, *flags.split())
+    assert "no dynamic section" in run("readelf", "-d", program)
+    # A hit needs the entry's checksum, which the two builds compute with different code.
+    cache = {"PLANKEY_CACHE": str(tmp_path / "cache")}
+    assert run(program, **cache).endswith("planned\n")
+    assert run(root / ".build/dev/examples/greedy_planner", **cache).endswith("hit\n")
+
+
+def test_dynamic_builds_keep_the_widest_xxh3(root, executable):
+    build = executable.parent
+    probed = "PLANKEY_HAVE_XXH_DISPATCH:INTERNAL=1" in (build / "CMakeCache.txt").read_text()
+    for library in (build / "libplankey.so", root / "src/python/plankey/_core.abi3.so"):
+        assert ("XXH3_128bits_update_dispatch" in run("nm", "-D", library)) == probed
+
+
+PARENT = """
+cmake_minimum_required(VERSION 3.21)
+project(parent C)
+include(FetchContent)
+FetchContent_Declare(plankey SOURCE_DIR "{root}")
+FetchContent_MakeAvailable(plankey)
+add_subdirectory("{root}/examples/consumer" app)
+
+add_library(parent STATIC parent.c)
+target_link_libraries(parent PRIVATE plankey::static)
+install(TARGETS parent EXPORT parent)
+install(EXPORT parent NAMESPACE parent:: DESTINATION lib/cmake/parent FILE parentTargets.cmake)
+install(FILES parentConfig.cmake DESTINATION lib/cmake/parent)
+export(EXPORT parent NAMESPACE parent:: FILE parentTargets.cmake)
+configure_file(parentConfig.cmake . COPYONLY)
+
+add_executable(standalone child/main.c)
+target_link_libraries(standalone PRIVATE parent -static)
+"""
+PARENT_CONFIG = """
+include(CMakeFindDependencyMacro)
+find_dependency(plankey)
+include(${CMAKE_CURRENT_LIST_DIR}/parentTargets.cmake)
+"""
+CHILD = """
+cmake_minimum_required(VERSION 3.21)
+project(child C)
+find_package(parent REQUIRED)
+add_executable(child main.c)
+target_link_libraries(child PRIVATE parent::parent -static)
+"""
+
+
+def test_a_parent_embeds_it_without_redis_and_exports_its_own_library(root, tmp_path):
+    (tmp_path / "child").mkdir()
+    consumer = (root / "examples/consumer/main.c").read_text()
+    files = {
+        "CMakeLists.txt": PARENT.format(root=root),
+        "parentConfig.cmake": PARENT_CONFIG,
+        "parent.c": consumer.replace("int main(", "int print_key("),
+        "child/CMakeLists.txt": CHILD,
+        "child/main.c": "int print_key(void);\nint main(void) { return print_key(); }\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    tree = tmp_path / "build"
+    embedded = tree / "_deps/plankey-build"
+    build(tmp_path, tree, "-DPLANKEY_REDIS=OFF", "-DPLANKEY_WERROR=ON", target="all")
+    assert run(tree / "app/consumer") == run(tree / "standalone") == EXPECTED
+    assert "hiredis" not in run("readelf", "-d", embedded / "libplankey.so")
+
+    run("cmake", "--install", tree, "--prefix", tmp_path / "alone")
+    assert not list((tmp_path / "alone").rglob("*plankey*"))
+    build(tmp_path, tree, "-DPLANKEY_INSTALL=ON", target="all")
+    run("cmake", "--install", tree, "--prefix", tmp_path / "both")
+
+    for name, path in {"installed": tmp_path / "both", "in-place": f"{tree};{embedded}"}.items():
+        build(tmp_path / "child", tmp_path / name, f"-DCMAKE_PREFIX_PATH={path}", target="child")
+        assert run(tmp_path / name / "child") == EXPECTED
+        assert "no dynamic section" in run("readelf", "-d", tmp_path / name / "child")
 
 
 def test_a_missing_library_names_its_package(root, tmp_path):
