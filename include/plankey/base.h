@@ -30,6 +30,10 @@ typedef enum plankey_status {
     PLANKEY_FAILED = 8       /* a callback or a library beneath plankey failed */
 } plankey_status;
 
+/* For logs: "ok", "miss", "exists", "invalid", "unfit", "store", "no memory", "interrupted" or
+ * "failed"; and "unknown" for any other number. The text is constant. */
+PLANKEY_API const char *plankey_status_name(plankey_status status);
+
 /* The version of the library in use, which may be later than PLANKEY_VERSION. */
 PLANKEY_API const char *plankey_version(void);
 

@@ -25,6 +25,7 @@
 #include <plankey/manage.h>
 #include <plankey/plan.h>
 #include <plankey/planner.h>
+#include <plankey/reader.h>
 #include <plankey/store.h>
 #include <plankey/tensor.h>
 #include <plankey/value.h>

@@ -11,6 +11,12 @@ const char *plankey_version(void) {
     return PLANKEY_VERSION;
 }
 
+const char *plankey_status_name(plankey_status status) {
+    static const char *const names[] = {"ok",    "miss",      "exists",      "invalid", "unfit",
+                                        "store", "no memory", "interrupted", "failed"};
+    return (size_t)status < PK_COUNT(names) ? names[status] : "unknown";
+}
+
 const char *plankey_error_message(void) {
     return last.message;
 }

@@ -1,60 +1,10 @@
 #include "canon/reader.h"
 
-#include "base/text.h"
-
-/* What the first bytes of an encoded value declare. */
-typedef struct head {
-    size_t size;
-    uint64_t body;     /* bytes that follow the head */
-    uint64_t children; /* values that follow the head */
-    bool container;
-    bool string;
-} head;
-
-/* `data` is not empty. Returns false if it is too short or starts with the unused byte. */
-static bool read_head(pk_span data, head *out) {
-    /* For 0xc0 to 0xdf: the bytes of the length field, and the bytes that every body has. */
-    static const uint8_t widths[32] = {0, 0, 0, 0, 1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0,
-                                       0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 2, 4, 2, 4};
-    static const uint8_t fixed[32] = {0, 0, 0, 0, 0, 0, 0, 1, 1,  1, 4, 8, 1, 2, 4, 8,
-                                      1, 2, 4, 8, 2, 3, 5, 9, 17, 0, 0, 0, 0, 0, 0, 0};
-    const uint8_t *bytes = (const uint8_t *)data.data;
-    unsigned tag = bytes[0];
-    *out = (head){.size = 1};
-    if (tag < 0x80 || tag >= 0xe0) {
-        return true;
-    }
-    if (tag < 0xa0) {
-        out->container = true;
-        out->children = (uint64_t)(tag & 15) * (tag < 0x90 ? 2 : 1);
-        return true;
-    }
-    if (tag < 0xc0) {
-        out->string = true;
-        out->body = tag & 31;
-        return true;
-    }
-    out->size += widths[tag & 31];
-    if (tag == 0xc1 || out->size > data.size) {
-        return false;
-    }
-    uint64_t length = 0;
-    for (size_t i = 1; i < out->size; i++) {
-        length = length << 8 | bytes[i];
-    }
-    out->container = tag >= 0xdc;
-    out->string = tag >= 0xd9 && tag <= 0xdb;
-    if (out->container) {
-        out->children = length * (tag >= 0xde ? 2 : 1);
-    } else {
-        out->body = length + fixed[tag & 31];
-    }
-    return true;
-}
+#include "canon/scan.h"
 
 bool pk_encoded_string(pk_span encoded, pk_span *text) {
-    head first;
-    if (!encoded.size || !read_head(encoded, &first) || !first.string ||
+    pk_head first;
+    if (!encoded.size || !pk_read_head(encoded, &first) || !first.string ||
         first.body > encoded.size - first.size) {
         return false;
     }
@@ -65,43 +15,22 @@ bool pk_encoded_string(pk_span encoded, pk_span *text) {
 /* msgpack-c's reader allocates from declared counts, and checks neither UTF-8 nor what follows the
  * value, so nothing reaches it that has not passed here. */
 plankey_status pk_encoded_size(pk_span data, size_t *size) {
-    uint64_t left[PLANKEY_MAX_DEPTH + 1] = {1};
-    size_t depth = 0;
-    size_t at = 0;
-    while (left[depth]) {
-        head next;
-        if (at == data.size) {
-            return pk_invalid_at_byte(at, "the msgpack data ends too soon");
+    pk_scan scan;
+    for (pk_scan_begin(&scan, data); !pk_scan_done(&scan);) {
+        pk_head next;
+        const char *fault = pk_scan_peek(&scan, &next);
+        if (fault) {
+            return pk_invalid_at_byte(scan.at, "%s", fault);
         }
-        if (!read_head((pk_span){data.data + at, data.size - at}, &next)) {
-            return pk_invalid_at_byte(at, "not msgpack, or cut short");
-        }
-        if (next.body + next.children > data.size - at - next.size) {
-            return pk_invalid_at_byte(at, "a msgpack value declares more than the data holds");
-        }
-        if (next.container && depth == PLANKEY_MAX_DEPTH) {
-            return pk_invalid_at_byte(at, "nested deeper than %d levels", PLANKEY_MAX_DEPTH);
-        }
-        pk_span body = {data.data + at + next.size, (size_t)next.body};
-        if (next.string && pk_utf8_valid_prefix(body) < body.size) {
-            return pk_invalid_at_byte(at, "a string is not UTF-8");
-        }
-        at += next.size + body.size;
-        left[depth]--;
-        if (next.children) {
-            left[++depth] = next.children;
-        }
-        while (depth && left[depth] == 0) {
-            depth--;
-        }
+        pk_scan_advance(&scan, &next);
     }
-    *size = at;
+    *size = scan.at;
     return PLANKEY_OK;
 }
 
 pk_cursor pk_cursor_open(pk_span encoded) {
-    head first;
-    if (!encoded.size || !read_head(encoded, &first)) {
+    pk_head first;
+    if (!encoded.size || !pk_read_head(encoded, &first)) {
         return (pk_cursor){{"", 0}, 0};
     }
     return (pk_cursor){{encoded.data + first.size, encoded.size - first.size},
@@ -110,7 +39,7 @@ pk_cursor pk_cursor_open(pk_span encoded) {
 
 pk_span pk_cursor_next(pk_cursor *cursor) {
     pk_span child = {cursor->rest.data, 0};
-    head next;
+    pk_head next;
     if (cursor->left == 0) {
         return child;
     }
@@ -118,7 +47,7 @@ pk_span pk_cursor_next(pk_cursor *cursor) {
         child.size = cursor->rest.size;
     }
     for (uint64_t open = 1; open && child.size < cursor->rest.size; open += next.children - 1) {
-        read_head((pk_span){child.data + child.size, cursor->rest.size - child.size}, &next);
+        pk_read_head((pk_span){child.data + child.size, cursor->rest.size - child.size}, &next);
         child.size += next.size + (size_t)next.body;
     }
     cursor->rest = (pk_span){child.data + child.size, cursor->rest.size - child.size};
@@ -136,23 +65,44 @@ pk_span pk_encoded_field(pk_span map, const char *name) {
     return (pk_span){"", 0};
 }
 
-pk_type pk_encoded_type(pk_span encoded) {
-    head first;
-    if (!encoded.size || !read_head(encoded, &first) || !(first.container || first.string)) {
-        return PK_TYPE_NIL;
+static pk_type extension_type(int code) {
+    return code == PK_EXT_POSITIVE || code == PK_EXT_NEGATIVE ? PK_TYPE_BIGINT : PK_TYPE_FOREIGN;
+}
+
+/* `items` is all that follows the head of an array of `count` items. */
+static pk_type encoded_array_type(pk_span items, uint64_t count) {
+    pk_span name;
+    if (!count || items.size < PK_MARKER_SIZE || (uint8_t)items.data[0] != 0xd4 || items.data[2]) {
+        return PK_TYPE_ARRAY;
     }
+    if (items.data[1] == PK_EXT_SET) {
+        return PK_TYPE_SET;
+    }
+    pk_span rest = {items.data + PK_MARKER_SIZE, items.size - PK_MARKER_SIZE};
+    bool record = count == 3 && items.data[1] == PK_EXT_RECORD && pk_encoded_string(rest, &name);
+    return record ? PK_TYPE_RECORD : PK_TYPE_ARRAY;
+}
+
+pk_type pk_encoded_type(pk_span encoded) {
+    pk_head first;
+    if (!encoded.size || !pk_read_head(encoded, &first) || first.body > encoded.size - first.size) {
+        return PK_TYPE_FOREIGN;
+    }
+    unsigned tag = (uint8_t)encoded.data[0];
+    pk_span rest = {encoded.data + first.size, encoded.size - first.size};
     if (first.string) {
         return PK_TYPE_STRING;
     }
-    const uint8_t *bytes = (const uint8_t *)encoded.data;
-    if (bytes[0] < 0x90 || bytes[0] >= 0xde) {
-        return PK_TYPE_MAP;
+    if (first.container) {
+        return tag < 0x90 || tag >= 0xde ? PK_TYPE_MAP : encoded_array_type(rest, first.children);
     }
-    /* A big integer is too long for a one-byte extension, so that is always a marker. */
-    if (!first.children || bytes[first.size] != 0xd4) {
-        return PK_TYPE_ARRAY;
+    if (tag < 0x80 || tag >= 0xe0 || (tag >= 0xcc && tag <= 0xd3)) {
+        return PK_TYPE_INT;
     }
-    return bytes[first.size + 1] == PK_EXT_SET ? PK_TYPE_SET : PK_TYPE_RECORD;
+    if (tag <= 0xc6) {
+        return tag == 0xc0 ? PK_TYPE_NIL : tag <= 0xc3 ? PK_TYPE_BOOL : PK_TYPE_BYTES;
+    }
+    return tag == 0xca || tag == 0xcb ? PK_TYPE_FLOAT : extension_type(rest.data[0]);
 }
 
 plankey_status pk_document_read(pk_document *document, pk_span data) {
@@ -241,9 +191,7 @@ pk_type pk_object_type(const msgpack_object *object) {
     case MSGPACK_OBJECT_MAP:
         return PK_TYPE_MAP;
     default:
-        return object->via.ext.type == PK_EXT_POSITIVE || object->via.ext.type == PK_EXT_NEGATIVE
-                   ? PK_TYPE_BIGINT
-                   : PK_TYPE_FOREIGN;
+        return extension_type(object->via.ext.type);
     }
 }
 

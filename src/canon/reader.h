@@ -4,6 +4,8 @@
 
 #include "canon/writer.h"
 
+#include <plankey/reader.h>
+
 #include <msgpack.h>
 
 /* Zero is an empty document. Its strings point into the bytes that it was read from. */
@@ -46,23 +48,23 @@ pk_span pk_cursor_next(pk_cursor *cursor);
 pk_span pk_encoded_field(pk_span map, const char *name);
 
 typedef enum pk_type {
-    PK_TYPE_NIL,
-    PK_TYPE_BOOL,
-    PK_TYPE_INT,
-    PK_TYPE_BIGINT,
-    PK_TYPE_FLOAT,
-    PK_TYPE_STRING,
-    PK_TYPE_BYTES,
-    PK_TYPE_ARRAY,
-    PK_TYPE_MAP,
-    PK_TYPE_SET,    /* an array whose items follow a marker */
-    PK_TYPE_RECORD, /* an array of a marker, a name and a value */
-    PK_TYPE_FOREIGN /* an extension that has no canonical form */
+    PK_TYPE_NIL = PLANKEY_TYPE_NIL,
+    PK_TYPE_BOOL = PLANKEY_TYPE_BOOL,
+    PK_TYPE_INT = PLANKEY_TYPE_INT,
+    PK_TYPE_BIGINT = PLANKEY_TYPE_BIGINT,
+    PK_TYPE_FLOAT = PLANKEY_TYPE_FLOAT,
+    PK_TYPE_STRING = PLANKEY_TYPE_STRING,
+    PK_TYPE_BYTES = PLANKEY_TYPE_BYTES,
+    PK_TYPE_ARRAY = PLANKEY_TYPE_ARRAY,
+    PK_TYPE_MAP = PLANKEY_TYPE_MAP,
+    PK_TYPE_SET = PLANKEY_TYPE_SET,       /* an array whose items follow a marker */
+    PK_TYPE_RECORD = PLANKEY_TYPE_RECORD, /* an array of a marker, a name and a value */
+    PK_TYPE_FOREIGN = PLANKEY_TYPE_NONE   /* an extension that has no canonical form */
 } pk_type;
 
 pk_type pk_object_type(const msgpack_object *object);
 
-/* For a canonical value: its type if it is a container or a string, and else PK_TYPE_NIL. */
+/* The type of the value that starts `encoded`; PK_TYPE_FOREIGN if none does. */
 pk_type pk_encoded_type(pk_span encoded);
 
 /* "a map", "an integer". */

@@ -25,6 +25,7 @@ def seeds():
     objects = [path for path in (VECTORS / "cache-v1/plankey-v1").rglob("*") if path.is_file()]
     return {
         "value": [a + b for a, b in itertools.pairwise(values)],
+        "reader": values,
         "json": [
             text.encode(e) for text in [*texts, json.dumps(small)] for e in ("utf-8", "utf-16")
         ],

@@ -1,4 +1,5 @@
 #include "canon/reader.h"
+#include "support/copy.h"
 #include "support/values.h"
 
 #include <stdio.h>
@@ -44,11 +45,92 @@ START_TEST(refuses_what_is_not_canonical) {
 }
 END_TEST
 
+static plankey_status skip_value(const void *data, size_t size) {
+    plankey_reader reader;
+    plankey_reader_init(&reader, data, size);
+    plankey_read_msgpack(&reader, NULL);
+    return plankey_reader_status(&reader);
+}
+
+START_TEST(the_public_reader_refuses_what_is_malformed) {
+    pk_buffer bytes = from_hex(refused[_i].hex);
+    const char *cause = refused[_i].cause;
+    plankey_status status = skip_value(pk_buffer_span(&bytes).data, bytes.size);
+    if (strstr(cause, "not canonical") || strstr(cause, "repeated key")) {
+        assert_ok(status);
+    } else if (strstr(cause, "extension")) {
+        assert_status(status, PLANKEY_INVALID);
+        assert_contains(plankey_error_message(), "expected a value, not a msgpack extension");
+    } else {
+        assert_error(status, PLANKEY_INVALID, refused[_i].path, cause);
+    }
+    pk_buffer_free(&bytes);
+}
+END_TEST
+
+START_TEST(reads_fields_in_any_order) {
+    pk_buffer value = from_json("{'a': [[1], {'cuts': 0}], 'cuts': [3, -200], 'name': 'x'}");
+    plankey_reader root;
+    size_t size = 0;
+    plankey_reader_init(&root, value.data, value.size);
+    plankey_reader reader = root;
+    ck_assert(plankey_read_field(&reader, "name"));
+    ck_assert_mem_eq(plankey_read_string(&reader, &size), "x", 1);
+    ck_assert_uint_eq(size, 1);
+    reader = root;
+    ck_assert(plankey_read_field(&reader, "cuts"));
+    ck_assert_uint_eq(plankey_read_array(&reader), 2);
+    ck_assert_uint_eq(plankey_read_uint(&reader), 3);
+    ck_assert(plankey_read_float(&reader) == -200);
+    assert_ok(plankey_reader_status(&reader));
+    ck_assert(!plankey_read_field(&root, "cut\n"));
+    assert_error(plankey_reader_status(&root), PLANKEY_INVALID, "byte 0", "no field \"cut\\");
+    pk_buffer_free(&value);
+}
+END_TEST
+
+START_TEST(the_first_failed_read_sticks) {
+    plankey_reader reader;
+    size_t size = 1;
+    plankey_reader_init(&reader, "\x92\xa1x\x07", 4);
+    ck_assert_uint_eq(plankey_read_array(&reader), 2);
+    ck_assert_int_eq(plankey_read_int(&reader), 0);
+    ck_assert_str_eq(plankey_read_string(&reader, &size), "");
+    ck_assert_uint_eq(size, 0);
+    ck_assert_int_eq(plankey_reader_type(&reader), PLANKEY_TYPE_NONE);
+    plankey_error_set(PLANKEY_FAILED, "a later error of something else");
+    assert_error(plankey_reader_status(&reader), PLANKEY_INVALID, "byte 1",
+                 "expected an integer, not a string");
+
+    plankey_reader_init(&reader, "\xff", 1);
+    ck_assert_uint_eq(plankey_read_uint(&reader), 0);
+    assert_error(plankey_reader_status(&reader), PLANKEY_INVALID, "byte 0", "negative");
+    plankey_reader_init(&reader, "\xcf\x80\0\0\0\0\0\0\0", 9);
+    ck_assert_int_eq(plankey_read_int(&reader), 0);
+    assert_error(plankey_reader_status(&reader), PLANKEY_INVALID, "byte 0", "over 2^63 - 1");
+    plankey_reader_init(&reader, "\xc3", 1);
+    ck_assert(plankey_read_bool(&reader));
+    ck_assert(!plankey_read_bool(&reader));
+    assert_error(plankey_reader_status(&reader), PLANKEY_INVALID, "byte 1", "has been read");
+    assert_error(skip_value(NULL, 5), PLANKEY_INVALID, "byte 0", "no value");
+}
+END_TEST
+
+START_TEST(statuses_have_names) {
+    ck_assert_str_eq(plankey_status_name(PLANKEY_OK), "ok");
+    ck_assert_str_eq(plankey_status_name(PLANKEY_UNFIT), "unfit");
+    ck_assert_str_eq(plankey_status_name(PLANKEY_FAILED), "failed");
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange) */
+    ck_assert_str_eq(plankey_status_name((plankey_status)(PLANKEY_FAILED + 1)), "unknown");
+}
+END_TEST
+
 START_TEST(refuses_every_truncation) {
     pk_buffer value = load_json("vectors/edges.context.json");
     assert_ok(plankey_value_check(value.data, value.size));
     for (size_t size = 0; size < value.size; size++) {
         assert_status(plankey_value_check(value.data, size), PLANKEY_INVALID);
+        assert_status(skip_value(value.data, size), PLANKEY_INVALID);
     }
     pk_buffer_free(&value);
 }
@@ -74,6 +156,13 @@ static void replay_value(const msgpack_object *row) {
     ck_assert(pk_span_equal(pk_buffer_span(&writer.out), pk_buffer_span(&canonical)));
     ck_assert_mem_eq(key.bytes, expected.data, sizeof key);
     assert_ok(plankey_value_check(canonical.data, canonical.size));
+
+    plankey_reader reader;
+    plankey_reader_init(&reader, loose.data, loose.size);
+    plankey_writer_reset(&writer);
+    copy_value(&reader, &writer);
+    assert_ok(plankey_reader_status(&reader));
+    ck_assert(pk_span_equal(pk_buffer_span(&writer.out), pk_buffer_span(&canonical)));
     pk_writer_release(&writer);
     pk_buffer_free(&loose);
     pk_buffer_free(&canonical);
@@ -107,6 +196,10 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, refuses_what_is_not_canonical, 0, PK_COUNT(refused));
+    tcase_add_loop_test(tests, the_public_reader_refuses_what_is_malformed, 0, PK_COUNT(refused));
+    tcase_add_test(tests, reads_fields_in_any_order);
+    tcase_add_test(tests, the_first_failed_read_sticks);
+    tcase_add_test(tests, statuses_have_names);
     tcase_add_test(tests, refuses_every_truncation);
     tcase_add_loop_test(tests, gives_the_frozen_vectors, 0, 2);
 }
