@@ -1,0 +1,22 @@
+"""Identifies code by what would run. docs/code.md states the rules.
+
+`code` is for users. An adapter uses a `Walk`, which takes several things and reports what it could
+not identify instead of raising, and a `Survey` of each module of the library that it stands on.
+"""
+
+from ._survey import Survey
+from ._walk import Identity, Unidentified, Unknown, Walk
+
+__all__ = ["Identity", "Survey", "Unidentified", "Unknown", "Walk", "code"]
+
+
+def code(thing: object) -> dict[str, str]:
+    """A value that identifies a function, class, method, partial or object by what would run.
+
+    It maps the name of each function, class and setting that `thing` can reach to short text, so
+    that `plankey.diff` names an edit. Raises InvalidError, with the place as its `path`, if the
+    behaviour depends on something that cannot be bounded.
+    """
+    walk = Walk()
+    walk.add("self", thing)
+    return walk.finish().value()

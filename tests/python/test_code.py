@@ -1,0 +1,337 @@
+"""plankey.code: what counts, what does not, and what is refused."""
+
+import functools
+import importlib
+import os
+import subprocess
+import sys
+import textwrap
+import types
+from unittest import mock
+
+import pytest
+
+import plankey
+from plankey._code import Survey, Walk, code
+
+HEAD = """
+import collections, contextlib, copy, dataclasses, datetime, enum, functools, importlib, logging
+import math, operator, os, pathlib, random, re, sys, threading, time, typing
+"""
+
+
+def load(source, file="part.py"):
+    """The `it` that the source defines."""
+    module = types.ModuleType("part")
+    with mock.patch.dict(sys.modules, part=module):
+        exec(compile(HEAD + source, file, "exec"), vars(module))
+    return module.it
+
+
+# Each has a `$`, which stands for 1 and then for 2.
+EDITS = {
+    "constant": "def it(): return $",
+    "default": "def it(a=$): return a",
+    "keyword default": "def it(*, a=$): return a",
+    "global": "N = $\ndef it(): return N",
+    "global in a comprehension": "N = $\ndef it(): return [lambda: N for _ in 'a']",
+    "global in a nested class": "N = $\ndef it():\n class C: n = N\n return C",
+    "closure": "def make(n): return lambda: n\nit = make($)",
+    "helper": "def c(): return $\ndef b(): return c()\ndef a(): return b()\nit = lambda: a()",
+    "recursion": "def a(n): return it(n - $)\ndef it(n): return a(n)",
+    "base": "class A:\n def f(self): return $\nclass B(A): pass\nit = B()",
+    "class attribute": "class A: n = $\nit = A()",
+    "metaclass": "class M(type):\n def __call__(c): return $\nclass it(metaclass=M): pass",
+    "attribute": "class A: pass\nit = A(); it.n = $",
+    "slot": "class A: __slots__ = ('__n',)\nit = A(); it._A__n = $",
+    "property": "class A:\n @property\n def n(self): return $\nit = A()",
+    "cached property": "class A:\n @functools.cached_property\n def n(self): return $\nit = A()",
+    "bound method": "class A:\n def f(self): return self.n\na = A(); a.n = $; it = a.f",
+    "native bound method": "it = {'n': $}.get",
+    "partial": "it = functools.partial(max, $)",
+    "partial method": "class it: f = functools.partialmethod(lambda s, n: n, $)",
+    "cache": "@functools.cache\ndef it(): return $",
+    "wraps": "@functools.wraps(math.ceil)\ndef it(x): return $",
+    "context manager": "@contextlib.contextmanager\ndef it(): yield $",
+    "function attribute": "def it(): return it.n\nit.n = $",
+    "registry": "R = {'a': lambda: $}\ndef it(k): return R[k]()",
+    "order of a dict": "it = dict.fromkeys([$, 1, 2])",
+    "kind of number": "it = [0, 1, 1.0][$]",
+    "sharing": "a = []; it = [a, [0, a, []][$]]",
+    "cycle": "it = [$]; it.append(it)",
+    "enum": "class E(enum.Enum): A = $\nit = lambda: E.A.value",
+    "enum method": "class E(enum.Enum):\n A = 0\n def f(self): return $\nit = E.A",
+    "dataclass": "@dataclasses.dataclass\nclass D: n: int = $\nit = lambda: D()",
+    "factory": "@dataclasses.dataclass\nclass D:\n"
+    " n: int = dataclasses.field(default_factory=lambda: $)\nit = lambda: D()",
+    "named tuple": "class T(typing.NamedTuple): n: int = $\nit = lambda: T()",
+    "default dict": "it = collections.defaultdict(lambda: $)",
+    "deque": "it = collections.deque([], $)",
+    "dict subclass": "class D(dict):\n def get(self, k): return $\nit = D()",
+    "pattern": "it = re.compile('a{$}')",
+    "getter": "it = operator.itemgetter($)",
+    "path": "it = pathlib.Path('a$')",
+    "seed": "def it(): return random.Random($).random()",
+    "module attribute": "m = type(os)('m'); m.n = $\ndef it(): return m.n",
+    "late import": "def it():\n from math import e, pi\n return (0, e, pi)[$]",
+    "computed attribute": "class A:\n def f(s, k): return getattr(s, k)()\n"
+    " def g(s): return $\nit = A()",
+    "constructor": "N = $\nclass A:\n def __init__(s): s.n = N\nit = lambda: A()",
+    "constructor by type": "N = $\nclass A:\n def __init__(s): s.n = N\n"
+    " def f(s): return type(s)().n\nit = A(); it.n = 0",
+    "constructor by __class__": "N = $\nclass A:\n def __init__(s): s.n = N\n"
+    " def f(s): return s.__class__().n\nit = A(); it.n = 0",
+    "constructor by cls": "N = $\nclass A:\n def __init__(s): s.n = N\n @classmethod\n"
+    " def make(c): return c()\n def f(s): return s.make().n\nit = A(); it.n = 0",
+    "docstring that is read": "def it():\n '$'\n return it.__doc__",
+    "hook": "class A:\n def __plankey__(s): return $\nit = A()",
+    "code beside a hook": "class A:\n def __plankey__(s): return 0\n"
+    " def f(s): return time.time() + $\nit = A()",
+}
+
+
+@pytest.mark.parametrize("source", EDITS.values(), ids=EDITS)
+def test_an_edit_counts_and_its_position_does_not(source):
+    one = source.replace("$", "1")
+    moved = "# A comment.\n\n" + one.replace("\n", "  # Another.\n\n")
+    assert code(load(one)) == code(load(moved, "elsewhere/other.py"))
+    assert plankey.key(code(load(one))) != plankey.key(code(load(source.replace("$", "2"))))
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [("helper", "c"), ("global", "N"), ("base", "A.f"), ("attribute", "self.n"), ("closure", "n")],
+)
+def test_an_edit_is_one_change_under_its_name(edit, name):
+    a, b = (code(load(EDITS[edit].replace("$", n))) for n in "12")
+    assert [key for key in a.keys() | b.keys() if a.get(key) != b.get(key)] == [name]
+
+
+@pytest.mark.parametrize(
+    ("body", "what"),
+    [
+        ("return time.time()", "time.time"),
+        ("return open('f').read()", "open"),
+        ("return os.path.exists('f')", "exists"),
+        ("return pathlib.Path('f').read_text()", "read_text"),
+        ("return datetime.datetime.now()", "now"),
+        ("return random.random()", "Random"),
+        ("return random.choice(x)", "Random"),
+        ("return random.Random().random()", "Random"),
+        ("return random.Random(x).random()", "Random"),
+        ("return os.getpid()", "getpid"),
+        ("return os.environ[x]", "environment"),
+        ("return os.environ.get('A' + x)", "environment"),
+        ("return os.environ.get('A' if x else 'B')", "environment"),
+        ("return os.environ['A' if x else 'B']", "environment"),
+        ("return [('A' if x else 'B') in os.environ for x in x]", "environment"),
+        ("return (x or 'B') in os.environ", "environment"),
+        ("return dict(os.environ)", "environment"),
+        ("return list(map(os.getenv, x))", "environment"),
+        ("return getattr(math, x)", "module math"),
+        ("m = time; return m.time()", "module time"),
+        ("return globals()[x]", "globals"),
+        ("return eval(x)", "eval"),
+        ("return importlib.import_module(x)", "import_module"),
+        ("return __import__(x)", "__import__"),
+        ("return x.__globals__", "__globals__"),
+        ("import time as t; return t.time()", "time.time"),
+        ("import os.path as p; return p.getsize(x)", "getsize"),
+        ("from time import time as t; return (lambda: t())()", "time.time"),
+        ("import this; return this.s", "module this"),
+        ("import socket; return socket.gethostname()", "socket"),
+    ],
+)
+def test_what_cannot_be_bounded_is_refused_by_place(body, what):
+    with pytest.raises(plankey.InvalidError, match=what) as error:
+        code(load(f"def helper(x): {body}\ndef it(x): return helper(x)"))
+    assert error.value.path.startswith(("helper", "random", "choice"))
+
+
+def test_unknown_objects_are_refused_by_place():
+    with open(__file__) as file:
+        for thing in (file, mock.Mock(), (n for n in "a"), os.environ):
+            with pytest.raises(plankey.InvalidError) as error:
+                code(types.SimpleNamespace(held=thing))
+            assert "held" in error.value.path or "Mock" in error.value.path
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "os.environ['PART']",
+        "os.environ.get('PART', str(x))",
+        "os.getenv(NAME)",
+        "x, 'PART' in os.environ",
+    ],
+)
+def test_a_named_variable_of_the_environment_is_read(read, monkeypatch):
+    it = load(f"NAME = 'PART'\ndef it(x): return {read}")
+    unset = code(it)
+    monkeypatch.setenv("OTHER", "1")
+    assert code(it) == unset
+    monkeypatch.setenv("PART", "secret")
+    assert code(it) != unset
+    assert "secret" not in repr(code(it))
+
+
+def test_logging_and_what_a_constructor_read_are_harmless():
+    source = """
+log = logging.getLogger(__name__)
+class A:
+    def __init__(self):
+        self.n = len(open(os.devnull).read()) + $
+        self.lock = threading.Lock()
+    def __call__(self):
+        log.info("%s %s", type(self).__name__, self.__class__.__name__)
+        print(self.n, file=sys.stderr)
+        return copy.deepcopy(self.n), hasattr(math, "cbrt")
+it = A()
+"""
+    assert code(load(source.replace("$", "1")))["self.n"] == "1"
+
+
+def test_a_hook_vouches_only_for_its_own_object():
+    source = """
+def clock(): return time.time()
+class A:
+    def __plankey__(self): return 1
+    def f(self): return clock()
+it = A(), clock
+"""
+    hooked, bare = load(source)
+    walk = Walk()
+    walk.add("part", hooked)
+    identity = walk.finish()
+    assert not identity.unknown
+    assert [str(item) for item in identity.trusted] == ["what time.time gives in clock"]
+    for both in ([hooked, bare], [bare, hooked]):
+        with pytest.raises(plankey.InvalidError, match=r"time\.time"):
+            code(both)
+
+
+def test_a_patch_to_a_library_counts():
+    it = load("def it(x): return math.ceil(x), collections.Counter(x)")
+    stock = code(it)
+    with mock.patch("math.ceil", lambda x: 0):
+        assert code(it) != stock
+    with mock.patch("collections.Counter.most_common", lambda self: []):
+        assert code(it) != stock
+    assert code(it) == stock
+
+
+def test_limits_are_refused():
+    deep = shared = ()
+    for _ in range(1000):
+        deep = [deep]
+    for _ in range(50):
+        shared = (shared, shared)
+    with pytest.raises(plankey.InvalidError, match="nested"):
+        code(deep)
+    assert code(shared) != code(shared[0])
+    chain = "".join(f"def f{n}(): return f{n + 1}()\n" for n in range(5001))
+    with pytest.raises(plankey.InvalidError, match="5000 functions"):
+        code(load(chain + "it = f0"))
+
+
+def test_the_hash_seed_does_not_count():
+    script = HEAD + textwrap.dedent("""
+        from plankey._code import code
+        class E(enum.Enum): A = "a"; B = "b"
+        def f(): pass
+        def g(): pass
+        S = {"a", "b", "c", E.A, E.B, f, g, ("d", "e")}
+        print(code(lambda x: x in {"p", "q", "r"} or x in S))
+    """)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=environment | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "123"
+    }
+    assert len(outputs) == 1
+
+
+LIBRARY = """
+import dataclasses, enum, functools, math, typing
+from os.path import join as joined
+LIMIT = 4
+def helper(n=2): return math.ceil(n)
+def other(): pass
+@functools.cache
+def cached(): pass
+class Kind(enum.Enum): A = 1
+class Pair(typing.NamedTuple): a: int = 0
+@dataclasses.dataclass(order=True)
+class Data:
+    n: int = 1
+    items: list = dataclasses.field(default_factory=list)
+class Base:
+    def rate(self): return 1
+    def __private(self): pass
+class Model(Base):
+    def rate(self): return 2
+    @property
+    def total(self): return 3
+    @staticmethod
+    def make(): pass
+"""
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    (tmp_path / "surveyed.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("surveyed")
+    del sys.modules["surveyed"]
+
+
+PATCHES = {
+    "surveyed.helper": lambda m: mock.patch.object(
+        m, "helper", functools.wraps(m.helper)(lambda: 0)
+    ),
+    "surveyed.cached": lambda m: mock.patch.object(m, "cached", functools.cache(lambda: 0)),
+    "surveyed.other": lambda m: mock.patch.object(m, "other", m.helper),
+    "surveyed.joined": lambda m: mock.patch.object(m, "joined", os.path.split),
+    "surveyed.sorted": lambda m: mock.patch.object(m, "sorted", list, create=True),
+    "surveyed.math": lambda m: mock.patch.object(m, "math", mock.Mock()),
+    "surveyed.Base": lambda m: mock.patch.object(m, "Base", m.Model),
+    "surveyed.Model.rate": lambda m: mock.patch.object(m.Model, "rate", m.Base.rate),
+    "surveyed.Model.total": lambda m: mock.patch.object(m.Model, "total", 3),
+    "surveyed.Model.make": lambda m: mock.patch.object(m.Model, "make", autospec=True),
+    "surveyed.Data.__eq__": lambda m: mock.patch.object(m.Data, "__eq__", eval("lambda a, b: 1")),
+    "math.ceil": lambda m: mock.patch("math.ceil", lambda n: 0),
+}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_a_survey_names_a_patch_made_before_or_after_it(library, name):
+    early = Survey(library)
+    assert not early.patches
+    assert not early.refresh()
+    with PATCHES[name](library):
+        assert early.refresh()
+        assert list(early.patches) == list(Survey(library).patches) == [name]
+    early.refresh()
+    assert not early.patches
+
+
+def test_a_survey_sees_replaced_code_a_deleted_method_and_data(library):
+    survey = Survey(library)
+    assert survey.data["surveyed.LIMIT"] == 4
+    assert survey.data["surveyed.Kind.A"] == 1
+    old = library.Base.rate.__code__
+    library.Base.rate.__code__ = old.replace(co_consts=(None, 5))
+    library.helper.__defaults__ = (3,)
+    del library.Model.rate
+    survey.refresh()
+    assert sorted(survey.patches) == ["surveyed.Base.rate", "surveyed.Model.rate"]
+    assert survey.data["surveyed.helper.__defaults__"] == (3,)
+
+
+def test_a_walk_takes_a_surveyed_library_by_name(library):
+    walk = Walk(libraries={"surveyed"})
+    walk.add("part", functools.partial(library.helper, library.Model()))
+    assert "helper" not in walk.finish().value()
+    assert "helper" in code(library.helper)

@@ -1,0 +1,105 @@
+"""plankey.code on code that uses NumPy, PyTorch and OmegaConf."""
+
+import importlib
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+import plankey
+from plankey._code import Survey, code
+
+
+def test_arithmetic_counts_by_the_librarys_release():
+    @torch.no_grad()
+    def cost(x):
+        table = np.full((2, 2), np.inf, dtype=np.float32)
+        best = np.minimum.accumulate(np.argsort(table)) + np.random.default_rng(0).random()
+        if isinstance(x, (torch.Tensor, torch.nn.Linear)) and x.dtype == torch.bfloat16:
+            return torch.nn.functional.relu(torch.ceil(torch.tensor(best))).to(torch.device("cpu"))
+        return torch.optim.Adam, torch.Size([1]), torch.finfo(x).bits, np.linalg.norm(best)
+
+    found = code(cost)
+    assert found["(numpy)"] == np.__version__
+    assert found["(torch)"] == torch.__version__.partition("+")[0]
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert code(cost) != found
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: np.random.rand(),
+        lambda: np.random.default_rng().random(),
+        lambda: np.load("f"),
+        lambda: np.loadtxt("f"),
+        lambda: np.fromfile("f"),
+        lambda: torch.rand(1),
+        lambda: torch.randperm(3),
+        lambda: torch.empty(1).uniform_(),
+        lambda: torch.load("f"),
+        lambda: torch.nn.Linear(1, 1),
+        lambda x: torch.nn.init.normal_(x),
+        lambda x: torch.nn.functional.dropout(x),
+        lambda: torch.get_num_threads(),
+        lambda: torch.is_grad_enabled(),
+        lambda: torch.cuda.mem_get_info(),
+        lambda: torch.cuda.device_count(),
+        lambda x: torch.distributed.all_reduce(x),
+        lambda x: torch.ops.aten.rand(x),
+        lambda: OmegaConf.load("f"),
+    ],
+)
+def test_state_behind_a_call_is_refused(function):
+    with pytest.raises(plankey.InvalidError, match="cannot identify"):
+        code(function)
+
+
+def linear(weight):
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(model.weight, weight)
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: np.array([n]),
+        lambda n: np.array([n], dtype=object),
+        lambda n: np.float32(n),
+        lambda n: np.dtype(f"i{n}"),
+        lambda n: torch.tensor([n]),
+        lambda n: torch.empty(n, device="meta"),
+        lambda n: torch.device("cuda", n),
+        lambda n: (None, torch.half, torch.bfloat16)[n],
+        lambda n: torch.distributed.ReduceOp.RedOpType(n),
+        lambda n: OmegaConf.create({"a": [n], "b": "${a}"}),
+        linear,
+    ],
+)
+def test_data_counts_by_its_contents(make):
+    assert code(make(1)) == code(make(1))
+    assert code(make(1)) != code(make(2))
+
+
+def test_the_process_group_is_read():
+    def size():
+        return torch.distributed.get_world_size() if torch.distributed.is_initialized() else 0
+
+    alone = code(size)
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        assert code(size) != alone
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("name", ["default_planner", "planner", "planner_helpers", "filesystem"])
+def test_pytorchs_checkpoint_code_is_as_shipped(name):
+    assert Survey(importlib.import_module(f"torch.distributed.checkpoint.{name}")).patches == {}
