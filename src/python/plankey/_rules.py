@@ -81,7 +81,7 @@ _BUILT_IN: dict[type, Reduce] = {
 }
 
 
-def _native_base(cls: type) -> type:
+def native_base(cls: type) -> type:
     """The nearest class written in C. Its instances may hold state that no attribute shows."""
     heap_type = 1 << 9
     return next(
@@ -103,7 +103,7 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-def _attribute_reader(cls: type) -> Callable[[Any], dict[str, object]]:
+def attribute_reader(cls: type) -> Callable[[Any], dict[str, object]]:
     """A function that gives all that an instance holds in its `__dict__` and its slots."""
     slots = _slots(cls)
     # These come and go with the way an instance was made and used, and add nothing to it.
@@ -129,8 +129,8 @@ def _attribute_reader(cls: type) -> Callable[[Any], dict[str, object]]:
 
 def _dataclass_rule(cls: type) -> Rule:
     names = [field.name for field in dataclasses.fields(cls)]
-    attributes = _attribute_reader(cls)
-    _require_telling_name(cls, names)
+    attributes = attribute_reader(cls)
+    require_telling_name(cls, names)
 
     def reduce(instance: Any) -> object:
         found = attributes(instance)
@@ -145,8 +145,8 @@ def _dataclass_rule(cls: type) -> Rule:
 
 
 def _named_tuple_rule(cls: Any) -> Rule:
-    attributes = _attribute_reader(cls)
-    _require_telling_name(cls, cls._fields)
+    attributes = attribute_reader(cls)
+    require_telling_name(cls, cls._fields)
 
     def reduce(instance: Any) -> object:
         extra = attributes(instance)
@@ -158,7 +158,7 @@ def _named_tuple_rule(cls: Any) -> Rule:
 
 
 def _enum_rule(cls: type[enum.Enum]) -> Rule:
-    _require_telling_name(cls, cls.__members__)
+    require_telling_name(cls, cls.__members__)
     if not issubclass(cls, enum.Flag):
         return Rule(class_name(cls), lambda member: (member._name_, member._value_))
 
@@ -171,12 +171,12 @@ def _enum_rule(cls: type[enum.Enum]) -> Rule:
 
 
 def _subclass_rule(cls: type, built_in: Reduce) -> Rule:
-    attributes = _attribute_reader(cls)
-    _require_telling_name(cls, ())
+    attributes = attribute_reader(cls)
+    require_telling_name(cls, ())
     return Rule(class_name(cls), lambda instance: (built_in(instance), attributes(instance)))
 
 
-def _require_telling_name(cls: type, fields: Collection[str]) -> None:
+def require_telling_name(cls: type, fields: Collection[str]) -> None:
     """Each call of a function makes a new class of one name, so such a class must be only data."""
     if "<locals>" not in cls.__qualname__:
         return
@@ -219,7 +219,7 @@ def rule_for(cls: type) -> Rule:
         return _enum_rule(cls)
     if rule := _library_rule(cls):
         return rule
-    native = _native_base(cls)
+    native = native_base(cls)
     if native is object and dataclasses.is_dataclass(cls):
         return _dataclass_rule(cls)
     if native is tuple and hasattr(cls, "_fields"):
@@ -227,8 +227,8 @@ def rule_for(cls: type) -> Rule:
     if native is types.SimpleNamespace or (
         native is object and issubclass(cls, argparse.Namespace)
     ):
-        _require_telling_name(cls, ())
-        return Rule(class_name(cls), _attribute_reader(cls))
+        require_telling_name(cls, ())
+        return Rule(class_name(cls), attribute_reader(cls))
     if native in _BUILT_IN:
         return _subclass_rule(cls, _BUILT_IN[native])
     raise _no_form(cls)

@@ -1,10 +1,12 @@
-"""Digests, fingerprints and comparisons of PyTorch models, however they are sharded."""
+"""Structures, fingerprints and comparisons of PyTorch models, however they are sharded."""
 
 from plankey.torch._compare import Comparison, Difference, compare
 from plankey.torch._fingerprint import Fingerprint, fingerprint
 from plankey.torch._hash import hash_gradient, hash_model
 from plankey.torch._ranks import DivergenceError
+from plankey.torch._restore import restore
 from plankey.torch._same import assert_same_across_ranks
+from plankey.torch._structure import structure
 
 __all__ = [
     "Comparison",
@@ -16,4 +18,6 @@ __all__ = [
     "fingerprint",
     "hash_gradient",
     "hash_model",
+    "restore",
+    "structure",
 ]

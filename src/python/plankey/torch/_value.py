@@ -1,10 +1,11 @@
-"""The forms of PyTorch's tensors, dtypes, devices and sizes."""
+"""The forms of PyTorch's tensors, their properties, and operators."""
 
 import torch
 
 from plankey import InvalidError, _tensor
 from plankey._forms import Encoded
 from plankey._rules import Rule
+from plankey.torch import _distributed
 from plankey.torch._contents import dtype_name, pieces
 from plankey.torch._shards import held_of
 
@@ -17,12 +18,20 @@ def _encode(value: torch.Tensor) -> Encoded:
     return Encoded(_tensor.encode(dtype_name(tensor.dtype), held.shape, pieces(tensor)))
 
 
+def _constant_name(constant: object) -> str:
+    return str(constant).removeprefix("torch.")
+
+
+OPERATOR = "torch.operator"
+
 _RULES: dict[type, Rule] = {
     torch.Tensor: Rule(None, _encode),
     torch.nn.Parameter: Rule(None, _encode),
     torch.Size: Rule(None, tuple),
     torch.dtype: Rule("torch.dtype", dtype_name),
     torch.device: Rule("torch.device", str),
+    torch.layout: Rule("torch.layout", _constant_name),
+    torch.memory_format: Rule("torch.memory_format", _constant_name),
 }
 
 
@@ -30,4 +39,11 @@ def rule_for(cls: type) -> Rule | None:
     # Other subclasses have none, since they may hold more than their elements, such as scales.
     if cls.__module__.startswith("torch.distributed.") and issubclass(cls, torch.Tensor):
         return Rule(None, _encode)
-    return _RULES.get(cls)
+    # An operator is its path below `torch.ops`.
+    if issubclass(cls, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        return Rule(OPERATOR, str)
+    if issubclass(cls, torch._ops.HigherOrderOperator):
+        return Rule(OPERATOR, lambda operator: f"{operator.namespace}.{operator.name()}")
+    if issubclass(cls, torch._library.custom_ops.CustomOpDef):
+        return Rule(OPERATOR, lambda custom: str(custom._opoverload))
+    return _RULES.get(cls) or _distributed.rule_for(cls)

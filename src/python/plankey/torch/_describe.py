@@ -1,0 +1,296 @@
+"""Describes the tensors and other objects that modules and graphs hold, leaving out the weights."""
+
+import collections
+import enum
+import functools
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.immutable_collections import immutable_dict, immutable_list
+
+from plankey import InvalidError, Record, decode, encode
+from plankey._forms import rules
+from plankey._rules import attribute_reader, class_name, native_base
+from plankey.torch._contents import dtype_name
+from plankey.torch._distributed import is_subclass
+
+PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
+_STAND_INS = (FakeTensor, FunctionalTensor)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_MAX_DEPTH = 32
+
+
+class Reach(enum.Enum):
+    """What becomes of an object that has no canonical form."""
+
+    ARGUMENT = enum.auto()  # it is refused, since all of an operator's argument matters
+    PUBLIC = enum.auto()  # it counts by its class and its attributes
+    PRIVATE = enum.auto()  # it counts by its class
+
+
+def importable_name(item: Any) -> str | None:
+    """The name of a function or other callable, if that name leads back to it."""
+    module = getattr(item, "__module__", None)
+    for attribute in ("__qualname__", "__name__"):
+        name = getattr(item, attribute, None)
+        if isinstance(module, str) and isinstance(name, str):
+            found: object = sys.modules.get(module)
+            for part in name.split("."):
+                found = getattr(found, part, None)
+            if found is item:
+                return f"{'__main__' if module == '__mp_main__' else module}.{name}"
+    return None
+
+
+class Describer:
+    """Gives a canonical value for an object. `place` is its path, for errors and references."""
+
+    def __init__(self) -> None:
+        # By id, where each module, tensor, storage and object was first met.
+        self.places: dict[int, str] = {}
+        self.alive: list[object] = []  # so that no other object takes one of those ids
+        self.symbols: dict[str, object] = {}
+        self.guards: set[str] = set()
+        self.home: torch.device | None = None  # the accelerator that holds the graph's inputs
+        self._printed: dict[object, str] = {}
+        self._shape_environments: set[object] = set()
+        self._depth = 0
+        self._in_set = False
+
+    def module(self, module: torch.nn.Module, place: str) -> object:
+        """Describes a module that is held, but not as a child."""
+        raise NotImplementedError
+
+    def first_place(self, item: object, place: str) -> str | None:
+        """Where the item was met before, if anywhere."""
+        first = self.places.get(id(item))
+        if first is None and not self._in_set:  # a set's order differs between processes
+            self.places[id(item)] = place
+            self.alive.append(item)
+        return first
+
+    def value(self, item: Any, place: str, reach: Reach) -> object:
+        if type(item) in PLAIN:
+            return item
+        if self._depth == _MAX_DEPTH:
+            raise InvalidError(f"{place}: nested too deep, or contains itself")
+        self._depth += 1
+        try:
+            return self._compound(item, place, reach)
+        finally:
+            self._depth -= 1
+
+    def items(self, items: Iterable[object], place: str, reach: Reach) -> list[object]:
+        return [
+            item if type(item) in PLAIN else self.value(item, f"{place}[{index}]", reach)
+            for index, item in enumerate(items)
+        ]
+
+    def attributes(self, held: dict[str, Any], place: str, reach: Reach) -> dict[str, object]:
+        prefix = f"{place}." if place else ""
+        return {
+            name: self.value(item, prefix + name, Reach.PRIVATE if name[:1] == "_" else reach)
+            for name, item in held.items()
+        }
+
+    def _compound(self, item: Any, place: str, reach: Reach) -> object:
+        cls = type(item)
+        if cls is torch.fx.Node:
+            return Record("node", item.name)
+        if cls is list or cls is immutable_list or cls is torch.Size:
+            return self.items(item, place, reach)
+        if cls is tuple:
+            items = self.items(item, place, reach)
+            # `x[0, 1]` is not `x[[0, 1]]`.
+            return Record("tuple", items) if reach is Reach.ARGUMENT else items
+        if cls in (dict, immutable_dict, collections.defaultdict):
+            return self._map(item, place, reach)
+        if cls is set or cls is frozenset:
+            return self._set(item, place, reach)
+        if cls is collections.deque:
+            return self.items(item, place, reach)
+        if cls is slice:
+            return Record("slice", self.items((item.start, item.stop, item.step), place, reach))
+        if item is ...:
+            return Record("ellipsis", None)
+        if cls is torch.device:
+            return torch.device(item.type) if item == self.home else item
+        if isinstance(item, _SYMBOLIC):
+            return self._symbolic(item.node)
+        if isinstance(item, torch.Tensor):
+            if reach is Reach.ARGUMENT:
+                return self.constant(item, place)
+            return self.held_tensor(item, place)
+        if isinstance(item, torch.nn.Module):
+            if self._in_set and id(item) not in self.places:
+                return Record("object", class_name(cls))
+            return self.module(item, place)
+        if isinstance(item, type):
+            return Record("class", class_name(item))
+        if isinstance(item, types.ModuleType):
+            return Record("import", item.__name__)
+        return self._instance(item, place, reach)
+
+    def _map(self, items: dict[Any, Any], place: str, reach: Reach) -> object:
+        if reach is Reach.ARGUMENT:
+            return Record("dict", [self.items(pair, place, reach) for pair in items.items()])
+        if PLAIN.issuperset(map(type, items)):
+            return {
+                name: self.value(item, f"{place}.{name}", reach) for name, item in items.items()
+            }
+        return self._set(items.items(), place, reach)
+
+    def _set(self, items: Iterable[object], place: str, reach: Reach) -> object:
+        outer, self._in_set = self._in_set, True
+        reach = Reach.PRIVATE if reach is Reach.PUBLIC else reach
+        described = [self.value(item, place, reach) for item in items]
+        self._in_set = outer
+        return Record("set", sorted(described, key=encode))
+
+    def _instance(self, item: Any, place: str, reach: Reach) -> object:
+        cls = type(item)
+        try:
+            rule = rules[cls]
+            form = rule.reduce(item)
+        except InvalidError as error:
+            if callable(item) and (function := self._function(item, place, reach)):
+                return function
+            if reach is Reach.ARGUMENT:
+                raise InvalidError(f"{place}: {error}") from None
+            # Loggers, locks and the like belong to the process, and not to the model.
+            standard = str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
+            if reach is Reach.PRIVATE or standard or native_base(cls) is not object:
+                return Record("object", class_name(cls))
+            if (first := self.first_place(item, place)) is not None:
+                return Record("same", first)
+            held = attribute_reader(cls)(item)
+            return Record(class_name(cls), self.attributes(held, place, reach))
+
+        if rule.name is None:
+            return item
+        if type(form) is not dict or not all(type(name) is str for name in form):
+            return Record(rule.name, self.value(form, place, reach))
+        # Thousands of modules may hold one large config.
+        shareable = reach is not Reach.ARGUMENT and not rule.name.startswith("torch.")
+        if shareable and (first := self.first_place(item, place)) is not None:
+            return Record("same", first)
+        fields = {name: self.value(part, f"{place}.{name}", reach) for name, part in form.items()}
+        return Record(rule.name, fields)
+
+    def _function(self, item: Any, place: str, reach: Reach) -> Record | None:
+        if name := importable_name(item):
+            return Record("function", name)
+        if isinstance(item, functools.partial):
+            parts = (item.func, list(item.args), item.keywords)
+            return Record("partial", self.items(parts, place, reach))
+        if isinstance(item, types.MethodType):
+            return Record("method", self.items((item.__func__, item.__self__), place, reach))
+        if isinstance(item, (types.MethodDescriptorType, types.WrapperDescriptorType)):
+            return Record("method", self.items((item.__name__, item.__objclass__), place, reach))
+        if isinstance(item, types.BuiltinFunctionType):
+            if item.__module__:
+                return Record("function", f"{item.__module__}.{item.__name__}")
+            return Record("method", self.items((item.__name__, item.__self__), place, reach))
+        if not isinstance(item, types.FunctionType):
+            return None
+
+        # A lambda or a nested function shares its name with others.
+        if (first := self.first_place(item, place)) is not None:
+            return Record("same", first)
+        captured = {}
+        for name, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
+            try:
+                captured[name] = cell.cell_contents
+            except ValueError:  # not assigned yet
+                continue
+        held = {"captured": captured, "defaults": [item.__defaults__, item.__kwdefaults__]}
+        described = {name: self.value(part, place, reach) for name, part in held.items()}
+        return Record("closure", {"code": self._code(item.__code__, place), **described})
+
+    def _code(self, code: types.CodeType, place: str) -> object:
+        constants = [
+            self._code(item, place)
+            if isinstance(item, types.CodeType)
+            else self.value(item, place, Reach.ARGUMENT)
+            for item in code.co_consts
+        ]
+        return [code.co_name, code.co_code, code.co_names, code.co_varnames, constants]
+
+    def _symbolic(self, node: Any) -> object:
+        """Reads the expression only: comparing or converting a size would add a guard."""
+        if not hasattr(node, "expr"):
+            return Record("symbolic", {"expression": str(node), "hint": None})
+        expression, environment = node.expr, node.shape_env
+        if expression.is_Integer:
+            return int(expression)
+        if expression not in self._printed:
+            self._printed[expression] = str(expression)
+            for symbol in expression.free_symbols:
+                bounds = environment.var_to_range.get(symbol)
+                self.symbols[str(symbol)] = bounds and [str(bounds.lower), str(bounds.upper)]
+        if environment is not None and environment not in self._shape_environments:
+            self._shape_environments.add(environment)
+            for facts in (environment.guards, *environment.deferred_runtime_asserts.values()):
+                self.guards.update(str(fact.expr) for fact in facts)
+        return Record("symbolic", {"expression": self._printed[expression], "hint": node.hint})
+
+    def tensor(self, tensor: Any, place: str) -> dict[str, object]:
+        """What a tensor is, apart from its contents, its device and what it is tied to."""
+        cls = type(tensor)
+        if tensor.is_nested:
+            raise InvalidError(f"{place}: a nested tensor has no one shape")
+        found = {"dtype": dtype_name(tensor.dtype), "requires_grad": tensor.requires_grad}
+        if torch.nn.parameter.is_lazy(tensor):
+            return found | {"shape": None}
+        found["shape"] = shape = self.items(tensor.shape, place, Reach.PUBLIC)
+        if tensor.layout is not torch.strided:
+            found["layout"] = tensor.layout
+        elif not all(type(size) is int for size in shape) or not _is_contiguous(tensor):
+            found["strides"] = self.items(tensor.stride(), place, Reach.PUBLIC)
+
+        if is_subclass(cls, "tensor", "DTensor"):  # its local part differs between ranks
+            found |= {"mesh": tensor.device_mesh, "placements": tensor.placements}
+        elif not isinstance(tensor, _STAND_INS):
+            if cls not in TENSORS:
+                found["class"] = class_name(cls)
+            # The compiler leaves marks on the tensors that it has seen.
+            held = {n: item for n, item in vars(tensor).items() if not n.startswith("_dynamo_")}
+            if held:
+                found["attributes"] = self.attributes(held, place, Reach.PUBLIC)
+        return found
+
+    def held_tensor(self, tensor: torch.Tensor, place: str) -> object:
+        """With its ties: to the same tensor, or to the same memory."""
+        if (first := self.first_place(tensor, place)) is not None:
+            return Record("same", first)
+        found = self.tensor(tensor, place)
+        ordinary = type(tensor) in TENSORS or type(tensor) is FakeTensor
+        if ordinary and tensor.layout is torch.strided:
+            first = self.first_place(tensor.untyped_storage(), place)
+            if first is not None:
+                found["storage"] = first
+            offset = self.value(tensor.storage_offset(), place, Reach.PUBLIC)
+            if offset != 0:
+                found["offset"] = offset
+        return found
+
+    def constant(self, tensor: torch.Tensor, place: str) -> object:
+        """A tensor that is part of a program, so that its contents count, if it has any."""
+        found = self.tensor(tensor, place)
+        real = tensor.constant if isinstance(tensor, FakeTensor) else tensor
+        if real is not None and type(real) is torch.Tensor and not real.is_meta:
+            try:
+                found["contents"] = decode(encode(real))
+            except InvalidError as error:
+                raise InvalidError(f"{place}: {error}") from None
+        return found
+
+
+def _is_contiguous(tensor: torch.Tensor) -> bool:
+    return all(type(stride) is int for stride in tensor.stride()) and tensor.is_contiguous()

@@ -1,0 +1,105 @@
+"""Describes an FX graph: its operators, their arguments, and what tracing learnt of each result."""
+
+import functools
+from typing import Any
+
+import torch
+
+from plankey import InvalidError
+from plankey.torch._describe import Describer, Reach
+
+# These say where a node came from, by file names, addresses and the state of the tracer.
+_PROVENANCE = frozenset(
+    {
+        "creation_timestamp",
+        "eager_input_vals",
+        "from_node",
+        "fwd_source_fn_stack",
+        "grapharg",
+        "source_fn_stack",
+        "stack_trace",
+        "tensor_dict",
+        "unbacked_bindings",
+    }
+)
+_RESULTS = ("val", "example_value")
+# These come from counters of the process, so all that matters is which nodes share a number.
+_COUNTERS = ("seq_nr", "ac_graph_id")
+_MODULE_STACKS = ("nn_module_stack", "fwd_nn_module_stack")
+
+
+def describe_graph(describer: Describer, owner: torch.nn.Module, graph: Any, place: str) -> object:
+    prefix = f"{place}." if place else ""
+    if describer.home is None:
+        describer.home = _home(graph)
+    numbers: dict[object, int] = {}
+    nodes = {}
+    for node in graph.nodes:
+        at = f"{prefix}graph.{node.name}"
+        nodes[node.name] = found = {
+            "op": node.op,
+            "target": describer.value(node.target, f"{at}.target", Reach.ARGUMENT),
+            "args": describer.items(node.args, f"{at}.args", Reach.ARGUMENT),
+            "kwargs": {
+                name: describer.value(item, f"{at}.kwargs.{name}", Reach.ARGUMENT)
+                for name, item in node.kwargs.items()
+            },
+            "meta": _meta(describer, node, at, numbers),
+        }
+        if node.op == "get_attr":
+            found["attribute"] = _attribute(describer, owner, node.target, at)
+    return {"order": list(nodes), "nodes": nodes}
+
+
+def _home(graph: Any) -> torch.device | None:
+    """Each rank traces on its own accelerator, whose index must not set its key apart."""
+    for node in graph.find_nodes(op="placeholder"):
+        for name in _RESULTS:
+            given = node.meta.get(name)
+            if isinstance(given, torch.Tensor) and given.device.index is not None:
+                return given.device
+    return None
+
+
+def _meta(describer: Describer, node: Any, place: str, numbers: dict[object, int]) -> object:
+    found = {}
+    has_result = any(node.meta.get(name) is not None for name in _RESULTS)
+    for name, item in node.meta.items():
+        if name in _PROVENANCE or (name == "tensor_meta" and has_result):
+            continue
+        at = f"{place}.meta.{name}"
+        if name in _RESULTS:
+            found[name] = _result(describer, item, at, is_input=node.op == "placeholder")
+        elif name in _COUNTERS:
+            found[name] = numbers.setdefault((name, item), len(numbers))
+        elif name in _MODULE_STACKS and item:  # its keys may hold addresses
+            found[name] = describer.items(item.values(), at, Reach.PRIVATE)
+        else:
+            found[name] = describer.value(item, at, Reach.PUBLIC)
+    return found
+
+
+def _result(describer: Describer, item: object, place: str, is_input: bool) -> object:
+    if isinstance(item, (list, tuple)):
+        return [_result(describer, part, place, is_input) for part in item]
+    if not isinstance(item, torch.Tensor):
+        return describer.value(item, place, Reach.PRIVATE)
+    # The operators decide which results share memory. Nothing else shows which inputs do.
+    found = describer.held_tensor(item, place) if is_input else describer.tensor(item, place)
+    if isinstance(found, dict):
+        found["device"] = describer.value(item.device, place, Reach.PUBLIC)
+    return found
+
+
+def _attribute(describer: Describer, owner: torch.nn.Module, target: str, place: str) -> object:
+    *path, name = target.split(".")
+    try:
+        holder = functools.reduce(getattr, path, owner)
+        item = getattr(holder, name)
+    except AttributeError:
+        raise InvalidError(f"{place}: the module has no attribute {target!r}") from None
+    # Tracers register their constants as buffers, so only the name tells them from weights.
+    is_buffer = name in getattr(holder, "_buffers", ()) and not name.startswith("_tensor_constant")
+    if is_buffer or isinstance(item, torch.nn.Parameter):
+        return describer.held_tensor(item, place)
+    return describer.value(item, place, Reach.ARGUMENT)

@@ -1,0 +1,197 @@
+"""What a planner can see of a model, without its weights."""
+
+import contextlib
+import marshal
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from plankey import InvalidError, Record
+from plankey._rules import class_name
+from plankey.torch._describe import PLAIN, TENSORS, Describer, Reach
+from plankey.torch._graph import describe_graph
+
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_COMPILER_MARKS = ("_compiled_call_impl", "_is_torch_compile")
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
+_PARTS = ("parameters", "buffers", "not_persistent", "children")
+_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
+
+# A function that reads a module's settings, and the descriptions so far, by parts and settings.
+_Layout = tuple[Callable[[Any], Any], dict[object, Any]]
+
+
+def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[str, Any]:
+    """A value for a context's `inputs`: classes, names, settings, shapes, dtypes, ties and graphs.
+
+    Weights do not count, nor do the devices that hold them, so a model on the meta device has the
+    structure of the real one.
+    """
+    walk = _Walk()
+    found: dict[str, Any] = {"modules": walk.modules, "tensors": walk.tensors}
+    # A caller's fake mode would hide the contents of constants.
+    with _disable_current_modes():
+        if isinstance(module, torch.nn.Module):
+            walk.module(module, "")
+        elif isinstance(module, torch.export.ExportedProgram):
+            found["signature"] = walk.program(module)
+        else:
+            raise InvalidError(
+                "structure takes a Module, such as a graph's GraphModule, or an ExportedProgram, "
+                f"not {class_name(type(module)).removeprefix('builtins.')}"
+            )
+        walk.finish()
+    if walk.symbols:
+        found |= {"symbols": walk.symbols, "guards": sorted(walk.guards)}
+    return found
+
+
+class _Walk(Describer):
+    """Walks the tree of modules first, so that any attribute can refer to any part of it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.modules: dict[str, object] = {}
+        self.tensors: dict[str, object] = {}
+        self._unfinished: list[tuple[torch.nn.Module, str, dict[str, Any]]] = []
+        self._layouts: dict[object, _Layout] = {}
+        self._usual_tensors: dict[object, object] = {}
+
+    def module(self, module: torch.nn.Module, place: str) -> object:
+        if id(module) not in self.places:
+            self.alive.append(module)
+            while place in self.modules:  # as the keys 1 and "1" of one dict would have it
+                place += "'"
+            self._tree(module, place)
+        return Record("module", self.places[id(module)])
+
+    def program(self, program: torch.export.ExportedProgram) -> object:
+        self.module(program.graph_module, "")
+        signature = program.graph_signature
+        constants = set(signature.lifted_tensor_constants)
+        for name, item in {**program.state_dict, **program.constants}.items():
+            weight = isinstance(item, torch.Tensor) and name not in constants
+            self.tensors[name] = self.value(item, name, Reach.PUBLIC if weight else Reach.ARGUMENT)
+        return self.value(signature, "signature", Reach.PUBLIC)
+
+    def _tree(self, module: torch.nn.Module, place: str) -> None:
+        """Runs for each of tens of thousands of modules, of which few differ from all before."""
+        self.places[id(module)] = place
+        held = module.__dict__
+        prefix = place + "." if place else ""
+        parameters, buffers, children = held["_parameters"], held["_buffers"], held["_modules"]
+        parts = (
+            self._tensors(parameters, prefix) if parameters else (),
+            self._tensors(buffers, prefix) if buffers else (),
+            tuple(sorted(held["_non_persistent_buffers_set"])) if buffers else (),
+            self._children(children, prefix) if children else (),
+        )
+        # Modules of one class, with equal parts and equal plain settings, share a description.
+        try:
+            read, known = self._layouts[type(module), len(held)]
+            found = known[parts, marshal.dumps(read(held), 2)]
+        except (KeyError, ValueError):
+            found = None
+        if (
+            found is None
+            or held["_forward_pre_hooks"]
+            or held["_forward_hooks"]
+            or held["_backward_pre_hooks"]
+            or held["_backward_hooks"]
+        ):
+            found = self._new_description(module, place, parts)
+        self.modules[place] = found
+
+    def _children(self, children: dict[str, Any], prefix: str) -> tuple[str, ...]:
+        for name, child in children.items():
+            if id(child) in self.places:
+                self.modules[prefix + name] = Record("same", self.places[id(child)])
+            elif child is None:
+                self.modules[prefix + name] = None
+            else:
+                self._tree(child, prefix + name)
+        return tuple(children)
+
+    def _new_description(
+        self, module: torch.nn.Module, place: str, parts: tuple[tuple[str, ...], ...]
+    ) -> dict[str, Any]:
+        cls, held = type(module), vars(module)
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InvalidError(
+                f"{place or 'the module'} is TorchScript, which hides its settings and its class: "
+                "pass the module that it was made from"
+            )
+        name = class_name(cls)
+        if isinstance(module, torch.fx.GraphModule):  # each has a class of its own, named at will
+            name = f"torch.fx.GraphModule({cls.__name__})"
+        settings = {key: item for key, item in held.items() if key not in _BOOKKEEPING}
+        shown = {key: item for key, item in settings.items() if key not in _COMPILER_MARKS}
+        found: dict[str, Any] = {"class": name, "attributes": shown}
+        found |= {part: names for part, names in zip(_PARTS, parts, strict=True) if names}
+
+        if (
+            hasattr(cls, "__plankey__")
+            or any(held[hooks] for hooks in _HOOKS)
+            or not all(map(_is_plain, settings.values()))
+        ):
+            self._unfinished.append((module, place, found))
+        else:
+            # Unlike equality, marshal tells 1 from True and 0.0 from -0.0.
+            layout: _Layout = (operator.itemgetter(*settings), {})
+            read, known = self._layouts.setdefault((cls, len(held)), layout)
+            with contextlib.suppress(KeyError):  # it has as many attributes, but other ones
+                known[parts, marshal.dumps(read(held), 2)] = found
+        return found
+
+    def _tensors(self, tensors: dict[str, Any], prefix: str) -> tuple[str, ...]:
+        places = self.places
+        for name, tensor in tensors.items():
+            place = prefix + name
+            # A shortcut to what `held_tensor` gives, for the usual tensor that is tied to none.
+            if type(tensor) in TENSORS and not tensor.__dict__:
+                try:
+                    storage = tensor.untyped_storage()
+                    kind = (tensor.dtype, tensor.shape, tensor.requires_grad)
+                    usual = tensor.is_contiguous() and not tensor.storage_offset()
+                except RuntimeError:  # it is sparse or nested
+                    usual = False
+                if usual and places.setdefault(id(storage), place) is place:
+                    places[id(tensor)] = place
+                    self.alive.append(storage)
+                    found = self._usual_tensors.get(kind)
+                    if found is None:
+                        found = self._usual_tensors[kind] = self.tensor(tensor, place)
+                    self.tensors[place] = found
+                    continue
+            if tensor is not None:
+                self.tensors[place] = self.held_tensor(tensor, place)
+        return tuple(tensors)
+
+    def finish(self) -> None:
+        for module, place, found in self._unfinished:  # which may grow meanwhile
+            held, settings = vars(module), found["attributes"]
+            graph = held.get("_graph", held.get("graph"))
+            if isinstance(graph, torch.fx.Graph):
+                found["graph"] = describe_graph(self, module, graph, place)
+            if (hook := getattr(type(module), "__plankey__", None)) is not None:
+                found["attributes"] = self.value(hook(module), place, Reach.ARGUMENT)
+            elif "graph" in found or found["class"] == _COMPILED:
+                # The graph or the child is the model, and the attributes are the tracer's.
+                found["attributes"] = {"training": module.training}
+            else:
+                found["attributes"] = self.attributes(settings, place, Reach.PUBLIC)
+            # The keys of these dicts come from a counter of the process.
+            if hooks := {
+                name.strip("_"): list(held[name].values()) for name in _HOOKS if held[name]
+            }:
+                found["hooks"] = self.attributes(hooks, place, Reach.PRIVATE)
+
+
+def _is_plain(item: object) -> bool:
+    """Bytes are left out, since marshal writes a NumPy number as it writes bytes."""
+    if type(item) is tuple:
+        return all(map(_is_plain, item))
+    return type(item) in PLAIN and type(item) is not bytes
