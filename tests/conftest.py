@@ -83,3 +83,14 @@ def save(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def general():
+    """A general context, as a dict to change."""
+    return json.loads((ROOT / "tests/vectors/general.context.json").read_text())
+
+
+@pytest.fixture
+def general_plan():
+    return json.loads((ROOT / "tests/vectors/general.plan.json").read_text())

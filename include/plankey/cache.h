@@ -1,6 +1,6 @@
 /* The cache: bytes by key, shared by processes and hosts.
  *
- * A key has up to 8 slots. A reader serves the first that is whole and that it accepts, and stops
+ * A key has numbered slots. A reader serves the first that is whole and that it accepts, and stops
  * at the first empty one, where a writer publishes. The first writer wins, and the loser judges the
  * winner like any other entry. Reading and writing never change or delete an entry.
  *
@@ -77,6 +77,13 @@ typedef struct plankey_call_options {
      * payload took to make, which is measured if the call computes it. */
     const char *label;
     double compute_seconds;
+
+    /* When a planner has had to run: how long to look for the nearest stored request or context,
+     * so that plankey_result_reason can say why the call missed. Default: do not look. */
+    double explain_seconds;
+
+    /* End the call with PLANKEY_STORE when the store fails, instead of computing without it. */
+    bool strict;
 } plankey_call_options;
 
 typedef enum plankey_outcome {
@@ -86,6 +93,9 @@ typedef enum plankey_outcome {
     PLANKEY_UNCACHED = 3 /* the caller's payload, which others may not have */
 } plankey_outcome;
 
+/* "hit", "stored", "found" or "uncached"; "unknown" for any other number. Never freed. */
+PLANKEY_API const char *plankey_outcome_name(plankey_outcome outcome);
+
 typedef struct plankey_result plankey_result;
 
 PLANKEY_API void plankey_result_free(plankey_result *result);
@@ -93,15 +103,20 @@ PLANKEY_API const uint8_t *plankey_result_data(const plankey_result *result);
 PLANKEY_API size_t plankey_result_size(const plankey_result *result);
 PLANKEY_API plankey_outcome plankey_result_outcome(const plankey_result *result);
 
+/* The key that the payload is, or would be, stored under. */
+PLANKEY_API const plankey_key *plankey_result_key(const plankey_result *result);
+
 /* The time that the payload took to make, which is what a hit saves. */
 PLANKEY_API double plankey_result_seconds(const plankey_result *result);
 
 /* Why the result is uncached: PLANKEY_STORE for a store failure, PLANKEY_UNFIT if it was not
- * accepted, PLANKEY_EXISTS if all slots are taken, PLANKEY_MISS if the mode forbids writing. For
- * other outcomes, PLANKEY_OK. */
+ * accepted, PLANKEY_EXISTS if no slot could be freed, PLANKEY_MISS if the mode forbids writing. For
+ * other outcomes PLANKEY_OK, or PLANKEY_STORE if the store failed on a request and not on the plan.
+ */
 PLANKEY_API plankey_status plankey_result_status(const plankey_result *result);
 
-/* In words: why it is uncached, or else why an earlier slot was passed over, or else "". */
+/* In words: why the call missed, if `explain_seconds` asked for that; and why the result is
+ * uncached, or else why an earlier slot was passed over. "" if there is nothing to say. */
 PLANKEY_API const char *plankey_result_reason(const plankey_result *result);
 
 /* PLANKEY_OK for a hit, PLANKEY_MISS, or PLANKEY_STORE. Damage is a miss. */
@@ -138,7 +153,8 @@ PLANKEY_API plankey_status plankey_cache_remove(plankey_cache *cache, const plan
 typedef plankey_status (*plankey_list_fn)(void *user, const plankey_key *key, uint64_t size,
                                           int64_t used);
 
-/* Visits, in order, each key whose hex form starts with `prefix`, which may be NULL. */
+/* Visits, in order, each key whose hex form starts with `prefix`, which may be NULL. The
+ * entries of requests, which only lead to plans, are left out. */
 PLANKEY_API plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix,
                                               plankey_list_fn visit, void *user);
 

@@ -25,7 +25,11 @@ typedef struct plankey_shard {
     plankey_memory storage;
 } plankey_shard;
 
-/* Parts may be given in any order, save that a table comes before its options. Setting a part again
+/* A context is of one of two kinds. A table context has a topology, a batch size, a reservation, a
+ * planner, tables and a search space. A general context has a planner, inputs of any shape and, if
+ * memory matters, budgets. Giving it parts of both kinds is an error.
+ *
+ * Parts may be given in any order, save that a table comes before its options. Setting a part again
  * replaces it. The first error sticks, as in a writer, and the call that uses the context reports
  * it. A `params`, `fields` or `settings` argument is a writer that holds a map with string keys;
  * NULL is the empty map.
@@ -40,6 +44,24 @@ PLANKEY_API void plankey_context_free(plankey_context *context);
  * plankey_context_encode gives. Those lack exact memory sizes, so they cannot check a plan. */
 PLANKEY_API plankey_status plankey_context_decode(const void *data, size_t size,
                                                   plankey_context **out);
+
+/* Both kinds name their planner. `settings` holds whatever else steers the search. With
+ * "option_order_matters": false in it, each table's options count as a set. */
+PLANKEY_API void plankey_context_set_planner(plankey_context *context, const char *name,
+                                             const char *version, const plankey_writer *settings);
+
+/* General contexts. */
+
+/* Copies the value in `inputs`, which counts exactly: 1 and 1.0 differ. */
+PLANKEY_API void plankey_context_set_inputs(plankey_context *context, const plankey_writer *inputs);
+
+/* Says that a plan may use `bytes`, from 0 to 2^62 - 1, of the memory called `name`, such as "gpu0"
+ * or "host". The key counts budgets in steps of 2 to 3%, and plans are checked against them
+ * exactly. */
+PLANKEY_API void plankey_context_set_budget(plankey_context *context, const char *name,
+                                            int64_t bytes);
+
+/* Table contexts. */
 
 /* `devices` has `world_size` items. */
 PLANKEY_API void plankey_context_set_topology(plankey_context *context, int64_t world_size,
@@ -73,11 +95,6 @@ PLANKEY_API void plankey_context_reserve_sku_aware(plankey_context *context, int
 PLANKEY_API void plankey_context_reserve_inference(plankey_context *context, double percentage,
                                                    int64_t dense_tensor_estimate);
 
-/* `settings` holds whatever else steers the search. With "option_order_matters": false in it, each
- * table's options count as a set. */
-PLANKEY_API void plankey_context_set_planner(plankey_context *context, const char *name,
-                                             const char *version, const plankey_writer *settings);
-
 /* Optional. In `fields`, "sharding_types" and "compute_kernels" count as sets. */
 PLANKEY_API void plankey_context_add_constraint(plankey_context *context, const char *table,
                                                 const plankey_writer *fields);
@@ -100,6 +117,8 @@ PLANKEY_API void plankey_context_add_option(plankey_context *context, const char
  * same memory for any number of ranks. */
 PLANKEY_API void plankey_context_add_shard(plankey_context *context, const plankey_shard *shard,
                                            const double *perf);
+
+/* Both kinds. */
 
 /* The canonical bytes, borrowed until the context is changed or freed. */
 PLANKEY_API plankey_status plankey_context_encode(plankey_context *context, const uint8_t **data,

@@ -15,9 +15,11 @@ typedef enum plankey_finding {
 
 typedef struct plankey_explanation plankey_explanation;
 
-/* Writes nothing, and does not count as a hit or miss. To explain the miss of a
- * plankey_planner_run, call it from the planning callback. Of `options`, `accept` and `interrupted`
- * apply, and `wait_seconds` bounds the search for the nearest context, newest first. */
+/* Writes nothing, and does not count as a hit or miss. The nearest context is one of the same
+ * kind whose planner has the same name. To explain the miss of a plankey_planner_run, set
+ * `explain_seconds` there, or call this from the planning callback. Of `options`, `accept` and
+ * `interrupted` apply, and `wait_seconds` bounds the search for the nearest context, newest first.
+ */
 PLANKEY_API plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
                                            const plankey_call_options *options,
                                            plankey_explanation **out);

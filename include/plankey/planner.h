@@ -1,7 +1,11 @@
 /* The whole job: a context in, a checked plan out.
  *
  * These are the cache's calls, keyed by the context, with plankey_plan_check applied to every plan
- * before `accept` sees its bytes. `options`, `plan` as an output, and `result` may each be NULL.
+ * before `accept` sees its bytes. A stored plan is also passed over if the caller has much more
+ * memory than it was planned for, since the planner might now choose better. "Much" is over 16 MiB
+ * and over 1/1024, in any one budget or available size.
+ *
+ * `options`, `plan` as an output, and `result` may each be NULL.
  */
 #ifndef PLANKEY_PLANNER_H
 #define PLANKEY_PLANNER_H
@@ -19,6 +23,20 @@ PLANKEY_API plankey_status plankey_planner_run(plankey_cache *cache, plankey_con
                                                plankey_planner_fn planner, void *user,
                                                const plankey_call_options *options,
                                                plankey_plan **plan, plankey_result **result);
+
+/* Sets *context to the real context and returns PLANKEY_OK; any other status ends the call. The
+ * context stays yours to free, and must live until the call returns. */
+typedef plankey_status (*plankey_context_fn)(void *user, plankey_context **context);
+
+/* plankey_planner_run, for a context that is slow to build. `request` is a context of either kind
+ * that is quick to build and decides the real one: equal requests must mean equal contexts. Give it
+ * the real context's budgets or available memory, since a plan found by request is checked against
+ * the request. `build` runs only if the request misses, and both callbacks get `user`. With
+ * `request` NULL, `build` always runs. plankey_result_key gives the real context's key. */
+PLANKEY_API plankey_status plankey_planner_run_request(
+    plankey_cache *cache, plankey_context *request, plankey_context_fn build,
+    plankey_planner_fn planner, void *user, const plankey_call_options *options,
+    plankey_plan **plan, plankey_result **result);
 
 /* PLANKEY_MISS if no stored plan fits. */
 PLANKEY_API plankey_status plankey_planner_get(plankey_cache *cache, plankey_context *context,

@@ -32,12 +32,19 @@ plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *o
 /* An error unless the mode lets the cache change its store. */
 plankey_status pk_cache_require_writable(const plankey_cache *cache);
 
+/* What a new entry keeps beside its payload. Each may stay NULL. */
+typedef struct pk_extras {
+    plankey_bytes *parts;
+    plankey_bytes *limits;
+    plankey_bytes *attachment;
+} pk_extras;
+
 /* A call's options, with what only this project's own layers may set. */
 typedef struct pk_call {
     plankey_call_options options;
 
     const char *kind;          /* of a new entry; "bytes" if NULL */
-    const plankey_key *source; /* the key that a new entry is a copy of, or NULL */
+    const plankey_key *source; /* the key that a new entry leads to, or NULL */
 
     /* Leave a miss out of the statistics, because another look-up follows. */
     bool uncounted_miss;
@@ -45,11 +52,12 @@ typedef struct pk_call {
     /* Leave statistics and times of last use alone, because the call only inspects. */
     bool inspecting;
 
-    /* Judges a payload before options.accept does. */
-    plankey_status (*check)(void *self, pk_span payload);
+    /* Judges a payload before options.accept does. `stored` is its entry, or NULL if it is fresh.
+     */
+    plankey_status (*check)(void *self, pk_span payload, const pk_entry *stored);
 
-    /* Gives a new entry's digests and attachment. Called only if the call gets to publish. */
-    plankey_status (*describe)(void *self, plankey_bytes **parts, plankey_bytes **attachment);
+    /* Called only if the call gets to publish. */
+    plankey_status (*describe)(void *self, pk_extras *out);
     void *self;
 } pk_call;
 

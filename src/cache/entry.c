@@ -40,6 +40,7 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
         pk_write_text_field(writer, "label", entry->label);
     }
     write_bytes_field(writer, "parts", entry->parts.data, entry->parts.size);
+    write_bytes_field(writer, "limits", entry->limits.data, entry->limits.size);
     write_bytes_field(writer, "source", entry->source.data, entry->source.size);
     pk_write_text_field(writer, "writer", entry->writer);
     plankey_write_string(writer, "seconds");
@@ -104,6 +105,7 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
     out->label = span_field(header, "label", MSGPACK_OBJECT_STR);
     out->source = span_field(header, "source", MSGPACK_OBJECT_BIN);
     out->parts = span_field(header, "parts", MSGPACK_OBJECT_BIN);
+    out->limits = span_field(header, "limits", MSGPACK_OBJECT_BIN);
     *signature = span_field(header, "signature", MSGPACK_OBJECT_BIN);
     if (!pk_span_equal(span_field(header, "key", MSGPACK_OBJECT_BIN),
                        (pk_span){(const char *)place->key.bytes, PLANKEY_KEY_SIZE})) {

@@ -10,7 +10,8 @@ enum {
     PK_ENTRY_CHECKSUM = 16,
     PK_MAX_HEADER = 65536,
     PK_MAX_LABEL = 1024,
-    PK_HEADER_READ = 4096 /* holds the prefix and any header that this release writes */
+    PK_MAX_LIMITS = 60000, /* leaves room in a header for its other fields */
+    PK_HEADER_READ = 4096  /* holds the prefix and all but the rare header with long `limits` */
 };
 
 #define PK_MAX_ENTRY (PLANKEY_MAX_BYTES + PK_ENTRY_PREFIX + PK_MAX_HEADER + PK_ENTRY_CHECKSUM)
@@ -18,15 +19,25 @@ enum {
 /* Spans are borrowed, and an optional one that is absent is empty. */
 typedef struct pk_entry {
     pk_place place;
-    pk_span kind; /* "bytes", "plan", or "context" for an attachment */
+    pk_span kind; /* "bytes", "plan", "request", or "context" for an attachment */
     int64_t time;
     double seconds;
     pk_span writer;
     pk_span label;
-    pk_span source; /* the key of the entry that this one is a copy of */
+    pk_span source; /* the key that this entry leads to, or is a copy of */
     pk_span parts;  /* digests that find the nearest context; opaque to the cache */
+    pk_span limits; /* the memory that a plan was made for; opaque to the cache */
     pk_span payload;
 } pk_entry;
+
+/* The key in `source`; false if there is none. */
+static inline bool pk_entry_source(const pk_entry *entry, plankey_key *out) {
+    bool present = entry->source.size == PLANKEY_KEY_SIZE;
+    if (present) {
+        memcpy(out->bytes, entry->source.data, PLANKEY_KEY_SIZE);
+    }
+    return present;
+}
 
 /* `secret` is empty for no signature. */
 plankey_status pk_entry_encode(const pk_entry *entry, pk_span secret, plankey_bytes **out);

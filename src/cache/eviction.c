@@ -7,8 +7,8 @@
 typedef struct eviction {
     plankey_cache *cache;
     const pk_progress *progress;
-    const plankey_key *spared;
-    uint64_t trigger; /* nothing goes for its size unless the cache is larger than this */
+    const plankey_key *spared; /* two, or NULL */
+    uint64_t trigger;          /* nothing goes for its size unless the cache is larger than this */
     plankey_gc *gc;
 } eviction;
 
@@ -28,7 +28,7 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
     double now = (double)pk_wall_clock();
     for (size_t i = 0; i < count; i++) {
         gc->kept_bytes += items[i].size;
-        gc->kept_entries += items[i].slots != 0;
+        gc->kept_entries += pk_listed_counts(&items[i]);
         PK_TRY(items[i].used ? PLANKEY_OK : date_by_header(self->cache, &items[i]));
     }
     pk_buffer_sort(list, sizeof *items, pk_listed_oldest_first);
@@ -38,12 +38,13 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
         if (!old && !(full && gc->kept_bytes > gc->max_size)) {
             break;
         }
-        if (self->spared && memcmp(self->spared, &items[i].key, sizeof *self->spared) == 0) {
+        if (self->spared && (memcmp(&self->spared[0], &items[i].key, sizeof items[i].key) == 0 ||
+                             memcmp(&self->spared[1], &items[i].key, sizeof items[i].key) == 0)) {
             continue;
         }
         PK_TRY(pk_cache_remove_listed(self->cache, &items[i]));
-        gc->removed_entries += items[i].slots != 0;
-        gc->kept_entries -= items[i].slots != 0;
+        gc->removed_entries += pk_listed_counts(&items[i]);
+        gc->kept_entries -= pk_listed_counts(&items[i]);
         gc->removed_bytes += items[i].size;
         gc->kept_bytes -= items[i].size;
         pk_progress_report(self->progress, i + 1, count);
@@ -75,7 +76,7 @@ static plankey_status evict(const eviction *self) {
     return status;
 }
 
-void pk_evict_if_full(plankey_cache *cache, const plankey_key *fresh) {
+void pk_evict_if_full(plankey_cache *cache, const plankey_key spared[2]) {
     int64_t totals[PK_COUNTERS];
     if (cache->max_size == UINT64_MAX) {
         return;
@@ -88,7 +89,7 @@ void pk_evict_if_full(plankey_cache *cache, const plankey_key *fresh) {
     }
     /* Freeing a tenth pays for the listing with as many puts, so a put's cost stays constant. */
     plankey_gc gc = {.max_size = cache->max_size - (cache->max_size / 10)};
-    eviction self = {cache, NULL, fresh, estimated ? gc.max_size : cache->max_size, &gc};
+    eviction self = {cache, NULL, spared, estimated ? gc.max_size : cache->max_size, &gc};
     char name[PK_NAME_SIZE];
     void *lease = NULL;
     (void)snprintf(name, sizeof name, "%s/eviction", cache->realm);

@@ -62,6 +62,12 @@ static double next_pause(double shortest, double waited) {
     return fmax(shortest, fmin(waited / 8, longest_pause)) * jitter;
 }
 
+/* Goes on from the empty slot. If there was none, the holder of the lease empties the key. */
+static plankey_status look_again(pk_walk *walk, plankey_result **out) {
+    walk->place.slot %= PK_SLOTS;
+    return pk_walk_find(walk, PLANKEY_HIT, out);
+}
+
 /* Goes on from a claim that gave `claimed`. Ends with a hit, or with PLANKEY_MISS once the lease is
  * held or there is no use in waiting for it. */
 static plankey_status await_lease(flight *self, lease *wanted, plankey_status claimed,
@@ -75,11 +81,11 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
         double waited = pk_clock() - self->start;
         if (claimed != PLANKEY_EXISTS || !(waited < limit)) {
             /* The last holder may have published between the look-up and the lease. */
-            return pk_walk_find(walk, PLANKEY_HIT, out);
+            return look_again(walk, out);
         }
         PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
-        plankey_status status = pk_walk_find(walk, PLANKEY_HIT, out);
-        if (status != PLANKEY_MISS || walk->place.slot == PK_SLOTS) {
+        plankey_status status = look_again(walk, out);
+        if (status != PLANKEY_MISS) {
             return status;
         }
         /* The store is busiest just after a crowd has arrived. */
@@ -96,8 +102,7 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
 static plankey_status await_turn(flight *self, plankey_result **out) {
     plankey_cache *cache = self->walk.cache;
     char hex[PLANKEY_HEX_SIZE];
-    /* With every slot taken, nobody's result can be shared, so there is nothing to wait for. */
-    if (!cache->locks || self->walk.place.slot == PK_SLOTS) {
+    if (!cache->locks) {
         return PLANKEY_MISS;
     }
     plankey_key_to_hex(&self->walk.place.key, hex);
@@ -136,14 +141,14 @@ static plankey_status compute_and_offer(pk_walk *walk, plankey_compute_fn comput
         status = pk_fail(PLANKEY_UNFIT, "the payload is over the limit of 512 MiB");
     }
     if (status == PLANKEY_OK) {
-        status = pk_call_judge(walk->call, payload);
+        status = pk_call_judge(walk->call, payload, NULL);
     }
     if (status == PLANKEY_OK) {
         /* Even after a failed look-up: the store may have come back meanwhile. */
         status = pk_walk_offer(walk, payload, seconds, out);
     }
-    if (status == PLANKEY_UNFIT || status == PLANKEY_STORE) {
-        status = pk_result_uncached(payload, seconds, status, out);
+    if (status == PLANKEY_UNFIT || (status == PLANKEY_STORE && !walk->call->options.strict)) {
+        status = pk_walk_uncached(walk, payload, seconds, status, out);
     }
     plankey_bytes_free(fresh);
     return status;
@@ -158,7 +163,7 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
     if (status == PLANKEY_MISS) {
         status = await_turn(&self, out);
     }
-    if (status == PLANKEY_MISS || status == PLANKEY_STORE) {
+    if (status == PLANKEY_MISS || (status == PLANKEY_STORE && !call->options.strict)) {
         status = compute_and_offer(&self.walk, compute, user, out);
     }
     release(cache, &self.retry);

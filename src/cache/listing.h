@@ -6,11 +6,17 @@
 
 typedef struct pk_listed {
     plankey_key key;
-    unsigned slots;       /* a bit for each slot with an entry; 0 if only attachments are left */
-    unsigned attachments; /* the same for attachments */
+    unsigned entries; /* 0 if only attachments are left */
+    unsigned attachments;
+    unsigned end; /* one past the last slot that has either */
     uint64_t size;
     int64_t used; /* 0 if the store cannot tell */
 } pk_listed;
+
+/* Whether users see it as an entry. A request only leads to one. */
+static inline bool pk_listed_counts(const pk_listed *listed) {
+    return listed->entries && !pk_is_request_key(&listed->key);
+}
 
 /* For sorting by last use. */
 int pk_listed_newest_first(const void *a, const void *b);
@@ -36,8 +42,11 @@ plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_
 /* The header of the key's first readable entry; PLANKEY_MISS or PLANKEY_UNFIT if it has none. */
 plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out);
 
-/* Removes the attachment and the entry of one slot, whichever are there. */
-plankey_status pk_cache_remove_slot(plankey_cache *cache, const pk_listed *listed, unsigned slot);
+/* Removes one object, if it is there. */
+plankey_status pk_cache_remove_object(plankey_cache *cache, const pk_place *place);
+
+/* Removes the entries and attachments of a key's slots below `end`. */
+plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *key, unsigned end);
 plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed);
 
 #endif

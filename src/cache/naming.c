@@ -3,6 +3,20 @@
 #include "base/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+
+static const char request_mark[8] = {'r', 'e', 'q', 'u', 'e', 's', 't', '1'};
+
+plankey_status pk_request_key(const plankey_key *context, plankey_key *out) {
+    plankey_status status = plankey_key_of_bytes(context->bytes, sizeof context->bytes, out);
+    memcpy(out->bytes + PLANKEY_KEY_SIZE - sizeof request_mark, request_mark, sizeof request_mark);
+    return status;
+}
+
+bool pk_is_request_key(const plankey_key *key) {
+    const uint8_t *end = key->bytes + PLANKEY_KEY_SIZE - sizeof request_mark;
+    return memcmp(end, request_mark, sizeof request_mark) == 0;
+}
 
 void pk_name_realm(const char *secret_id, char out[PK_REALM_SIZE]) {
     (void)snprintf(out, PK_REALM_SIZE, "plankey-v%d%s%s", PK_ENTRY_VERSION, secret_id ? "-" : "",
@@ -23,7 +37,10 @@ pk_name pk_name_prefix(const char *realm, const char *hex) {
 
 pk_name pk_name_object(const char *realm, const pk_place *place) {
     char hex[PLANKEY_HEX_SIZE];
-    const char slot[] = {'.', (char)('0' + place->slot), '\0'};
+    char slot[16] = {'.', (char)('0' + place->slot)};
+    if (place->slot > 9) {
+        (void)snprintf(slot, sizeof slot, ".%u", place->slot);
+    }
     plankey_key_to_hex(&place->key, hex);
     pk_name name = pk_name_prefix(realm, hex);
     stpcpy(stpcpy(name.text + strlen(name.text), slot),
@@ -38,7 +55,9 @@ bool pk_name_parse(const char *realm, const char *name, pk_place *out) {
     if (size <= slot_at || !pk_hex_decode(name + hex_start, PLANKEY_KEY_SIZE, out->key.bytes)) {
         return false;
     }
-    out->slot = (unsigned)(name[slot_at] - '0');
-    out->attachment = size > slot_at + 1;
-    return out->slot < PK_SLOTS && strcmp(pk_name_object(realm, out).text, name) == 0;
+    char *rest = NULL;
+    unsigned long slot = strtoul(name + slot_at, &rest, 10);
+    out->slot = (unsigned)slot;
+    out->attachment = *rest != '\0';
+    return slot < PK_SLOTS && strcmp(pk_name_object(realm, out).text, name) == 0;
 }

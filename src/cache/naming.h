@@ -6,7 +6,16 @@
 
 #define PK_KIND_CONTEXT "context"
 
-enum { PK_ENTRY_VERSION = 1, PK_SLOTS = 8, PK_REALM_SIZE = 32, PK_NAME_SIZE = 128 };
+enum { PK_ENTRY_VERSION = 1, PK_REALM_SIZE = 32, PK_NAME_SIZE = 128 };
+
+/* Bounds the reads of one look-up. A writer that finds this many slots of no use empties the key.
+ */
+enum { PK_SLOTS = 1024 };
+
+/* The key that a request is stored under, given its own key as a context. It ends in a fixed mark,
+ * so that a listing can tell requests from plans without reading them. */
+plankey_status pk_request_key(const plankey_key *context, plankey_key *out);
+bool pk_is_request_key(const plankey_key *key);
 
 /* Which object. An attachment is what its slot's entry was computed from; hits never read it. */
 typedef struct pk_place {

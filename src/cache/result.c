@@ -17,6 +17,15 @@ size_t plankey_result_size(const plankey_result *result) {
     return plankey_bytes_size(result->bytes);
 }
 
+const plankey_key *plankey_result_key(const plankey_result *result) {
+    return &result->key;
+}
+
+const char *plankey_outcome_name(plankey_outcome outcome) {
+    static const char *const names[] = {"hit", "stored", "found", "uncached"};
+    return (size_t)outcome < PK_COUNT(names) ? names[outcome] : "unknown";
+}
+
 plankey_outcome plankey_result_outcome(const plankey_result *result) {
     return result->outcome;
 }
@@ -31,4 +40,15 @@ plankey_status plankey_result_status(const plankey_result *result) {
 
 const char *plankey_result_reason(const plankey_result *result) {
     return result->reason;
+}
+
+plankey_status pk_result_set_reason(plankey_result **result, const char *reason) {
+    size_t size = strlen(reason) + 1;
+    plankey_result *moved = realloc(*result, sizeof **result + size);
+    if (!moved) {
+        return pk_no_memory();
+    }
+    memcpy(moved->reason, reason, size);
+    *result = moved;
+    return PLANKEY_OK;
 }

@@ -11,6 +11,32 @@
 /* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
 enum { MAX_VANISHED = 6 };
 
+static plankey_status fetch(plankey_cache *cache, const pk_place *place, size_t limit, bool use,
+                            plankey_bytes **out) {
+    plankey_bytes_free(*out);
+    *out = NULL;
+    PK_TRY(
+        cache->store.get(cache->self, pk_name_object(cache->realm, place).text, limit, use, out));
+    return *out ? PLANKEY_OK : pk_fail(PLANKEY_STORE, "the store reported an object and gave none");
+}
+
+static plankey_status read_header(plankey_cache *cache, const pk_place *place, pk_object *out) {
+    PK_TRY(fetch(cache, place, PK_HEADER_READ, false, &out->bytes));
+    plankey_status status = pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
+    if (status != PLANKEY_UNFIT || plankey_bytes_size(out->bytes) < PK_HEADER_READ) {
+        return status;
+    }
+    PK_TRY(fetch(cache, place, PK_ENTRY_PREFIX + PK_MAX_HEADER, false, &out->bytes));
+    return pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
+}
+
+static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bool use,
+                                 pk_object *out) {
+    PK_TRY(fetch(cache, place, PK_MAX_ENTRY + 1, use, &out->bytes));
+    return pk_entry_decode(pk_bytes_span(out->bytes), place, pk_buffer_span(&cache->secret),
+                           &out->entry);
+}
+
 plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
                              pk_object *out) {
     *out = (pk_object){0};
@@ -18,17 +44,8 @@ plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_rea
         return PLANKEY_MISS;
     }
     bool use = reading == PK_READ_TO_USE && cache->mode == PLANKEY_MODE_READ_WRITE;
-    size_t limit = reading == PK_READ_HEADER ? PK_HEADER_READ : PK_MAX_ENTRY + 1;
-    plankey_status status = cache->store.get(cache->self, pk_name_object(cache->realm, place).text,
-                                             limit, use, &out->bytes);
-    if (status == PLANKEY_OK && !out->bytes) {
-        status = pk_fail(PLANKEY_STORE, "the store reported an object and gave none");
-    } else if (status == PLANKEY_OK) {
-        pk_span data = pk_bytes_span(out->bytes);
-        status = reading == PK_READ_HEADER
-                     ? pk_entry_peek(data, place, &out->entry)
-                     : pk_entry_decode(data, place, pk_buffer_span(&cache->secret), &out->entry);
-    }
+    plankey_status status = reading == PK_READ_HEADER ? read_header(cache, place, out)
+                                                      : read_whole(cache, place, use, out);
     if (status != PLANKEY_OK) {
         plankey_bytes_free(out->bytes);
         out->bytes = NULL;
@@ -37,24 +54,26 @@ plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_rea
 }
 
 /* Takes `bytes`, even if it fails. */
-static plankey_status make_result(plankey_bytes *bytes, plankey_outcome outcome, double seconds,
-                                  const char *reason, plankey_result **out) {
+static plankey_status make_result(const pk_walk *walk, plankey_bytes *bytes,
+                                  plankey_outcome outcome, double seconds, const char *reason,
+                                  plankey_result **out) {
     size_t size = strlen(reason) + 1;
     *out = malloc(sizeof **out + size);
     if (!*out) {
         plankey_bytes_free(bytes);
         return pk_no_memory();
     }
-    **out = (plankey_result){.bytes = bytes, .outcome = outcome, .seconds = seconds};
+    **out = (plankey_result){
+        .bytes = bytes, .outcome = outcome, .seconds = seconds, .key = walk->place.key};
     memcpy((*out)->reason, reason, size);
     return PLANKEY_OK;
 }
 
-plankey_status pk_result_uncached(pk_span payload, double seconds, plankey_status why,
-                                  plankey_result **out) {
+plankey_status pk_walk_uncached(const pk_walk *walk, pk_span payload, double seconds,
+                                plankey_status why, plankey_result **out) {
     plankey_bytes *bytes = NULL;
     PK_TRY(plankey_bytes_new(payload.data, payload.size, &bytes));
-    PK_TRY(make_result(bytes, PLANKEY_UNCACHED, seconds, plankey_error_message(), out));
+    PK_TRY(make_result(walk, bytes, PLANKEY_UNCACHED, seconds, plankey_error_message(), out));
     (*out)->status = why;
     return PLANKEY_OK;
 }
@@ -64,14 +83,15 @@ void pk_walk_init(pk_walk *walk, plankey_cache *cache, const plankey_key *key,
     walk->cache = cache;
     walk->call = call;
     walk->place = (pk_place){.key = *key};
+    walk->judged = 0;
     walk->damaged = 0;
     walk->refused = 0;
     walk->reason[0] = '\0';
 }
 
-plankey_status pk_call_judge(const pk_call *call, pk_span payload) {
+plankey_status pk_call_judge(const pk_call *call, pk_span payload, const pk_entry *stored) {
     if (call->check) {
-        PK_TRY(call->check(call->self, payload));
+        PK_TRY(call->check(call->self, payload, stored));
     }
     if (!call->options.accept) {
         return PLANKEY_OK;
@@ -91,13 +111,16 @@ static void pass_over(pk_walk *walk, bool damaged) {
                        damaged ? "is damaged" : "is of no use here", plankey_error_message());
         pk_text_escape_into(walk->reason, sizeof walk->reason, pk_span_of(text));
     }
-    *(damaged ? &walk->damaged : &walk->refused) |= 1U << walk->place.slot;
+    if (walk->place.slot >= walk->judged) {
+        walk->judged = walk->place.slot + 1;
+        ++*(damaged ? &walk->damaged : &walk->refused);
+    }
 }
 
 static plankey_status serve(const pk_walk *walk, plankey_bytes *bytes, pk_span payload,
                             double seconds, plankey_outcome outcome, plankey_result **out) {
     pk_bytes_narrow(bytes, (size_t)(payload.data - pk_bytes_span(bytes).data), payload.size);
-    return make_result(bytes, outcome, seconds, walk->reason, out);
+    return make_result(walk, bytes, outcome, seconds, walk->reason, out);
 }
 
 plankey_status pk_walk_find(pk_walk *walk, plankey_outcome outcome, plankey_result **out) {
@@ -108,16 +131,11 @@ plankey_status pk_walk_find(pk_walk *walk, plankey_outcome outcome, plankey_resu
         plankey_status status = pk_cache_read(walk->cache, &walk->place, reading, &object);
         bool whole = status == PLANKEY_OK;
         if (whole) {
-            status = pk_call_judge(walk->call, object.entry.payload);
+            status = pk_call_judge(walk->call, object.entry.payload, &object.entry);
         }
         if (status == PLANKEY_OK) {
-            const pk_entry *entry = &object.entry;
-            PK_TRY(serve(walk, object.bytes, entry->payload, entry->seconds, outcome, out));
-            (*out)->copied = entry->source.size == PLANKEY_KEY_SIZE;
-            if ((*out)->copied) {
-                memcpy((*out)->source.bytes, entry->source.data, PLANKEY_KEY_SIZE);
-            }
-            return PLANKEY_OK;
+            return serve(walk, object.bytes, object.entry.payload, object.entry.seconds, outcome,
+                         out);
         }
         plankey_bytes_free(object.bytes);
         if (status != PLANKEY_UNFIT) {
@@ -162,17 +180,24 @@ plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_en
     unsigned lost_slot = PK_SLOTS;
     /* From the start, since a repair may have emptied an earlier slot meanwhile. */
     walk->place.slot = 0;
+    bool emptied = false;
     for (unsigned vanished = 0; !bytes;) {
         plankey_status status = pk_walk_find(walk, PLANKEY_FOUND, out);
         if (status != PLANKEY_MISS) {
             return status;
         }
         if (pk_cache_require_writable(cache) != PLANKEY_OK) {
-            return pk_result_uncached(entry->payload, entry->seconds, PLANKEY_MISS, out);
+            return pk_walk_uncached(walk, entry->payload, entry->seconds, PLANKEY_MISS, out);
+        }
+        if (walk->place.slot == PK_SLOTS && !emptied) {
+            PK_TRY(pk_cache_remove_slots(cache, &walk->place.key, PK_SLOTS));
+            emptied = true;
+            walk->place.slot = 0;
+            continue;
         }
         if (walk->place.slot == PK_SLOTS) {
             pk_error_format(NULL, "all %d slots of the key are taken; %s", PK_SLOTS, walk->reason);
-            return pk_result_uncached(entry->payload, entry->seconds, PLANKEY_EXISTS, out);
+            return pk_walk_uncached(walk, entry->payload, entry->seconds, PLANKEY_EXISTS, out);
         }
         if (walk->place.slot == lost_slot) {
             if (++vanished > MAX_VANISHED) {
@@ -188,7 +213,9 @@ plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_en
         }
     }
     write_attachment(cache, attachment, walk->place);
-    pk_evict_if_full(cache, &walk->place.key);
+    plankey_key spared[] = {walk->place.key, walk->place.key};
+    pk_entry_source(entry, &spared[1]);
+    pk_evict_if_full(cache, spared);
     pk_span whole = pk_bytes_span(bytes);
     pk_span payload = {whole.data + whole.size - PK_ENTRY_CHECKSUM - entry->payload.size,
                        entry->payload.size};
@@ -203,10 +230,13 @@ static void name_writer(char *out, size_t size) {
     pk_text_escape_into(out, size, pk_span_of(text));
 }
 
+static pk_span span_if_any(const plankey_bytes *bytes) {
+    return bytes ? pk_bytes_span(bytes) : (pk_span){NULL, 0};
+}
+
 plankey_status pk_walk_offer(pk_walk *walk, pk_span payload, double seconds, plankey_result **out) {
     const pk_call *call = walk->call;
-    plankey_bytes *parts = NULL;
-    plankey_bytes *attached = NULL;
+    pk_extras extras = {0};
     char writer[192];
     name_writer(writer, sizeof writer);
     pk_entry attachment = {
@@ -222,15 +252,17 @@ plankey_status pk_walk_offer(pk_walk *walk, pk_span payload, double seconds, pla
     plankey_status status = PLANKEY_OK;
     *out = NULL;
     if (call->describe && walk->cache->mode == PLANKEY_MODE_READ_WRITE) {
-        status = call->describe(call->self, &parts, &attached);
+        status = call->describe(call->self, &extras);
     }
     if (status == PLANKEY_OK) {
-        entry.parts = parts ? pk_bytes_span(parts) : entry.parts;
-        attachment.payload = attached ? pk_bytes_span(attached) : attachment.payload;
-        status = pk_walk_publish(walk, &entry, attached ? &attachment : NULL, out);
+        entry.parts = span_if_any(extras.parts);
+        entry.limits = span_if_any(extras.limits);
+        attachment.payload = span_if_any(extras.attachment);
+        status = pk_walk_publish(walk, &entry, extras.attachment ? &attachment : NULL, out);
     }
-    plankey_bytes_free(parts);
-    plankey_bytes_free(attached);
+    plankey_bytes_free(extras.parts);
+    plankey_bytes_free(extras.limits);
+    plankey_bytes_free(extras.attachment);
     return status;
 }
 
@@ -247,7 +279,7 @@ void pk_walk_count(const pk_walk *walk, const plankey_result *result) {
     } else if (!walk->damaged) {
         return; /* the flush is left to the look-up that follows */
     }
-    pk_counters_add(cache, PK_DAMAGED, __builtin_popcount(walk->damaged));
+    pk_counters_add(cache, PK_DAMAGED, walk->damaged);
     pk_counters_flush_if_due(cache);
 }
 
@@ -277,7 +309,7 @@ plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_spa
     if (payload.size > PLANKEY_MAX_BYTES || (payload.size && !payload.data)) {
         return pk_invalid(NULL, "the payload is NULL, or over the limit of 512 MiB");
     }
-    PK_TRY(pk_call_judge(call, payload));
+    PK_TRY(pk_call_judge(call, payload, NULL));
     pk_walk_init(&walk, cache, key, call);
     PK_TRY(pk_walk_offer(&walk, payload, call->options.compute_seconds, &result));
     if (out) {

@@ -10,7 +10,7 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
     pk_buffer list = {0};
     plankey_status status = pk_cache_scan(cache, NULL, progress, &list);
     for (size_t i = 0; i < PK_LENGTH(&list, pk_listed); i++) {
-        own.entries += PK_ITEMS(&list, pk_listed)[i].slots != 0;
+        own.entries += pk_listed_counts(&PK_ITEMS(&list, pk_listed)[i]);
         own.bytes += PK_ITEMS(&list, pk_listed)[i].size;
     }
     pk_buffer_free(&list);

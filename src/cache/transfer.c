@@ -16,7 +16,8 @@ typedef struct pass {
     bool repair;
     pk_survey *survey;
     const pk_listed *listed;
-    bool gap;           /* an earlier slot of this key is empty, or has been emptied */
+    bool empty_before; /* an earlier slot of this key read as empty */
+    bool gap; /* an earlier slot of this key has been reported as empty, or has been emptied */
     pk_buffer arrivals; /* arrival, in the order of the keys */
 } pass;
 
@@ -32,7 +33,7 @@ static void report(pk_survey *survey, const pk_place *place, const char *why) {
 }
 
 static plankey_status read_object(const pass *self, pk_place place, pk_object *out, bool *damaged) {
-    if (!((place.attachment ? self->listed->attachments : self->listed->slots) >> place.slot & 1)) {
+    if (!(place.attachment ? self->listed->attachments : self->listed->entries)) {
         return PLANKEY_OK;
     }
     plankey_status status = pk_cache_read(self->from, &place, PK_READ_WHOLE, out);
@@ -43,17 +44,19 @@ static plankey_status read_object(const pass *self, pk_place place, pk_object *o
     return *damaged || status == PLANKEY_MISS ? PLANKEY_OK : status;
 }
 
-static plankey_status same_payload(void *self, pk_span payload) {
-    return pk_span_equal(payload, ((const pk_entry *)self)->payload)
-               ? PLANKEY_OK
-               : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
+static plankey_status same_contents(void *self, pk_span payload, const pk_entry *stored) {
+    const pk_entry *entry = self;
+    bool same = pk_span_equal(payload, entry->payload) &&
+                pk_span_equal(stored->source, entry->source) &&
+                pk_span_equal(stored->limits, entry->limits);
+    return same ? PLANKEY_OK : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
 }
 
-/* Publishes the slot's entry in `to`, unless a slot there has the same payload. */
+/* Publishes the slot's entry in `to`, unless a slot there has the same contents. */
 static plankey_status republish(plankey_cache *to, slot_contents *contents,
                                 plankey_outcome *outcome, unsigned *slot) {
     pk_entry *entry = &contents->entry.entry;
-    pk_call call = {.inspecting = true, .check = same_payload, .self = entry};
+    pk_call call = {.inspecting = true, .check = same_contents, .self = entry};
     pk_walk walk;
     plankey_result *result = NULL;
     pk_walk_init(&walk, to, &entry->place.key, &call);
@@ -77,6 +80,7 @@ static plankey_status copy_slot(pass *self, slot_contents *contents) {
         report(self->survey, &next.place, "the target's slots are all taken");
         return PLANKEY_OK;
     }
+    next.copied = next.copied && pk_listed_counts(self->listed);
     self->survey->copied += next.copied;
     pk_buffer_append(&self->arrivals, &next, sizeof next);
     return pk_buffer_status(&self->arrivals);
@@ -105,21 +109,7 @@ static plankey_status report_evicted(const pass *self) {
     return status;
 }
 
-/* A listing is no snapshot, so a gap is believed only once a reader would stop at it too. */
-static plankey_status find_gap(const pass *self, pk_place place, bool *found) {
-    for (unsigned end = place.slot; end-- > 0 && !*found;) {
-        pk_object object;
-        place.slot = end;
-        plankey_status status = pk_cache_read(self->from, &place, PK_READ_HEADER, &object);
-        plankey_bytes_free(object.bytes);
-        *found = status == PLANKEY_MISS;
-        PK_TRY(*found || status == PLANKEY_UNFIT ? PLANKEY_OK : status);
-    }
-    return PLANKEY_OK;
-}
-
 static plankey_status repair_slot(pass *self, slot_contents *contents, unsigned slot) {
-    pk_listed doomed = {.key = self->listed->key};
     bool remove = contents->entry_damaged;
     if (contents->entry.bytes && self->gap) {
         plankey_outcome outcome = PLANKEY_FOUND;
@@ -127,10 +117,12 @@ static plankey_status repair_slot(pass *self, slot_contents *contents, unsigned 
         PK_TRY(republish(self->from, contents, &outcome, &moved_to));
         remove = outcome != PLANKEY_UNCACHED && moved_to < slot;
     }
-    doomed.slots = (unsigned)remove << slot;
-    doomed.attachments = (unsigned)(remove || contents->attachment_damaged) << slot;
     self->gap = self->gap || remove;
-    return pk_cache_remove_slot(self->from, &doomed, slot);
+    if (remove || contents->attachment_damaged) {
+        PK_TRY(pk_cache_remove_object(self->from, &(pk_place){self->listed->key, slot, true}));
+    }
+    return remove ? pk_cache_remove_object(self->from, &(pk_place){self->listed->key, slot, false})
+                  : PLANKEY_OK;
 }
 
 static plankey_status visit_slot(pass *self, unsigned slot, slot_contents *contents) {
@@ -138,17 +130,15 @@ static plankey_status visit_slot(pass *self, unsigned slot, slot_contents *conte
     PK_TRY(read_object(self, place, &contents->entry, &contents->entry_damaged));
     PK_TRY(read_object(self, (pk_place){place.key, slot, true}, &contents->attachment,
                        &contents->attachment_damaged));
-    self->survey->whole += contents->entry.bytes != NULL;
+    self->survey->whole += contents->entry.bytes && pk_listed_counts(self->listed);
     if (self->to) {
         return copy_slot(self, contents);
     }
-    unsigned earlier = (1U << slot) - 1;
-    if (contents->entry.bytes && !self->gap && (self->listed->slots & earlier) != earlier) {
-        PK_TRY(find_gap(self, place, &self->gap));
-        if (self->gap) {
-            report(self->survey, &place, "it lies behind an empty slot, where readers stop");
-        }
+    if (contents->entry.bytes && self->empty_before && !self->gap) {
+        self->gap = true;
+        report(self->survey, &place, "it lies behind an empty slot, where readers stop");
     }
+    self->empty_before = self->empty_before || !(contents->entry.bytes || contents->entry_damaged);
     return self->repair ? repair_slot(self, contents, slot) : PLANKEY_OK;
 }
 
@@ -158,8 +148,8 @@ static plankey_status visit_all(pass *self) {
     size_t count = PK_LENGTH(&list, pk_listed);
     for (size_t i = 0; i < count && status == PLANKEY_OK; i++) {
         self->listed = &PK_ITEMS(&list, pk_listed)[i];
-        self->gap = false;
-        for (unsigned slot = 0; slot < PK_SLOTS && status == PLANKEY_OK; slot++) {
+        self->gap = self->empty_before = false;
+        for (unsigned slot = 0; slot < self->listed->end && status == PLANKEY_OK; slot++) {
             slot_contents contents = {0};
             status = visit_slot(self, slot, &contents);
             plankey_bytes_free(contents.entry.bytes);

@@ -28,6 +28,16 @@ typedef struct side {
     bool is_context;
 } side;
 
+/* Any value may have fields called `inputs` and `planner`, so those count only in a valid context.
+ */
+static bool looks_like_context(const msgpack_object *root, const pk_buffer *value) {
+    plankey_context *general = NULL;
+    bool valid = pk_object_field(root, "inputs") &&
+                 plankey_context_decode(value->data, value->size, &general) == PLANKEY_OK;
+    plankey_context_free(general);
+    return valid || (pk_object_field(root, "topology") && pk_object_field(root, "reservation"));
+}
+
 static plankey_status load_side(pk_cli *cli, side *self) {
     pk_document document;
     plankey_key key;
@@ -43,8 +53,7 @@ static plankey_status load_side(pk_cli *cli, side *self) {
     PK_TRY(pk_read_value(cli, self->operand, &self->value));
     PK_TRY(pk_in_file(self->operand, pk_document_read(&document, pk_buffer_span(&self->value))));
     const msgpack_object *root = pk_document_root(&document);
-    self->is_context = !cli->options[PK_OPT_VALUE] && pk_object_field(root, "topology") &&
-                       pk_object_field(root, "reservation");
+    self->is_context = !cli->options[PK_OPT_VALUE] && looks_like_context(root, &self->value);
     pk_document_free(&document);
     return PLANKEY_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "cli/json.h"
+#include "plan/plan.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,12 +83,16 @@ plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **
     return status;
 }
 
-plankey_status pk_read_plan(pk_cli *cli, const char *path, plankey_plan **out) {
+plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context *context,
+                            plankey_plan **out) {
     pk_buffer value = {0};
     plankey_status status = pk_read_value(cli, path, &value);
     *out = NULL;
     if (status == PLANKEY_OK) {
-        status = pk_in_file(path, plankey_plan_decode(value.data, value.size, out));
+        status = plankey_plan_new(out);
+    }
+    if (status == PLANKEY_OK) {
+        status = pk_in_file(path, pk_plan_read(*out, pk_buffer_span(&value), context));
     }
     pk_buffer_free(&value);
     return status;

@@ -12,7 +12,10 @@ plankey_status pk_in_file(const char *path, plankey_status status);
 /* Reads a file, or standard input for "-", as one msgpack value that need not be canonical. */
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out);
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out);
-plankey_status pk_read_plan(pk_cli *cli, const char *path, plankey_plan **out);
+
+/* `context` may be NULL, and only makes an error more exact. Free *out even if this fails. */
+plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context *context,
+                            plankey_plan **out);
 
 /* The key that an operand names: by itself, by a prefix, or as a context. Opens cli->cache. */
 plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out);

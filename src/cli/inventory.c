@@ -10,10 +10,10 @@ static void print_row(pk_cli *cli, const pk_listed *listed, const pk_entry *entr
     int64_t used = listed->used ? listed->used : entry->time;
     if (cli->options[PK_OPT_JSON]) {
         pk_buffer_printf(out,
-                         "%s\n{\"key\":\"%s\",\"slots\":%d,\"bytes\":%" PRIu64 ",\"time\":%" PRId64
+                         "%s\n{\"key\":\"%s\",\"slots\":%u,\"bytes\":%" PRIu64 ",\"time\":%" PRId64
                          ",\"used\":%" PRId64 ",\"seconds\":%s",
-                         first ? "" : ",", pk_key_hex(&listed->key).text,
-                         __builtin_popcount(listed->slots), listed->size, entry->time, used,
+                         first ? "" : ",", pk_key_hex(&listed->key).text, listed->entries,
+                         listed->size, entry->time, used,
                          pk_format_float(entry->seconds, false).text);
         pk_json_text(out, ",\"kind\":", entry->kind);
         pk_json_text(out, ",\"label\":", entry->label);
@@ -26,8 +26,8 @@ static void print_row(pk_cli *cli, const pk_listed *listed, const pk_entry *entr
         pk_buffer_printf(out, "%-12s  %-7s %5s %11s %9s  %-16s  %s\n", "KEY", "KIND", "SLOTS",
                          "SIZE", "TOOK", "LAST USED", "LABEL");
     }
-    pk_buffer_printf(out, "%.12s  %-7s %5d %11s %9s  %s%s", pk_key_hex(&listed->key).text, kind,
-                     __builtin_popcount(listed->slots), pk_format_size(listed->size).text,
+    pk_buffer_printf(out, "%.12s  %-7s %5u %11s %9s  %s%s", pk_key_hex(&listed->key).text, kind,
+                     listed->entries, pk_format_size(listed->size).text,
                      entry->seconds > 0 ? pk_format_seconds(entry->seconds).text : "-",
                      pk_format_time(used).text, entry->label.size ? "  " : "");
     pk_text_escape(out, entry->label);
@@ -42,8 +42,9 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
     pk_buffer_puts(&cli->out, cli->options[PK_OPT_JSON] ? "[" : "");
     for (size_t i = 0; i < count; i++) {
         const pk_listed *listed = &PK_ITEMS(list, pk_listed)[i];
-        pk_object object;
-        plankey_status status = pk_cache_peek(cli->cache, listed, &object);
+        pk_object object = {0};
+        plankey_status status =
+            pk_listed_counts(listed) ? pk_cache_peek(cli->cache, listed, &object) : PLANKEY_MISS;
         if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
             print_row(cli, listed, status == PLANKEY_OK ? &object.entry : &damaged, rows++ == 0);
         } else if (status != PLANKEY_MISS) {

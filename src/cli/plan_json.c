@@ -48,15 +48,36 @@ static void print_table(pk_buffer *out, const plankey_plan *plan, size_t table,
     pk_buffer_puts(out, "]}");
 }
 
-void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
-    size_t size = 0;
-    const uint8_t *params = plankey_plan_params(plan, &size);
+static void print_tables(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
     pk_buffer_puts(out, "{\"tables\":[");
     for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
         pk_buffer_puts(out, table ? ",\n" : "\n");
         print_table(out, plan, table, notation);
     }
     pk_buffer_puts(out, "\n]");
+}
+
+void pk_amounts_json(pk_buffer *out, const char *prefix, const pk_amounts *amounts) {
+    pk_buffer_printf(out, "%s{", prefix);
+    for (size_t i = 0; i < pk_amounts_count(amounts); i++) {
+        pk_json_text(out, i ? "," : "", pk_names_get(&amounts->names, i));
+        pk_buffer_printf(out, ":%" PRId64, pk_amounts_size(amounts, i));
+    }
+    pk_buffer_puts(out, "}");
+}
+
+void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
+    size_t size = 0;
+    const uint8_t *params = plankey_plan_params(plan, &size);
+    if (pk_plan_is_general(plan)) {
+        pk_buffer_puts(out, "{\"value\":");
+        pk_render_encoded(out, pk_plan_span(plan, plan->value), notation);
+    } else {
+        print_tables(out, plan, notation);
+    }
+    if (plankey_plan_usage_count(plan)) {
+        pk_amounts_json(out, ",\"usage\":", &plan->usage);
+    }
     if (plankey_plan_producer(plan)) {
         pk_json_text(out, ",\"producer\":", pk_span_of(plankey_plan_producer(plan)));
     }

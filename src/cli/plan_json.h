@@ -4,11 +4,14 @@
 
 #include "diff/render.h"
 
-#include <plankey/plan.h>
+#include "plan/plan.h"
 
 void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation);
 
 /* Appends `prefix` and {"hbm":...,"ddr":...,"ssd":...}. */
 void pk_memory_json(pk_buffer *out, const char *prefix, const plankey_memory *memory);
+
+/* Appends `prefix`, and then the amounts as an object. */
+void pk_amounts_json(pk_buffer *out, const char *prefix, const pk_amounts *amounts);
 
 #endif

@@ -1,6 +1,7 @@
 #include "cli/plan_view.h"
 
 #include "cli/output.h"
+#include "diff/render.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -134,6 +135,16 @@ static double fill(const pk_rank_memory *ranks, size_t rank, size_t tier, int64_
     return (double)pk_tier(&ranks->used[rank], tier) / (double)(has ? has : 1);
 }
 
+/* A bar that is `share` full, and the bytes that it stands for. */
+static void print_share(pk_buffer *out, double share, int64_t used) {
+    int cells = share >= 1 ? BAR_WIDTH : (int)((share * (int)BAR_WIDTH) + 0.5);
+    bool colour = pk_use_colour();
+    const char *paint = share > 0.95 ? "\033[31m" : "\033[32m";
+    pk_buffer_printf(out, "  %s%.*s%s%.*s %10s", colour ? paint : "", cells, "################",
+                     colour ? "\033[0m" : "", BAR_WIDTH - cells, "................",
+                     pk_format_size((uint64_t)used).text);
+}
+
 /* One cell of a row: the fullest of the ranks from `first` to before `end`. */
 static void print_bar(pk_buffer *out, const pk_rank_memory *ranks, size_t first, size_t end,
                       size_t tier, int64_t peak) {
@@ -141,13 +152,7 @@ static void print_bar(pk_buffer *out, const pk_rank_memory *ranks, size_t first,
     for (size_t i = first; i < end; i++) {
         rank = fill(ranks, i, tier, peak) > fill(ranks, rank, tier, peak) ? i : rank;
     }
-    double share = fill(ranks, rank, tier, peak);
-    int cells = share >= 1 ? BAR_WIDTH : (int)((share * (int)BAR_WIDTH) + 0.5);
-    bool colour = pk_use_colour();
-    const char *paint = share > 0.95 ? "\033[31m" : "\033[32m";
-    pk_buffer_printf(out, "  %s%.*s%s%.*s %10s", colour ? paint : "", cells, "################",
-                     colour ? "\033[0m" : "", BAR_WIDTH - cells, "................",
-                     pk_format_size((uint64_t)pk_tier(&ranks->used[rank], tier)).text);
+    print_share(out, fill(ranks, rank, tier, peak), pk_tier(&ranks->used[rank], tier));
     if (ranks->available) {
         pk_buffer_printf(out, " of %-10s",
                          pk_format_size((uint64_t)capacity(ranks, rank, tier, peak)).text);
@@ -191,4 +196,48 @@ void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all) {
     pk_buffer_puts(out, ranks->available
                             ? ""
                             : "The context was not kept, so bars are against the fullest rank.\n");
+}
+
+static void print_budgets(pk_buffer *out, const pk_amounts *usage, const pk_amounts *budgets,
+                          bool all) {
+    const pk_amounts *rows = budgets ? budgets : usage;
+    size_t count = pk_amounts_count(rows);
+    size_t shown = all || count <= MOST_TABLES ? count : MOST_TABLES;
+    size_t width = strlen("BUDGET");
+    for (size_t i = 0, mark = out->size; i < shown; i++, out->size = mark) {
+        size_t own = print_name(out, pk_names_get(&rows->names, i).data, NAME_WIDTH);
+        width = own > width ? own : width;
+    }
+    pk_buffer_printf(out, "%-*s  USAGE\n", (int)width, "BUDGET");
+    for (size_t i = 0; i < shown; i++) {
+        pk_span name = pk_names_get(&rows->names, i);
+        int64_t has = pk_amounts_size(rows, i);
+        int64_t stated = pk_amounts_find(usage, name);
+        int64_t used = stated < 0 ? has : stated;
+        size_t own = print_name(out, name.data, all ? SIZE_MAX : NAME_WIDTH);
+        pk_buffer_printf(out, "%*s", own < width ? (int)(width - own) : 0, "");
+        if (budgets) {
+            print_share(out, (double)used / (double)(has ? has : 1), used);
+            pk_buffer_printf(out, " of %s%s\n", pk_format_size((uint64_t)has).text,
+                             stated < 0 ? " (not stated, so counted as full)" : "");
+        } else {
+            pk_buffer_printf(out, "  %s\n", pk_format_size((uint64_t)used).text);
+        }
+    }
+    if (shown < count) {
+        pk_buffer_printf(out, "... and %zu more, which --all lists\n", count - shown);
+    }
+}
+
+void pk_view_general(pk_buffer *out, const plankey_plan *plan, const pk_amounts *budgets,
+                     bool all) {
+    pk_buffer_puts(out, "value     ");
+    pk_render_encoded(out, pk_plan_span(plan, plan->value), all ? PK_JSON : PK_FOR_PEOPLE);
+    pk_buffer_puts(out, "\n");
+    if (pk_amounts_count(budgets ? budgets : &plan->usage)) {
+        pk_buffer_puts(out, "\n");
+        print_budgets(out, &plan->usage, budgets, all);
+        pk_buffer_puts(out,
+                       budgets ? "" : "The context was not kept, so the budgets are unknown.\n");
+    }
 }

@@ -15,4 +15,7 @@ typedef struct pk_rank_memory {
 void pk_view_tables(pk_buffer *out, const plankey_plan *plan, bool all);
 void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all);
 
+/* A general plan's value, and a bar for each budget. `budgets` is NULL if they were not kept. */
+void pk_view_general(pk_buffer *out, const plankey_plan *plan, const pk_amounts *budgets, bool all);
+
 #endif

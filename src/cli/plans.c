@@ -10,19 +10,19 @@
 
 #include <plankey/planner.h>
 
-/* What one of these subcommands holds, for with_request to free. */
-typedef struct request {
+/* What one of these subcommands holds, for invoke to free. */
+typedef struct invocation {
     pk_cli *cli;
     plankey_call_options options;
     plankey_context *context;
     plankey_key key;
     plankey_plan *plan;
     plankey_result *result;
-} request;
+} invocation;
 
-static plankey_status with_request(pk_cli *cli, plankey_status (*work)(request *)) {
-    request self = {.cli = cli,
-                    .options = {.size = sizeof self.options, .label = cli->options[PK_OPT_LABEL]}};
+static plankey_status invoke(pk_cli *cli, plankey_status (*work)(invocation *)) {
+    invocation self = {
+        .cli = cli, .options = {.size = sizeof self.options, .label = cli->options[PK_OPT_LABEL]}};
     plankey_status status = work(&self);
     plankey_result_free(self.result);
     plankey_plan_free(self.plan);
@@ -30,14 +30,14 @@ static plankey_status with_request(pk_cli *cli, plankey_status (*work)(request *
     return status;
 }
 
-static plankey_status read_context(request *self) {
+static plankey_status read_context(invocation *self) {
     const char *path = self->cli->operands[0];
     PK_TRY(pk_read_context(self->cli, path, &self->context));
     PK_TRY(pk_in_file(path, pk_context_require_exact(self->context)));
     return plankey_context_key(self->context, &self->key);
 }
 
-static plankey_status print_plan(const request *self) {
+static plankey_status print_plan(const invocation *self) {
     pk_cli *cli = self->cli;
     if (cli->options[PK_OPT_RAW]) {
         return pk_print_binary(cli, plankey_result_data(self->result),
@@ -48,12 +48,10 @@ static plankey_status print_plan(const request *self) {
     return PLANKEY_OK;
 }
 
-static plankey_status put(request *self) {
-    static const char *const outcomes[] = {
-        [PLANKEY_STORED] = "stored", [PLANKEY_FOUND] = "found", [PLANKEY_UNCACHED] = "uncached"};
+static plankey_status put(invocation *self) {
     pk_cli *cli = self->cli;
     PK_TRY(read_context(self));
-    PK_TRY(pk_read_plan(cli, cli->operands[1], &self->plan));
+    PK_TRY(pk_read_plan(cli, cli->operands[1], self->context, &self->plan));
     PK_TRY(pk_cli_cache(cli));
     plankey_status status =
         plankey_planner_put(cli->cache, self->context, self->plan, &self->options, &self->result);
@@ -65,7 +63,7 @@ static plankey_status put(request *self) {
     }
     if (cli->options[PK_OPT_JSON]) {
         pk_buffer_printf(&cli->out, "{\"key\":\"%s\",\"outcome\":\"%s\"}\n",
-                         pk_key_hex(&self->key).text, outcomes[outcome]);
+                         pk_key_hex(&self->key).text, plankey_outcome_name(outcome));
         return PLANKEY_OK;
     }
     pk_buffer_printf(&cli->out, "%s\n", pk_key_hex(&self->key).text);
@@ -77,7 +75,7 @@ static plankey_status put(request *self) {
     return PLANKEY_OK;
 }
 
-static plankey_status get_by_key(request *self) {
+static plankey_status get_by_key(invocation *self) {
     pk_cli *cli = self->cli;
     PK_TRY(pk_cli_find_key(cli, cli->operands[0], &self->key));
     PK_TRY(plankey_cache_get(cli->cache, &self->key, NULL, &self->result));
@@ -91,7 +89,7 @@ static plankey_status get_by_key(request *self) {
                : status;
 }
 
-static plankey_status get(request *self) {
+static plankey_status get(invocation *self) {
     pk_cli *cli = self->cli;
     plankey_status status = PLANKEY_OK;
     if (pk_cli_is_key(cli->operands[0])) {
@@ -109,17 +107,18 @@ static plankey_status get(request *self) {
 }
 
 static plankey_status run_planner(void *user, plankey_plan *plan) {
-    const pk_cli *cli = user;
+    const invocation *self = user;
     pk_buffer printed = {0};
-    plankey_status status = pk_spawn_for_value(cli->operands + 1, &printed);
+    plankey_status status = pk_spawn_for_value(self->cli->operands + 1, &printed);
     if (status == PLANKEY_OK) {
-        status = pk_in_file("the command's output", pk_plan_read(plan, pk_buffer_span(&printed)));
+        status = pk_in_file("the command's output",
+                            pk_plan_read(plan, pk_buffer_span(&printed), self->context));
     }
     pk_buffer_free(&printed);
     return status;
 }
 
-static plankey_status run(request *self) {
+static plankey_status run(invocation *self) {
     pk_cli *cli = self->cli;
     if (cli->before_dashes > 1) {
         return pk_invalid(NULL, "usage: plankey run [OPTION...] CONTEXT -- COMMAND...");
@@ -130,7 +129,7 @@ static plankey_status run(request *self) {
     }
     PK_TRY(read_context(self));
     PK_TRY(pk_cli_cache(cli));
-    PK_TRY(plankey_planner_run(cli->cache, self->context, run_planner, cli, &self->options,
+    PK_TRY(plankey_planner_run(cli->cache, self->context, run_planner, self, &self->options,
                                &self->plan, &self->result));
     PK_TRY(print_plan(self));
 
@@ -153,13 +152,13 @@ static plankey_status run(request *self) {
 }
 
 plankey_status pk_cli_put(pk_cli *cli) {
-    return with_request(cli, put);
+    return invoke(cli, put);
 }
 
 plankey_status pk_cli_get(pk_cli *cli) {
-    return with_request(cli, get);
+    return invoke(cli, get);
 }
 
 plankey_status pk_cli_run(pk_cli *cli) {
-    return with_request(cli, run);
+    return invoke(cli, run);
 }

@@ -36,6 +36,9 @@ static plankey_status load_plan(plankey_cache *cache, slot_view *view) {
     }
     status = pk_entry_context(cache, entry, &view->context);
     PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
+    if (pk_plan_is_general(view->plan)) {
+        return PLANKEY_OK;
+    }
     view->ranks.count = count_ranks(view->plan);
     if (view->context && (size_t)view->context->world_size >= view->ranks.count) {
         view->ranks.count = (size_t)view->context->world_size;
@@ -45,7 +48,7 @@ static plankey_status load_plan(plankey_cache *cache, slot_view *view) {
     if (!view->used) {
         return pk_no_memory();
     }
-    pk_plan_usage(view->plan, view->used, view->ranks.count);
+    pk_plan_rank_usage(view->plan, view->used, view->ranks.count);
     return PLANKEY_OK;
 }
 
@@ -69,6 +72,14 @@ static void print_json(pk_buffer *out, const slot_view *view) {
     if (!view->plan) {
         return;
     }
+    if (pk_plan_is_general(view->plan)) {
+        if (view->context) {
+            pk_amounts_json(out, ",\"budgets\":", &view->context->budgets);
+        }
+        pk_buffer_puts(out, ",\"plan\":");
+        pk_plan_json(out, view->plan, PK_JSON_STRICT);
+        return;
+    }
     pk_buffer_puts(out, ",\"ranks\":[");
     for (size_t rank = 0; rank < view->ranks.count; rank++) {
         pk_memory_json(out, rank ? ",\n{\"used\":" : "\n{\"used\":", &view->used[rank]);
@@ -90,14 +101,16 @@ static void print_field(pk_buffer *out, const char *name, pk_span text) {
 }
 
 static void print_context(pk_buffer *out, const plankey_context *context) {
-    pk_span name = {0};
-    pk_span version = {0};
-    pk_encoded_string(pk_encoded_field(pk_buffer_span(&context->planner), "name"), &name);
-    pk_encoded_string(pk_encoded_field(pk_buffer_span(&context->planner), "version"), &version);
     pk_buffer_puts(out, "planner   ");
-    pk_text_escape(out, name);
+    pk_text_escape(out, pk_context_planner(context, "name"));
     pk_buffer_puts(out, " ");
-    pk_text_escape(out, version);
+    pk_text_escape(out, pk_context_planner(context, "version"));
+    if (pk_context_is_general(context)) {
+        pk_buffer_puts(out, "\ninputs    ");
+        pk_render_encoded(out, pk_buffer_span(&context->inputs), PK_FOR_PEOPLE);
+        pk_buffer_puts(out, "\n");
+        return;
+    }
     pk_buffer_printf(out, "\ncontext   %zu table%s, batch size %" PRId64 ", %" PRId64 " ",
                      pk_names_count(&context->table_names),
                      pk_plural(pk_names_count(&context->table_names)), context->batch_size,
@@ -117,12 +130,17 @@ static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     print_field(out, "took",
                 pk_span_of(entry->seconds > 0 ? pk_format_seconds(entry->seconds).text : ""));
     print_field(out, "label", entry->label);
-    print_field(out, "copy of", pk_span_of(source_hex(entry).text));
+    print_field(out, pk_is_request_key(&entry->place.key) ? "leads to" : "copy of",
+                pk_span_of(source_hex(entry).text));
     if (view->context) {
         print_context(out, view->context);
     }
     if (view->plan) {
         print_field(out, "producer", pk_span_of(plankey_plan_producer(view->plan)));
+    }
+    if (view->plan && pk_plan_is_general(view->plan)) {
+        pk_view_general(out, view->plan, view->context ? &view->context->budgets : NULL, all);
+    } else if (view->plan) {
         pk_buffer_puts(out, "\n");
         pk_view_tables(out, view->plan, all);
         pk_buffer_puts(out, "\n");

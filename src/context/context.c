@@ -17,15 +17,16 @@ void plankey_context_free(plankey_context *context) {
     if (!context) {
         return;
     }
-    pk_buffer *buffers[] = {&context->compute_device,   &context->devices,
-                            &context->topology_params,  &context->policy,
-                            &context->policy_params,    &context->available,
-                            &context->planner,          &context->shapes,
-                            &context->constraints.data, &context->constraints.ends};
+    pk_buffer *buffers[] = {
+        &context->compute_device,   &context->devices,       &context->topology_params,
+        &context->policy,           &context->policy_params, &context->available,
+        &context->planner,          &context->shapes,        &context->constraints.data,
+        &context->constraints.ends, &context->inputs};
     for (size_t i = 0; i < PK_COUNT(buffers); i++) {
         pk_buffer_free(buffers[i]);
     }
     pk_writer_release(&context->scratch);
+    pk_amounts_free(&context->budgets);
     pk_names_free(&context->constraint_names);
     pk_names_free(&context->table_names);
     pk_search_space_free(&context->space);
@@ -46,8 +47,7 @@ plankey_status pk_context_require_exact(const plankey_context *context) {
 }
 
 bool pk_context_edit(plankey_context *context) {
-    plankey_bytes_free(context->canonical);
-    context->canonical = NULL;
+    context->has_canonical = false;
     context->has_key = false;
     return context->error.status == PLANKEY_OK;
 }
@@ -187,6 +187,12 @@ plankey_status pk_set_planner(plankey_context *context, const msgpack_object *pl
     context->options_are_sets = ordered && !ordered->via.boolean;
     pk_write_object(pk_context_scratch(context, 1, PK_NUMBERS_BY_VALUE), planner);
     return pk_writer_take(&context->scratch, path, &context->planner);
+}
+
+pk_span pk_context_planner(const plankey_context *context, const char *field) {
+    pk_span text = {"", 0};
+    pk_encoded_string(pk_encoded_field(pk_buffer_span(&context->planner), field), &text);
+    return text;
 }
 
 void plankey_context_set_planner(plankey_context *context, const char *name, const char *version,

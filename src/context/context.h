@@ -7,11 +7,13 @@
 #include <plankey/context.h>
 
 #define PK_CONTEXT_FORMAT "context/1"
+#define PK_GENERAL_CONTEXT_FORMAT "general-context/1"
 
-/* Adds the parts that `source`, a context in its source form, has; unlike plankey_context_decode
- * it lets any be absent. So an adapter can give the small parts as one value and stream the search
- * space, or give only "tables" and "reservation" to check plans against. The error also sticks. */
-plankey_status pk_context_read(plankey_context *context, const msgpack_object *source);
+/* Whether it has inputs or a budget. */
+bool pk_context_is_general(const plankey_context *context);
+
+/* The text under `field`, which is "name" or "version", in the context's planner. */
+pk_span pk_context_planner(const plankey_context *context, const char *field);
 
 /* plankey_context_add_option, with `params` NULL or a map. */
 void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
@@ -28,7 +30,7 @@ plankey_status pk_context_status(const plankey_context *context);
 plankey_status pk_context_require_exact(const plankey_context *context);
 
 /* The source form, as canonical msgpack that holds nothing but what JSON has, unless an open map
- * does. It has exact memory sizes, one entry for each shard, and the same key. */
+ * or `inputs` does. It has exact memory sizes, one entry for each shard, and the same key. */
 plankey_status pk_context_export(plankey_context *context, plankey_bytes **out);
 
 /* The canonical bytes and then the exact memory sizes: what a cache keeps to explain misses. */

@@ -1,14 +1,6 @@
 /* Reading a context from its source form, its canonical form or a snapshot. */
 #include "context/state.h"
 
-/* Stepping may round up to 2^62, which is no size, but which the size below it steps to. */
-static void unstep(plankey_memory *memory) {
-    int64_t *tiers[] = {&memory->hbm, &memory->ddr, &memory->ssd};
-    for (size_t i = 0; i < PK_TIERS; i++) {
-        *tiers[i] -= *tiers[i] == PK_SIZE_LIMIT;
-    }
-}
-
 static plankey_status read_memories(const plankey_context *context, const msgpack_object *object,
                                     const pk_path *path, pk_buffer *out) {
     const msgpack_object *items = NULL;
@@ -18,7 +10,8 @@ static plankey_status read_memories(const plankey_context *context, const msgpac
         plankey_memory memory;
         PK_TRY(pk_read_memory(&items[i], PK_INDEX(path, i), &memory));
         if (!context->exact) {
-            unstep(&memory);
+            memory = (plankey_memory){pk_size_of_step(memory.hbm), pk_size_of_step(memory.ddr),
+                                      pk_size_of_step(memory.ssd)};
         }
         pk_buffer_append(out, &memory, sizeof memory);
     }
@@ -178,46 +171,58 @@ static plankey_status read_search_space(plankey_context *context, const msgpack_
     return PLANKEY_OK;
 }
 
-static plankey_status read_parts(plankey_context *context, const msgpack_object *source) {
-    static const char *const names[] = {"topology", "batch_size", "reservation",  "constraints",
-                                        "planner",  "tables",     "search_space", "format"};
-    static plankey_status (*const readers[])(plankey_context *, const msgpack_object *) = {
-        read_topology,  read_batch_size, read_reservation, read_constraints,
-        pk_set_planner, read_tables,     read_search_space};
-    const msgpack_object *fields[PK_COUNT(names)] = {0};
-    if (source->type != MSGPACK_OBJECT_MAP) {
-        return pk_invalid(NULL, "a context is a map, not %s", pk_type_name(pk_object_type(source)));
+/* The fields of a table context. A general context has none of those before "planner". */
+static const char *const part_names[] = {"topology", "batch_size",   "reservation", "constraints",
+                                         "tables",   "search_space", "planner",     "format"};
+enum { TABLE_ONLY_PARTS = 6 };
+
+static plankey_status read_table_context(plankey_context *context, const msgpack_object *source) {
+    static const struct {
+        size_t field;
+        plankey_status (*read)(plankey_context *, const msgpack_object *);
+    } parts[] = {{0, read_topology},    {1, read_batch_size}, {2, read_reservation},
+                 {3, read_constraints}, {6, pk_set_planner},  {4, read_tables},
+                 {5, read_search_space}};
+    const msgpack_object *fields[PK_COUNT(part_names)] = {0};
+    const msgpack_object *tables = pk_object_field(source, "tables");
+    if (!tables || tables->type == MSGPACK_OBJECT_NIL) {
+        return pk_invalid(PK_FIELD(NULL, "tables"), "missing");
     }
-    PK_TRY(pk_read_fields(source, NULL, names, PK_COUNT(names) - context->exact, 0, fields));
-    for (size_t i = 0; i < PK_COUNT(readers); i++) {
-        if (fields[i]) {
-            PK_TRY(readers[i](context, fields[i]));
+    PK_TRY(
+        pk_read_fields(source, NULL, part_names, PK_COUNT(part_names) - context->exact, 0, fields));
+    for (size_t i = 0; i < PK_COUNT(parts); i++) {
+        if (fields[parts[i].field]) {
+            PK_TRY(parts[i].read(context, fields[parts[i].field]));
         }
     }
     return PLANKEY_OK;
 }
 
-plankey_status pk_context_read(plankey_context *context, const msgpack_object *source) {
-    if (pk_context_edit(context)) {
-        pk_error_keep(&context->error, read_parts(context, source));
+/* One that has no field of either kind is read as general, so that a misspelt `inputs` is named. */
+static bool is_general(const msgpack_object *source) {
+    bool tabular = source->via.map.size == 0;
+    for (size_t i = 0; i < TABLE_ONLY_PARTS; i++) {
+        tabular = tabular || pk_object_field(source, part_names[i]);
     }
-    return pk_context_status(context);
+    return !tabular || pk_object_field(source, "inputs");
 }
 
 static plankey_status read_whole(plankey_context *context, const msgpack_object *root,
                                  pk_span data) {
     const msgpack_object *format = pk_object_field(root, "format");
-    const msgpack_object *tables = pk_object_field(root, "tables");
     const uint8_t *canonical = NULL;
     size_t size = 0;
-    if (format && !pk_span_equal(pk_object_span(format), pk_span_of(PK_CONTEXT_FORMAT))) {
-        return pk_invalid(PK_FIELD(NULL, "format"), "this release reads only " PK_CONTEXT_FORMAT);
+    if (root->type != MSGPACK_OBJECT_MAP) {
+        return pk_invalid(NULL, "a context is a map, not %s", pk_type_name(pk_object_type(root)));
     }
-    if (root->type == MSGPACK_OBJECT_MAP && (!tables || tables->type == MSGPACK_OBJECT_NIL)) {
-        return pk_invalid(PK_FIELD(NULL, "tables"), "missing");
+    if (format && !pk_span_equal(pk_object_span(format), pk_span_of(PK_CONTEXT_FORMAT)) &&
+        !pk_span_equal(pk_object_span(format), pk_span_of(PK_GENERAL_CONTEXT_FORMAT))) {
+        return pk_invalid(PK_FIELD(NULL, "format"), "this release reads only " PK_CONTEXT_FORMAT
+                                                    " and " PK_GENERAL_CONTEXT_FORMAT);
     }
     context->exact = !format;
-    plankey_status status = pk_context_read(context, root);
+    plankey_status status =
+        (is_general(root) ? pk_general_read : read_table_context)(context, root);
     if (status == PLANKEY_OK) {
         status = plankey_context_encode(context, &canonical, &size);
     }
@@ -270,6 +275,14 @@ static plankey_status restore_memories(plankey_context *context, const msgpack_o
     return PLANKEY_OK;
 }
 
+static plankey_status restore_sizes(plankey_context *context, const msgpack_object *sizes) {
+    if (pk_context_is_general(context)) {
+        return pk_general_restore(context, pk_object_field(sizes, "budgets"));
+    }
+    PK_TRY(restore_memories(context, sizes, "devices", &context->devices));
+    return restore_memories(context, sizes, "available", &context->available);
+}
+
 plankey_status pk_context_restore(pk_span snapshot, plankey_context **out) {
     pk_document memory;
     size_t size = 0;
@@ -280,10 +293,7 @@ plankey_status pk_context_restore(pk_span snapshot, plankey_context **out) {
     const msgpack_object *root = pk_document_root(&memory);
     plankey_status status = plankey_context_decode(snapshot.data, size, &context);
     if (status == PLANKEY_OK) {
-        status = restore_memories(context, root, "devices", &context->devices);
-    }
-    if (status == PLANKEY_OK) {
-        status = restore_memories(context, root, "available", &context->available);
+        status = restore_sizes(context, root);
     }
     if (status == PLANKEY_OK) {
         context->exact = true;

@@ -326,8 +326,12 @@ plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, pla
         self.roots[side].data = (const char *)data;
     }
     PK_TRY(pk_diff_new(&self.diff));
-    plankey_status status =
-        pk_span_equal(self.roots[0], self.roots[1]) ? PLANKEY_OK : compare(&self);
+    plankey_status status = PLANKEY_OK;
+    if (pk_context_is_general(a) || pk_context_is_general(b)) {
+        pk_general_diff(self.diff, a, b);
+    } else if (!pk_span_equal(self.roots[0], self.roots[1])) {
+        status = compare(&self);
+    }
     free(self.by_table);
     free(self.effects);
     pk_names_free(&self.constrained);

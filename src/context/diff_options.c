@@ -9,7 +9,7 @@
 void pk_diff_sizes(plankey_diff *diff, const int64_t sizes[2], const bool exact[2]) {
     char texts[2][96];
     for (size_t side = 0; side < 2; side++) {
-        uint64_t size = (uint64_t)sizes[side];
+        uint64_t size = sizes[side] < 0 ? 0 : (uint64_t)sizes[side];
         pk_short_text rounded = pk_format_size(size);
         /* Whole units are exact; a quarter or half of one is too, and anything else is rounded. */
         bool whole = size < 1024 ||
@@ -22,7 +22,7 @@ void pk_diff_sizes(plankey_diff *diff, const int64_t sizes[2], const bool exact[
                            rounded.text);
         }
     }
-    pk_diff_add(diff, texts[0], texts[1]);
+    pk_diff_add(diff, sizes[0] < 0 ? NULL : texts[0], sizes[1] < 0 ? NULL : texts[1]);
 }
 
 /* The shards of an option, a stretch of a run at a time. */

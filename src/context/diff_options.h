@@ -26,7 +26,8 @@ void pk_diff_options(plankey_diff *diff, pk_span a, pk_span b, size_t dims, pk_b
 /* The number of options in a canonical list or set. */
 size_t pk_count_options(pk_span options);
 
-/* Adds a change between two sizes in bytes, which are only steps unless `exact`. */
+/* Adds a change between two sizes in bytes, which are only steps unless `exact`. A negative
+ * one is absent. */
 void pk_diff_sizes(plankey_diff *diff, const int64_t sizes[2], const bool exact[2]);
 
 #endif

@@ -26,6 +26,9 @@ plankey_status pk_context_check_available(const plankey_context *context) {
 static plankey_status check_complete(plankey_context *context) {
     pk_context_end_option(context);
     PK_TRY(pk_context_status(context));
+    if (pk_context_is_general(context)) {
+        return pk_general_check_complete(context);
+    }
     if (!context->world_size) {
         return unset(PK_FIELD(NULL, "topology"), "describe the devices");
     }
@@ -156,6 +159,12 @@ static plankey_status stream_options(const plankey_context *context, plankey_wri
 static plankey_status stream_canonical(plankey_context *context, sink *take, void *self) {
     plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
     pk_span head;
+    if (pk_context_is_general(context)) {
+        pk_general_write(writer, context, true);
+        PK_TRY(pk_writer_span(writer, &head));
+        take(self, head.data, head.size);
+        return PLANKEY_OK;
+    }
     plankey_write_map(writer);
     pk_write_text_field(writer, "format", pk_span_of(PK_CONTEXT_FORMAT));
     write_shared_parts(writer, context, true);
@@ -190,7 +199,9 @@ plankey_status plankey_context_encode(plankey_context *context, const uint8_t **
     *data = NULL;
     *size = 0;
     PK_TRY(check_complete(context));
-    if (!context->canonical) {
+    if (!context->has_canonical) {
+        plankey_bytes_free(context->canonical);
+        context->canonical = NULL;
         pk_buffer bytes = {0};
         plankey_status status = stream_canonical(context, take_into_buffer, &bytes);
         if (status == PLANKEY_OK) {
@@ -201,21 +212,29 @@ plankey_status plankey_context_encode(plankey_context *context, const uint8_t **
         }
         pk_buffer_free(&bytes);
         PK_TRY(status);
+        context->has_canonical = true;
     }
     *data = plankey_bytes_data(context->canonical);
     *size = plankey_bytes_size(context->canonical);
     return PLANKEY_OK;
 }
 
+static plankey_status hash_canonical(plankey_context *context) {
+    if (context->has_canonical) {
+        pk_span bytes = pk_bytes_span(context->canonical);
+        return plankey_key_of_bytes(bytes.data, bytes.size, &context->key);
+    }
+    counted_hash counted = {0};
+    pk_sha256_begin(&counted.hash);
+    plankey_status status = stream_canonical(context, take_into_hash, &counted);
+    PK_TRY(pk_sha256_finish(&counted.hash, context->key.bytes));
+    return status == PLANKEY_OK ? pk_context_check_size(counted.size) : status;
+}
+
 plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
     PK_TRY(check_complete(context));
     if (!context->has_key) {
-        counted_hash counted = {0};
-        pk_sha256_begin(&counted.hash);
-        plankey_status status = stream_canonical(context, take_into_hash, &counted);
-        PK_TRY(pk_sha256_finish(&counted.hash, context->key.bytes));
-        PK_TRY(status);
-        PK_TRY(pk_context_check_size(counted.size));
+        PK_TRY(hash_canonical(context));
         context->has_key = true;
     }
     *out = context->key;
@@ -227,20 +246,29 @@ plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out
     size_t size = 0;
     pk_span memory;
     pk_buffer snapshot = {0};
+    plankey_writer writer = {0};
     *out = NULL;
     PK_TRY(plankey_context_encode(context, &data, &size));
-    plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
-    plankey_write_map(writer);
-    plankey_write_string(writer, "devices");
-    write_memories(writer, &context->devices, false);
-    plankey_write_string(writer, "available");
-    write_memories(writer, &context->available, false);
-    plankey_write_end(writer);
-    PK_TRY(pk_writer_span(writer, &memory));
-    pk_buffer_grow(&snapshot, size + memory.size);
-    pk_buffer_append(&snapshot, data, size);
-    pk_buffer_append(&snapshot, memory.data, memory.size);
-    return pk_buffer_to_bytes(&snapshot, out);
+    plankey_write_map(&writer);
+    if (pk_context_is_general(context)) {
+        plankey_write_string(&writer, "budgets");
+        pk_amounts_write(&writer, &context->budgets, false);
+    } else {
+        plankey_write_string(&writer, "devices");
+        write_memories(&writer, &context->devices, false);
+        plankey_write_string(&writer, "available");
+        write_memories(&writer, &context->available, false);
+    }
+    plankey_write_end(&writer);
+    plankey_status status = pk_writer_span(&writer, &memory);
+    if (status == PLANKEY_OK) {
+        pk_buffer_grow(&snapshot, size + memory.size);
+        pk_buffer_append(&snapshot, data, size);
+        pk_buffer_append(&snapshot, memory.data, memory.size);
+        status = pk_buffer_to_bytes(&snapshot, out);
+    }
+    pk_writer_release(&writer);
+    return status;
 }
 
 /* A constraint with its two sets as the arrays that JSON has. */
@@ -316,6 +344,10 @@ plankey_status pk_context_export(plankey_context *context, plankey_bytes **out) 
     *out = NULL;
     PK_TRY(check_complete(context));
     PK_TRY(pk_context_require_exact(context));
+    if (pk_context_is_general(context)) {
+        pk_general_write(&writer, context, false);
+        return pk_writer_finish(&writer, out);
+    }
     plankey_write_map(&writer);
     write_shared_parts(&writer, context, false);
     write_constraints(&writer, context, write_source_constraint);

@@ -100,6 +100,19 @@ plankey_status pk_read_shard(const msgpack_object *const *fields, const pk_path 
     return pk_read_memory(fields[2], PK_FIELD(path, "storage"), &out->storage);
 }
 
+plankey_status pk_field_value(const plankey_writer *writer, const pk_path *path, pk_span *out) {
+    if (!writer) {
+        return pk_invalid(path, "the writer is NULL");
+    }
+    PK_TRY(pk_writer_span_at(writer, path, out));
+    plankey_writer nested = {.outer_depth = 1};
+    pk_span same;
+    plankey_write_msgpack(&nested, out->data, out->size);
+    plankey_status status = pk_writer_span_at(&nested, path, &same);
+    pk_writer_release(&nested);
+    return status;
+}
+
 void pk_write_memory(plankey_writer *writer, const plankey_memory *memory, bool stepped) {
     static const size_t canonical_order[PK_TIERS] = {1, 0, 2};
     plankey_write_map(writer);

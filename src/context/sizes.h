@@ -21,6 +21,12 @@ static inline int64_t pk_tier(const plankey_memory *memory, size_t tier) {
 /* Rounds to a step of 1.6 to 3.1%, since hosts of one type report slightly different memory. */
 int64_t pk_memory_step(int64_t size);
 
+/* A size that rounds to `step`. That is the step itself, except for the last step, 2^62, which is
+ * one more than the largest size. */
+static inline int64_t pk_size_of_step(int64_t step) {
+    return step - (step == PK_SIZE_LIMIT);
+}
+
 /* Stops at INT64_MAX. */
 void pk_memory_add(plankey_memory *sum, const plankey_memory *more);
 
@@ -50,6 +56,10 @@ plankey_status pk_read_memory(const msgpack_object *object, const pk_path *path,
 /* `fields` are a shard's size, offset and storage. */
 plankey_status pk_read_shard(const msgpack_object *const *fields, const pk_path *path,
                              plankey_shard *out, size_t *dims);
+
+/* The value in a caller's writer, which is to be the field at `path` of a context or plan. It may
+ * nest one level less than a value that stands alone. */
+plankey_status pk_field_value(const plankey_writer *writer, const pk_path *path, pk_span *out);
 
 void pk_write_memory(plankey_writer *writer, const plankey_memory *memory, bool stepped);
 

@@ -2,9 +2,10 @@
 #ifndef PK_CONTEXT_STATE_H
 #define PK_CONTEXT_STATE_H
 
+#include "context/amounts.h"
 #include "context/context.h"
-#include "context/sizes.h"
-#include "key/names.h"
+
+#include <plankey/diff.h>
 
 typedef struct pk_shape {
     size_t dims;
@@ -67,6 +68,13 @@ struct plankey_context {
     /* False when read from canonical bytes, whose memory sizes are only steps. */
     bool exact;
 
+    pk_buffer planner;
+
+    /* The parts of a general context. */
+    pk_buffer inputs;
+    pk_amounts budgets;
+
+    /* The parts of a table context. */
     int64_t world_size; /* 0 while the topology is unset */
     int64_t local_world_size;
     int64_t intra_group_size;
@@ -80,7 +88,6 @@ struct plankey_context {
     pk_buffer policy_params;
     pk_buffer available; /* plankey_memory */
 
-    pk_buffer planner;
     bool options_are_sets;
 
     pk_names constraint_names;
@@ -91,17 +98,34 @@ struct plankey_context {
 
     pk_search_space space;
 
-    /* Memoised, and dropped by any change. */
+    /* Remembered until the next change. The bytes are freed only when they are replaced, since an
+     * argument of that change may point into them. */
     plankey_bytes *canonical;
+    bool has_canonical;
     bool has_key;
     plankey_key key;
 };
 
-/* Call before a change: drops what is memoised, and says whether the context is free of errors. */
+/* Call before a change: forgets the key, and says whether the context is free of errors. */
 bool pk_context_edit(plankey_context *context);
 
 /* The context's scratch writer, ready for a value that `depth` levels will surround. */
 plankey_writer *pk_context_scratch(plankey_context *context, size_t depth, pk_numbers numbers);
+
+/* That a general context has all that it needs, and no part of a table context. */
+plankey_status pk_general_check_complete(const plankey_context *context);
+
+/* Adds the parts of a general context from its source form or its canonical form. */
+plankey_status pk_general_read(plankey_context *context, const msgpack_object *source);
+
+/* Writes a whole general context: its canonical form, or else its source form. */
+void pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical);
+
+/* Replaces the budgets' steps with the exact sizes that a snapshot has in the map `exact`. */
+plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact);
+
+/* Adds what differs between two complete contexts, of which one or both are general. */
+void pk_general_diff(plankey_diff *diff, const plankey_context *a, const plankey_context *b);
 
 /* That the available memory is set, for as many ranks as the topology has, if that is set. */
 plankey_status pk_context_check_available(const plankey_context *context);

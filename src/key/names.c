@@ -7,7 +7,7 @@
 
 pk_span pk_names_get(const pk_names *names, size_t index) {
     const size_t *ends = PK_ITEMS(&names->ends, const size_t);
-    size_t start = index ? ends[index - 1] : 0;
+    size_t start = index ? ends[index - 1] + 1 : 0;
     return (pk_span){pk_buffer_span(&names->text).data + start, ends[index] - start};
 }
 
@@ -46,7 +46,8 @@ plankey_status pk_names_add(pk_names *names, pk_span name) {
         return PLANKEY_EXISTS;
     }
     if (!pk_buffer_append(&names->text, name.data, name.size) ||
-        !pk_buffer_append(&names->ends, &names->text.size, sizeof(size_t))) {
+        !pk_buffer_append(&names->ends, &names->text.size, sizeof(size_t)) ||
+        !pk_buffer_append(&names->text, "", 1)) {
         return pk_no_memory();
     }
     *slot = count + 1;

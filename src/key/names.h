@@ -18,6 +18,7 @@ static inline size_t pk_names_count(const pk_names *names) {
     return PK_LENGTH(&names->ends, size_t);
 }
 
+/* NUL follows the name. */
 pk_span pk_names_get(const pk_names *names, size_t index);
 
 /* The index, or PK_NOT_FOUND. */

@@ -1,72 +1,11 @@
-/* Checking a plan against the tables and the exact available memory of a context. */
+/* Checking a plan against a context: its tables, and its exact available memory or budgets. */
 #include "base/text.h"
-#include "context/state.h"
-#include "plan/plan.h"
+#include "plan/tiling.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #define unfit(path, ...) pk_fail_at(PLANKEY_UNFIT, (path), __VA_ARGS__)
-
-/* A box is the signed sum of the orthants at its corners. So boxes tile a table exactly when their
- * corners and the table's, taken with the other sign, cancel. That takes one sort, where comparing
- * shards pairwise would take quadratic time. */
-typedef struct corner {
-    int64_t at[PLANKEY_MAX_DIMS];
-    int64_t sign;
-} corner;
-
-static int compare_corners(const void *a, const void *b) {
-    const int64_t *left = ((const corner *)a)->at;
-    const int64_t *right = ((const corner *)b)->at;
-    for (size_t i = 0; i < PLANKEY_MAX_DIMS; i++) {
-        if (left[i] != right[i]) {
-            return left[i] < right[i] ? -1 : 1;
-        }
-    }
-    return 0;
-}
-
-/* Corners on the table's far faces start orthants that lie outside it, and are left out. */
-static void add_corners(pk_buffer *corners, const plankey_shard *box, const pk_shape *shape,
-                        int64_t sign) {
-    for (unsigned far = 0; far < 1U << shape->dims; far++) {
-        corner next = {.sign = __builtin_parity(far) ? -sign : sign};
-        bool inside = true;
-        for (size_t i = 0; i < shape->dims; i++) {
-            next.at[i] = box->offset[i] + (far >> i & 1 ? box->size[i] : 0);
-            inside = inside && next.at[i] < shape->size[i];
-        }
-        if (inside) {
-            pk_buffer_append(corners, &next, sizeof next);
-        }
-    }
-}
-
-/* The first corner that does not cancel is the first element that is not covered once. */
-static plankey_status check_corners(pk_buffer *corners, size_t dims, const pk_path *path,
-                                    pk_span fqn) {
-    corner *items = PK_ITEMS(corners, corner);
-    size_t count = PK_LENGTH(corners, corner);
-    int64_t sum = 0;
-    PK_TRY(pk_buffer_status(corners));
-    pk_buffer_sort(corners, sizeof *items, compare_corners);
-    for (size_t i = 0; i < count; i++) {
-        sum += items[i].sign;
-        if (sum == 0 || (i + 1 < count && compare_corners(&items[i], &items[i + 1]) == 0)) {
-            continue;
-        }
-        pk_buffer place = {0};
-        for (size_t j = 0; j < dims; j++) {
-            pk_buffer_printf(&place, "%s%" PRId64, j ? ", " : "", items[i].at[j]);
-        }
-        pk_error_format(path, "the shards of %.*s %s at [%s]", PK_SPAN_ARGS(fqn),
-                        sum > 0 ? "overlap" : "leave a gap", pk_buffer_string(&place));
-        pk_buffer_free(&place);
-        return PLANKEY_UNFIT;
-    }
-    return PLANKEY_OK;
-}
 
 static bool is_empty(const plankey_shard *shard, size_t dims) {
     bool empty = false;
@@ -77,21 +16,15 @@ static bool is_empty(const plankey_shard *shard, size_t dims) {
 }
 
 static plankey_status check_table(const plankey_plan *plan, size_t index, const pk_shape *shape,
-                                  size_t world_size, pk_buffer *corners) {
+                                  size_t world_size, pk_buffer *scratch) {
     const pk_plan_table *table = &PK_ITEMS(&plan->tables, pk_plan_table)[index];
     const pk_placed_shard *shards = PK_ITEMS(&plan->shards, pk_placed_shard) + table->first_shard;
     const pk_path *path = PK_FIELD(PK_INDEX(PK_FIELD(NULL, "tables"), index), "shards");
     pk_span fqn = pk_plan_span(plan, table->fqn);
-    plankey_shard whole = {0};
-    size_t parts = 0;
-    size_t replicas = 0;
     if (table->dims != shape->dims) {
         return unfit(path, "%.*s has %zu dimensions, and its shards have %zu", PK_SPAN_ARGS(fqn),
                      shape->dims, table->dims);
     }
-    memcpy(whole.size, shape->size, sizeof whole.size);
-    pk_buffer_clear(corners);
-    add_corners(corners, &whole, shape, -1);
     for (size_t i = 0; i < table->shard_count; i++) {
         const plankey_shard *shard = &shards[i].shard;
         if ((size_t)shards[i].rank >= world_size) {
@@ -109,16 +42,13 @@ static plankey_status check_table(const plankey_plan *plan, size_t index, const 
                     shard->offset[j] + shard->size[j], j, PK_SPAN_ARGS(fqn), shape->size[j]);
             }
         }
-        parts++;
-        replicas += memcmp(shard->size, whole.size, sizeof whole.size) == 0;
-        add_corners(corners, shard, shape, 1);
     }
-    return parts && replicas == parts ? PLANKEY_OK : check_corners(corners, shape->dims, path, fqn);
+    return pk_plan_check_tiling(shards, table->shard_count, shape, fqn, path, scratch);
 }
 
 /* `seen` has a flag for each table of the context. */
 static plankey_status check_tables(const plankey_plan *plan, const plankey_context *limits,
-                                   bool *seen, pk_buffer *corners) {
+                                   bool *seen, pk_buffer *scratch) {
     const pk_path *path = PK_FIELD(NULL, "tables");
     for (size_t i = 0; i < plankey_plan_table_count(plan); i++) {
         pk_span fqn = pk_span_of(plankey_plan_table_fqn(plan, i));
@@ -129,7 +59,7 @@ static plankey_status check_tables(const plankey_plan *plan, const plankey_conte
         }
         seen[table] = true;
         PK_TRY(check_table(plan, i, &PK_ITEMS(&limits->shapes, pk_shape)[table],
-                           PK_LENGTH(&limits->available, plankey_memory), corners));
+                           PK_LENGTH(&limits->available, plankey_memory), scratch));
     }
     for (size_t i = 0; i < pk_names_count(&limits->table_names); i++) {
         if (!seen[i]) {
@@ -140,7 +70,7 @@ static plankey_status check_tables(const plankey_plan *plan, const plankey_conte
     return PLANKEY_OK;
 }
 
-void pk_plan_usage(const plankey_plan *plan, plankey_memory *used, size_t count) {
+void pk_plan_rank_usage(const plankey_plan *plan, plankey_memory *used, size_t count) {
     for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
         const pk_placed_shard *placed = &PK_ITEMS(&plan->shards, pk_placed_shard)[i];
         if ((size_t)placed->rank < count) {
@@ -168,24 +98,53 @@ static plankey_status check_memory(const plankey_memory *used, const plankey_mem
     return PLANKEY_OK;
 }
 
-plankey_status plankey_plan_check(const plankey_plan *plan, const plankey_context *limits) {
+static plankey_status check_usage(const pk_amounts *usage, const pk_amounts *budgets) {
+    for (size_t i = 0; i < pk_amounts_count(usage); i++) {
+        pk_span name = pk_names_get(&usage->names, i);
+        int64_t needs = pk_amounts_size(usage, i);
+        int64_t has = pk_amounts_find(budgets, name);
+        if (has < 0) {
+            return unfit(PK_SPAN_FIELD(PK_FIELD(NULL, "usage"), name),
+                         "the context has no budget of this name");
+        }
+        if (needs > has) {
+            return unfit(PK_SPAN_FIELD(PK_FIELD(NULL, "budgets"), name),
+                         "the plan does not fit by %s: it needs %" PRId64
+                         " bytes, and the budget is %" PRId64,
+                         pk_format_size((uint64_t)(needs - has)).text, needs, has);
+        }
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status check_table_plan(const plankey_plan *plan, const plankey_context *limits) {
     size_t ranks = PK_LENGTH(&limits->available, plankey_memory);
-    PK_TRY(pk_plan_status(plan));
-    PK_TRY(pk_context_status(limits));
-    PK_TRY(pk_context_require_exact(limits));
     PK_TRY(pk_context_check_available(limits));
 
-    pk_buffer corners = {0};
+    pk_buffer scratch = {0};
     bool *seen = calloc(pk_names_count(&limits->table_names) + 1, sizeof *seen);
     plankey_memory *used = calloc(ranks + 1, sizeof *used);
     plankey_status status =
-        seen && used ? check_tables(plan, limits, seen, &corners) : pk_no_memory();
+        seen && used ? check_tables(plan, limits, seen, &scratch) : pk_no_memory();
     if (status == PLANKEY_OK) {
-        pk_plan_usage(plan, used, ranks);
+        pk_plan_rank_usage(plan, used, ranks);
         status = check_memory(used, PK_ITEMS(&limits->available, plankey_memory), ranks);
     }
     free(used);
     free(seen);
-    pk_buffer_free(&corners);
+    pk_buffer_free(&scratch);
     return status;
+}
+
+plankey_status plankey_plan_check(const plankey_plan *plan, const plankey_context *limits) {
+    bool general = pk_context_is_general(limits);
+    PK_TRY(pk_plan_status(plan));
+    PK_TRY(pk_context_status(limits));
+    PK_TRY(pk_context_require_exact(limits));
+    if (general != pk_plan_is_general(plan)) {
+        return unfit(PK_FIELD(NULL, general ? "value" : "tables"),
+                     "missing: a %s context needs a %s plan", general ? "general" : "table",
+                     general ? "general" : "table");
+    }
+    return general ? check_usage(&plan->usage, &limits->budgets) : check_table_plan(plan, limits);
 }

@@ -1,4 +1,5 @@
 /* A plan as msgpack. */
+#include "context/context.h"
 #include "plan/plan.h"
 
 static void write_params(plankey_writer *writer, const plankey_plan *plan, pk_piece params) {
@@ -28,19 +29,33 @@ static void write_table(plankey_writer *writer, const plankey_plan *plan,
     plankey_write_end(writer);
 }
 
+static void write_table_fields(plankey_writer *writer, const plankey_plan *plan) {
+    pk_write_text_field(writer, "format", pk_span_of(PK_PLAN_FORMAT));
+    write_params(writer, plan, plan->params);
+    plankey_write_string(writer, "tables");
+    plankey_write_array(writer);
+    for (size_t i = 0; i < plankey_plan_table_count(plan); i++) {
+        write_table(writer, plan, &PK_ITEMS(&plan->tables, pk_plan_table)[i]);
+    }
+    plankey_write_end(writer);
+}
+
+static void write_general_fields(plankey_writer *writer, const plankey_plan *plan) {
+    if (pk_amounts_count(&plan->usage)) {
+        plankey_write_string(writer, "usage");
+        pk_amounts_write(writer, &plan->usage, false);
+    }
+    plankey_write_string(writer, "value");
+    pk_write_canonical(writer, pk_plan_span(plan, plan->value));
+    pk_write_text_field(writer, "format", pk_span_of(PK_GENERAL_PLAN_FORMAT));
+}
+
 plankey_status plankey_plan_encode(const plankey_plan *plan, plankey_bytes **out) {
     plankey_writer writer = {0};
     *out = NULL;
     PK_TRY(pk_plan_status(plan));
     plankey_write_map(&writer);
-    pk_write_text_field(&writer, "format", pk_span_of(PK_PLAN_FORMAT));
-    write_params(&writer, plan, plan->params);
-    plankey_write_string(&writer, "tables");
-    plankey_write_array(&writer);
-    for (size_t i = 0; i < plankey_plan_table_count(plan); i++) {
-        write_table(&writer, plan, &PK_ITEMS(&plan->tables, pk_plan_table)[i]);
-    }
-    plankey_write_end(&writer);
+    (pk_plan_is_general(plan) ? write_general_fields : write_table_fields)(&writer, plan);
     if (plan->producer.present) {
         pk_write_text_field(&writer, "producer", pk_plan_span(plan, plan->producer));
     }
@@ -83,25 +98,24 @@ static plankey_status read_table(plankey_plan *plan, const msgpack_object *objec
     return PLANKEY_OK;
 }
 
-static plankey_status read_plan(plankey_plan *plan, const msgpack_object *root) {
+static plankey_status read_producer(plankey_plan *plan, const msgpack_object *producer) {
+    const pk_path *path = PK_FIELD(NULL, "producer");
+    pk_span name;
+    if (!producer) {
+        return PLANKEY_OK;
+    }
+    PK_TRY(pk_read_string(producer, path, &name));
+    return pk_plan_keep_name(plan, name, path, &plan->producer);
+}
+
+static plankey_status read_table_plan(plankey_plan *plan, const msgpack_object *root) {
     static const char *const names[] = {"tables", "params", "producer", "format"};
     const msgpack_object *fields[PK_COUNT(names)];
-    const msgpack_object *format = pk_object_field(root, "format");
     const msgpack_object *tables = NULL;
     size_t count = 0;
-    pk_span producer;
-    if (root->type != MSGPACK_OBJECT_MAP) {
-        return pk_invalid(NULL, "a plan is a map, not %s", pk_type_name(pk_object_type(root)));
-    }
-    if (format && !pk_span_equal(pk_object_span(format), pk_span_of(PK_PLAN_FORMAT))) {
-        return pk_invalid(PK_FIELD(NULL, "format"), "this release reads only " PK_PLAN_FORMAT);
-    }
     PK_TRY(pk_read_fields(root, NULL, names, PK_COUNT(names), 1, fields));
     PK_TRY(pk_plan_keep_params(plan, fields[1], PK_FIELD(NULL, "params"), &plan->params));
-    if (fields[2]) {
-        PK_TRY(pk_read_string(fields[2], PK_FIELD(NULL, "producer"), &producer));
-        PK_TRY(pk_plan_keep_name(plan, producer, PK_FIELD(NULL, "producer"), &plan->producer));
-    }
+    PK_TRY(read_producer(plan, fields[2]));
     PK_TRY(pk_read_array(fields[0], PK_FIELD(NULL, "tables"), &tables, &count));
     for (size_t i = 0; i < count; i++) {
         PK_TRY(read_table(plan, &tables[i], PK_INDEX(PK_FIELD(NULL, "tables"), i)));
@@ -109,17 +123,91 @@ static plankey_status read_plan(plankey_plan *plan, const msgpack_object *root) 
     return PLANKEY_OK;
 }
 
-plankey_status pk_plan_read(plankey_plan *plan, pk_span data) {
+static plankey_status read_general_plan(plankey_plan *plan, const msgpack_object *root) {
+    static const char *const names[] = {"value", "usage", "producer", "format"};
+    const msgpack_object *fields[PK_COUNT(names)];
+    PK_TRY(pk_read_fields(root, NULL, names, PK_COUNT(names), 1, fields));
+    PK_TRY(pk_amounts_read(&plan->usage, fields[1], PK_FIELD(NULL, "usage"), false));
+    PK_TRY(read_producer(plan, fields[2]));
+    return pk_plan_keep_object(plan, fields[0], PK_FIELD(NULL, "value"), &plan->value);
+}
+
+static plankey_status read_plan(plankey_plan *plan, const msgpack_object *root,
+                                const plankey_context *context) {
+    const msgpack_object *format = pk_object_field(root, "format");
+    if (root->type != MSGPACK_OBJECT_MAP) {
+        return pk_invalid(NULL, "a plan is a map, not %s", pk_type_name(pk_object_type(root)));
+    }
+    bool general = !pk_object_field(root, "tables") &&
+                   (pk_object_field(root, "value") || pk_object_field(root, "usage") ||
+                    (context && pk_context_is_general(context)));
+    const char *known = general ? PK_GENERAL_PLAN_FORMAT : PK_PLAN_FORMAT;
+    if (format && !pk_span_equal(pk_object_span(format), pk_span_of(known))) {
+        return pk_invalid(PK_FIELD(NULL, "format"), "this release reads only %s", known);
+    }
+    return (general ? read_general_plan : read_table_plan)(plan, root);
+}
+
+plankey_status pk_plan_read(plankey_plan *plan, pk_span data, const plankey_context *context) {
     pk_document document;
     PK_TRY(pk_document_read(&document, data));
-    plankey_status status = read_plan(plan, pk_document_root(&document));
+    plankey_status status = read_plan(plan, pk_document_root(&document), context);
     pk_document_free(&document);
     return status;
 }
 
+/* In an encoded general plan, the value lies between the usage and the format. The bytes of the
+ * format are not UTF-8, so the producer after them cannot hold them: their last occurrence is where
+ * the value ends. */
+static bool find_value(pk_span data, pk_span *value) {
+    static const char format[] = "\xa6"
+                                 "format"
+                                 "\xae" PK_GENERAL_PLAN_FORMAT;
+    const size_t format_size = sizeof format - 1;
+    size_t usage_size = 0;
+    if (data.size < 7 + format_size) {
+        return false;
+    }
+    size_t start = 1;
+    if (memcmp(data.data + start, "\xa5usage", 6) == 0 &&
+        pk_encoded_size((pk_span){data.data + 7, data.size - 7}, &usage_size) == PLANKEY_OK) {
+        start += 6 + usage_size;
+    }
+    if (data.size - start < 6 + format_size || memcmp(data.data + start, "\xa5value", 6) != 0) {
+        return false;
+    }
+    start += 6;
+    for (size_t end = data.size - format_size; end > start; end--) {
+        if (memcmp(data.data + end, format, format_size) == 0) {
+            *value = (pk_span){data.data + start, end - start};
+            return true;
+        }
+    }
+    return false;
+}
+
+plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data) {
+    pk_span value;
+    if (!find_value(data, &value)) {
+        return pk_plan_read(plan, data, NULL);
+    }
+    /* The rest is read as a plan whose value is null. */
+    pk_buffer rest = {0};
+    size_t before = (size_t)(value.data - data.data);
+    pk_buffer_append(&rest, data.data, before);
+    pk_buffer_puts(&rest, "\xc0");
+    pk_buffer_append(&rest, value.data + value.size, data.size - before - value.size);
+    plankey_status status = pk_buffer_status(&rest);
+    if (status == PLANKEY_OK) {
+        status = pk_plan_read(plan, pk_buffer_span(&rest), NULL);
+    }
+    pk_buffer_free(&rest);
+    return status == PLANKEY_OK ? pk_plan_keep(plan, value, &plan->value) : status;
+}
+
 plankey_status plankey_plan_decode(const void *data, size_t size, plankey_plan **out) {
     PK_TRY(plankey_plan_new(out));
-    plankey_status status = pk_plan_read(*out, (pk_span){data, size});
+    plankey_status status = pk_plan_read(*out, (pk_span){data, size}, NULL);
     if (status != PLANKEY_OK) {
         plankey_plan_free(*out);
         *out = NULL;

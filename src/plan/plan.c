@@ -14,6 +14,7 @@ plankey_status plankey_plan_new(plankey_plan **out) {
 void plankey_plan_free(plankey_plan *plan) {
     if (plan) {
         pk_buffer_free(&plan->text);
+        pk_amounts_free(&plan->usage);
         pk_buffer_free(&plan->tables);
         pk_buffer_free(&plan->shards);
         free(plan);
@@ -22,6 +23,13 @@ void plankey_plan_free(plankey_plan *plan) {
 
 plankey_status pk_plan_status(const plankey_plan *plan) {
     PK_TRY(pk_error_raise(&plan->error));
+    if (pk_plan_is_general(plan) && (plan->tables.size || plan->params.present)) {
+        return pk_invalid(PK_FIELD(NULL, plan->value.present ? "value" : "usage"),
+                          "belongs to a general plan, and this one has tables or params too");
+    }
+    if (pk_plan_is_general(plan) && !plan->value.present) {
+        return pk_invalid(PK_FIELD(NULL, "value"), "missing");
+    }
     for (size_t i = 0; i < plankey_plan_table_count(plan); i++) {
         if (plankey_plan_shard_count(plan, i) == 0) {
             return pk_invalid(PK_FIELD(TABLE_PATH(i), "shards"), "a table needs a shard");
@@ -30,7 +38,27 @@ plankey_status pk_plan_status(const plankey_plan *plan) {
     return PLANKEY_OK;
 }
 
-static plankey_status keep(plankey_plan *plan, pk_span bytes, pk_piece *out) {
+/* Copies a caller's `count` strings into `held`, and gives them as `out`. They may be borrowed from
+ * the plan, whose memory moves as it grows. */
+static plankey_status hold(const char *const *strings, size_t count, pk_buffer *held,
+                           pk_span *out) {
+    size_t total = 1;
+    for (size_t i = 0; i < count; i++) {
+        out[i] = pk_span_of(strings[i]);
+        total += out[i].size;
+    }
+    if (!pk_buffer_grow(held, total)) {
+        return pk_no_memory();
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *copy = (const char *)held->data + held->size;
+        pk_buffer_append(held, out[i].data, out[i].size);
+        out[i].data = out[i].data ? copy : NULL;
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_plan_keep(plankey_plan *plan, pk_span bytes, pk_piece *out) {
     size_t start = plan->text.size;
     pk_buffer_append(&plan->text, bytes.data, bytes.size);
     *out = (pk_piece){start, bytes.size, pk_buffer_append(&plan->text, "", 1)};
@@ -40,33 +68,57 @@ static plankey_status keep(plankey_plan *plan, pk_span bytes, pk_piece *out) {
 plankey_status pk_plan_keep_name(plankey_plan *plan, pk_span name, const pk_path *path,
                                  pk_piece *out) {
     PK_TRY(pk_check_name(name, path));
-    return keep(plan, name, out);
+    return pk_plan_keep(plan, name, out);
 }
 
-plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *params,
+plankey_status pk_plan_keep_object(plankey_plan *plan, const msgpack_object *object,
                                    const pk_path *path, pk_piece *out) {
-    *out = (pk_piece){0};
-    if (!params) {
-        return PLANKEY_OK;
-    }
-    PK_TRY(pk_check_open_map(params, path));
     plankey_writer writer = {0};
     pk_span canonical;
     for (const pk_path *step = path; step; step = step->parent) {
         writer.outer_depth++;
     }
-    pk_write_object(&writer, params);
+    pk_write_object(&writer, object);
     plankey_status status = pk_writer_span_at(&writer, path, &canonical);
     if (status == PLANKEY_OK) {
-        status = keep(plan, canonical, out);
+        status = pk_plan_keep(plan, canonical, out);
     }
     pk_writer_release(&writer);
     return status;
 }
 
+plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *params,
+                                   const pk_path *path, pk_piece *out) {
+    *out = (pk_piece){0};
+    PK_TRY(pk_check_open_map(params, path));
+    return params ? pk_plan_keep_object(plan, params, path, out) : PLANKEY_OK;
+}
+
 void plankey_plan_set_producer(plankey_plan *plan, const char *producer) {
-    pk_error_keep(&plan->error, pk_plan_keep_name(plan, pk_span_of(producer),
-                                                  PK_FIELD(NULL, "producer"), &plan->producer));
+    pk_buffer held = {0};
+    pk_span name;
+    if (pk_error_keep(&plan->error, hold(&producer, 1, &held, &name))) {
+        pk_error_keep(&plan->error,
+                      pk_plan_keep_name(plan, name, PK_FIELD(NULL, "producer"), &plan->producer));
+    }
+    pk_buffer_free(&held);
+}
+
+void plankey_plan_set_value(plankey_plan *plan, const plankey_writer *value) {
+    pk_span bytes;
+    if (pk_error_keep(&plan->error, pk_field_value(value, PK_FIELD(NULL, "value"), &bytes))) {
+        pk_error_keep(&plan->error, pk_plan_keep(plan, bytes, &plan->value));
+    }
+}
+
+void plankey_plan_set_usage(plankey_plan *plan, const char *name, int64_t bytes) {
+    pk_buffer held = {0};
+    pk_span copy;
+    if (pk_error_keep(&plan->error, hold(&name, 1, &held, &copy))) {
+        pk_error_keep(&plan->error,
+                      pk_amounts_set(&plan->usage, copy, bytes, PK_FIELD(NULL, "usage")));
+    }
+    pk_buffer_free(&held);
 }
 
 void plankey_plan_set_params(plankey_plan *plan, const plankey_writer *params) {
@@ -101,14 +153,17 @@ plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], siz
 void plankey_plan_add_table(plankey_plan *plan, const char *fqn, size_t dims,
                             const char *sharding_type, const char *compute_kernel,
                             const plankey_writer *params) {
-    const pk_span names[] = {pk_span_of(fqn), pk_span_of(sharding_type),
-                             pk_span_of(compute_kernel)};
+    const char *const strings[] = {fqn, sharding_type, compute_kernel};
+    pk_span names[PK_COUNT(strings)];
+    pk_buffer held = {0};
     const pk_path *path = PK_FIELD(TABLE_PATH(plankey_plan_table_count(plan)), "params");
     pk_document document;
     const msgpack_object *map = NULL;
-    if (pk_error_keep(&plan->error, pk_read_writer(params, path, &document, &map))) {
+    if (pk_error_keep(&plan->error, pk_read_writer(params, path, &document, &map)) &&
+        pk_error_keep(&plan->error, hold(strings, PK_COUNT(strings), &held, names))) {
         pk_error_keep(&plan->error, pk_plan_add_table(plan, names, dims, map));
     }
+    pk_buffer_free(&held);
     pk_document_free(&document);
 }
 
@@ -142,10 +197,10 @@ pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece) {
                      piece.present ? piece.size : 0};
 }
 
-static const uint8_t *params_of(const plankey_plan *plan, pk_piece piece, size_t *size) {
-    pk_span params = pk_plan_span(plan, piece);
-    *size = params.size;
-    return (const uint8_t *)params.data;
+static const uint8_t *bytes_of(const plankey_plan *plan, pk_piece piece, size_t *size) {
+    pk_span bytes = pk_plan_span(plan, piece);
+    *size = bytes.size;
+    return (const uint8_t *)bytes.data;
 }
 
 /* An empty table if the index is out of range. */
@@ -159,8 +214,24 @@ const char *plankey_plan_producer(const plankey_plan *plan) {
     return pk_plan_span(plan, plan->producer).data;
 }
 
+const uint8_t *plankey_plan_value(const plankey_plan *plan, size_t *size) {
+    return bytes_of(plan, plan->value, size);
+}
+
+size_t plankey_plan_usage_count(const plankey_plan *plan) {
+    return pk_amounts_count(&plan->usage);
+}
+
+const char *plankey_plan_usage(const plankey_plan *plan, size_t index, int64_t *bytes) {
+    bool present = index < pk_amounts_count(&plan->usage);
+    if (bytes) {
+        *bytes = present ? pk_amounts_size(&plan->usage, index) : 0;
+    }
+    return present ? pk_names_get(&plan->usage.names, index).data : NULL;
+}
+
 const uint8_t *plankey_plan_params(const plankey_plan *plan, size_t *size) {
-    return params_of(plan, plan->params, size);
+    return bytes_of(plan, plan->params, size);
 }
 
 size_t plankey_plan_table_count(const plankey_plan *plan) {
@@ -184,7 +255,7 @@ const char *plankey_plan_table_compute_kernel(const plankey_plan *plan, size_t t
 }
 
 const uint8_t *plankey_plan_table_params(const plankey_plan *plan, size_t table, size_t *size) {
-    return params_of(plan, table_at(plan, table)->params, size);
+    return bytes_of(plan, table_at(plan, table)->params, size);
 }
 
 size_t plankey_plan_shard_count(const plankey_plan *plan, size_t table) {

@@ -2,11 +2,12 @@
 #ifndef PK_PLAN_PLAN_H
 #define PK_PLAN_PLAN_H
 
-#include "context/sizes.h"
+#include "context/amounts.h"
 
 #include <plankey/plan.h>
 
 #define PK_PLAN_FORMAT "plan/1"
+#define PK_GENERAL_PLAN_FORMAT "general-plan/1"
 
 /* A part of the plan's `text`, which NUL follows. */
 typedef struct pk_piece {
@@ -33,21 +34,34 @@ typedef struct pk_placed_shard {
 struct plankey_plan {
     pk_error error;
     pk_buffer text;
+    pk_piece producer;
+
+    /* The parts of a general plan. */
+    pk_piece value;
+    pk_amounts usage;
+
+    /* The parts of a table plan. */
     pk_buffer tables; /* pk_plan_table */
     pk_buffer shards; /* pk_placed_shard */
-    pk_piece producer;
     pk_piece params;
 };
+
+static inline bool pk_plan_is_general(const plankey_plan *plan) {
+    return plan->value.present || pk_amounts_count(&plan->usage);
+}
 
 /* The data is NULL if the piece is absent. */
 pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece);
 
-/* The error that has stuck, or that a table has no shards. */
+/* The error that has stuck, or that the plan is incomplete or has parts of both kinds. */
 plankey_status pk_plan_status(const plankey_plan *plan);
 
 /* What the public builders and the reader share. None of these makes its error stick. */
+plankey_status pk_plan_keep(plankey_plan *plan, pk_span bytes, pk_piece *out);
 plankey_status pk_plan_keep_name(plankey_plan *plan, pk_span name, const pk_path *path,
                                  pk_piece *out);
+plankey_status pk_plan_keep_object(plankey_plan *plan, const msgpack_object *object,
+                                   const pk_path *path, pk_piece *out);
 plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *params,
                                    const pk_path *path, pk_piece *out);
 
@@ -56,10 +70,15 @@ plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], siz
                                  const msgpack_object *params);
 plankey_status pk_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard);
 
-/* plankey_plan_decode, into an empty plan. */
-plankey_status pk_plan_read(plankey_plan *plan, pk_span data);
+/* plankey_plan_decode, into an empty plan. If the data has neither `tables` nor `value`, the error
+ * names the one that `context` needs. That may be NULL. */
+plankey_status pk_plan_read(plankey_plan *plan, pk_span data, const plankey_context *context);
+
+/* The same, for bytes that plankey_plan_encode wrote. The value of a general plan is copied without
+ * being walked, which would take several times as long as reading it from a cache. */
+plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data);
 
 /* Adds each shard's storage to used[rank], up to INT64_MAX. Ranks from `count` up are left out. */
-void pk_plan_usage(const plankey_plan *plan, plankey_memory *used, size_t count);
+void pk_plan_rank_usage(const plankey_plan *plan, plankey_memory *used, size_t count);
 
 #endif

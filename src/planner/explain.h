@@ -1,8 +1,9 @@
-/* Explaining a miss, for the command. */
+/* Explaining a miss. */
 #ifndef PK_PLANNER_EXPLAIN_H
 #define PK_PLANNER_EXPLAIN_H
 
 #include "cache/listing.h"
+#include "planner/job.h"
 
 #include <plankey/explain.h>
 
@@ -10,5 +11,10 @@
 plankey_status pk_explain(plankey_cache *cache, plankey_context *context,
                           const plankey_call_options *options, const pk_progress *progress,
                           plankey_explanation **out);
+
+/* Why a call had to run its planner, once it has `outcome`. The nearest request is preferred, since
+ * it holds causes where a context may hold only their effects. `request` may be NULL. */
+plankey_status pk_explain_run(const pk_job *request, pk_job *real, plankey_outcome outcome,
+                              plankey_explanation **out);
 
 #endif

@@ -1,77 +1,50 @@
-/* The cache's calls, keyed by a context and with every plan checked against it. */
-#include "planner/planner.h"
+/* The whole job: the request, then the context, then the planner. */
+#include <plankey/planner.h>
 
+#include "base/system.h"
+#include "cache/slots.h"
 #include "context/context.h"
-#include "planner/sketch.h"
+#include "planner/explain.h"
+#include "planner/request.h"
 
-static plankey_status check(void *self, pk_span payload) {
-    pk_job *job = self;
-    plankey_plan_free(job->checked);
-    plankey_status status = plankey_plan_decode(payload.data, payload.size, &job->checked);
-    if (status == PLANKEY_INVALID) {
-        pk_error_prefix("not a plan");
-        return PLANKEY_UNFIT;
-    }
-    return status == PLANKEY_OK ? plankey_plan_check(job->checked, job->context) : status;
-}
+/* What one public call holds. Zero is a call that has not begun. */
+typedef struct planning {
+    pk_job request; /* its context is NULL if there is none */
+    pk_job real;
+    plankey_planner_fn planner;
+    void *user;
+    plankey_result *result;
+    pk_error request_error; /* why the request was not read or not stored */
+} planning;
 
-static plankey_status describe(void *self, plankey_bytes **parts, plankey_bytes **attachment) {
-    const pk_job *job = self;
-    pk_sketch sketch;
-    PK_TRY(pk_sketch_of(job->context, &sketch));
-    PK_TRY(plankey_bytes_new(&sketch, sizeof sketch, parts));
-    return pk_context_snapshot(job->context, attachment);
-}
-
-plankey_status pk_job_init(pk_job *job, plankey_context *context,
-                           const plankey_call_options *options) {
-    *job = (pk_job){.context = context};
-    PK_TRY(pk_call_init(&job->call, options));
-    job->call.kind = PK_KIND_PLAN;
-    job->call.check = check;
-    job->call.describe = describe;
-    job->call.self = job;
-    return plankey_context_key(context, &job->key);
-}
-
-/* Clears the caller's outputs, either of which may be NULL. */
-static plankey_status begin(pk_job *job, plankey_context *context,
-                            const plankey_call_options *options, plankey_plan **plan,
-                            plankey_result **result) {
-    if (plan) {
-        *plan = NULL;
-    }
-    if (result) {
-        *result = NULL;
-    }
-    PK_TRY(pk_job_init(job, context, options));
+static plankey_status begin(planning *self, plankey_cache *cache, plankey_context *context,
+                            const plankey_call_options *options) {
+    PK_TRY(pk_job_init(&self->real, cache, context, options));
     return pk_context_require_exact(context);
 }
 
-static plankey_status finish(pk_job *job, plankey_status status, plankey_result *got,
-                             plankey_plan **plan, plankey_result **result) {
-    if (status == PLANKEY_OK && plan) {
-        plankey_outcome outcome = plankey_result_outcome(got);
-        if (outcome == PLANKEY_HIT || outcome == PLANKEY_FOUND) {
-            *plan = job->checked; /* what was served is what was checked last */
-            job->checked = NULL;
-        } else {
-            status = plankey_plan_decode(plankey_result_data(got), plankey_result_size(got), plan);
-        }
+/* Frees what the call holds, and sets the caller's outputs, either of which may be NULL. */
+static plankey_status finish(planning *self, plankey_status status, plankey_plan **plan,
+                             plankey_result **result) {
+    /* A stored plan that is served is the one that was read last. */
+    pk_job *job = self->real.context ? &self->real : &self->request;
+    plankey_outcome outcome = status == PLANKEY_OK ? self->result->outcome : PLANKEY_HIT;
+    if (plan && (outcome == PLANKEY_STORED || outcome == PLANKEY_UNCACHED)) {
+        status = pk_job_read_plan(job, pk_bytes_span(self->result->bytes), NULL);
     }
-    if (status == PLANKEY_OK && result) {
-        *result = got;
-    } else {
-        plankey_result_free(got);
+    if (plan) {
+        *plan = status == PLANKEY_OK ? job->checked : NULL;
+        job->checked = *plan ? NULL : job->checked;
     }
-    plankey_plan_free(job->checked);
+    if (result) {
+        *result = status == PLANKEY_OK ? self->result : NULL;
+        self->result = *result ? NULL : self->result;
+    }
+    plankey_result_free(self->result);
+    pk_job_free(&self->request);
+    pk_job_free(&self->real);
     return status;
 }
-
-typedef struct planning {
-    plankey_planner_fn planner;
-    void *user;
-} planning;
 
 static plankey_status compute(void *user, plankey_bytes **out) {
     const planning *self = user;
@@ -87,37 +60,134 @@ static plankey_status compute(void *user, plankey_bytes **out) {
     return status;
 }
 
+/* A request only saves time, so these failures of its entry do not end a call. */
+static plankey_status tolerate(planning *self, plankey_status status) {
+    if (status != PLANKEY_UNFIT && (status != PLANKEY_STORE || self->request.call.options.strict)) {
+        return status;
+    }
+    pk_error_keep(&self->request_error, status);
+    return PLANKEY_OK;
+}
+
+static void add_clause(pk_buffer *reason, const char *lead_in, const char *text) {
+    if (*text) {
+        pk_buffer_printf(reason, "%s%s%s", reason->size ? "; " : "", lead_in, text);
+    }
+}
+
+/* It runs once the plan is stored and the lease is released, so that no other process waits. */
+static plankey_status add_explanation(planning *self, pk_buffer *reason) {
+    plankey_explanation *why = NULL;
+    plankey_status status = pk_explain_run(self->request.context ? &self->request : NULL,
+                                           &self->real, self->result->outcome, &why);
+    if (status == PLANKEY_OK) {
+        add_clause(reason, "", plankey_explanation_summary(why));
+    } else if (status == PLANKEY_STORE) {
+        add_clause(reason, "the miss cannot be explained: ", plankey_error_message());
+    }
+    plankey_explanation_free(why);
+    return status == PLANKEY_STORE ? PLANKEY_OK : status;
+}
+
+static plankey_status write_reason(planning *self) {
+    plankey_result *result = self->result;
+    const pk_error *failure = &self->request_error;
+    bool uncached = result->outcome == PLANKEY_UNCACHED;
+    bool outage = result->status == PLANKEY_STORE || failure->status == PLANKEY_STORE;
+    /* A slot that was passed over is the explanation, and a shared result names it already. */
+    bool explain = self->real.call.options.explain_seconds > 0 && !outage &&
+                   (uncached || (result->outcome != PLANKEY_HIT && !result->reason[0]));
+    if (!explain && !failure->status) {
+        return PLANKEY_OK;
+    }
+    pk_buffer reason = {0};
+    plankey_status status = explain ? add_explanation(self, &reason) : PLANKEY_OK;
+    add_clause(&reason, explain ? "not stored: " : "", result->reason);
+    if (failure->status == PLANKEY_UNFIT) {
+        add_clause(&reason, "the request was not stored: ", failure->message);
+    } else if (failure->status && result->status != PLANKEY_STORE) {
+        add_clause(&reason, "", failure->message);
+        result->status = uncached ? result->status : PLANKEY_STORE;
+    }
+    const char *text = pk_buffer_string(&reason);
+    status = status == PLANKEY_OK ? pk_buffer_status(&reason) : status;
+    status = status == PLANKEY_OK ? pk_result_set_reason(&self->result, text) : status;
+    pk_buffer_free(&reason);
+    return status;
+}
+
+/* `building` is the time that the real context took to build. */
+static plankey_status run(planning *self, double building) {
+    pk_job *real = &self->real;
+    PK_TRY(pk_cache_get_or_compute(real->cache, &real->key, compute, self, &real->call,
+                                   &self->result));
+    if (self->request.context && self->result->outcome != PLANKEY_UNCACHED &&
+        real->cache->mode == PLANKEY_MODE_READ_WRITE) {
+        PK_TRY(tolerate(self, pk_request_publish(&self->request, real, self->result,
+                                                 building + self->result->seconds)));
+    }
+    return write_reason(self);
+}
+
 plankey_status plankey_planner_run(plankey_cache *cache, plankey_context *context,
                                    plankey_planner_fn planner, void *user,
                                    const plankey_call_options *options, plankey_plan **plan,
                                    plankey_result **result) {
-    pk_job job;
-    plankey_result *got = NULL;
-    PK_TRY(begin(&job, context, options, plan, result));
-    plankey_status status = pk_cache_get_or_compute(cache, &job.key, compute,
-                                                    &(planning){planner, user}, &job.call, &got);
-    return finish(&job, status, got, plan, result);
+    planning self = {.planner = planner, .user = user};
+    plankey_status status = begin(&self, cache, context, options);
+    return finish(&self, status == PLANKEY_OK ? run(&self, 0) : status, plan, result);
+}
+
+static plankey_status run_request(planning *self, plankey_cache *cache, plankey_context *request,
+                                  plankey_context_fn build, const plankey_call_options *options) {
+    plankey_context *context = NULL;
+    if (request) {
+        PK_TRY(pk_request_init(&self->request, cache, request, options));
+        plankey_status status = pk_request_find(&self->request, &self->result);
+        if (status == PLANKEY_OK) {
+            return PLANKEY_OK;
+        }
+        PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : tolerate(self, status));
+    }
+    double start = pk_clock();
+    plankey_error_set(PLANKEY_FAILED, "the callback gave no context");
+    PK_TRY(build(self->user, &context));
+    PK_TRY(begin(self, cache, context, options));
+    return run(self, pk_clock() - start);
+}
+
+plankey_status plankey_planner_run_request(plankey_cache *cache, plankey_context *request,
+                                           plankey_context_fn build, plankey_planner_fn planner,
+                                           void *user, const plankey_call_options *options,
+                                           plankey_plan **plan, plankey_result **result) {
+    planning self = {.planner = planner, .user = user};
+    return finish(&self, run_request(&self, cache, request, build, options), plan, result);
 }
 
 plankey_status plankey_planner_get(plankey_cache *cache, plankey_context *context,
                                    const plankey_call_options *options, plankey_plan **plan,
                                    plankey_result **result) {
-    pk_job job;
-    plankey_result *got = NULL;
-    PK_TRY(begin(&job, context, options, plan, result));
-    plankey_status status = pk_cache_get(cache, &job.key, &job.call, &got);
-    return finish(&job, status, got, plan, result);
+    planning self = {0};
+    plankey_status status = begin(&self, cache, context, options);
+    if (status == PLANKEY_OK) {
+        status = pk_cache_get(cache, &self.real.key, &self.real.call, &self.result);
+    }
+    return finish(&self, status, plan, result);
 }
 
 plankey_status plankey_planner_put(plankey_cache *cache, plankey_context *context,
                                    const plankey_plan *plan, const plankey_call_options *options,
                                    plankey_result **result) {
-    pk_job job;
-    plankey_result *got = NULL;
+    planning self = {0};
     plankey_bytes *payload = NULL;
-    PK_TRY(begin(&job, context, options, NULL, result));
-    PK_TRY(plankey_plan_encode(plan, &payload));
-    plankey_status status = pk_cache_put(cache, &job.key, pk_bytes_span(payload), &job.call, &got);
+    plankey_status status = begin(&self, cache, context, options);
+    if (status == PLANKEY_OK) {
+        status = plankey_plan_encode(plan, &payload);
+    }
+    if (status == PLANKEY_OK) {
+        status = pk_cache_put(cache, &self.real.key, pk_bytes_span(payload), &self.real.call,
+                              &self.result);
+    }
     plankey_bytes_free(payload);
-    return finish(&job, status, got, NULL, result);
+    return finish(&self, status, NULL, result);
 }

@@ -54,11 +54,7 @@ static void add_lists(const plankey_context *context, uint64_t *sums) {
     }
 }
 
-plankey_status pk_sketch_of(plankey_context *context, pk_sketch *out) {
-    uint64_t sums[PK_SKETCH_DIGESTS] = {0};
-    plankey_key key;
-    PK_TRY(plankey_context_key(context, &key)); /* it is complete, and its last option ended */
-
+static void add_table_parts(const plankey_context *context, uint64_t *sums) {
     uint64_t topology = hash_span(pk_buffer_span(&context->topology_params), 0);
     topology = hash_span(pk_buffer_span(&context->compute_device), topology);
     topology = hash_int(context->local_world_size, hash_int(context->intra_group_size, topology));
@@ -67,15 +63,62 @@ plankey_status pk_sketch_of(plankey_context *context, pk_sketch *out) {
     sums[PK_SKETCH_POLICY] = hash_span(pk_buffer_span(&context->policy_params),
                                        hash_span(pk_buffer_span(&context->policy), 0));
     sums[PK_SKETCH_AVAILABLE] = hash_memories(&context->available, 0);
-    sums[PK_SKETCH_PLANNER] = hash_span(pk_buffer_span(&context->planner), 0);
     add_lists(context, sums);
+}
 
-    for (size_t i = 0; i < PK_SKETCH_DIGESTS; i++) {
-        for (size_t j = 0; j < sizeof out->digests[i]; j++) {
-            out->digests[i][j] = (uint8_t)(sums[i] >> (8 * j));
-        }
+/* Adds each value that lies `levels` below `value`, or ends above that, to the group of its path.
+ */
+static void add_inputs(pk_span value, uint64_t path, unsigned levels, uint64_t *sums) {
+    pk_type type = pk_encoded_type(value);
+    pk_cursor cursor = pk_cursor_open(value);
+    if (levels == 0 || cursor.left == 0) {
+        sums[PK_SKETCH_TABLES + (path % (PK_SKETCH_DIGESTS - PK_SKETCH_TABLES))] +=
+            hash_span(value, path);
+        return;
     }
+    for (int64_t index = 0; cursor.left; index++) {
+        uint64_t step =
+            type == PK_TYPE_MAP ? hash_span(pk_cursor_next(&cursor), path) : hash_int(index, path);
+        add_inputs(pk_cursor_next(&cursor), step, levels - 1, sums);
+    }
+}
+
+static void add_general_parts(const plankey_context *context, uint64_t *sums) {
+    const pk_amounts *budgets = &context->budgets;
+    for (size_t i = 0; i < pk_amounts_count(budgets); i++) {
+        sums[PK_SKETCH_AVAILABLE] += hash_int(pk_memory_step(pk_amounts_size(budgets, i)),
+                                              hash_span(pk_names_get(&budgets->names, i), 0));
+    }
+    add_inputs(pk_buffer_span(&context->inputs), 0, 4, sums);
+}
+
+static void shorten(uint64_t digest, uint8_t out[4]) {
+    for (size_t i = 0; i < 4; i++) {
+        out[i] = (uint8_t)(digest >> (8 * i));
+    }
+}
+
+plankey_status pk_sketch_of(plankey_context *context, pk_sketch *out) {
+    uint64_t sums[PK_SKETCH_DIGESTS] = {0};
+    plankey_key key;
+    bool general = pk_context_is_general(context);
+    PK_TRY(plankey_context_key(context, &key)); /* it is complete, and its last option ended */
+    (general ? add_general_parts : add_table_parts)(context, sums);
+    sums[PK_SKETCH_PLANNER] = hash_span(pk_buffer_span(&context->planner), 0);
+    for (size_t i = 0; i < PK_SKETCH_DIGESTS; i++) {
+        shorten(sums[i], out->digests[i]);
+    }
+    shorten(hash_span(pk_context_planner(context, "name"), general), out->planner);
     return PLANKEY_OK;
+}
+
+bool pk_sketch_read(pk_span parts, const pk_sketch *wanted, pk_sketch *out) {
+    if (parts.size < sizeof out->digests) {
+        return false;
+    }
+    *out = *wanted;
+    memcpy(out, parts.data, parts.size < sizeof *out ? sizeof out->digests : sizeof *out);
+    return memcmp(out->planner, wanted->planner, sizeof out->planner) == 0;
 }
 
 static unsigned weight(size_t part) {
@@ -85,10 +128,12 @@ static unsigned weight(size_t part) {
     return part >= PK_SKETCH_TABLES && part < PK_SKETCH_CONSTRAINTS ? 48 : 32;
 }
 
-unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b) {
+unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b, bool general) {
     unsigned distance = 0;
     for (size_t i = 0; i < PK_SKETCH_DIGESTS; i++) {
-        distance += memcmp(a->digests[i], b->digests[i], sizeof a->digests[i]) ? weight(i) : 0;
+        if (memcmp(a->digests[i], b->digests[i], sizeof a->digests[i]) != 0) {
+            distance += general ? 1 : weight(i);
+        }
     }
     return distance;
 }

@@ -3,10 +3,13 @@
 #ifndef PK_PLANNER_SKETCH_H
 #define PK_PLANNER_SKETCH_H
 
+#include "base/buffer.h"
+
 #include <plankey/context.h>
 
 /* Their order is part of the stored format. The last three are lists, dealt into groups by name, so
- * that one changed table leaves most of their digests alone. */
+ * that one changed table leaves most of their digests alone. A general context deals the fields of
+ * its inputs over the groups of all three, and has its budgets in place of the available memory. */
 enum { PK_SKETCH_GROUPS = 16 };
 typedef enum pk_sketch_part {
     PK_SKETCH_TOPOLOGY = 0,
@@ -22,11 +25,17 @@ typedef enum pk_sketch_part {
 
 typedef struct pk_sketch {
     uint8_t digests[PK_SKETCH_DIGESTS][4];
+    uint8_t planner[4]; /* the planner's name, and the kind of context */
 } pk_sketch;
+
+/* Reads the sketch in a header, and says whether it may be of a context that is comparable with
+ * that of `wanted`. A sketch from release 1.0 does not tell its planner, and so may. */
+bool pk_sketch_read(pk_span parts, const pk_sketch *wanted, pk_sketch *out);
 
 plankey_status pk_sketch_of(plankey_context *context, pk_sketch *out);
 
-/* 0 for equal sketches. Causes weigh more than their effects, and other tables most of all. */
-unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b);
+/* 0 for equal sketches. In table contexts causes weigh more than their effects, and other tables
+ * most of all. */
+unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b, bool general);
 
 #endif

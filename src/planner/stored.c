@@ -13,6 +13,10 @@ static plankey_status read_attachment(plankey_cache *cache, pk_place place, plan
     if (status == PLANKEY_OK) {
         status = plankey_context_key(*out, &key);
     }
+    if (status == PLANKEY_OK && pk_is_request_key(&place.key)) {
+        plankey_key own = key;
+        status = pk_request_key(&own, &key);
+    }
     if (status == PLANKEY_OK && memcmp(&key, &place.key, sizeof key) != 0) {
         status = PLANKEY_UNFIT;
     }
@@ -26,14 +30,15 @@ static plankey_status read_attachment(plankey_cache *cache, pk_place place, plan
 
 plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry,
                                 plankey_context **out) {
+    enum { OLD_SLOTS = 8 };
     pk_place source = {0};
     plankey_status status = PLANKEY_MISS;
     *out = NULL;
-    if (entry->source.size != PLANKEY_KEY_SIZE) {
+    if (pk_is_request_key(&entry->place.key) || !pk_entry_source(entry, &source.key)) {
         return read_attachment(cache, entry->place, out);
     }
-    memcpy(source.key.bytes, entry->source.data, PLANKEY_KEY_SIZE);
-    for (; source.slot < PK_SLOTS && status == PLANKEY_MISS; source.slot++) {
+    /* Release 1.0 stored a request as a copy of the plan, with no context of its own. */
+    for (; source.slot < OLD_SLOTS && status == PLANKEY_MISS; source.slot++) {
         status = read_attachment(cache, source, out);
     }
     return status;
@@ -44,8 +49,9 @@ plankey_status pk_key_context(plankey_cache *cache, const plankey_key *key, plan
     for (pk_place place = {.key = *key}; place.slot < PK_SLOTS; place.slot++) {
         pk_object object;
         plankey_status status = pk_cache_read(cache, &place, PK_READ_HEADER, &object);
-        if (status == PLANKEY_MISS && place.slot == 0) {
-            return pk_fail(PLANKEY_MISS, "nothing is stored for this key");
+        if (status == PLANKEY_MISS) {
+            return pk_fail(PLANKEY_MISS, place.slot ? "no context is kept for this key"
+                                                    : "nothing is stored for this key");
         }
         if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
             pk_entry nameless = {.place = place};

@@ -6,8 +6,8 @@
 
 #include <plankey/context.h>
 
-/* The context that an entry was planned for, with its exact memory sizes; for a copy, that of its
- * source. PLANKEY_MISS if it was not kept or is damaged. */
+/* The context that an entry was planned for, with its exact memory sizes; for a request's entry,
+ * the request. PLANKEY_MISS if it was not kept or is damaged. */
 plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry, plankey_context **out);
 
 /* The same, for the first slot of a key that has one. */

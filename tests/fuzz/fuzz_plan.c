@@ -14,6 +14,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         REQUIRE_OK(plankey_context_new(&limits));
         fill_small_context(limits, 0, 0);
     }
+    REQUIRE_OK(plankey_plan_new(&plans[0]));
+    (void)pk_plan_read_encoded(plans[0], (pk_span){(const char *)data, size});
+    plankey_plan_free(plans[0]);
     if (plankey_plan_decode(data, size, &plans[0]) != PLANKEY_OK) {
         return 0;
     }
@@ -24,11 +27,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     REQUIRE_OK(plankey_plan_encode(plans[1], &bytes[1]));
     REQUIRE(pk_span_equal(encoded, pk_bytes_span(bytes[1])));
 
+    plankey_plan *quick = NULL;
+    plankey_bytes *again = NULL;
+    REQUIRE_OK(plankey_plan_new(&quick));
+    REQUIRE_OK(pk_plan_read_encoded(quick, encoded));
+    REQUIRE_OK(plankey_plan_encode(quick, &again));
+    REQUIRE(pk_span_equal(encoded, pk_bytes_span(again)));
+    plankey_bytes_free(again);
+    plankey_plan_free(quick);
+
     plankey_status verdict = plankey_plan_check(plans[0], limits);
-    pk_plan_usage(plans[0], used, PK_COUNT(used));
+    pk_plan_rank_usage(plans[0], used, PK_COUNT(used));
     REQUIRE(verdict == PLANKEY_UNFIT ||
             (verdict == PLANKEY_OK && used[0].hbm <= SMALL_AVAILABLE_HBM && used[2].hbm == 0));
     pk_plan_json(&text, plans[0], PK_JSON_STRICT);
+    if (pk_plan_is_general(plans[0])) {
+        pk_view_general(&text, plans[0], size % 3 ? &plans[0]->usage : NULL, size % 2);
+    }
     pk_view_tables(&text, plans[0], size % 2);
     pk_view_ranks(&text, &(pk_rank_memory){PK_COUNT(used), used, NULL}, size % 2);
     REQUIRE(is_inert(pk_buffer_string(&text)));

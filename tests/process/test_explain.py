@@ -181,6 +181,7 @@ def test_control_characters_never_reach_the_output(cli, tmp_path, save, small, s
         json.loads(json.dumps(d).replace("users", escaped).replace("example", escaped))
         for d in (small, small_plan)
     )
+    small["planner"] = context["planner"]
     env = {"PLANKEY_CACHE": str(tmp_path / evil)}
     key = cli("put", save(context), save(plan), "--label", evil, env=env).stdout.strip()
     for arguments, status in [

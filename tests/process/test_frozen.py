@@ -60,7 +60,9 @@ def test_long_values(cli, row):
     assert cli("key", "--value", "-", stdin=msgpack.packb(value)).stdout.strip() == row["key"]
 
 
-@pytest.mark.parametrize("row", rows("contexts.json"), ids=lambda row: row["file"])
+@pytest.mark.parametrize(
+    "row", rows("contexts.json") + rows("general-contexts.json"), ids=lambda row: row["file"]
+)
 def test_contexts_agree_with_the_command_and_the_reference(cli, row):
     path = VECTORS.parent / row["file"]
     encoded = cli("encode", path, text=False).stdout
@@ -102,7 +104,10 @@ def test_new_entries_have_the_frozen_layout(cli, tmp_path, save, small, small_pl
     header, payload = parse(tmp_path / f"cache/{name}.0")
     frozen_header, frozen_payload = parse(VECTORS / f"cache-v1/{name}.1")
     assert payload == frozen_payload == reference.encode({**small_plan, "format": "plan/1"})
-    assert all(header[field] == frozen_header[field] for field in ("key", "kind", "parts"))
+    assert all(header[field] == frozen_header[field] for field in ("key", "kind"))
+    assert header["parts"][:-4] == frozen_header["parts"]
+    hbm, ddr, ssd = small["reservation"]["available"][0].values()
+    assert msgpack.unpackb(header["limits"]) == [2, hbm, 2, ddr - hbm, 2, ssd - ddr]
     context = f"{name}.0.context"
     assert parse(tmp_path / "cache" / context)[1] == parse(VECTORS / "cache-v1" / context)[1]
 

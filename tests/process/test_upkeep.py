@@ -92,7 +92,7 @@ def test_nothing_foreign_is_removed(cli, tmp_path, cache, request, was_a_cache):
     outside.mkdir()
     (outside / f"{'cd' * 32}.0").write_text("mine")
     names = ["notes.txt", f"{key}.0", f"ab/{key}.0", "a.tmp", "a.lock", f"plankey-v2/ab/{key}.0"]
-    names += [f"plankey-v1/ab/{key}{end}" for end in (".0.bak", ".8", ".txt", ".00", "")]
+    names += [f"plankey-v1/ab/{key}{end}" for end in (".0.bak", ".1024", ".+1", ".txt", ".00", "")]
     names += [f"plankey-v1/ff/{key}.0", f"plankey-v1/ab/{key.upper()}.0", "plankey-v1/ab/.nfs0001"]
     names += ["plankey-tmp/draft.tmp", "plankey-locks/poetry.lock", "plankey-locks/plankey-a.lock"]
     for name in names:

@@ -96,26 +96,6 @@ def test_a_store_failure_is_not_a_miss_and_costs_only_the_computation(broken, ca
     with caplog.at_level(logging.WARNING, "plankey"):
         assert broken.get_or_compute(KEY, lambda: b"x") == b"x"
     assert "not cached" in caplog.text
-    assert broken._get_or_compute(KEY, lambda: b"x").cause == "store"
-
-
-def test_an_adapter_can_pass_over_a_payload(cache):
-    def accept(data):
-        return None if data == b"fits" else "too large"
-
-    cache.put(KEY, b"large", seconds=2.5)
-    assert cache._get(KEY, accept=accept) is None
-    assert cache._get(KEY).seconds == 2.5
-    stored = cache._get_or_compute(KEY, lambda: b"fits", accept=accept)
-    assert (stored.data, stored.outcome, stored.cause) == (b"fits", "stored", "")
-    assert "too large" in stored.reason
-    assert cache._get(KEY, accept=accept).outcome == "hit"
-    assert cache._put(KEY, b"other").outcome == "found"
-    assert cache._get_or_compute(0, lambda: b"large", accept=accept).cause == "unfit"
-    with pytest.raises(ZeroDivisionError):
-        cache._get(KEY, accept=lambda data: 1 / 0)
-    with pytest.raises(TypeError):
-        cache._get(KEY, accept=lambda data: False)
 
 
 def test_modes_and_secrets(cache, monkeypatch):
@@ -123,7 +103,7 @@ def test_modes_and_secrets(cache, monkeypatch):
     read_only = Cache(cache.location, mode="read-only")
     assert read_only.get(KEY) == b"open"
     assert read_only.put(1, b"x") is False
-    assert read_only._get_or_compute(1, lambda: b"x").cause == "mode"
+    assert read_only.get_or_compute(1, lambda: b"x") == b"x" and cache.get(1) is None
     monkeypatch.setenv("PLANKEY_MODE", "off")
     assert Cache(cache.location).get(KEY) is None
     signed = Cache(cache.location, mode="read-write", secret="sixteen bytes at least")

@@ -69,7 +69,8 @@ def test_the_one_call_uses_the_default_cache_and_logs_a_line(saved, monkeypatch,
             assert contents(state) == contents(make_state(2))
     (entry,) = cache.list()
     assert [record.message for record in logged(caplog)] == [
-        f"load plan: {word} {entry.key}" for word in ("miss", "hit")
+        f"load plan: miss {entry.key}: the cache is empty",
+        f"load plan: hit {entry.key}",
     ]
     assert gc.isenabled()
     with pytest.raises(RuntimeError, match="`checkpoint_id` must be specified"):
@@ -409,24 +410,23 @@ def test_a_plan_that_reads_most_of_a_large_checkpoint_is_not_stored(saved, cache
     "spoil",
     [
         lambda data: b"junk",
-        lambda data: plankey.encode({"format": "dcp-load/1", "reads": [[1]]}),
+        lambda data: plankey.encode({"producer": _entry.FORMAT, "value": {"reads": [[1]]}}),
         lambda data: data.replace(b"__0_0.distcp", b"../0_0.distc"),
     ],
 )
-def test_a_bad_entry_costs_only_planning(saved, cache, spoil):
+def test_a_bad_entry_is_passed_over(saved, cache, spoil):
     key = cached_load(make_state(), cache, checkpoint_id=saved)[0].key
     data = cache.get(key)
     cache.remove(key)
     cache.put(key, spoil(data))
-    state = make_state()
-    outcome, _ = cached_load(state, cache, checkpoint_id=saved)
-    assert not outcome.hit and outcome.reason
-    assert contents(state) == contents(make_state(2))
+    for hit in (False, True):
+        state = make_state()
+        assert cached_load(state, cache, checkpoint_id=saved)[0].hit == hit
+        assert contents(state) == contents(make_state(2))
 
 
 def test_the_stored_form_is_frozen():
-    stored = {
-        "format": "dcp-load/1",
+    value = {
         "reads": [
             ["TENSOR", ["w", [4], 0], ["w", [2], 1], [0], [2], [3], ["f.distcp", 7, 9, None]]
         ],
@@ -434,10 +434,11 @@ def test_the_stored_form_is_frozen():
         "planner_data": plankey.Record("dict", ["k", plankey.Record("tuple", [1])]),
         "old_names": False,
     }
-    entry = _entry.decode(plankey.encode(stored))
+    stored = {"producer": "dcp-load/2", "value": value}
+    entry = _entry.decode(stored)
     (item,) = entry.plan.items
     assert (item.dest_index.offset, item.storage_index.index, item.lengths) == ((4,), 1, (3,))
     assert (item.dest_offsets, item.storage_offsets) == ((0,), (2,))
     assert dataclasses.astuple(entry.places[item.storage_index]) == ("f.distcp", 7, 9, None)
     assert entry.plan.planner_data == {"k": (1,)}
-    assert _entry.encode(entry) == plankey.encode(stored)
+    assert plankey.encode(_entry.encode(entry)) == plankey.encode(stored)

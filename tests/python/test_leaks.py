@@ -135,21 +135,17 @@ def test_the_cache(tmp_path):
     def compute():
         return data
 
-    def refuse(_):
-        return TEXT
-
     calls = [
         lambda: cache.get(1),
         lambda: cache.get_or_compute(1, Failing().__plankey__),
         lambda: cache.get_or_compute(1, lambda: TEXT),
         lambda: cache.get_or_compute(1, compute, label=TEXT),
-        lambda: (cache.put(1, data), cache.get(1), cache._get(1, accept=refuse)),
-        lambda: cache._put(2, data, accept=refuse),
+        lambda: (cache.put(1, data), cache.get(1)),
         lambda: (cache.list(), cache.stats(), cache.gc(), cache.remove(1)),
         lambda: Cache(tmp_path).get(TEXT),
         lambda: Cache(tmp_path, secret=b"short"),
     ]
-    check(calls, [data, TEXT, compute, refuse, cache, cache._handle])
+    check(calls, [data, TEXT, compute, cache, cache._handle])
 
 
 def test_contexts(samples, cli, tmp_path):
@@ -160,3 +156,18 @@ def test_contexts(samples, cli, tmp_path):
     calls = [lambda: cache.explain(b), lambda: cache.explain(b"\x80")]
     calls += [lambda: plankey.diff_contexts(a, b), lambda: plankey.diff_contexts(a, b"\x80")]
     check(calls, [a, b], rounds=20)
+
+
+def test_plans(tmp_path):
+    cache = Cache(tmp_path)
+    source = {"planner": {"name": "p", "version": "1"}, "inputs": TEXT, "budgets": {"gpu": 8}}
+    context, plan = plankey.Context(source), {"value": [TEXT], "usage": {"gpu": 1}}
+    calls = [
+        lambda: cache.plan(lambda: context, lambda: plan, request=source).plan,
+        lambda: cache.plan(context, lambda: plan, accept=lambda _: TEXT),
+        lambda: cache.plan(context, lambda: plan, accept=lambda _: {}[0]),
+        lambda: cache.plan(source | {"inputs": 1}, lambda: TEXT),
+        lambda: cache.plan(lambda: TEXT, lambda: plan),
+        lambda: (context.key(), bytes(context), context.check(plan), context.check({})),
+    ]
+    check(calls, [source, context, plan, TEXT, cache, cache._handle], rounds=20)

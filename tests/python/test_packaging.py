@@ -89,7 +89,6 @@ def test_pip_install_from_a_git_url(repository, samples, tmp_path):
 
 
 def test_the_stub_matches_the_extension(root, tmp_path):
-    (tmp_path / "allowed").write_text("plankey._core.Result.*\n")  # what any struct sequence has
-    command = ["-m", "mypy.stubtest", "--allowlist", tmp_path / "allowed", "plankey._core"]
+    command = ["-m", "mypy.stubtest", "plankey._core"]
     done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

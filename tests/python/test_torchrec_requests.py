@@ -15,7 +15,6 @@ from torchrec.distributed.types import CacheParams, DataType, PipelineType
 from torchrec.modules.embedding_tower import EmbeddingTower, EmbeddingTowerCollection
 from torchrec_jobs import GIB, META, Job, bags, configs, heuristical, stats, topology
 
-from plankey import _torchrec
 from plankey.torchrec import _job
 
 # The first value of each is the starting point. Many differ in ways that must not count.
@@ -148,9 +147,9 @@ def keys_of(knobs):
     try:
         search_space = job.search_space
     except (AssertionError, RuntimeError, ValueError) as refusal:
-        return request.key, type(refusal)
+        return request.context.key(), type(refusal)
     assert request.foretells(search_space)
-    return request.key, _torchrec.context_key(job.context())
+    return request.context.key(), job.context().key()
 
 
 @pytest.mark.parametrize("seed", range(4))

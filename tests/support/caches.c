@@ -29,7 +29,7 @@ pk_file_path entry_path(plankey_cache *cache, const plankey_key *key, unsigned s
 
 void age_entry(plankey_cache *cache, const plankey_key *key, long seconds) {
     struct utimbuf times = {pk_wall_clock() - seconds, pk_wall_clock() - seconds};
-    for (unsigned i = 0; i < 2 * PK_SLOTS; i++) {
+    for (unsigned i = 0; i < 16; i++) {
         utime(object_path(cache, (pk_place){*key, i / 2, i % 2}).text, &times);
     }
 }

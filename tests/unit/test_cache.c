@@ -1,3 +1,4 @@
+#include "cache/naming.h"
 #include "support/caches.h"
 #include "support/files.h"
 #include "support/values.h"
@@ -44,21 +45,31 @@ START_TEST(each_caller_gets_the_first_slot_that_it_accepts) {
     plankey_call_options picky = {.size = sizeof picky, .accept = accept_only, .user = text};
     plankey_result *result = NULL;
     for (int pass = 0; pass < 2; pass++) {
-        for (text[8] = '0'; text[8] <= '8'; text[8]++) {
+        for (text[8] = '0'; text[8] <= 'D'; text[8]++) {
             plankey_outcome expected = pass ? PLANKEY_HIT : PLANKEY_STORED;
             assert_ok(
                 plankey_cache_get_or_compute(cache, &key, compute_text, text, &picky, &result));
-            ck_assert_int_eq(plankey_result_outcome(result),
-                             text[8] < '8' ? expected : PLANKEY_UNCACHED);
-            ck_assert_int_eq(plankey_result_status(result),
-                             text[8] < '8' ? PLANKEY_OK : PLANKEY_EXISTS);
+            ck_assert_int_eq(plankey_result_outcome(result), expected);
             ck_assert(result_is(result, text));
         }
     }
     assert_serves(cache, &key, "payload 0");
     assert_status(plankey_cache_put(cache, &key, "other", 5, &picky, NULL), PLANKEY_UNFIT);
+    ck_assert_uint_eq(count_files(root, ".20"), 1);
     assert_ok(plankey_cache_remove(cache, &key));
-    ck_assert_uint_eq(count_files(root, ".7"), 0);
+    ck_assert_uint_eq(count_files(root, ".7") + count_files(root, ".20"), 0);
+}
+END_TEST
+
+START_TEST(a_key_whose_every_slot_is_damaged_starts_again) {
+    cache_text(cache, &key, "first");
+    for (unsigned slot = 0; slot < PK_SLOTS; slot++) {
+        write_file(entry_path(cache, &key, slot).text, "junk", 4);
+    }
+    assert_misses(cache, &key);
+    ck_assert_int_eq(cache_text(cache, &key, "second"), PLANKEY_STORED);
+    assert_serves(cache, &key, "second");
+    ck_assert_uint_eq(count_files(root, ".1"), 0);
 }
 END_TEST
 
@@ -249,6 +260,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, the_first_writer_wins);
     tcase_add_test(tests, each_caller_gets_the_first_slot_that_it_accepts);
+    tcase_add_test(tests, a_key_whose_every_slot_is_damaged_starts_again);
     tcase_add_test(tests, any_truncation_or_flipped_bit_is_a_miss);
     tcase_add_test(tests, what_stands_in_an_entrys_place_is_stepped_over);
     tcase_add_test(tests, a_failed_computation_publishes_nothing);

@@ -53,7 +53,41 @@ START_TEST(shards_tile_the_table_or_are_each_the_whole) {
 }
 END_TEST
 
-/* The plain way: count how often each of the 3^dims elements is covered. */
+/* The helpers deal shards to ranks 0 and 1 in turn. */
+START_TEST(each_box_of_a_tiling_may_be_on_several_ranks) {
+    assert_ok(CHECK(BOX(0, 0, 2, 4), BOX(0, 0, 2, 4), BOX(2, 0, 2, 4), BOX(2, 0, 2, 4)));
+    assert_ok(CHECK(BOX(0, 0, 2, 4), BOX(0, 0, 2, 4), BOX(2, 0, 2, 4)));
+    assert_error(CHECK(BOX(0, 0, 2, 4), BOX(0, 0, 2, 4)), PLANKEY_UNFIT, "tables[0].shards",
+                 "a gap at [2, 0]");
+    assert_error(CHECK(BOX(0, 0, 2, 4), BOX(0, 0, 2, 4), BOX(1, 0, 3, 4), BOX(1, 0, 3, 4)),
+                 PLANKEY_UNFIT, "tables[0].shards", "overlap at [1, 0]");
+    /* Twice on one rank. */
+    assert_error(CHECK(BOX(0, 0, 2, 4), BOX(2, 0, 2, 4), BOX(0, 0, 2, 4)), PLANKEY_UNFIT,
+                 "tables[0].shards", "overlap at [0, 0]");
+}
+END_TEST
+
+START_TEST(what_a_plan_lends_may_be_passed_back_to_it) {
+    plankey_plan *tables = new_plan();
+    plankey_plan *general = new_plan();
+    plankey_plan_add_table(tables, "a rather long name", 1, "table_wise", "fused", NULL);
+    plankey_plan_set_usage(general, "0123456789012345678901234567890123456789", 1);
+    for (size_t i = 0; i < 40; i++) {
+        plankey_plan_add_table(tables, plankey_plan_table_fqn(tables, i), 1,
+                               plankey_plan_table_sharding_type(tables, i),
+                               plankey_plan_table_compute_kernel(tables, i), NULL);
+        plankey_plan_set_producer(tables, plankey_plan_table_fqn(tables, i));
+        plankey_plan_set_usage(general, plankey_plan_usage(general, i, NULL) + 1, 1);
+    }
+    ck_assert_str_eq(plankey_plan_table_compute_kernel(tables, 40), "fused");
+    ck_assert_str_eq(plankey_plan_producer(tables), "a rather long name");
+    ck_assert_str_eq(plankey_plan_usage(general, 38, NULL), "89");
+    plankey_plan_free(tables);
+    plankey_plan_free(general);
+}
+END_TEST
+
+/* The plain way: count how often each of the 3^dims elements is covered, leaving out replicas. */
 static bool covers_once_or_replicates(const plankey_shard *shards, size_t count, size_t dims) {
     int covered[81] = {0};
     int elements = 1;
@@ -63,8 +97,13 @@ static bool covers_once_or_replicates(const plankey_shard *shards, size_t count,
     }
     for (size_t i = 0; i < count; i++) {
         bool any = false;
+        size_t copies[2] = {0,
+                            0}; /* earlier shards with this box, on another rank and on this one */
+        for (size_t j = 0; j < i; j++) {
+            copies[i % 2 == j % 2] += memcmp(&shards[i], &shards[j], sizeof *shards) == 0;
+        }
         for (int element = 0; element < elements; element++) {
-            bool inside = true;
+            bool inside = !copies[0] || copies[1];
             for (int d = 0, rest = element; d < (int)dims; d++, rest /= 3) {
                 int64_t at = (rest % 3) - shards[i].offset[d];
                 inside = inside && at >= 0 && at < shards[i].size[d];
@@ -195,6 +234,8 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, shards_tile_the_table_or_are_each_the_whole);
+    tcase_add_test(tests, each_box_of_a_tiling_may_be_on_several_ranks);
+    tcase_add_test(tests, what_a_plan_lends_may_be_passed_back_to_it);
     tcase_add_test(tests, tiling_agrees_with_counting_elements);
     tcase_add_loop_test(tests, each_tier_must_fit_to_the_byte, 0, 3);
     tcase_add_test(tests, every_table_is_there_once_on_ranks_in_range);

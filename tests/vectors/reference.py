@@ -119,7 +119,19 @@ def fold(shards):
     return runs
 
 
+def reduce_general_context(source):
+    budgets = by_value(source.get("budgets") or {})
+    return {
+        "format": "general-context/1",
+        "planner": by_value(source["planner"]),
+        "inputs": source["inputs"],
+        "budgets": {name: step(size) for name, size in budgets.items()},
+    }
+
+
 def reduce_context(source):
+    if "inputs" in source:
+        return reduce_general_context(source)
     c = by_value(source)
     for part, memories in (("topology", "devices"), ("reservation", "available")):
         c[part]["params"] = c[part].get("params") or {}

@@ -24,14 +24,6 @@ int pk_py_to_cache(PyObject *handle, void *cache) {
     return *(plankey_cache **)cache != NULL;
 }
 
-PyObject *pk_py_borrow_cache(PyObject *cache, plankey_cache **out) {
-    PyObject *handle = PyObject_GetAttrString(cache, "_handle");
-    if (handle && !pk_py_to_cache(handle, out)) {
-        Py_CLEAR(handle);
-    }
-    return handle;
-}
-
 static PyObject *cache_open(PyObject *module, PyObject *arguments) {
     plankey_cache_options options = {.size = sizeof options};
     plankey_cache *cache = NULL;
@@ -72,74 +64,81 @@ static PyObject *cache_location(PyObject *module, PyObject *handle) {
                                           : NULL;
 }
 
-/* With no `accept` argument it returns the payload alone, which is quicker than a Result. */
 static PyObject *cache_get(PyObject *module, PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
-    PyObject *accept = NULL;
     plankey_key key;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&O&|O", pk_py_to_cache, &cache, pk_py_to_key, &key,
-                          &accept)) {
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_key, &key)) {
         return NULL;
     }
-    plankey_call_options options = pk_py_call_options(accept);
+    plankey_call_options options = pk_py_call_options();
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status = plankey_cache_get(cache, &key, &options, &result);
     PyEval_RestoreThread(thread);
-    return accept ? pk_py_result(status, result) : pk_py_end_call(status, result, pk_py_payload);
+    return pk_py_end_call(status, result, pk_py_payload);
+}
+
+static PyObject *was_stored(const plankey_result *result) {
+    return PyBool_FromLong(plankey_result_outcome(result) == PLANKEY_STORED);
 }
 
 static PyObject *cache_put(PyObject *module, PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
     PyObject *payload = NULL;
-    PyObject *accept = NULL;
     const char *label = NULL;
     double seconds = 0;
     plankey_key key;
     pk_span data;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&O&OOzd", pk_py_to_cache, &cache, pk_py_to_key, &key,
-                          &payload, &accept, &label, &seconds)) {
+    if (!PyArg_ParseTuple(arguments, "O&O&Ozd", pk_py_to_cache, &cache, pk_py_to_key, &key,
+                          &payload, &label, &seconds)) {
         return NULL;
     }
     PyObject *owner = pk_py_borrow_bytes(payload, &data);
     if (!owner) {
         return NULL;
     }
-    plankey_call_options options = pk_py_call_options(accept);
+    plankey_call_options options = pk_py_call_options();
     options.label = label;
     options.compute_seconds = seconds;
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status = plankey_cache_put(cache, &key, data.data, data.size, &options, &result);
     PyEval_RestoreThread(thread);
-    PyObject *value = pk_py_result(status, result);
+    PyObject *value = pk_py_end_call(status, result, was_stored);
     Py_DECREF(owner);
     return value;
+}
+
+/* The warning is None unless the result is uncached for a cause other than the cache's mode. */
+static PyObject *payload_and_warning(const plankey_result *result) {
+    plankey_status why = plankey_result_status(result);
+    bool expected = why == PLANKEY_OK || why == PLANKEY_MISS;
+    return Py_BuildValue("Nz", pk_py_payload(result),
+                         expected ? NULL : plankey_result_reason(result));
 }
 
 static PyObject *cache_get_or_compute(PyObject *module, PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
     PyObject *compute = NULL;
-    PyObject *accept = NULL;
     const char *label = NULL;
     double wait_seconds = 0;
     plankey_key key;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&O&OOzd", pk_py_to_cache, &cache, pk_py_to_key, &key,
-                          &compute, &accept, &label, &wait_seconds)) {
+    if (!PyArg_ParseTuple(arguments, "O&O&Ozd", pk_py_to_cache, &cache, pk_py_to_key, &key,
+                          &compute, &label, &wait_seconds)) {
         return NULL;
     }
-    plankey_call_options options = pk_py_call_options(accept);
+    plankey_call_options options = pk_py_call_options();
     options.label = label;
     options.wait_seconds = wait_seconds;
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status =
         plankey_cache_get_or_compute(cache, &key, pk_py_compute, compute, &options, &result);
     PyEval_RestoreThread(thread);
-    return pk_py_result(status, result);
+    return pk_py_end_call(status, result, payload_and_warning);
 }
 
 static PyObject *cache_remove(PyObject *module, PyObject *arguments) {

@@ -12,7 +12,8 @@ int pk_py_add_decode(PyObject *module);
 int pk_py_add_cache(PyObject *module);
 int pk_py_add_manage(PyObject *module);
 int pk_py_add_diff(PyObject *module);
-int pk_py_add_call(PyObject *module);
+int pk_py_add_context(PyObject *module);
+int pk_py_add_planner(PyObject *module);
 
 /* plankey.InvalidError. */
 extern PyObject *pk_py_invalid_error;
@@ -26,7 +27,21 @@ PyObject *pk_py_forms(const char *name, PyObject **slot);
 /* Fills a plankey_cache * from a handle, for "O&". */
 int pk_py_to_cache(PyObject *handle, void *cache);
 
-/* pk_py_result, with another conversion of the result, such as to its payload alone. */
+/* pk_py_to_context, for a context that is to be used without the GIL. It computes beforehand all
+ * that the library would remember in it, so that threads only read it. */
+int pk_py_to_shared_context(PyObject *object, void *context);
+
+/* pk_py_borrow_bytes, for a context or plan that is given as msgpack or else as a Python value. */
+PyObject *pk_py_borrow_source(PyObject *source, pk_span *out);
+
+/* Options under which Ctrl-C ends a wait; set the other fields as needed. */
+plankey_call_options pk_py_call_options(void);
+
+/* A plankey_compute_fn whose `user` is a Python function that returns bytes. Needs no GIL. */
+plankey_status pk_py_compute(void *function, plankey_bytes **out);
+
+/* Ends a call that gives a result: checks `status` as pk_py_check does, and frees `result`. Returns
+ * what `convert` makes of it, or None for PLANKEY_MISS. */
 PyObject *pk_py_end_call(plankey_status status, plankey_result *result,
                          PyObject *(*convert)(const plankey_result *));
 PyObject *pk_py_payload(const plankey_result *result);

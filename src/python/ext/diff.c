@@ -18,42 +18,40 @@ static PyObject *describe_diff(const plankey_diff *diff) {
     return Py_BuildValue("sN", plankey_diff_text(diff), changes);
 }
 
-static plankey_status read_context(const char *data, Py_ssize_t size, const char *name,
-                                   plankey_context **out) {
-    plankey_status status = plankey_context_decode(data, (size_t)size, out);
-    if (status == PLANKEY_INVALID) {
-        pk_error_prefix(name);
-    }
-    return status;
+static PyObject *end_diff(plankey_status status, plankey_diff *found) {
+    PyObject *value = pk_py_check(status) == 0 ? describe_diff(found) : NULL;
+    plankey_diff_free(found);
+    return value;
 }
 
 static PyObject *diff(PyObject *module, PyObject *arguments) {
     const char *data[2] = {NULL, NULL};
     Py_ssize_t sizes[2] = {0, 0};
-    plankey_context *contexts[2] = {NULL, NULL};
     plankey_diff *found = NULL;
-    int of_contexts = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "y#y#p", &data[0], &sizes[0], &data[1], &sizes[1],
-                          &of_contexts)) {
+    if (!PyArg_ParseTuple(arguments, "y#y#", &data[0], &sizes[0], &data[1], &sizes[1])) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = PLANKEY_OK;
-    for (size_t i = 0; of_contexts && status == PLANKEY_OK && i < 2; i++) {
-        status = read_context(data[i], sizes[i], i ? "context b" : "context a", &contexts[i]);
-    }
-    if (status == PLANKEY_OK) {
-        status = of_contexts ? plankey_diff_contexts(contexts[0], contexts[1], &found)
-                             : plankey_diff_values(data[0], (size_t)sizes[0], data[1],
-                                                   (size_t)sizes[1], &found);
-    }
-    plankey_context_free(contexts[0]);
-    plankey_context_free(contexts[1]);
+    plankey_status status =
+        plankey_diff_values(data[0], (size_t)sizes[0], data[1], (size_t)sizes[1], &found);
     PyEval_RestoreThread(thread);
-    PyObject *value = pk_py_check(status) == 0 ? describe_diff(found) : NULL;
-    plankey_diff_free(found);
-    return value;
+    return end_diff(status, found);
+}
+
+static PyObject *diff_contexts(PyObject *module, PyObject *arguments) {
+    plankey_context *a = NULL;
+    plankey_context *b = NULL;
+    plankey_diff *found = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_shared_context, &a, pk_py_to_shared_context,
+                          &b)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_diff_contexts(a, b, &found);
+    PyEval_RestoreThread(thread);
+    return end_diff(status, found);
 }
 
 /* The finding, the summary, the nearest key and the diff. */
@@ -72,22 +70,17 @@ static PyObject *describe_explanation(const plankey_explanation *explanation) {
 }
 
 static PyObject *cache_explain(PyObject *module, PyObject *arguments) {
-    plankey_call_options options = pk_py_call_options(NULL);
+    plankey_call_options options = pk_py_call_options();
     plankey_cache *cache = NULL;
     plankey_context *context = NULL;
     plankey_explanation *explanation = NULL;
-    const char *data = NULL;
-    Py_ssize_t size = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&y#", pk_py_to_cache, &cache, &data, &size)) {
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_shared_context,
+                          &context)) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_context_decode(data, (size_t)size, &context);
-    if (status == PLANKEY_OK) {
-        status = plankey_explain(cache, context, &options, &explanation);
-    }
-    plankey_context_free(context);
+    plankey_status status = plankey_explain(cache, context, &options, &explanation);
     PyEval_RestoreThread(thread);
     PyObject *value = pk_py_check(status) == 0 ? describe_explanation(explanation) : NULL;
     plankey_explanation_free(explanation);
@@ -97,6 +90,7 @@ static PyObject *cache_explain(PyObject *module, PyObject *arguments) {
 int pk_py_add_diff(PyObject *module) {
     static PyMethodDef functions[] = {
         {"diff", diff, METH_VARARGS, NULL},
+        {"diff_contexts", diff_contexts, METH_VARARGS, NULL},
         {"cache_explain", cache_explain, METH_VARARGS, NULL},
         {0},
     };

@@ -90,7 +90,7 @@ int pk_py_add_errors(PyObject *module) {
     if (!store_error) {
         return -1;
     }
-    unfit_error = add_class(module, "plankey._core.UnfitError", PyTuple_Pack(1, base_error),
-                            "A plan fails its check, or a payload was not accepted.");
+    unfit_error = add_class(module, "plankey.UnfitError", PyTuple_Pack(1, base_error),
+                            "A plan does not fit a context.");
     return unfit_error ? 0 : -1;
 }

@@ -68,21 +68,9 @@ PyObject *pk_py_from_key(const plankey_key *key);
 /* Fills a plankey_key from whatever plankey.Key takes. Made for "O&", so 1 is success. */
 int pk_py_to_key(PyObject *object, void *key);
 
-/* Caches. */
+/* Contexts. */
 
-/* The library's cache behind a plankey.Cache. It stays open, whichever thread closes the Cache, for
- * as long as the returned object lives. */
-PyObject *pk_py_borrow_cache(PyObject *cache, plankey_cache **out);
-
-/* Options under which Ctrl-C ends a wait; set the other fields as needed. `accept` is NULL, None,
- * or a borrowed function from a payload to None, to take it, or to the reason not to, as a str. */
-plankey_call_options pk_py_call_options(PyObject *accept);
-
-/* A plankey_compute_fn whose `user` is a Python function that returns bytes. Needs no GIL. */
-plankey_status pk_py_compute(void *function, plankey_bytes **out);
-
-/* Ends a call that gives a result: checks `status` as pk_py_check does, and frees `result`.
- * Returns a plankey._core.Result, or None for PLANKEY_MISS. */
-PyObject *pk_py_result(plankey_status status, plankey_result *result);
+/* Borrows the plankey_context * of a plankey.Context. Made for "O&", so 1 is success. */
+int pk_py_to_context(PyObject *object, void *context);
 
 #endif

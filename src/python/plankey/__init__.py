@@ -3,10 +3,12 @@
 from plankey import _core
 from plankey._cache import Cache
 from plankey._core import (
+    Context,
     Error,
     InvalidError,
     Key,
     StoreError,
+    UnfitError,
     checksum,
     decode,
     encode,
@@ -21,6 +23,7 @@ __version__ = _core.version
 __all__ = [
     "Cache",
     "Change",
+    "Context",
     "Diff",
     "Entry",
     "Error",
@@ -28,9 +31,11 @@ __all__ = [
     "Explanation",
     "InvalidError",
     "Key",
+    "Outcome",
     "Record",
     "Stats",
     "StoreError",
+    "UnfitError",
     "checksum",
     "decode",
     "diff",
@@ -42,7 +47,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from plankey._reports import Change, Diff, Entry, Eviction, Explanation, Stats
+    from plankey._reports import Change, Diff, Entry, Eviction, Explanation, Outcome, Stats
 else:
 
     def __getattr__(name: str) -> object:

@@ -8,8 +8,7 @@ import sys
 import weakref
 
 from plankey import _core
-from plankey._core import InvalidError
-from plankey._diff import context_bytes
+from plankey._core import Context, InvalidError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,12 +16,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, Literal
 
-    from plankey._core import Result, _Accept, _Bytes, _KeyLike
-    from plankey._diff import Context
-    from plankey._reports import Entry, Eviction, Explanation, Stats
+    from plankey._core import _Bytes, _KeyLike, _Source
+    from plankey._reports import Entry, Eviction, Explanation, Outcome, Stats
 
 _NO_LIMIT = 2**64 - 1
 _MODES = {None: 0, "read-write": 1, "read-only": 2, "off": 3}
+_EXPLAIN_SECONDS = 0.5  # that a miss may spend looking for the nearest stored context
 
 
 def _amount(name: str, value: float) -> float:
@@ -32,12 +31,21 @@ def _amount(name: str, value: float) -> float:
     return value
 
 
+def _wait_seconds(wait: float | None) -> float:
+    return 0 if wait is None else _amount("wait", wait) or -1
+
+
+def _require_function(name: str, function: object, result: str) -> None:
+    if not callable(function):
+        raise InvalidError(f"{name}: expected a function that returns {result}")
+
+
 def _byte_limit(value: float | None) -> int:
     return 0 if value is None else max(1, int(min(_amount("max_size", value), _NO_LIMIT)))
 
 
 class Cache:
-    """Bytes by key, shared by threads, processes and hosts.
+    """Plans by context and bytes by key, shared by threads, processes and hosts.
 
     `url` is a path or a URL; by default PLANKEY_CACHE, else ~/.cache/plankey. Opening neither
     creates nor contacts the store. An option left out comes from the environment.
@@ -125,7 +133,7 @@ class Cache:
 
         `label` is a note for people, and `seconds` is the time that a hit will save.
         """
-        return self._put(key, data, label=label, seconds=seconds).outcome == "stored"
+        return _core.cache_put(self._handle, key, data, label, _amount("seconds", seconds))
 
     def get_or_compute(
         self,
@@ -140,12 +148,86 @@ class Cache:
         After `wait` seconds, 30 minutes by default, a waiter computes too. If `compute` raises,
         nothing is stored. If the store fails, the call logs a warning and returns what it computed.
         """
-        result = self._get_or_compute(key, compute, label=label, wait=wait)
-        if result.cause in ("store", "full"):
+        _require_function("compute", compute, "bytes")
+        seconds = _wait_seconds(wait)
+        data, warning = _core.cache_get_or_compute(self._handle, key, compute, label, seconds)
+        if warning is not None:
             import logging
 
-            logging.getLogger("plankey").warning("not cached: %s", result.reason)
-        return result.data
+            logging.getLogger("plankey").warning("not cached: %s", warning)
+        return data
+
+    def plan(
+        self,
+        context: Context | _Source | Callable[[], Context | _Source],
+        make_plan: Callable[[], _Source],
+        *,
+        request: Context | _Source | None = None,
+        accept: Callable[[dict[str, Any]], bool | str] | None = None,
+        label: str | None = None,
+        wait: float | None = None,
+        strict: bool = False,
+    ) -> Outcome:
+        """A stored plan that fits the context, or one that one process makes while others wait.
+
+        Args:
+            context: a Context, its dict, or a function that returns one.
+            make_plan: returns a plan's dict. If it raises, nothing is stored. A plan that does not
+                fit, or that `accept` refuses, is returned with `shared` false, and is not stored.
+            request: a context that is quick to make and decides the real one. Then a function
+                given as `context` runs only if the request misses.
+            accept: judges each plan that fits, stored or fresh. It returns True to take it, and
+                False or a reason to refuse it.
+            label: a note for people, kept with a new plan.
+            wait: the seconds to wait for another process that is planning; 30 minutes by default.
+            strict: raise StoreError when the store fails, instead of planning without it.
+        """
+        from plankey._reports import Outcome, plan_of
+
+        _require_function("make_plan", make_plan, "a plan")
+        if accept is not None:
+            _require_function("accept", accept, "True or False")
+        ready = None if callable(context) else Context(context)
+        unseen: dict[
+            bytes, dict[str, Any]
+        ] = {}  # the last plan, if `accept` cannot have changed it
+
+        def build() -> Context:
+            return ready or Context(context())  # type: ignore[operator]
+
+        def judge(data: bytes) -> str | None:
+            unseen.clear()
+            try:
+                plan = plan_of(data)
+            except InvalidError as error:  # another language wrote what Python cannot hold
+                return str(error)
+            if accept is None:
+                unseen[data] = plan
+                return None
+            verdict = accept(plan)
+            if verdict and isinstance(verdict, str):
+                return verdict
+            return None if verdict else f"accept returned {verdict!r}"
+
+        data, outcome, key, seconds, failed, reason = _core.cache_plan(
+            self._handle,
+            None if request is None else Context(request),
+            build,
+            make_plan,
+            judge,
+            label,
+            _wait_seconds(wait),
+            _EXPLAIN_SECONDS,
+            strict,
+        )
+        hit, shared = outcome == "hit", outcome != "uncached"
+        error = _core.StoreError(reason) if failed else None
+        if failed:
+            reason = f"the store failed: {reason}"
+        result = Outcome(hit, key, reason, shared, seconds if hit else 0.0, error, data)
+        if data in unseen:
+            vars(result)["plan"] = unseen[data]
+        return result
 
     def remove(self, key: _KeyLike) -> bool:
         """Removes all that is stored under the key, and says whether there was anything."""
@@ -158,14 +240,14 @@ class Cache:
         found = _core.cache_list(self._handle, prefix)
         return [Entry(key, size, used or None) for key, size, used in found]
 
-    def explain(self, context: Context) -> Explanation:
+    def explain(self, context: Context | _Source) -> Explanation:
         """Why a planner context misses. It writes nothing, and counts as neither hit nor miss.
 
-        A context is the dict that its JSON file holds, or msgpack bytes.
+        A context is a Context, the dict that its JSON file holds, or msgpack bytes.
         """
         from plankey._reports import Explanation, make_diff
 
-        finding, summary, nearest, diff = _core.cache_explain(self._handle, context_bytes(context))
+        finding, summary, nearest, diff = _core.cache_explain(self._handle, Context(context))
         return Explanation(finding, summary, nearest, None if diff is None else make_diff(*diff))
 
     def stats(self) -> Stats:
@@ -188,36 +270,6 @@ class Cache:
 
         seconds = 0 if max_age is None else _amount("max_age", max_age) or sys.float_info.min
         return Eviction(*_core.cache_gc(self._handle, _byte_limit(max_size), seconds))
-
-    # For adapters. `accept` judges a payload: None takes it, and a reason passes over it.
-
-    def _get(self, key: _KeyLike, *, accept: _Accept | None = None) -> Result | None:
-        return _core.cache_get(self._handle, key, accept)
-
-    def _put(
-        self,
-        key: _KeyLike,
-        data: _Bytes,
-        *,
-        accept: _Accept | None = None,
-        label: str | None = None,
-        seconds: float = 0,
-    ) -> Result:
-        return _core.cache_put(self._handle, key, data, accept, label, _amount("seconds", seconds))
-
-    def _get_or_compute(
-        self,
-        key: _KeyLike,
-        compute: Callable[[], _Bytes],
-        *,
-        accept: _Accept | None = None,
-        label: str | None = None,
-        wait: float | None = None,
-    ) -> Result:
-        if not callable(compute):
-            raise InvalidError("compute: expected a function that returns bytes")
-        seconds = 0 if wait is None else _amount("wait", wait) or -1
-        return _core.cache_get_or_compute(self._handle, key, compute, accept, label, seconds)
 
 
 # Not a WeakSet, which cannot be copied while other threads add to it.

@@ -6,29 +6,30 @@ from plankey import _core
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, TypeAlias
-
+    from plankey._core import Context, _Source
     from plankey._reports import Diff
-
-    Context: TypeAlias = dict[str, Any] | bytes
-
-
-def context_bytes(context: Context) -> bytes:
-    return context if isinstance(context, bytes) else _core.encode(context)
 
 
 def diff(a: object, b: object) -> Diff:
     """Each path at which two values differ. It is empty exactly when their keys are equal."""
     from plankey._reports import make_diff
 
-    return make_diff(*_core.diff(_core.encode(a), _core.encode(b), False))
+    return make_diff(*_core.diff(_core.encode(a), _core.encode(b)))
 
 
-def diff_contexts(a: Context, b: Context) -> Diff:
+def _named_context(name: str, source: Context | _Source) -> Context:
+    try:
+        return _core.Context(source)
+    except _core.InvalidError as error:
+        error.args = (f"context {name}: {error}",)
+        raise
+
+
+def diff_contexts(a: Context | _Source, b: Context | _Source) -> Diff:
     """What gives two planner contexts different keys, causes first.
 
-    A context is the dict that its JSON file holds, or msgpack bytes.
+    A context is a Context, the dict that its JSON file holds, or msgpack bytes.
     """
     from plankey._reports import make_diff
 
-    return make_diff(*_core.diff(context_bytes(a), context_bytes(b), True))
+    return make_diff(*_core.diff_contexts(_named_context("a", a), _named_context("b", b)))

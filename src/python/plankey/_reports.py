@@ -1,10 +1,49 @@
 """What a cache and a diff report. Imported on first use, since dataclasses is slow to import."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, overload
 
-from plankey._core import Key
+from plankey._core import Key, StoreError, decode_plan
+
+
+def plan_of(data: bytes) -> dict[str, Any]:
+    """A stored plan, as the dict that its file holds."""
+    plan = decode_plan(data)
+    plan.pop("format", None)
+    return plan
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a call of `Cache.plan` did."""
+
+    hit: bool
+    """Whether the plan came from the cache, and `make_plan` did not run."""
+
+    key: Key
+    """The key of the context."""
+
+    reason: str
+    """Why it missed, and whatever else was amiss; empty for a plain hit."""
+
+    shared: bool
+    """Whether the plan is the stored one, which every process with these inputs gets."""
+
+    seconds_saved: float
+    """How long the work that a hit skipped took when it was done."""
+
+    error: StoreError | None
+    """The failure of the store, if the call went on without it."""
+
+    data: bytes = field(repr=False)
+    """The plan as msgpack, which `plankey.decode` reads."""
+
+    @cached_property
+    def plan(self) -> dict[str, Any]:
+        """The plan's dict. It is read back from `data` on a miss too, so both give the same."""
+        return plan_of(self.data)
 
 
 @dataclass(frozen=True)

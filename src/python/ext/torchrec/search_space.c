@@ -2,7 +2,7 @@
  *
  * It takes only objects of the usual make. On meeting anything else it gives up, with no exception
  * set, and Python describes the whole search space slowly. */
-#include "ext/torchrec/torchrec.h"
+#include "ext/ext.h"
 
 #include "context/context.h"
 
@@ -296,7 +296,7 @@ static void end(walk *self) {
     }
 }
 
-PyObject *pk_py_add_search_space(PyObject *module, PyObject *arguments) {
+static PyObject *add_search_space(PyObject *module, PyObject *arguments) {
     (void)module;
     walk self = {0};
     PyObject *options = NULL;
@@ -315,4 +315,10 @@ PyObject *pk_py_add_search_space(PyObject *module, PyObject *arguments) {
         PyErr_Clear(); /* An object has slots, and no dictionary. */
     }
     return pk_py_check(pk_context_status(self.context)) == 0 ? PyBool_FromLong(ok) : NULL;
+}
+
+int pk_py_add_torchrec(PyObject *submodule) {
+    static PyMethodDef functions[] = {{"add_search_space", add_search_space, METH_VARARGS, NULL},
+                                      {0}};
+    return PyModule_AddFunctions(submodule, functions);
 }

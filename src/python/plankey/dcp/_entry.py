@@ -1,4 +1,4 @@
-"""One rank's plan and the places of its bytes, as a canonical value."""
+"""One rank's plan and the places of its bytes, as a general plan."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadIte
 
 import plankey
 
-FORMAT = "dcp-load/1"
+FORMAT = "dcp-load/2"
 
 # A field that a later torch adds, or that a subclass sets, must stop caching and not be dropped.
 _FIELDS = {
@@ -86,7 +86,7 @@ def _pack_place(place: Any) -> object:
     return place.relative_path, place.offset, place.length, place.transform_descriptors
 
 
-def encode(entry: Entry) -> bytes:
+def encode(entry: Entry) -> dict[str, Any]:
     """Raises Uncacheable, or plankey.InvalidError, for what would not come back the same."""
     _require_known(entry.plan, LoadPlan)
     reads = []
@@ -96,20 +96,19 @@ def encode(entry: Entry) -> bytes:
         box = tuple(item.dest_offsets), tuple(item.storage_offsets), tuple(item.lengths)
         place = _pack_place(entry.places.get(item.storage_index))
         reads.append((item.type.name, *indexes, *box, place))
-    return plankey.encode(
-        {
-            "format": FORMAT,
-            "reads": reads,
-            "storage_data": _pack_data(entry.plan.storage_data),
-            "planner_data": _pack_data(entry.plan.planner_data),
-            "old_names": entry.old_names,
-        }
-    )
+    value = {
+        "reads": reads,
+        "storage_data": _pack_data(entry.plan.storage_data),
+        "planner_data": _pack_data(entry.plan.planner_data),
+        "old_names": entry.old_names,
+    }
+    return {"producer": FORMAT, "value": value}
 
 
-def _unpack(fields: Any) -> Entry:
-    if fields["format"] != FORMAT:
+def _unpack(stored: dict[str, Any]) -> Entry:
+    if stored["producer"] != FORMAT:
         raise ValueError("another format")
+    fields = stored["value"]
     items, places = [], {}
     for kind, dest, storage, dest_offsets, storage_offsets, lengths, place in fields["reads"]:
         item = ReadItem(
@@ -128,9 +127,9 @@ def _unpack(fields: Any) -> Entry:
     return Entry(LoadPlan(items, storage_data, planner_data), places, fields["old_names"])
 
 
-def decode(data: bytes) -> Entry:
+def decode(stored: dict[str, Any]) -> Entry:
     """Raises Uncacheable for anything but an entry."""
     try:
-        return _unpack(plankey.decode(data))
+        return _unpack(stored)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise Uncacheable(f"what is stored is not a load plan: {error!r}") from error

@@ -77,8 +77,10 @@ def _custom_part(planner: LoadPlanner) -> object:
     return planner, place
 
 
-def plan_key(planner: LoadPlanner, state_dict: dict[str, Any], source: Source) -> plankey.Key:
-    """The key for a planner that has been set up with `state_dict`.
+def plan_context(
+    planner: LoadPlanner, state_dict: dict[str, Any], source: Source
+) -> plankey.Context:
+    """The context for a planner that has been set up with `state_dict`.
 
     The default `create_local_plan` reads only the attributes below, so a subclass that keeps it is
     covered whatever else it changes.
@@ -90,8 +92,6 @@ def plan_key(planner: LoadPlanner, state_dict: dict[str, Any], source: Source) -
         return [(path, layouts.of(value)) for path, value in old_leaves(values)]
 
     parts: dict[str, object] = {
-        "format": FORMAT,
-        "torch": str(torch.__version__),
         "planner": _name(type(planner)),
         "reader": _name(source.reader),
         "rank": source.rank,
@@ -105,4 +105,7 @@ def plan_key(planner: LoadPlanner, state_dict: dict[str, Any], source: Source) -
         parts["nesting"] = planner.flatten_state_dict and nested(planner.original_state_dict)
         parts["flatten_sharded_tensors"] = planner.flatten_sharded_tensors
         parts["allow_partial_load"] = planner.allow_partial_load
-    return plankey.key(parts)
+    for name in parts.keys() & {"custom", "values", "nesting"}:
+        parts[name] = plankey.key(parts[name])  # each rank's context is stored, so keep it short
+    identity = {"name": "torch.distributed.checkpoint", "version": str(torch.__version__)}
+    return plankey.Context({"planner": {**identity, "adapter": FORMAT}, "inputs": parts})

@@ -5,7 +5,6 @@ import dataclasses
 import io
 import logging
 import os
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +17,7 @@ import plankey
 from plankey.dcp import _entry
 from plankey.dcp._effects import Watch, with_old_names
 from plankey.dcp._entry import Entry, Uncacheable
-from plankey.dcp._key import plan_key
+from plankey.dcp._key import plan_context
 from plankey.dcp._metadata import Source, collector_paused, source_of
 
 _log = logging.getLogger("plankey.dcp")
@@ -27,6 +26,14 @@ _log = logging.getLogger("plankey.dcp")
 # good part of all chunks. Such a plan is stored only while it is small.
 _SMALL_PLAN_READS = 4096
 _CHUNKS_PER_READ = 4
+
+
+class _NotStored(Exception):
+    """Carries a fresh plan past the cache."""
+
+    def __init__(self, reason: str, level: int = logging.WARNING) -> None:
+        super().__init__(reason)
+        self.level = level
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +46,20 @@ class Outcome:
 
     reason: str
     """Why the cache was bypassed, or why the plan was not stored; otherwise empty."""
+
+
+def _storable(plan: LoadPlan, source: Source, watch: Watch) -> bytes:
+    """A fresh plan as the cache takes it. Raises _NotStored for one that should not go there."""
+    places = source.metadata().storage_data
+    if not isinstance(places, Mapping):
+        raise _NotStored("the checkpoint does not say where each chunk lies")
+    if len(plan.items) > max(_SMALL_PLAN_READS, len(places) // _CHUNKS_PER_READ):
+        reason = f"a plan that reads {len(plan.items)} of {len(places)} chunks would not pay"
+        raise _NotStored(reason, logging.INFO)
+    try:
+        return plankey.encode(_entry.encode(Entry(plan, places, watch.fell_back())))
+    except (plankey.Error, Uncacheable) as error:
+        raise _NotStored(str(error)) from None
 
 
 class CachedLoadPlanner(LoadPlanner):
@@ -82,65 +103,64 @@ class CachedLoadPlanner(LoadPlanner):
             return self._bypass("the planner uses other metadata than the checkpoint's")
         with collector_paused(), contextlib.ExitStack() as opened:
             try:
-                key = plan_key(self._planner, self._given, source)
+                context = plan_context(self._planner, self._given, source)
             except Exception as error:  # if the state dict is at fault, torch says so next
                 reason = str(error)
             else:
-                return self._plan_by_key(key, source, opened)
+                return self._through_cache(context, source, opened)
             return self._bypass(reason)
 
-    def _report(self, outcome: Outcome, level: int = logging.INFO) -> None:
+    def _report(self, outcome: Outcome, level: int = logging.INFO, why: str = "") -> None:
         self.last = outcome
+        why = why or outcome.reason
         what = (
             "bypass" if outcome.key is None else f"{'hit' if outcome.hit else 'miss'} {outcome.key}"
         )
-        _log.log(level, "load plan: %s%s", what, outcome.reason and f": {outcome.reason}")
+        _log.log(level, "load plan: %s%s", what, why and f": {why}")
 
     def _bypass(self, reason: str, level: int = logging.WARNING) -> LoadPlan:
         self._report(Outcome(False, None, reason), level)
         return self._planner.create_local_plan()
 
-    def _plan_by_key(
-        self, key: plankey.Key, source: Source, opened: contextlib.ExitStack
+    def _through_cache(
+        self, context: plankey.Context, source: Source, opened: contextlib.ExitStack
     ) -> LoadPlan:
+        cache = self._cache
+        if not isinstance(cache, plankey.Cache):
+            cache = opened.enter_context(plankey.Cache(cache))
+        own: list[LoadPlan] = []
+        accepted: list[Entry] = []
+
+        def make_plan() -> bytes:
+            watch = Watch(self._planner)
+            own.append(self._planner.create_local_plan())
+            return _storable(own[0], source, watch)
+
+        def accept(stored: dict[str, Any]) -> bool | str:
+            try:
+                accepted.append(_entry.decode(stored))
+            except Uncacheable as error:
+                return str(error)
+            return True
+
+        # Other ranks are waiting in a collective, so this one waits for nobody.
+        label = "load plan" if source.rank is None else f"load plan of rank {source.rank}"
         try:
-            cache = self._cache
-            if not isinstance(cache, plankey.Cache):
-                cache = opened.enter_context(plankey.Cache(cache))
-            data = cache.get(key)
-            entry = None if data is None else _entry.decode(data)
-        except (plankey.StoreError, Uncacheable) as error:
-            self._report(Outcome(False, key, str(error)), logging.WARNING)
-            return self._planner.create_local_plan()
-        if entry is None:
-            return self._plan_and_store(key, source, cache)
+            outcome = cache.plan(context, make_plan, accept=accept, label=label, wait=0)
+        except _NotStored as refusal:
+            self._report(Outcome(False, context.key(), str(refusal)), refusal.level)
+            return own[0]
+        if not outcome.hit:
+            reason = "" if outcome.shared else outcome.reason
+            level = logging.WARNING if outcome.error else logging.INFO
+            self._report(Outcome(False, outcome.key, reason), level, outcome.reason)
+            return own[0]
+        entry = accepted[-1]
         if entry.old_names:
             vars(self._planner).update(with_old_names(self._planner))
         source.places = entry.places
-        self._report(Outcome(True, key, ""))
+        self._report(Outcome(True, outcome.key, ""))
         return entry.plan
-
-    def _plan_and_store(self, key: plankey.Key, source: Source, cache: plankey.Cache) -> LoadPlan:
-        watch = Watch(self._planner)
-        start = time.perf_counter()
-        plan = self._planner.create_local_plan()
-        places = source.metadata().storage_data
-        seconds = time.perf_counter() - start
-        reason, level = "", logging.INFO
-        try:
-            if not isinstance(places, Mapping):
-                raise Uncacheable("the checkpoint does not say where each chunk lies")
-            if len(plan.items) > max(_SMALL_PLAN_READS, len(places) // _CHUNKS_PER_READ):
-                reason = (
-                    f"a plan that reads {len(plan.items)} of {len(places)} chunks would not pay"
-                )
-            else:
-                data = _entry.encode(Entry(plan, places, watch.fell_back()))
-                cache.put(key, data, label=f"load plan of rank {source.rank}", seconds=seconds)
-        except (plankey.Error, Uncacheable) as error:
-            reason, level = str(error), logging.WARNING
-        self._report(Outcome(False, key, reason), level)
-        return plan
 
     def create_global_plan(self, global_plan: list[LoadPlan]) -> list[LoadPlan]:
         return self._planner.create_global_plan(global_plan)

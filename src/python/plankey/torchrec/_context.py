@@ -201,7 +201,7 @@ def build(
     describer: Describer,
     search_space: Sequence[Any],
     parts: Callable[[], dict[str, Any]],
-) -> _torchrec._Context:
+) -> plankey.Context:
     """The whole context. `parts` is called once the describer knows the tables."""
     first = first_options(search_space)
     describer.table_names = {option.name for option in first.values()}
@@ -209,7 +209,7 @@ def build(
     source["tables"] = [
         {"fqn": fqn, "shape": list(option.tensor.shape)} for fqn, option in first.items()
     ]
-    context = _torchrec.read_context(source)
+    context = plankey.Context({**source, "search_space": []})
 
     def describe(option: Any) -> tuple[str, int, bytes]:
         return option.fqn, option.tensor.dim(), plankey.encode(_option_params(describer, option))
@@ -219,7 +219,7 @@ def build(
     if _torchrec.add_search_space(context, tuple(search_space), describe, *classes, perf_names):
         return context
     source["search_space"] = [_option_source(describer, option) for option in search_space]
-    return _torchrec.read_context(source)
+    return plankey.Context(source)
 
 
 def hash_planner_context_inputs(
@@ -260,4 +260,4 @@ def hash_planner_context_inputs(
             describer, topology, batch_size, storage_reservation, reserved, constraints
         ),
     )
-    return int(_torchrec.context_key(context))
+    return int(context.key())

@@ -13,7 +13,6 @@ from torchrec.distributed.planner import planners, types
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
-from plankey import _torchrec
 from plankey._rules import class_name
 
 from . import _code, _context, _request
@@ -99,7 +98,7 @@ class Job:
     def request(self) -> _request.Request:
         return _request.build(self.planner, self._module, self._sharders, self.reserved, self._salt)
 
-    def context(self, *, stock: bool = False) -> _torchrec._Context:
+    def context(self, *, stock: bool = False) -> plankey.Context:
         """`stock` says that the enumerator is TorchRec's own, and so keeps a true copy."""
         planner = self.planner
         describer = Describer(

@@ -1,17 +1,15 @@
-"""One call: the request key, then the context key, then the planner."""
+"""One call: gives `Cache.plan` a job's request, context and plan, or bypasses the cache."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import time
 from collections.abc import Iterator
+from typing import Any
 
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
-from plankey import _torchrec
-from plankey._core import Result
 
 from . import _context
 from ._describe import Unidentified
@@ -45,7 +43,11 @@ def _why(error: Exception) -> str:
 
 
 class _Bypass(Exception):
-    pass
+    """No key can be made."""
+
+
+class _Unforetold(Exception):
+    """The request turns out not to decide the context."""
 
 
 @contextlib.contextmanager
@@ -60,17 +62,23 @@ def _or_bypass() -> Iterator[None]:
 
 class Lookup:
     def __init__(
-        self, job: Job, cache: plankey.Cache, *, strict: bool, verify: bool, wait_seconds: float
+        self,
+        job: Job,
+        cache: plankey.Cache,
+        *,
+        strict: bool,
+        verify: bool,
+        wait_seconds: float,
+        label: str | None = None,
     ) -> None:
         self._job = job
         self._cache = cache
-        self._strict = strict
         self._verify = verify
-        self._deadline = time.monotonic() + wait_seconds
-        self._notes: list[str] = []
+        self._options: dict[str, Any] = {"strict": strict, "wait": wait_seconds, "label": label}
+        self._request: Request | None = None
         self._no_request = ""
+        self._context: plankey.Context | None = None
         self._own_plan: ShardingPlan | None = None
-        self._refused = False
         self.store_failed = False
 
     def run(self) -> tuple[ShardingPlan, Outcome]:
@@ -79,7 +87,7 @@ class Lookup:
         except _Bypass as bypass:
             reason = str(bypass)
         else:
-            reason = "; ".join(filter(None, [*self._notes, self._no_request]))
+            reason = "; ".join(filter(None, [outcome.reason, self._no_request]))
             return plan, dataclasses.replace(outcome, reason=reason)
         # If the fault is in the planner's inputs, it raises its own error here.
         return self._job.plan(), Outcome(hit=False, key=None, reason=reason, shared=False)
@@ -88,102 +96,65 @@ class Lookup:
         with _or_bypass():
             self._job.check()
             self._job.forget_plan()
-            codec = Codec(self._job.planner)
-        request = None
+            self._codec = Codec(self._job.planner)
         try:
-            request = self._job.request()
+            self._request = self._job.request()
         except Exception as error:
             self._without_request(error.cause if isinstance(error, Unidentified) else _why(error))
-        if request and (found := self._by_request(request, codec)):
-            return found
-        with _or_bypass():
-            context = self._job.context(stock=request is not None)
-            key = _torchrec.context_key(context)
-        if request and not request.foretells(self._job.search_space):
-            request = None
-            self._without_request("the enumerator made options of a new kind")
-        return self._by_context(context, key, request, codec)
+        try:
+            outcome = self._ask()
+        except Unstorable as error:
+            assert self._context is not None
+            return self._own_plan, Outcome(
+                False, self._context.key(), f"not stored: {error}", False
+            )
+
+        if self._verify and self._context is None:
+            actual = self._job.context().key()
+            if actual != outcome.key:
+                raise plankey.Error(
+                    f"the request leads to the plan of the context {outcome.key.hex()}, "
+                    f"but enumerating gives the context {actual.hex()}"
+                )
+        self.store_failed = outcome.error is not None
+        reason = "" if outcome.hit and not self.store_failed else outcome.reason
+        plan = self._codec.accepted if outcome.shared else self._own_plan
+        return plan, Outcome(
+            outcome.hit, outcome.key, reason, outcome.shared, outcome.seconds_saved
+        )
 
     def _without_request(self, why: str) -> None:
+        self._request = None
         self._no_request = f"no request key, so a hit must enumerate ({why})"
 
-    def _fail(self, error: plankey.StoreError) -> None:
-        if self._strict:
-            raise error
-        if not self.store_failed:
-            self._notes.append(f"the store failed: {error}")
-        self.store_failed = True
-
-    def _by_request(self, request: Request, codec: Codec) -> tuple[ShardingPlan, Outcome] | None:
+    def _ask(self) -> plankey.Outcome:
+        request = self._request and self._request.context
         try:
-            found = _torchrec.get_by_request(self._cache, request.key, request.limits, codec.accept)
-        except plankey.StoreError as error:
-            self._fail(error)
-            return None
-        if found is None:
-            return None
-        result, key = found
-        if self._verify and (actual := _torchrec.context_key(self._job.context())) != key:
-            raise plankey.Error(
-                f"the request key {request.key.hex()} leads to the plan of the context "
-                f"{key.hex()}, but enumerating gives the context {actual.hex()}"
+            return self._cache.plan(
+                self._build, self._plan, request=request, accept=self._codec.accept, **self._options
             )
-        outcome = Outcome(hit=True, key=key, reason="", shared=True, seconds_saved=result.seconds)
-        return codec.decode(result.data), outcome
+        except _Unforetold:
+            self._without_request("the enumerator made options of a new kind")
+        return self._ask()
 
-    def _by_context(
-        self, context: _torchrec._Context, key: plankey.Key, request: Request | None, codec: Codec
-    ) -> tuple[ShardingPlan, Outcome]:
-        codec.options = _context.first_options(self._job.search_space)
-        enumerating = self._job.seconds
-        wait = self._deadline - time.monotonic()
-        result = _torchrec.run(
-            self._cache,
-            context,
-            codec.accept,
-            wait if wait > 0 else -1.0,
-            lambda: self._plan(context, codec),
-        )
-        if result.outcome == "uncached":
-            self._note_uncached(result)
-            assert self._own_plan is not None
-            return self._own_plan, Outcome(hit=False, key=key, reason="", shared=False)
+    def _build(self) -> plankey.Context:
+        if self._context is None:
+            with _or_bypass():
+                self._context = self._job.context(stock=self._request is not None)
+                self._context.key()
+            self._codec.options = _context.first_options(self._job.search_space)
+        if self._request and not self._request.foretells(self._job.search_space):
+            raise _Unforetold
+        return self._context
 
-        if request is not None:
-            seconds = enumerating + result.seconds
-            try:
-                _torchrec.put_by_request(self._cache, request.key, key, result.data, seconds)
-            except plankey.StoreError as error:
-                self._fail(error)
-        hit = result.outcome == "hit"
-        saved = result.seconds if hit else 0.0
-        return codec.decode(result.data), Outcome(hit, key, "", shared=True, seconds_saved=saved)
-
-    def _note_uncached(self, result: Result) -> None:
-        if result.cause == "store":
-            self._fail(plankey.StoreError(result.reason))
-        elif not self._refused:
-            self._notes.append(f"not stored: {result.reason}")
-
-    def _plan(self, context: _torchrec._Context, codec: Codec) -> bytes | None:
-        if not self.store_failed:
-            self._explain(context, codec)
+    def _plan(self) -> dict[str, Any]:
         self._own_plan = self._job.plan()
+        if self._job.cut_short:
+            raise Unstorable("timeout_seconds cut the search short")
+        assert self._context is not None
         try:
-            if self._job.cut_short:
-                raise Unstorable("timeout_seconds cut the search short")
-            return codec.encode(self._own_plan, self._job.planner._best_plan or ())
+            plan = self._codec.encode(self._own_plan, self._job.planner._best_plan or ())
+            self._context.check(plan)
         except Exception as error:
-            self._refused = True
-            self._notes.append(f"not stored: {_why(error)}")
-            return None
-
-    def _explain(self, context: _torchrec._Context, codec: Codec) -> None:
-        # Enumerating takes about a tenth of the planner's time, so this allows a hundredth.
-        seconds = min(max(self._job.seconds / 10, 0.25), 2.0)
-        try:
-            self._notes.append(_torchrec.explain(self._cache, context, codec.accept, seconds))
-        except plankey.StoreError as error:
-            self._fail(error)
-        except plankey.Error as error:
-            self._notes.append(f"the miss cannot be explained: {error}")
+            raise Unstorable(_why(error)) from None
+        return plan

@@ -57,9 +57,9 @@ class Codec:
         # By full name, once known: a custom enumerator may add what no constraint has.
         self.options: dict[str, Any] = {}
         self._devices: dict[int, dict[str, Any]] = {}
-        self._last: tuple[bytes, types.ShardingPlan] | None = None
+        self.accepted: types.ShardingPlan | None = None
 
-    def encode(self, plan: types.ShardingPlan, chosen: Sequence[Any]) -> bytes:
+    def encode(self, plan: types.ShardingPlan, chosen: Sequence[Any]) -> dict[str, Any]:
         """`chosen` are the options that the plan was made of, which have the shards' storage."""
         if type(plan) is not types.ShardingPlan or vars(plan).keys() != {"plan"}:
             raise Unstorable("it is not a plain ShardingPlan")
@@ -71,21 +71,17 @@ class Codec:
                 raise Unstorable(f"{path!r} has no plain plan of embedding tables")
             for name, sharding in module_plan.items():
                 tables.append(self._table(path, name, sharding, options.get((path, name))))
-        return plankey.encode({"producer": PRODUCER, "tables": tables})
+        return {"producer": PRODUCER, "tables": tables}
 
-    def accept(self, payload: bytes) -> str | None:
-        """None if the plan can be rebuilt, which `decode` then need not do again; else why not."""
+    def accept(self, stored: dict[str, Any]) -> bool | str:
+        """Rebuilds the plan as `accepted`, or says why it cannot."""
         try:
-            self._last = payload, self._rebuild(plankey.decode(payload))
+            self.accepted = self._rebuild(stored)
         except Unstorable as error:
             return str(error)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             return f"it is not a plan that TorchRec can use: {error!r}"
-        return None
-
-    def decode(self, payload: bytes) -> types.ShardingPlan:
-        last, self._last = self._last, None
-        return last[1] if last and last[0] == payload else self._rebuild(plankey.decode(payload))
+        return True
 
     def _source(self, path: str, name: str) -> Any:
         return self._constraints.get(name) or self.options.get(f"{path}.{name}")

@@ -16,7 +16,6 @@ from torchrec.distributed.sharding_plan import get_default_sharders
 from torchrec.distributed.types import ModuleSharder, ShardingPlan, ShardingPlanner
 
 import plankey
-from plankey import _torchrec
 
 from . import _collective
 from ._job import Job
@@ -90,7 +89,7 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
 
     def context_key(self, module: nn.Module, sharders: _Sharders = None) -> plankey.Key:
         """The key that the plan is stored under. It enumerates, but does not plan."""
-        return _torchrec.context_key(self._context(module, sharders))
+        return self._context(module, sharders).key()
 
     def write_context(
         self, module: nn.Module, sharders: _Sharders, path: str | os.PathLike[str]
@@ -100,17 +99,17 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         if file.suffix not in (".json", ".msgpack"):
             raise plankey.InvalidError(f"path: {str(file)!r} must end in .json or .msgpack")
         context = self._context(module, sharders)
-        data = _torchrec.export_context(context)
+        data = bytes(context)
         if file.suffix == ".json":
             data = json.dumps(plankey.decode(data), separators=(",", ":")).encode() + b"\n"
         file.write_bytes(data)
-        return _torchrec.context_key(context)
+        return context.key()
 
     def _job(self, module: nn.Module, sharders: _Sharders) -> Job:
         given = get_default_sharders() if sharders is None else list(sharders)
         return Job(self.planner, module, given, self._salt)
 
-    def _context(self, module: nn.Module, sharders: _Sharders) -> _torchrec._Context:
+    def _context(self, module: nn.Module, sharders: _Sharders) -> plankey.Context:
         job = self._job(module, sharders)
         job.check()
         return job.context()

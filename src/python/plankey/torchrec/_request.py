@@ -14,7 +14,6 @@ from torchrec.distributed.planner import enumerators, types, utils
 from torchrec.modules.embedding_tower import EmbeddingTowerCollection
 
 import plankey
-from plankey import _torchrec
 from plankey._rules import class_name
 
 from . import _code, _context
@@ -36,8 +35,7 @@ _OPTION_FIELDS = frozenset(
 
 
 class Request(NamedTuple):
-    key: plankey.Key
-    limits: _torchrec._Context
+    context: plankey.Context
     tables: set[str]
 
     def foretells(self, search_space: Sequence[Any]) -> bool:
@@ -194,6 +192,4 @@ def build(
         for name, tensor in sharded.tables.items()
     ]
     source["search_space"] = []
-    limits = _torchrec.read_context(source)
-    key = plankey.key({"format": "request/1", "context": _torchrec.context_key(limits).hex()})
-    return Request(key, limits, {table["fqn"] for table in source["tables"]})
+    return Request(plankey.Context(source), {table["fqn"] for table in source["tables"]})

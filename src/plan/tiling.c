@@ -1,0 +1,128 @@
+#include "plan/tiling.h"
+
+#include <inttypes.h>
+
+/* A box is the signed sum of the orthants at its corners. So boxes tile a table exactly when their
+ * corners and the table's, taken with the other sign, cancel. That takes one sort, where comparing
+ * shards pairwise would take quadratic time. */
+typedef struct corner {
+    int64_t at[PLANKEY_MAX_DIMS];
+    int64_t sign;
+} corner;
+
+static int compare_corners(const void *a, const void *b) {
+    const int64_t *left = ((const corner *)a)->at;
+    const int64_t *right = ((const corner *)b)->at;
+    for (size_t i = 0; i < PLANKEY_MAX_DIMS; i++) {
+        if (left[i] != right[i]) {
+            return left[i] < right[i] ? -1 : 1;
+        }
+    }
+    return 0;
+}
+
+/* Corners on the table's far faces start orthants that lie outside it, and are left out. */
+static void add_corners(pk_buffer *corners, const plankey_shard *box, const pk_shape *shape,
+                        int64_t sign) {
+    for (unsigned far = 0; far < 1U << shape->dims; far++) {
+        corner next = {.sign = __builtin_parity(far) ? -sign : sign};
+        bool inside = true;
+        for (size_t i = 0; i < shape->dims; i++) {
+            next.at[i] = box->offset[i] + (far >> i & 1 ? box->size[i] : 0);
+            inside = inside && next.at[i] < shape->size[i];
+        }
+        if (inside) {
+            pk_buffer_append(corners, &next, sizeof next);
+        }
+    }
+}
+
+/* The first corner that does not cancel is the first element that is not covered once. */
+static plankey_status check_corners(pk_buffer *corners, size_t dims, const pk_path *path,
+                                    pk_span fqn) {
+    corner *items = PK_ITEMS(corners, corner);
+    size_t count = PK_LENGTH(corners, corner);
+    int64_t sum = 0;
+    PK_TRY(pk_buffer_status(corners));
+    pk_buffer_sort(corners, sizeof *items, compare_corners);
+    for (size_t i = 0; i < count; i++) {
+        sum += items[i].sign;
+        if (sum == 0 || (i + 1 < count && compare_corners(&items[i], &items[i + 1]) == 0)) {
+            continue;
+        }
+        pk_buffer place = {0};
+        for (size_t j = 0; j < dims; j++) {
+            pk_buffer_printf(&place, "%s%" PRId64, j ? ", " : "", items[i].at[j]);
+        }
+        pk_error_format(path, "the shards of %.*s %s at [%s]", PK_SPAN_ARGS(fqn),
+                        sum > 0 ? "overlap" : "leave a gap", pk_buffer_string(&place));
+        pk_buffer_free(&place);
+        return PLANKEY_UNFIT;
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status check_cover(const pk_placed_shard *shards, size_t count,
+                                  const pk_shape *shape, pk_span fqn, const pk_path *path,
+                                  pk_buffer *corners) {
+    plankey_shard whole = {0};
+    memcpy(whole.size, shape->size, sizeof whole.size);
+    pk_buffer_clear(corners);
+    add_corners(corners, &whole, shape, -1);
+    for (size_t i = 0; i < count; i++) {
+        add_corners(corners, &shards[i].shard, shape, 1);
+    }
+    return check_corners(corners, shape->dims, path, fqn);
+}
+
+static int compare_boxes(const plankey_shard *a, const plankey_shard *b) {
+    int order = memcmp(a->offset, b->offset, sizeof a->offset);
+    return order ? order : memcmp(a->size, b->size, sizeof a->size);
+}
+
+static int by_box_and_rank(const void *a, const void *b) {
+    const pk_placed_shard *left = a;
+    const pk_placed_shard *right = b;
+    int order = compare_boxes(&left->shard, &right->shard);
+    return order ? order : (left->rank > right->rank) - (left->rank < right->rank);
+}
+
+/* Keeps one shard of each box. A part of the table that one rank holds twice is no replica, and so
+ * stays as an overlap. */
+static void drop_replicas(pk_buffer *list, const pk_shape *shape) {
+    pk_placed_shard *shards = PK_ITEMS(list, pk_placed_shard);
+    size_t kept = 0;
+    pk_buffer_sort(list, sizeof *shards, by_box_and_rank);
+    for (size_t i = 0; i < PK_LENGTH(list, pk_placed_shard); i++) {
+        bool whole = memcmp(shards[i].shard.size, shape->size, sizeof shape->size) == 0;
+        bool replica = kept && compare_boxes(&shards[kept - 1].shard, &shards[i].shard) == 0 &&
+                       (whole || shards[kept - 1].rank != shards[i].rank);
+        shards[replica ? kept - 1 : kept++] = shards[i];
+    }
+    list->size = kept * sizeof *shards;
+}
+
+plankey_status pk_plan_check_tiling(const pk_placed_shard *shards, size_t count,
+                                    const pk_shape *shape, pk_span fqn, const pk_path *path,
+                                    pk_buffer *scratch) {
+    /* Most tables are split with no replicas, or are whole on every rank, and need no sorting. */
+    size_t alike = 1;
+    while (alike < count && compare_boxes(&shards[0].shard, &shards[alike].shard) == 0) {
+        alike++;
+    }
+    plankey_status status =
+        check_cover(shards, alike == count ? 1 : count, shape, fqn, path, scratch);
+    if (status != PLANKEY_UNFIT) {
+        return status;
+    }
+    pk_buffer distinct = {0};
+    pk_buffer_append(&distinct, shards, count * sizeof *shards);
+    status = pk_buffer_status(&distinct);
+    if (status == PLANKEY_OK) {
+        drop_replicas(&distinct, shape);
+        status = check_cover(PK_ITEMS(&distinct, pk_placed_shard),
+                             PK_LENGTH(&distinct, pk_placed_shard), shape, fqn, path, scratch);
+    }
+    pk_buffer_free(&distinct);
+    return status;
+}

@@ -1,0 +1,152 @@
+#include "planner/limits.h"
+
+#include "base/text.h"
+#include "cache/entry.h"
+#include "context/state.h"
+
+#include <inttypes.h>
+
+/* More memory than both of these might have led the planner to a better plan. */
+enum { ROOM_BYTES = 16 << 20, ROOM_FRACTION = 1024 };
+
+static int by_name(const void *a, const void *b) {
+    return pk_span_compare(*(const pk_span *)a, *(const pk_span *)b);
+}
+
+plankey_status pk_limits_of(const plankey_context *context, pk_limits *out) {
+    const pk_amounts *budgets = &context->budgets;
+    for (size_t i = 0; i < pk_amounts_count(budgets); i++) {
+        pk_span name = pk_names_get(&budgets->names, i);
+        pk_buffer_append(&out->names, &name, sizeof name);
+    }
+    pk_buffer_sort(&out->names, sizeof(pk_span), by_name);
+    for (size_t i = 0; i < PK_LENGTH(&out->names, pk_span); i++) {
+        int64_t size = pk_amounts_find(budgets, PK_ITEMS(&out->names, pk_span)[i]);
+        pk_buffer_append(&out->sizes, &size, sizeof size);
+    }
+    for (size_t tier = 0; tier < PK_TIERS; tier++) {
+        for (size_t rank = 0; rank < PK_LENGTH(&context->available, plankey_memory); rank++) {
+            int64_t size = pk_tier(&PK_ITEMS(&context->available, plankey_memory)[rank], tier);
+            pk_buffer_append(&out->sizes, &size, sizeof size);
+        }
+    }
+    PK_TRY(pk_buffer_status(&out->names));
+    return pk_buffer_status(&out->sizes);
+}
+
+void pk_limits_free(pk_limits *limits) {
+    pk_buffer_free(&limits->sizes);
+    pk_buffer_free(&limits->names);
+}
+
+bool pk_limits_equal(const pk_limits *a, const pk_limits *b) {
+    bool equal = a->names.size == b->names.size &&
+                 pk_span_equal(pk_buffer_span(&a->sizes), pk_buffer_span(&b->sizes));
+    for (size_t i = 0; equal && i < PK_LENGTH(&a->names, pk_span); i++) {
+        equal = pk_span_equal(PK_ITEMS(&a->names, pk_span)[i], PK_ITEMS(&b->names, pk_span)[i]);
+    }
+    return equal;
+}
+
+/* An array with two integers for each run of equal sizes: how many they are, and their difference
+ * from the run before. */
+plankey_status pk_limits_encode(const pk_limits *limits, plankey_bytes **out) {
+    const int64_t *sizes = PK_ITEMS(&limits->sizes, const int64_t);
+    size_t count = pk_limits_count(limits);
+    plankey_writer writer = {0};
+    *out = NULL;
+    if (count == 0) {
+        return PLANKEY_OK;
+    }
+    plankey_write_array(&writer);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && sizes[end] == sizes[first]) {
+            end++;
+        }
+        plankey_write_uint(&writer, end - first);
+        plankey_write_int(&writer, sizes[first] - (first ? sizes[first - 1] : 0));
+    }
+    plankey_write_end(&writer);
+    PK_TRY(pk_writer_finish(&writer, out));
+    if (plankey_bytes_size(*out) > PK_MAX_LIMITS) {
+        plankey_bytes_free(*out);
+        *out = NULL;
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status read_runs(const msgpack_object *root, size_t count, pk_limits *out) {
+    size_t length = 0;
+    const msgpack_object *items = pk_object_items(root, &length);
+    int64_t size = 0;
+    for (size_t i = 0; i + 1 < length; i += 2) {
+        int64_t run = 0;
+        int64_t change = 0;
+        PK_TRY(pk_read_int(&items[i], NULL, &run));
+        PK_TRY(pk_read_int(&items[i + 1], NULL, &change));
+        if ((uint64_t)run > count - pk_limits_count(out) ||
+            __builtin_add_overflow(size, change, &size) || size < 0) {
+            return PLANKEY_MISS;
+        }
+        while (run-- > 0) {
+            pk_buffer_append(&out->sizes, &size, sizeof size);
+        }
+    }
+    PK_TRY(pk_buffer_status(&out->sizes));
+    return pk_limits_count(out) == count ? PLANKEY_OK : PLANKEY_MISS;
+}
+
+plankey_status pk_limits_decode(pk_span encoded, size_t count, pk_limits *out) {
+    pk_document document;
+    if (!encoded.size) {
+        return count ? PLANKEY_MISS : PLANKEY_OK;
+    }
+    plankey_status status = pk_document_read(&document, encoded);
+    if (status == PLANKEY_OK) {
+        status = read_runs(pk_document_root(&document), count, out);
+    }
+    pk_document_free(&document);
+    if (status != PLANKEY_OK) {
+        pk_buffer_clear(&out->sizes);
+    }
+    return status == PLANKEY_INVALID ? PLANKEY_MISS : status;
+}
+
+static plankey_status refuse(const pk_limits *own, size_t index, int64_t had) {
+    int64_t has = PK_ITEMS(&own->sizes, int64_t)[index];
+    size_t ranks = own->names.size ? 1 : pk_limits_count(own) / PK_TIERS;
+    const pk_path *rank =
+        PK_INDEX(PK_FIELD(PK_FIELD(NULL, "reservation"), "available"), index % ranks);
+    const pk_path *path = own->names.size ? PK_SPAN_FIELD(PK_FIELD(NULL, "budgets"),
+                                                          PK_ITEMS(&own->names, pk_span)[index])
+                                          : PK_FIELD(rank, pk_tier_names[index / ranks]);
+    if (has > had) {
+        return pk_fail_at(PLANKEY_UNFIT, path,
+                          "there is %s more than the %s that the plan was made for, so the "
+                          "planner may now choose better",
+                          pk_format_size((uint64_t)(has - had)).text,
+                          pk_format_size((uint64_t)had).text);
+    }
+    return pk_fail_at(PLANKEY_UNFIT, path,
+                      "the plan was made for %" PRId64 " bytes and does not say how many of them "
+                      "it uses, and the budget is %" PRId64,
+                      had, has);
+}
+
+static bool may_use_up(const plankey_plan *plan, const pk_limits *own, size_t index) {
+    return !plan || (own->names.size &&
+                     pk_amounts_find(&plan->usage, PK_ITEMS(&own->names, pk_span)[index]) < 0);
+}
+
+plankey_status pk_limits_check(const pk_limits *own, const pk_limits *planned,
+                               const plankey_plan *plan) {
+    for (size_t i = 0; i < pk_limits_count(own) && i < pk_limits_count(planned); i++) {
+        int64_t has = PK_ITEMS(&own->sizes, int64_t)[i];
+        int64_t had = PK_ITEMS(&planned->sizes, int64_t)[i];
+        bool roomy = has - had > ROOM_BYTES && has - had > had / ROOM_FRACTION;
+        if (roomy || (has < had && may_use_up(plan, own, i))) {
+            return refuse(own, i, had);
+        }
+    }
+    return PLANKEY_OK;
+}

@@ -1,0 +1,141 @@
+/* plankey.Context. */
+#include "ext/core.h"
+
+#include "context/context.h"
+#include "plan/plan.h"
+
+typedef struct context_object {
+    PyObject_HEAD
+    plankey_context *context;
+} context_object;
+
+static PyTypeObject *context_type;
+
+static plankey_context *context_of(PyObject *self) {
+    return ((context_object *)self)->context;
+}
+
+int pk_py_to_context(PyObject *object, void *context) {
+    if (!Py_IS_TYPE(object, context_type)) {
+        pk_py_raise(pk_invalid(NULL, "expected a plankey.Context"));
+        return 0;
+    }
+    *(plankey_context **)context = context_of(object);
+    return 1;
+}
+
+int pk_py_to_shared_context(PyObject *object, void *context) {
+    const uint8_t *data = NULL;
+    size_t size = 0;
+    plankey_key key;
+    return pk_py_to_context(object, context) &&
+           pk_py_check(plankey_context_encode(context_of(object), &data, &size)) == 0 &&
+           pk_py_check(plankey_context_key(context_of(object), &key)) == 0;
+}
+
+PyObject *pk_py_borrow_source(PyObject *source, pk_span *out) {
+    if (PyBytes_Check(source) || PyByteArray_Check(source) || PyMemoryView_Check(source)) {
+        return pk_py_borrow_bytes(source, out);
+    }
+    plankey_writer writer = {0};
+    PyObject *bytes = pk_py_write(&writer, source) == 0 ? pk_py_writer_bytes(&writer) : NULL;
+    PyObject *owner = bytes ? pk_py_borrow_bytes(bytes, out) : NULL;
+    Py_XDECREF(bytes);
+    pk_writer_release(&writer);
+    return owner;
+}
+
+static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"source", NULL};
+    PyObject *source = NULL;
+    plankey_context *context = NULL;
+    pk_span data;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:Context", names, &source)) {
+        return NULL;
+    }
+    if (Py_IS_TYPE(source, type)) {
+        return Py_NewRef(source);
+    }
+    PyObject *owner = pk_py_borrow_source(source, &data);
+    context_object *self = NULL;
+    if (owner && pk_py_check(plankey_context_decode(data.data, data.size, &context)) == 0) {
+        self = PyObject_New(context_object, type);
+    }
+    if (self) {
+        self->context = context;
+    } else {
+        plankey_context_free(context);
+    }
+    Py_XDECREF(owner);
+    return (PyObject *)self;
+}
+
+static void context_dealloc(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    plankey_context_free(context_of(self));
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *context_key(PyObject *self, PyObject *unused) {
+    plankey_key key;
+    (void)unused;
+    return pk_py_check(plankey_context_key(context_of(self), &key)) == 0 ? pk_py_from_key(&key)
+                                                                         : NULL;
+}
+
+static PyObject *context_check(PyObject *self, PyObject *source) {
+    plankey_plan *plan = NULL;
+    pk_span data;
+    PyObject *owner = pk_py_borrow_source(source, &data);
+    bool fits = owner && pk_py_check(plankey_plan_new(&plan)) == 0 &&
+                pk_py_check(pk_plan_read(plan, data, context_of(self))) == 0 &&
+                pk_py_check(plankey_plan_check(plan, context_of(self))) == 0;
+    plankey_plan_free(plan);
+    Py_XDECREF(owner);
+    return fits ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *context_bytes(PyObject *self, PyObject *unused) {
+    plankey_bytes *source = NULL;
+    (void)unused;
+    if (pk_py_check(pk_context_export(context_of(self), &source)) < 0) {
+        return NULL;
+    }
+    pk_span span = pk_bytes_span(source);
+    PyObject *bytes = PyBytes_FromStringAndSize(span.data, (Py_ssize_t)span.size);
+    plankey_bytes_free(source);
+    return bytes;
+}
+
+static PyObject *context_reduce(PyObject *self, PyObject *unused) {
+    return Py_BuildValue("O(N)", Py_TYPE(self), context_bytes(self, unused));
+}
+
+int pk_py_add_context(PyObject *module) {
+    static PyMethodDef methods[] = {
+        {"key", context_key, METH_NOARGS,
+         "key($self, /)\n--\n\nThe key that the context's plans are stored under."},
+        {"check", context_check, METH_O,
+         "check($self, plan, /)\n--\n\n"
+         "Raises UnfitError unless the plan, a dict or msgpack, fits the exact memory."},
+        {"__bytes__", context_bytes, METH_NOARGS,
+         "__bytes__($self, /)\n--\n\nThe source form, as msgpack."},
+        {"__reduce__", context_reduce, METH_NOARGS, NULL},
+        {0},
+    };
+    static PyType_Slot slots[] = {
+        PK_PY_SLOT(Py_tp_new, context_new),
+        PK_PY_SLOT(Py_tp_dealloc, context_dealloc),
+        {Py_tp_methods, methods},
+        {Py_tp_doc,
+         "Context(source)\n--\n\n"
+         "All that a plan depends on. `source` is the dict of a general context or of a table\n"
+         "context, or its msgpack. A context never changes, and threads may share it."},
+        {0},
+    };
+    static PyType_Spec spec = {"plankey.Context", sizeof(context_object), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, slots};
+    context_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return context_type ? PyModule_AddType(module, context_type) : -1;
+}
