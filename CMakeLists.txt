@@ -23,8 +23,9 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes
-                    -Wmissing-prototypes -Wvla $<$<BOOL:${PLANKEY_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
+                    $<$<BOOL:${PLANKEY_WERROR}>:-Werror>)
 
 include(GNUInstallDirs)
 include(src/cmake/dependencies.cmake)
@@ -38,6 +39,9 @@ if(PLANKEY_INSTALL OR NOT PROJECT_IS_TOP_LEVEL)
 endif()
 if(PLANKEY_PYTHON)
   add_subdirectory(src/python)
+endif()
+if(PLANKEY_EXAMPLES OR PLANKEY_TESTS)
+  include(src/cmake/cxx.cmake)
 endif()
 if(PLANKEY_EXAMPLES)
   add_subdirectory(examples)

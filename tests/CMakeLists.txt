@@ -1,5 +1,5 @@
 # Every test_*.c is a Check suite, every other .c in process/ a program that tests start, and every
-# .c in bench/ a benchmark.
+# .c in bench/ a benchmark. The same goes for .cpp.
 
 find_package(PkgConfig)
 if(PkgConfig_FOUND)
@@ -22,7 +22,7 @@ target_link_libraries(test_support PUBLIC plankey_command PkgConfig::check)
 # Check's macros pass optional arguments in a way that only C23 allows.
 add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-gnu-zero-variadic-macro-arguments>)
 
-file(GLOB programs CONFIGURE_DEPENDS unit/*.c process/*.c bench/*.c)
+file(GLOB programs CONFIGURE_DEPENDS unit/*.c unit/*.cpp process/*.c process/*.cpp bench/*.c)
 foreach(source IN LISTS programs)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

@@ -57,6 +57,17 @@ def test_pkg_config(root, prefix, tmp_path, compiler):
     run(*strict, "-fsyntax-only", f"-I{prefix}/include", *prefix.glob("include/plankey/*.h"))
 
 
+def test_the_cpp_in_the_docs_builds_from_the_installed_headers(root, prefix, tmp_path):
+    page = (root / "docs/c.md").read_text()
+    (tmp_path / "main.cpp").write_text(page.split("```cpp\n")[1].split("```")[0])
+    folder = next(prefix.rglob("libplankey.so")).parent
+    flags = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{prefix}/include", f"-L{folder}"]
+    run("g++", *flags, tmp_path / "main.cpp", "-lplankey", "-o", tmp_path / "main")
+    env = {"LD_LIBRARY_PATH": str(folder), "PLANKEY_CACHE": str(tmp_path / "cache")}
+    for outcome in ("stored", "hit"):
+        assert run(tmp_path / "main", **env) == f"{outcome}: 2 stages\n"
+
+
 def test_a_fully_static_link_by_pkg_config(root, prefix, tmp_path):
     folder = next(prefix.rglob("plankey.pc")).parent
     flags = run(

@@ -1,0 +1,492 @@
+/* plankey for C++17, header only.
+ *
+ * Each class owns a C object and follows the rules of the C calls that have its methods' names.
+ * get() gives that object, for the calls that have no method here. A failure throws plankey::Error.
+ * What a callback throws ends the call, stores nothing, and is thrown again to the caller.
+ */
+#ifndef PLANKEY_PLANKEY_HPP
+#define PLANKEY_PLANKEY_HPP
+
+#include <plankey/plankey.h>
+#include <plankey/value.hpp>
+
+#include <exception>
+#include <functional>
+#include <map>
+
+namespace plankey {
+
+class Context : public detail::Handle<plankey_context, plankey_context_free> {
+  public:
+    /* `settings` is a map of whatever else steers the planner. */
+    Context(const Text &planner, const Text &version, const Any &settings = {})
+        : Handle(made(plankey_context_new)) {
+        plankey_context_set_planner(get(), planner, version, settings);
+    }
+    static Context decode(std::string_view msgpack) {
+        return Context(made(plankey_context_decode, msgpack.data(), msgpack.size()));
+    }
+    Key key() {
+        Key out{};
+        check(plankey_context_key(get(), &out));
+        return out;
+    }
+
+    /* General contexts. */
+
+    void set_inputs(const Any &inputs) {
+        plankey_context_set_inputs(get(), inputs);
+    }
+    void set_budget(const Text &name, int64_t bytes) {
+        plankey_context_set_budget(get(), name, bytes);
+    }
+
+    /* Table contexts. `devices` and `available` have one item a rank. */
+
+    void set_topology(const std::vector<plankey_memory> &devices, int64_t local_world_size,
+                      int64_t intra_group_size, const Text &compute_device,
+                      const Any &params = {}) {
+        plankey_context_set_topology(get(), static_cast<int64_t>(devices.size()), local_world_size,
+                                     intra_group_size, compute_device, devices.data(), params);
+    }
+    void set_batch_size(int64_t batch_size) {
+        plankey_context_set_batch_size(get(), batch_size);
+    }
+    void set_available(const std::vector<plankey_memory> &available) {
+        plankey_context_set_available(get(), available.data(), available.size());
+    }
+    void reserve(const Text &policy, const Any &params = {}) {
+        plankey_context_reserve(get(), policy, params);
+    }
+    void add_constraint(const Text &table, const Any &constraint) {
+        plankey_context_add_constraint(get(), table, constraint);
+    }
+    void add_table(const Text &fqn, const std::vector<int64_t> &shape) {
+        plankey_context_add_table(get(), fqn, shape.data(), shape.size());
+    }
+    void begin_search_space(const std::vector<std::string> &perf_names) {
+        const std::vector<Text> texts(perf_names.begin(), perf_names.end());
+        std::vector<const char *> names(texts.begin(), texts.end());
+        plankey_context_begin_search_space(get(), names.data(), names.size());
+        perf_count_ = names.size();
+    }
+    void add_option(const Text &fqn, const Text &sharding_type, const Text &compute_kernel,
+                    const Any &params = {}) {
+        plankey_context_add_option(get(), fqn, sharding_type, compute_kernel, params);
+    }
+    void add_shard(const plankey_shard &shard, const std::vector<double> &perf) {
+        if (perf.size() != perf_count_) {
+            throw Error(PLANKEY_INVALID, "a shard needs one number for each of the perf names");
+        }
+        plankey_context_add_shard(get(), &shard, perf.data());
+    }
+
+  private:
+    explicit Context(plankey_context *context) : Handle(context) {
+    }
+    size_t perf_count_ = 0;
+};
+
+/* An argument that is a Context, named or temporary. Not const: using one memoises its key. */
+struct ContextRef {
+    ContextRef(Context &context) : object(context.get()) {
+    }
+    ContextRef(Context &&context) : object(context.get()) {
+    }
+    plankey_context *object;
+};
+
+/* What its readers return is a copy, which outlives the plan. */
+class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
+  public:
+    struct Shard : plankey_shard {
+        int64_t rank;
+    };
+    struct Table {
+        std::string fqn;
+        size_t dims;
+        std::string sharding_type;
+        std::string compute_kernel;
+        Value params;
+        std::vector<Shard> shards;
+    };
+
+    Plan() : Handle(made(plankey_plan_new)) {
+    }
+    static Plan decode(std::string_view msgpack) {
+        return Plan(made(plankey_plan_decode, msgpack.data(), msgpack.size()));
+    }
+    std::string encode() const {
+        plankey_bytes *bytes = nullptr;
+        plankey::check(plankey_plan_encode(get(), &bytes));
+        std::unique_ptr<plankey_bytes, void (*)(plankey_bytes *)> owner(bytes, plankey_bytes_free);
+        return std::string(detail::view(plankey_bytes_data(bytes), plankey_bytes_size(bytes)));
+    }
+
+    /* Throws PLANKEY_UNFIT, with the cause, unless the plan fits. */
+    void check(const Context &limits) const {
+        plankey::check(plankey_plan_check(get(), limits.get()));
+    }
+    void set_producer(const Text &producer) {
+        plankey_plan_set_producer(get(), producer);
+    }
+    std::string producer() const {
+        const char *name = plankey_plan_producer(get());
+        return name ? name : "";
+    }
+
+    /* General plans. */
+
+    void set_value(const Any &value) {
+        plankey_plan_set_value(get(), value);
+    }
+    void set_usage(const Text &name, int64_t bytes) {
+        plankey_plan_set_usage(get(), name, bytes);
+    }
+    Value value() const {
+        size_t size = 0;
+        const uint8_t *data = plankey_plan_value(get(), &size);
+        if (!data) {
+            throw Error(PLANKEY_INVALID, "the plan has no value");
+        }
+        return Value(detail::view(data, size));
+    }
+    std::map<std::string, int64_t> usage() const {
+        std::map<std::string, int64_t> all;
+        for (size_t i = 0; i < plankey_plan_usage_count(get()); i++) {
+            int64_t bytes = 0;
+            const char *name = plankey_plan_usage(get(), i, &bytes);
+            all.emplace(name, bytes);
+        }
+        return all;
+    }
+
+    /* Table plans. Absent params read as an empty map. */
+
+    void set_params(const Any &params) {
+        plankey_plan_set_params(get(), params);
+    }
+    void add_table(const Text &fqn, size_t dims, const Text &sharding_type,
+                   const Text &compute_kernel, const Any &params = {}) {
+        plankey_plan_add_table(get(), fqn, dims, sharding_type, compute_kernel, params);
+    }
+    void add_shard(int64_t rank, const plankey_shard &shard) {
+        plankey_plan_add_shard(get(), rank, &shard);
+    }
+    Value params() const {
+        return map_from(plankey_plan_params);
+    }
+    std::vector<Table> tables() const {
+        std::vector<Table> all;
+        for (size_t i = 0; i < plankey_plan_table_count(get()); i++) {
+            std::vector<Shard> shards(plankey_plan_shard_count(get(), i));
+            for (size_t j = 0; j < shards.size(); j++) {
+                plankey_shard &box = shards[j];
+                box = *plankey_plan_shard(get(), i, j, &shards[j].rank);
+            }
+            all.push_back({plankey_plan_table_fqn(get(), i), plankey_plan_table_dims(get(), i),
+                           plankey_plan_table_sharding_type(get(), i),
+                           plankey_plan_table_compute_kernel(get(), i),
+                           map_from(plankey_plan_table_params, i), std::move(shards)});
+        }
+        return all;
+    }
+
+  private:
+    friend class Cache;
+    explicit Plan(plankey_plan *plan, bool owns = true) : Handle(plan, owns) {
+    }
+    template <class Read, class... Index> Value map_from(Read read, Index... index) const {
+        size_t size = 0;
+        const uint8_t *data = read(get(), index..., &size);
+        return Value(size ? detail::view(data, size) : "\x80");
+    }
+};
+
+class Result : public detail::Handle<plankey_result, plankey_result_free> {
+  public:
+    /* The payload, borrowed from the result. */
+    std::string_view data() const & {
+        return detail::view(plankey_result_data(get()), plankey_result_size(get()));
+    }
+    std::string data() && {
+        return std::string(data());
+    }
+    plankey_outcome outcome() const {
+        return plankey_result_outcome(get());
+    }
+    plankey_status status() const {
+        return plankey_result_status(get());
+    }
+    Key key() const {
+        return {*plankey_result_key(get())};
+    }
+    std::string reason() const {
+        return plankey_result_reason(get());
+    }
+    double seconds() const {
+        return plankey_result_seconds(get());
+    }
+
+  private:
+    friend class Cache;
+    explicit Result(plankey_result *result) : Handle(result) {
+    }
+};
+
+/* A fresh plan that fails its check is returned too, and result.status() is then PLANKEY_UNFIT. */
+struct Planned {
+    Plan plan;
+    Result result;
+};
+
+struct Explanation {
+    plankey_finding finding;
+    std::string summary;
+    std::optional<Key> nearest; /* these two only with PLANKEY_FINDING_DIFFERS */
+    std::string diff;
+};
+
+/* plankey_call_options. `accept` returns false to pass over a payload, stored or fresh. */
+template <class Payload> struct CallOptions {
+    std::function<bool(const Payload &)> accept;
+    std::function<bool()> interrupted;
+    double wait_seconds = 0;
+    std::string label;
+    double compute_seconds = 0;
+    double explain_seconds = 0;
+    bool strict = false;
+};
+using PlanOptions = CallOptions<Plan>;
+using BytesOptions = CallOptions<std::string_view>;
+
+namespace detail {
+
+/* One call into C. An exception must not pass through C frames, so a callback's is kept here. */
+template <class Payload> class Call {
+  public:
+    explicit Call(const CallOptions<Payload> &given) : given_(given), label_(given.label) {
+        options_.size = sizeof options_;
+        options_.accept = given.accept ? accept : nullptr;
+        options_.interrupted = given.interrupted ? interrupted : nullptr;
+        options_.user = this;
+        options_.wait_seconds = given.wait_seconds;
+        options_.label = given.label.empty() ? nullptr : static_cast<const char *>(label_);
+        options_.compute_seconds = given.compute_seconds;
+        options_.explain_seconds = given.explain_seconds;
+        options_.strict = given.strict;
+    }
+    Call(const Call &) = delete;
+    Call &operator=(const Call &) = delete;
+
+    const plankey_call_options *options() const noexcept {
+        return &options_;
+    }
+
+    /* Runs a callback, unless an earlier one threw. One that returns false gives PLANKEY_UNFIT. */
+    template <class Callback> plankey_status guard(Callback callback) noexcept {
+        try {
+            if (!thrown_) {
+                return callback() ? PLANKEY_OK
+                                  : plankey_error_set(PLANKEY_UNFIT, "the caller refused it");
+            }
+        } catch (...) {
+            thrown_ = std::current_exception();
+        }
+        return plankey_error_set(PLANKEY_FAILED, "a callback threw an exception");
+    }
+
+    void finish(plankey_status status) const {
+        if (thrown_) {
+            std::rethrow_exception(thrown_);
+        }
+        check(status);
+    }
+
+  private:
+    static plankey_status accept(void *user, const uint8_t *data, size_t size) noexcept {
+        auto *self = static_cast<Call *>(user);
+        return self->guard([&] {
+            if constexpr (std::is_same_v<Payload, Plan>) {
+                return self->given_.accept(Plan::decode(view(data, size)));
+            } else {
+                return self->given_.accept(view(data, size));
+            }
+        });
+    }
+    static bool interrupted(void *user) noexcept {
+        auto *self = static_cast<Call *>(user);
+        return self->guard([&] { return !self->given_.interrupted(); }) != PLANKEY_OK;
+    }
+
+    const CallOptions<Payload> &given_;
+    Text label_;
+    plankey_call_options options_{};
+    std::exception_ptr thrown_;
+};
+
+} // namespace detail
+
+/* Many threads may use one Cache at once. */
+class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
+  public:
+    /* At PLANKEY_CACHE, or else in the user's cache folder. */
+    Cache() : Handle(made(plankey_cache_open, nullptr, nullptr)) {
+    }
+
+    /* `options.size` is set for you. */
+    explicit Cache(const Text &url, plankey_cache_options options = {})
+        : Handle(open(url, options)) {
+    }
+
+    /* Serves a stored plan that fits, or calls `planner(Plan &)` to fill an empty one. A planner
+     * returns nothing; or a bool, with false for a plan that must not be cached. */
+    template <class Planner>
+    Planned plan(ContextRef context, Planner &&planner, const PlanOptions &options = {}) const {
+        return run(nullptr, [&] { return context.object; }, planner, options);
+    }
+
+    /* The same for a context that is slow to make: `build()` returns it, and runs only if the cheap
+     * `request` misses. Equal requests must mean equal contexts. */
+    template <class Build, class Planner>
+    Planned plan_by_request(ContextRef request, Build &&build, Planner &&planner,
+                            const PlanOptions &options = {}) const {
+        std::optional<Context> context;
+        return run(
+            request.object, [&] { return context.emplace(build()).get(); }, planner, options);
+    }
+
+    /* Empty on a miss. */
+    std::optional<Planned> get_plan(ContextRef context, const PlanOptions &options = {}) const {
+        detail::Call call(options);
+        plankey_plan *plan = nullptr;
+        plankey_result *result = nullptr;
+        auto status = plankey_planner_get(get(), context.object, call.options(), &plan, &result);
+        return found(call, status, Planned{Plan(plan), Result(result)});
+    }
+
+    Result put_plan(ContextRef context, const Plan &plan, const PlanOptions &options = {}) const {
+        detail::Call call(options);
+        plankey_result *out = nullptr;
+        auto status = plankey_planner_put(get(), context.object, plan.get(), call.options(), &out);
+        return finished(call, status, Result(out));
+    }
+
+    Explanation explain(ContextRef context, const PlanOptions &options = {}) const {
+        detail::Call call(options);
+        plankey_explanation *why = nullptr;
+        auto status = plankey_explain(get(), context.object, call.options(), &why);
+        std::unique_ptr<plankey_explanation, void (*)(plankey_explanation *)> owner(
+            why, plankey_explanation_free);
+        call.finish(status);
+        Explanation out{plankey_explanation_finding(why), plankey_explanation_summary(why), {}, {}};
+        if (out.finding == PLANKEY_FINDING_DIFFERS) {
+            out.nearest = Key{*plankey_explanation_nearest(why)};
+            out.diff = plankey_diff_text(plankey_explanation_diff(why));
+        }
+        return out;
+    }
+
+    /* Any bytes, by key. Empty on a miss. */
+    std::optional<Result> get_bytes(const Key &key, const BytesOptions &options = {}) const {
+        detail::Call call(options);
+        plankey_result *out = nullptr;
+        auto status = plankey_cache_get(get(), &key, call.options(), &out);
+        return found(call, status, Result(out));
+    }
+
+    Result put_bytes(const Key &key, std::string_view data,
+                     const BytesOptions &options = {}) const {
+        detail::Call call(options);
+        plankey_result *out = nullptr;
+        auto status =
+            plankey_cache_put(get(), &key, data.data(), data.size(), call.options(), &out);
+        return finished(call, status, Result(out));
+    }
+
+    /* `compute()` returns the bytes as a string. */
+    template <class Compute>
+    Result get_or_compute(const Key &key, Compute &&compute,
+                          const BytesOptions &options = {}) const {
+        detail::Call call(options);
+        auto fill = [&](plankey_bytes **bytes) {
+            return call.guard([&] {
+                const auto &computed = compute();
+                std::string_view data = computed;
+                check(plankey_bytes_new(data.data(), data.size(), bytes));
+                return true;
+            });
+        };
+        auto callback = [](void *user, plankey_bytes **bytes) {
+            return (*static_cast<decltype(fill) *>(user))(bytes);
+        };
+        plankey_result *out = nullptr;
+        auto status =
+            plankey_cache_get_or_compute(get(), &key, callback, &fill, call.options(), &out);
+        return finished(call, status, Result(out));
+    }
+
+  private:
+    static plankey_cache *open(const char *url, plankey_cache_options options) {
+        options.size = sizeof options;
+        return made(plankey_cache_open, url, &options);
+    }
+
+    /* These take what the call gave before they can throw, so that it is freed. */
+    template <class Call, class T> static T finished(Call &call, plankey_status status, T given) {
+        call.finish(status);
+        return given;
+    }
+    template <class Call, class T>
+    static std::optional<T> found(Call &call, plankey_status status, T given) {
+        call.finish(status == PLANKEY_MISS ? PLANKEY_OK : status);
+        return status == PLANKEY_MISS ? std::nullopt : std::optional<T>(std::move(given));
+    }
+
+    template <class Planner> static bool fill_plan(Planner &planner, plankey_plan *empty) {
+        using Returned = std::invoke_result_t<Planner &, Plan &>;
+        static_assert(std::is_void_v<Returned> || std::is_same_v<Returned, bool>,
+                      "a planner fills the plan that it is given, and returns void or bool");
+        Plan lent(empty, false);
+        bool cacheable = true;
+        if constexpr (std::is_void_v<Returned>) {
+            planner(lent);
+        } else {
+            cacheable = planner(lent);
+        }
+        if (lent.get() != empty) {
+            throw Error(PLANKEY_INVALID, "a planner must fill its plan, not move or replace it");
+        }
+        return cacheable;
+    }
+
+    template <class Build, class Planner>
+    Planned run(plankey_context *request, Build build, Planner &planner,
+                const PlanOptions &options) const {
+        struct Job {
+            detail::Call<Plan> call;
+            Build &build;
+            Planner &planner;
+        } job{detail::Call(options), build, planner};
+        auto on_build = [](void *user, plankey_context **context) {
+            auto &self = *static_cast<Job *>(user);
+            return self.call.guard([&] {
+                *context = self.build();
+                return true;
+            });
+        };
+        auto on_plan = [](void *user, plankey_plan *plan) {
+            auto &self = *static_cast<Job *>(user);
+            return self.call.guard([&] { return fill_plan(self.planner, plan); });
+        };
+        plankey_plan *plan = nullptr;
+        plankey_result *result = nullptr;
+        auto status = plankey_planner_run_request(get(), request, on_build, on_plan, &job,
+                                                  job.call.options(), &plan, &result);
+        return finished(job.call, status, Planned{Plan(plan), Result(result)});
+    }
+};
+
+} // namespace plankey
+
+#endif
