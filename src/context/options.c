@@ -84,11 +84,10 @@ static plankey_status set_perf_names(plankey_context *context, const char *const
 void plankey_context_begin_search_space(plankey_context *context, const char *const *perf_names,
                                         size_t count) {
     pk_context_end_option(context);
-    if (context->error.status == PLANKEY_OK) {
+    if (pk_context_edit(context)) {
         context->space.begun = true;
         pk_error_keep(&context->error, set_perf_names(context, perf_names, count));
     }
-    pk_context_edit(context); /* last, since the names may lie in the bytes that this drops */
 }
 
 static plankey_status begin_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
@@ -130,11 +129,10 @@ static plankey_status begin_option(plankey_context *context, pk_span fqn, pk_spa
 void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
                            pk_span compute_kernel, const msgpack_object *params) {
     pk_context_end_option(context);
-    if (context->error.status == PLANKEY_OK) {
+    if (pk_context_edit(context)) {
         pk_error_keep(&context->error,
                       begin_option(context, fqn, sharding_type, compute_kernel, params));
     }
-    pk_context_edit(context); /* last, since the strings may lie in the bytes that this drops */
 }
 
 void plankey_context_add_option(plankey_context *context, const char *fqn,
