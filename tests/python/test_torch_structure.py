@@ -236,6 +236,11 @@ def test_operators_and_arguments_count():
     )
 
 
+def test_a_graph_as_an_attribute_counts_beside_the_others():
+    sin, cos = calling(torch.sin).graph, calling(torch.cos).graph
+    assert_distinct([holding(graph=sin, a=1), holding(graph=cos, a=1), holding(graph=sin, a=2)])
+
+
 def test_inputs_and_annotations_count():
     def traced(x, y, **notes):
         module = make_fx(lambda a, b: a + b, tracing_mode="fake")(x, y)

@@ -14,6 +14,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 from plankey import InvalidError, Record, decode, encode
+from plankey._code._bytecode import scan
 from plankey._forms import rules
 from plankey._rules import attribute_reader, class_name, native_base
 from plankey.torch._contents import dtype_name
@@ -65,6 +66,10 @@ class Describer:
 
     def module(self, module: torch.nn.Module, place: str) -> object:
         """Describes a module that is held, but not as a child."""
+        raise NotImplementedError
+
+    def graph(self, graph: torch.fx.Graph, place: str) -> object:
+        """Describes a graph that is held as any other attribute is."""
         raise NotImplementedError
 
     def first_place(self, item: object, place: str) -> str | None:
@@ -131,6 +136,8 @@ class Describer:
             if self._in_set and id(item) not in self.places:
                 return Record("object", class_name(cls))
             return self.module(item, place)
+        if isinstance(item, torch.fx.Graph):
+            return self.graph(item, place)
         if isinstance(item, type):
             return Record("class", class_name(item))
         if isinstance(item, types.ModuleType):
@@ -211,16 +218,7 @@ class Describer:
                 continue
         held = {"captured": captured, "defaults": [item.__defaults__, item.__kwdefaults__]}
         described = {name: self.value(part, place, reach) for name, part in held.items()}
-        return Record("closure", {"code": self._code(item.__code__, place), **described})
-
-    def _code(self, code: types.CodeType, place: str) -> object:
-        constants = [
-            self._code(item, place)
-            if isinstance(item, types.CodeType)
-            else self.value(item, place, Reach.ARGUMENT)
-            for item in code.co_consts
-        ]
-        return [code.co_name, code.co_code, code.co_names, code.co_varnames, constants]
+        return Record("closure", {"code": scan(item.__code__).digest, **described})
 
     def _symbolic(self, node: Any) -> object:
         """Reads the expression only: comparing or converting a size would add a guard."""

@@ -28,7 +28,7 @@ _COUNTERS = ("seq_nr", "ac_graph_id")
 _MODULE_STACKS = ("nn_module_stack", "fwd_nn_module_stack")
 
 
-def describe_graph(describer: Describer, owner: torch.nn.Module, graph: Any, place: str) -> object:
+def describe_graph(describer: Describer, owner: object, graph: Any, place: str) -> object:
     prefix = f"{place}." if place else ""
     if describer.home is None:
         describer.home = _home(graph)
@@ -91,7 +91,7 @@ def _result(describer: Describer, item: object, place: str, is_input: bool) -> o
     return found
 
 
-def _attribute(describer: Describer, owner: torch.nn.Module, target: str, place: str) -> object:
+def _attribute(describer: Describer, owner: object, target: str, place: str) -> object:
     *path, name = target.split(".")
     try:
         holder = functools.reduce(getattr, path, owner)

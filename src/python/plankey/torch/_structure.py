@@ -16,6 +16,7 @@ from plankey.torch._graph import describe_graph
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _COMPILER_MARKS = ("_compiled_call_impl", "_is_torch_compile")
+_TRACED = ("torch.fx.", "torch.export.")
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _PARTS = ("parameters", "buffers", "not_persistent", "children")
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
@@ -67,6 +68,9 @@ class _Walk(Describer):
                 place += "'"
             self._tree(module, place)
         return Record("module", self.places[id(module)])
+
+    def graph(self, graph: torch.fx.Graph, place: str) -> object:
+        return describe_graph(self, graph.owning_module, graph, place)
 
     def program(self, program: torch.export.ExportedProgram) -> object:
         self.module(program.graph_module, "")
@@ -174,7 +178,7 @@ class _Walk(Describer):
         for module, place, found in self._unfinished:  # which may grow meanwhile
             held, settings = vars(module), found["attributes"]
             graph = held.get("_graph", held.get("graph"))
-            if isinstance(graph, torch.fx.Graph):
+            if isinstance(graph, torch.fx.Graph) and found["class"].startswith(_TRACED):
                 found["graph"] = describe_graph(self, module, graph, place)
             if (hook := getattr(type(module), "__plankey__", None)) is not None:
                 found["attributes"] = self.value(hook(module), place, Reach.ARGUMENT)
