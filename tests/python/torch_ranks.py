@@ -28,6 +28,7 @@ import plankey
 from plankey.torch import (
     DivergenceError,
     Fingerprint,
+    _ranks,
     assert_same_across_ranks,
     compare,
     fingerprint,
@@ -291,6 +292,30 @@ def agreeing_costs_one_small_collective(_):
         assert_same_across_ranks(config)
     sizes = [call.args[0].nbytes for function in calls for call in function.call_args_list]
     assert sizes == ([256] if dist.get_world_size() > 1 else [])
+
+
+@on(3)
+def bytes_are_gathered_in_pieces_over_the_groups_own_connections(_):
+    sent = [b"", bytes(range(23)), b"abcde"]
+    with (
+        mock.patch.object(_ranks, "_GATHERED_AT_ONCE", 12),
+        mock.patch.object(dist, "gather", side_effect=AssertionError),
+        mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as all_gather,
+    ):
+        gathered = _ranks.Ranks(None).gather(sent[dist.get_rank()])
+    assert gathered == ([] if dist.get_rank() else sent)
+    assert [call.args[1].nbytes for call in all_gather.call_args_list] == [8, 4, 4, 4, 4, 4, 3]
+
+
+@on(1)
+def collectives_use_the_device_that_the_group_is_bound_to(_):
+    def device(config, bound):
+        with mock.patch.object(dist, "get_backend_config", return_value=config):
+            return str(_ranks._device_for(mock.Mock(bound_device_id=bound)))
+
+    assert device("cuda:nccl", torch.device("cuda", 3)) == "cuda:3"
+    assert device("cuda:nccl", None) == "cuda"
+    assert device("cpu:gloo,cuda:nccl", torch.device("cuda", 3)) == "cpu"
 
 
 @on(3)

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from plankey import Error, InvalidError, decode, encode
 
 _SHOWN = 8
+_GATHERED_AT_ONCE = 32 << 20  # bytes, from all ranks together
 
 
 class DivergenceError(Error, AssertionError):
@@ -40,6 +41,18 @@ def first_lines(lines: Iterable[str], most: int = 20) -> str:
     return "\n".join(every[:most] + [f"and {len(every) - most} more"] * (len(every) > most))
 
 
+def _device_for(group: dist.ProcessGroup) -> torch.device:
+    """Without an index, a device means this thread's current one, which may be another rank's."""
+    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    for owner in (group, dist.group.WORLD):
+        bound: torch.device | None = getattr(owner, "bound_device_id", None)
+        if bound is not None and bound.type in kinds:
+            return bound
+    return torch.device(kinds[0])
+
+
 class Ranks:
     """A process group, or this process alone. Ranks are numbered as in the whole job."""
 
@@ -51,9 +64,11 @@ class Ranks:
         if dist.get_rank(group) < 0:
             raise InvalidError("this rank is not a member of the group")
         self.mine = dist.get_rank()
-        self.all = dist.get_process_group_ranks(group or dist.group.WORLD)
-        devices = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
-        self._device = "cpu" if "cpu" in devices else devices[0]
+        group = group or dist.group.WORLD
+        assert group is not None
+        self.all = dist.get_process_group_ranks(group)
+        # With its index, so that it is the same device in every thread.
+        self._device = torch.empty(0, device=_device_for(group)).device
 
     def _to_tensor(self, data: bytes, size: int) -> torch.Tensor:
         padded = bytearray(data.ljust(max(size, 1), b"\0"))
@@ -75,17 +90,27 @@ class Ranks:
         return extremes.tolist() == mine
 
     def gather(self, data: bytes) -> list[bytes]:
-        """Every rank's `data` on the group's first rank, and nothing on the others."""
+        """Every rank's `data` on the group's first rank, and nothing on the others.
+
+        With NCCL, `dist.gather` would open a connection to each rank, which holds device memory
+        for good. `all_gather` uses those that the group has, in pieces so that it takes little.
+        """
         if len(self.all) == 1:
             return [data]
         mine = torch.tensor([len(data)], device=self._device)
         counts = [torch.empty_like(mine) for _ in self.all]
         dist.all_gather(counts, mine, self._group)
         sizes = torch.cat(counts).tolist()
-        sent = self._to_tensor(data, max(sizes))
-        received = [torch.empty_like(sent) for _ in self.all if self.mine == self.all[0]]
-        dist.gather(sent, received or None, self.all[0], self._group)
-        return [self._to_bytes(*pair) for pair in zip(received, sizes, strict=False)]
+        longest, step = max(sizes), max(_GATHERED_AT_ONCE // len(sizes), 1)
+        parts = [bytearray() for _ in sizes if self.mine == self.all[0]]
+        for start in range(0, longest, step):
+            sent = self._to_tensor(data[start : start + step], min(step, longest - start))
+            received = sent.new_empty(len(sizes), len(sent))
+            dist.all_gather(list(received), sent, self._group)
+            if parts:
+                for part, piece, size in zip(parts, received.cpu(), sizes, strict=True):
+                    part += self._to_bytes(piece, size - len(part))
+        return [bytes(part) for part in parts]
 
     def broadcast(self, data: bytes, source: int) -> bytes:
         if len(self.all) == 1:
