@@ -21,7 +21,7 @@ THREADED := test_threads test_store_vtable test_remote
 # The sanitizers of clang 14 cannot cope with the address randomisation of newer kernels.
 NO_ASLR = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
 # $(call build,NAME,OPTIONS[,BUILD OPTIONS]) configures and builds .build/NAME.
 build = cmake -S . -B .build/$(1) -G Ninja --log-level=WARNING $(2) >/dev/null && \
@@ -54,7 +54,7 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p .build/dev
+	@printf '%s\n' $(filter %.c %.cpp,$(C_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p .build/dev
 
 format: tools
 	@$(BIN)/clang-format -i $(C_FILES)
@@ -71,7 +71,7 @@ test-sanitize: tools
 	$(NO_ASLR) $(CTEST) .build/tsan -R "^($$(echo $(THREADED) | tr ' ' '|'))$$"
 
 test-python: dev
-	$(RUN) pytest
+	$(RUN) pytest -n $(JOBS) --dist loadfile
 
 bench: dev
 	@for source in tests/bench/bench_*$(ONLY)*.c; do \

@@ -16,10 +16,14 @@
 typedef struct plankey_cache plankey_cache;
 
 typedef enum plankey_mode {
-    PLANKEY_MODE_DEFAULT = 0, /* PLANKEY_MODE: "read-write" if unset, "read-only" or "off" */
+    PLANKEY_MODE_DEFAULT = 0, /* the variable PLANKEY_MODE, or "read-write" if it is unset */
     PLANKEY_MODE_READ_WRITE = 1,
     PLANKEY_MODE_READ_ONLY = 2, /* serves hits and writes nothing, not even statistics */
-    PLANKEY_MODE_OFF = 3        /* always misses and never touches the store */
+    PLANKEY_MODE_OFF = 3,       /* always misses and never touches the store */
+
+    /* Like read-write, but nothing is ever computed or planned. A call that would have to fails
+     * with PLANKEY_MISS and the explanation as its error, or with PLANKEY_STORE. */
+    PLANKEY_MODE_REQUIRE = 4
 } plankey_mode;
 
 typedef struct plankey_cache_options {
@@ -57,6 +61,9 @@ PLANKEY_API void plankey_cache_close(plankey_cache *cache);
 /* Where the cache is, without credentials. */
 PLANKEY_API const char *plankey_cache_location(const plankey_cache *cache);
 
+/* The mode in force, which is never PLANKEY_MODE_DEFAULT. */
+PLANKEY_API plankey_mode plankey_cache_mode(const plankey_cache *cache);
+
 /* Options for one call; NULL gives the defaults. Callbacks run on the calling thread. */
 typedef struct plankey_call_options {
     size_t size; /* sizeof(plankey_call_options) */
@@ -81,6 +88,10 @@ typedef struct plankey_call_options {
     /* When a planner has had to run: how long to look for the nearest stored request or context,
      * so that plankey_result_reason can say why the call missed. Default: do not look. */
     double explain_seconds;
+
+    /* Told, in one line for people, whom the call is waiting for: once the wait has lasted half a
+     * second, and then each minute. */
+    void (*waiting)(void *user, const char *message);
 
     /* End the call with PLANKEY_STORE when the store fails, instead of computing without it. */
     bool strict;

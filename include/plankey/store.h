@@ -56,6 +56,9 @@ typedef struct plankey_store_vtable {
 
     /* The shortest pause between a waiter's polls, in milliseconds. Default 2. */
     uint64_t poll_ms;
+
+    /* Says for people who holds the lease on `name`; PLANKEY_MISS if that is not known. */
+    plankey_status (*holder)(void *self, const char *name, plankey_bytes **out);
 } plankey_store_vtable;
 
 #endif

@@ -17,14 +17,14 @@ static plankey_status bad_setting(const char *name, const char *value, const cha
 }
 
 plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *out) {
-    static const char *const modes[] = {"read-write", "read-only", "off"};
+    static const char *const modes[] = {"read-write", "read-only", "off", "require"};
     for (size_t i = 0; i < PK_COUNT(modes); i++) {
         if (strcasecmp(text, modes[i]) == 0) {
             *out = (plankey_mode)(PLANKEY_MODE_READ_WRITE + i);
             return PLANKEY_OK;
         }
     }
-    return bad_setting(name, text, "read-write, read-only or off");
+    return bad_setting(name, text, "read-write, read-only, off or require");
 }
 
 /* Fills what the caller left at zero. max_size stays 0 if the environment is silent too. */
@@ -33,7 +33,7 @@ static plankey_status apply_environment(plankey_cache_options *options) {
     const char *locks = pk_environment("PLANKEY_LOCKS");
     const char *size = pk_environment("PLANKEY_MAX_SIZE");
     const char *timeout = pk_environment("PLANKEY_TIMEOUT");
-    if ((unsigned)options->mode > PLANKEY_MODE_OFF || !(options->timeout_seconds >= 0)) {
+    if ((unsigned)options->mode > PLANKEY_MODE_REQUIRE || !(options->timeout_seconds >= 0)) {
         return pk_invalid(NULL, "the cache's mode or time-out is out of range");
     }
     if (options->mode == PLANKEY_MODE_DEFAULT) {
@@ -107,7 +107,8 @@ static plankey_status set_up(plankey_cache *cache, const char *url,
     plankey_cache_options options;
     PK_TRY(pk_sized_copy(&options, sizeof options, given, "plankey_cache_options"));
     PK_TRY(apply_environment(&options));
-    cache->mode = options.mode;
+    cache->hits_required = options.mode == PLANKEY_MODE_REQUIRE;
+    cache->mode = cache->hits_required ? PLANKEY_MODE_READ_WRITE : options.mode;
     PK_TRY(choose_realm(cache, &options));
     PK_TRY(attach_store(cache, url, &options, opener));
     cache->locks = !options.no_locks && cache->store.lock && cache->mode == PLANKEY_MODE_READ_WRITE;
@@ -151,6 +152,10 @@ void plankey_cache_close(plankey_cache *cache) {
 
 const char *plankey_cache_location(const plankey_cache *cache) {
     return (const char *)cache->location.data;
+}
+
+plankey_mode plankey_cache_mode(const plankey_cache *cache) {
+    return cache->hits_required ? PLANKEY_MODE_REQUIRE : cache->mode;
 }
 
 plankey_status pk_cache_require_writable(const plankey_cache *cache) {

@@ -13,7 +13,8 @@
 struct plankey_cache {
     plankey_store_vtable store;
     void *self;
-    plankey_mode mode;
+    plankey_mode mode; /* for the mode "require", read-write */
+    bool hits_required;
     bool locks;
     uint64_t max_size;
     pk_buffer location;
@@ -72,6 +73,9 @@ plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_spa
 plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,
                                        plankey_compute_fn compute, void *user, const pk_call *call,
                                        plankey_result **out);
+
+/* Sets the error of a miss in the mode "require", and returns PLANKEY_MISS. */
+plankey_status pk_required_miss(const plankey_key *key, const char *why);
 
 /* An object and the bytes that its spans point into. */
 typedef struct pk_object {

@@ -1,13 +1,17 @@
 /* Single flight: one process computes while the others wait. Leases only save work here; which
  * bytes everyone gets is decided by the slots. */
 #include "base/system.h"
+#include "base/text.h"
 #include "cache/slots.h"
 
 #include <math.h>
+#include <stdio.h>
 
 static const double default_wait = 30 * 60;
 static const double longest_pause = 1;
 static const double interrupt_period = 0.05;
+static const double first_notice = 0.5;
+static const double notice_period = 60;
 
 typedef struct lease {
     pk_name name;
@@ -19,6 +23,7 @@ typedef struct lease {
 typedef struct flight {
     pk_walk walk;
     double start;
+    double next_notice; /* in seconds of waiting */
     lease first;
     lease retry; /* of a waiter that computes because the first holder stored nothing for it */
 } flight;
@@ -62,6 +67,29 @@ static double next_pause(double shortest, double waited) {
     return fmax(shortest, fmin(waited / 8, longest_pause)) * jitter;
 }
 
+static void tell_of_wait(flight *self, const lease *wanted, double waited) {
+    plankey_cache *cache = self->walk.cache;
+    const plankey_call_options *options = &self->walk.call->options;
+    plankey_bytes *name = NULL;
+    char holder[192] = "another process";
+    char hex[PLANKEY_HEX_SIZE];
+    char message[320];
+    if (!options->waiting || waited < self->next_notice) {
+        return;
+    }
+    self->next_notice = waited + notice_period;
+    if (cache->store.holder &&
+        cache->store.holder(cache->self, wanted->name.text, &name) == PLANKEY_OK && name &&
+        plankey_bytes_size(name)) {
+        pk_text_escape_into(holder, sizeof holder, pk_bytes_span(name));
+    }
+    plankey_bytes_free(name);
+    plankey_key_to_hex(&self->walk.place.key, hex);
+    (void)snprintf(message, sizeof message, "waiting for %s, which is working on %.12s (%s so far)",
+                   holder, hex, pk_format_seconds(waited).text);
+    options->waiting(options->user, message);
+}
+
 /* Goes on from the empty slot. If there was none, the holder of the lease empties the key. */
 static plankey_status look_again(pk_walk *walk, plankey_result **out) {
     walk->place.slot %= PK_SLOTS;
@@ -83,6 +111,7 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
             /* The last holder may have published between the look-up and the lease. */
             return look_again(walk, out);
         }
+        tell_of_wait(self, wanted, waited);
         PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
         plankey_status status = look_again(walk, out);
         if (status != PLANKEY_MISS) {
@@ -154,10 +183,20 @@ static plankey_status compute_and_offer(pk_walk *walk, plankey_compute_fn comput
     return status;
 }
 
+plankey_status pk_required_miss(const plankey_key *key, const char *why) {
+    char hex[PLANKEY_HEX_SIZE];
+    plankey_key_to_hex(key, hex);
+    return pk_fail(PLANKEY_MISS, "the mode is \"require\", and %.12s misses: %s", hex, why);
+}
+
 plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,
                                        plankey_compute_fn compute, void *user, const pk_call *call,
                                        plankey_result **out) {
-    flight self = {0};
+    if (cache->hits_required) {
+        plankey_status status = pk_cache_get(cache, key, call, out);
+        return status == PLANKEY_MISS ? pk_required_miss(key, plankey_error_message()) : status;
+    }
+    flight self = {.next_notice = first_notice};
     pk_walk_init(&self.walk, cache, key, call);
     plankey_status status = pk_walk_find(&self.walk, PLANKEY_HIT, out);
     if (status == PLANKEY_MISS) {

@@ -3,10 +3,10 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cache/eviction.h"
+#include "store/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
 enum { MAX_VANISHED = 6 };
@@ -222,14 +222,6 @@ plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_en
     return serve(walk, bytes, payload, entry->seconds, PLANKEY_STORED, out);
 }
 
-static void name_writer(char *out, size_t size) {
-    char host[128] = "";
-    char text[sizeof host + 64];
-    gethostname(host, sizeof host - 1);
-    (void)snprintf(text, sizeof text, "%s pid %ld, plankey " PLANKEY_VERSION, host, (long)getpid());
-    pk_text_escape_into(out, size, pk_span_of(text));
-}
-
 static pk_span span_if_any(const plankey_bytes *bytes) {
     return bytes ? pk_bytes_span(bytes) : (pk_span){NULL, 0};
 }
@@ -238,7 +230,7 @@ plankey_status pk_walk_offer(pk_walk *walk, pk_span payload, double seconds, pla
     const pk_call *call = walk->call;
     pk_extras extras = {0};
     char writer[192];
-    name_writer(writer, sizeof writer);
+    (void)snprintf(writer, sizeof writer, "%s, plankey " PLANKEY_VERSION, pk_this_process().text);
     pk_entry attachment = {
         .kind = pk_span_of(PK_KIND_CONTEXT), .time = pk_wall_clock(), .writer = pk_span_of(writer)};
     pk_entry entry = attachment;

@@ -137,3 +137,11 @@ plankey_status pk_writer_take(const plankey_writer *writer, const pk_path *path,
     pk_buffer_append(out, value.data, value.size);
     return pk_buffer_status(out);
 }
+
+plankey_status pk_splice_null(pk_span whole, pk_span part, pk_buffer *out) {
+    size_t before = (size_t)(part.data - whole.data);
+    pk_buffer_append(out, whole.data, before);
+    pk_buffer_puts(out, "\xc0");
+    pk_buffer_append(out, part.data + part.size, whole.size - before - part.size);
+    return pk_buffer_status(out);
+}

@@ -31,4 +31,7 @@ plankey_status pk_check_name(pk_span name, const pk_path *path);
 plankey_status pk_writer_span_at(const plankey_writer *writer, const pk_path *path, pk_span *out);
 plankey_status pk_writer_take(const plankey_writer *writer, const pk_path *path, pk_buffer *out);
 
+/* Appends the encoded value `whole`, with null in place of `part`, which is a value inside it. */
+plankey_status pk_splice_null(pk_span whole, pk_span part, pk_buffer *out);
+
 #endif

@@ -35,6 +35,7 @@ void plankey_writer_reset(plankey_writer *writer) {
         writer->out = spare;
         writer->lent = false;
     }
+    writer->reached_limit = false;
     pk_buffer_clear(&writer->out);
     pk_buffer_clear(&writer->marks);
     pk_buffer_clear(&writer->scratch);
@@ -179,8 +180,13 @@ void pk_write_canonical(plankey_writer *writer, pk_span value) {
 }
 
 PK_INLINE bool open_container(plankey_writer *writer, pk_container kind) {
-    if (writer->outer_depth + writer->depth >= PLANKEY_MAX_DEPTH) {
-        pk_writer_fail(writer, pk_invalid(NULL, "nested deeper than %d levels", PLANKEY_MAX_DEPTH));
+    size_t levels = writer->outer_depth + writer->depth + 1;
+    if (levels >= PLANKEY_MAX_DEPTH) {
+        writer->reached_limit = true;
+        if (levels > PLANKEY_MAX_DEPTH) {
+            pk_writer_fail(writer,
+                           pk_invalid(NULL, "nested deeper than %d levels", PLANKEY_MAX_DEPTH));
+        }
     }
     uint8_t *at = pk_emit_begin(writer, 0);
     if (!at) {

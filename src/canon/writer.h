@@ -39,7 +39,8 @@ struct plankey_writer {
     size_t outer_depth; /* levels that will surround this value */
     size_t depth;
     bool started;
-    bool lent; /* plankey_writer_bytes has handed out `out` */
+    bool reached_limit; /* the value nests as deep as a value may */
+    bool lent;          /* plankey_writer_bytes has handed out `out` */
     pk_frame frames[PLANKEY_MAX_DEPTH];
     pk_error error;
 };

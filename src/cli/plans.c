@@ -118,11 +118,17 @@ static plankey_status run_planner(void *user, plankey_plan *plan) {
     return status;
 }
 
+static void note_wait(void *user, const char *message) {
+    (void)user;
+    pk_note("%s", message);
+}
+
 static plankey_status run(invocation *self) {
     pk_cli *cli = self->cli;
     if (cli->before_dashes > 1) {
         return pk_invalid(NULL, "usage: plankey run [OPTION...] CONTEXT -- COMMAND...");
     }
+    self->options.waiting = note_wait;
     PK_TRY(pk_option_seconds(cli, PK_OPT_WAIT, &self->options.wait_seconds));
     if (cli->options[PK_OPT_WAIT] && self->options.wait_seconds == 0) {
         self->options.wait_seconds = -1;

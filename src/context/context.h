@@ -12,6 +12,10 @@
 /* Whether it has inputs or a budget. */
 bool pk_context_is_general(const plankey_context *context);
 
+/* plankey_context_decode of a writer's value. That is canonical already, so large inputs are copied
+ * and not written again. */
+plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_context **out);
+
 /* The text under `field`, which is "name" or "version", in the context's planner. */
 pk_span pk_context_planner(const plankey_context *context, const char *field);
 

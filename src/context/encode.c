@@ -160,9 +160,11 @@ static plankey_status stream_canonical(plankey_context *context, sink *take, voi
     plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
     pk_span head;
     if (pk_context_is_general(context)) {
-        pk_general_write(writer, context, true);
+        size_t at = pk_general_write(writer, context, true);
         PK_TRY(pk_writer_span(writer, &head));
-        take(self, head.data, head.size);
+        take(self, head.data, at);
+        take(self, (const char *)context->inputs.data, context->inputs.size);
+        take(self, head.data + at + 1, head.size - at - 1);
         return PLANKEY_OK;
     }
     plankey_write_map(writer);

@@ -9,14 +9,45 @@ bool pk_context_is_general(const plankey_context *context) {
     return context->inputs.size || pk_amounts_count(&context->budgets);
 }
 
+static plankey_status set_inputs(plankey_context *context, pk_span value) {
+    pk_buffer_clear(&context->inputs);
+    pk_buffer_append(&context->inputs, value.data, value.size);
+    return pk_buffer_status(&context->inputs);
+}
+
 void plankey_context_set_inputs(plankey_context *context, const plankey_writer *inputs) {
     pk_span value;
     if (pk_context_edit(context) &&
         pk_error_keep(&context->error, pk_field_value(inputs, INPUTS, &value))) {
-        pk_buffer_clear(&context->inputs);
-        pk_buffer_append(&context->inputs, value.data, value.size);
-        pk_error_keep(&context->error, pk_buffer_status(&context->inputs));
+        pk_error_keep(&context->error, set_inputs(context, value));
     }
+}
+
+plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_context **out) {
+    pk_span source;
+    *out = NULL;
+    PK_TRY(pk_writer_span(writer, &source));
+    /* Of the fields of a source form, `inputs` sorts first. */
+    pk_cursor fields = pk_cursor_open(source);
+    if (pk_encoded_type(source) != PK_TYPE_MAP ||
+        !pk_span_equal(pk_cursor_next(&fields), pk_span_of("\xa6inputs"))) {
+        return plankey_context_decode(source.data, source.size, out);
+    }
+    pk_span inputs = pk_cursor_next(&fields);
+    pk_buffer rest = {0};
+    plankey_status status = pk_splice_null(source, inputs, &rest);
+    if (status == PLANKEY_OK) {
+        status = plankey_context_decode(rest.data, rest.size, out);
+    }
+    if (status == PLANKEY_OK && pk_context_edit(*out)) {
+        status = set_inputs(*out, inputs);
+    }
+    if (status != PLANKEY_OK) {
+        plankey_context_free(*out);
+        *out = NULL;
+    }
+    pk_buffer_free(&rest);
+    return status;
 }
 
 void plankey_context_set_budget(plankey_context *context, const char *name, int64_t bytes) {
@@ -54,18 +85,20 @@ plankey_status pk_general_read(plankey_context *context, const msgpack_object *s
     return pk_writer_take(&context->scratch, INPUTS, &context->inputs);
 }
 
-void pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical) {
+size_t pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical) {
     plankey_write_map(writer);
     if (canonical) {
         pk_write_text_field(writer, "format", pk_span_of(PK_GENERAL_CONTEXT_FORMAT));
     }
     plankey_write_string(writer, "inputs");
-    pk_write_canonical(writer, pk_buffer_span(&context->inputs));
+    size_t inputs_at = writer->out.size; /* the fields are written in order, so it stays there */
+    pk_write_canonical(writer, canonical ? pk_span_of("\xc0") : pk_buffer_span(&context->inputs));
     plankey_write_string(writer, "budgets");
     pk_amounts_write(writer, &context->budgets, canonical);
     plankey_write_string(writer, "planner");
     pk_write_canonical(writer, pk_buffer_span(&context->planner));
     plankey_write_end(writer);
+    return inputs_at;
 }
 
 plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact) {

@@ -105,6 +105,10 @@ plankey_status pk_field_value(const plankey_writer *writer, const pk_path *path,
         return pk_invalid(path, "the writer is NULL");
     }
     PK_TRY(pk_writer_span_at(writer, path, out));
+    if (!writer->reached_limit) {
+        return PLANKEY_OK;
+    }
+    /* Writing it again one level down gives the error, with its path. */
     plankey_writer nested = {.outer_depth = 1};
     pk_span same;
     plankey_write_msgpack(&nested, out->data, out->size);

@@ -118,8 +118,9 @@ plankey_status pk_general_check_complete(const plankey_context *context);
 /* Adds the parts of a general context from its source form or its canonical form. */
 plankey_status pk_general_read(plankey_context *context, const msgpack_object *source);
 
-/* Writes a whole general context: its canonical form, or else its source form. */
-void pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical);
+/* Writes a whole general context: its source form, or its canonical form with null in place of the
+ * inputs, which may be large. Returns the offset of that place. */
+size_t pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical);
 
 /* Replaces the budgets' steps with the exact sizes that a snapshot has in the map `exact`. */
 plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact);

@@ -193,11 +193,7 @@ plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data) {
     }
     /* The rest is read as a plan whose value is null. */
     pk_buffer rest = {0};
-    size_t before = (size_t)(value.data - data.data);
-    pk_buffer_append(&rest, data.data, before);
-    pk_buffer_puts(&rest, "\xc0");
-    pk_buffer_append(&rest, value.data + value.size, data.size - before - value.size);
-    plankey_status status = pk_buffer_status(&rest);
+    plankey_status status = pk_splice_null(data, value, &rest);
     if (status == PLANKEY_OK) {
         status = pk_plan_read(plan, pk_buffer_span(&rest), NULL);
     }

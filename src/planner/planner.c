@@ -116,11 +116,26 @@ static plankey_status write_reason(planning *self) {
     return status;
 }
 
+static plankey_status fail_with_explanation(planning *self) {
+    pk_error plain = {0};
+    plankey_explanation *why = NULL;
+    pk_error_keep(&plain, PLANKEY_MISS);
+    plankey_status status = pk_explain_run(self->request.context ? &self->request : NULL,
+                                           &self->real, PLANKEY_UNCACHED, &why);
+    if (status == PLANKEY_OK) {
+        status = pk_required_miss(&self->real.key, plankey_explanation_summary(why));
+    }
+    plankey_explanation_free(why);
+    return status == PLANKEY_STORE ? pk_error_raise(&plain) : status;
+}
+
 /* `building` is the time that the real context took to build. */
 static plankey_status run(planning *self, double building) {
     pk_job *real = &self->real;
-    PK_TRY(pk_cache_get_or_compute(real->cache, &real->key, compute, self, &real->call,
-                                   &self->result));
+    plankey_status status =
+        pk_cache_get_or_compute(real->cache, &real->key, compute, self, &real->call, &self->result);
+    PK_TRY(status == PLANKEY_MISS && real->cache->hits_required ? fail_with_explanation(self)
+                                                                : status);
     if (self->request.context && self->result->outcome != PLANKEY_UNCACHED &&
         real->cache->mode == PLANKEY_MODE_READ_WRITE) {
         PK_TRY(tolerate(self, pk_request_publish(&self->request, real, self->result,

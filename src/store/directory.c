@@ -215,6 +215,7 @@ const plankey_store_vtable pk_directory_vtable = {
     .count = pk_directory_count,
     .sweep = pk_directory_sweep,
     .close = free,
+    .holder = pk_directory_holder,
 };
 
 plankey_status pk_directory_open(const char *path, pk_store *out) {

@@ -45,6 +45,7 @@ plankey_status pk_directory_list(void *self, const char *prefix, const plankey_b
 plankey_status pk_directory_sweep(void *self, uint64_t *removed);
 plankey_status pk_directory_lock(void *self, const char *name, void **lease);
 void pk_directory_unlock(void *self, void *lease);
+plankey_status pk_directory_holder(void *self, const char *name, plankey_bytes **out);
 plankey_status pk_directory_count(void *self, const char *name, const int64_t *deltas,
                                   int64_t *totals, size_t count);
 

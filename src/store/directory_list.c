@@ -1,6 +1,7 @@
 /* Listing the directory store, and sweeping up after dead processes. */
 #include "base/system.h"
 #include "store/directory.h"
+#include "store/process.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -133,8 +134,10 @@ static plankey_status sweep_lock(void *user, const char *name, uint64_t size, in
     const char *file = name + strlen(PK_LOCK_FOLDER "/");
     const char *ending = strrchr(file, '.');
     void *lease = NULL;
-    bool ours = size == 0 && strncmp(file, "plankey-", 8) == 0 && !strchr(file, '/') && ending &&
-                strcmp(ending, ".lock") == 0;
+    /* A lease's file holds the name of its holder, or nothing. */
+    bool named = size <= sizeof(pk_process_name) && strncmp(file, "plankey-v1", 10) == 0;
+    bool ours = (size == 0 || named) && strncmp(file, "plankey-", 8) == 0 && !strchr(file, '/') &&
+                ending && strcmp(ending, ".lock") == 0;
     (void)used;
     if (ours && pk_directory_lock_path(&self->listing.path, &lease) == PLANKEY_OK) {
         pk_directory_unlock(NULL, lease);

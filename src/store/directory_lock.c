@@ -2,6 +2,9 @@
  * lock when the holder dies. */
 #include "store/directory.h"
 
+#include "base/system.h"
+#include "store/process.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -111,7 +114,25 @@ plankey_status pk_directory_lock_path(const pk_file_path *path, void **lease) {
 plankey_status pk_directory_lock(void *self, const char *name, void **lease) {
     pk_file_path path;
     PK_TRY(pk_directory_path(self, PK_LOCK_FOLDER, name, ".lock", &path));
-    return pk_directory_lock_path(&path, lease);
+    PK_TRY(pk_directory_lock_path(&path, lease));
+    /* With its NUL, since a longer name of a holder that died may follow it. */
+    pk_process_name holder = pk_this_process();
+    (void)pk_write_fully(((lock_file *)*lease)->fd, holder.text, strlen(holder.text) + 1);
+    return PLANKEY_OK;
+}
+
+plankey_status pk_directory_holder(void *self, const char *name, plankey_bytes **out) {
+    pk_file_path path;
+    pk_process_name holder = {""};
+    size_t size = 0;
+    PK_TRY(pk_directory_path(self, PK_LOCK_FOLDER, name, ".lock", &path));
+    int fd = open(path.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0) {
+        return PLANKEY_MISS;
+    }
+    (void)pk_read_fully(fd, holder.text, sizeof holder.text - 1, &size);
+    close(fd);
+    return plankey_bytes_new(holder.text, strlen(holder.text), out);
 }
 
 void pk_directory_unlock(void *self, void *lease) {

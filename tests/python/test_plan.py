@@ -3,7 +3,10 @@
 import copy
 import math
 import multiprocessing
+import os
 import pickle
+import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -432,3 +435,52 @@ def test_diff_of_general_contexts(small):
     ]
     assert not plankey.diff_contexts(a, job({"x": 1}, host=GIB, gpu=80 * GIB - 1))
     assert plankey.diff_contexts(a, small)[0].b == "a table context"
+
+
+def test_decode_takes_the_place_of_the_dict(cache):
+    def decode(data):
+        value = plankey.decode(data)["value"]
+        if value == "bad":
+            raise InvalidError("cannot use it")
+        return value
+
+    refused = cache.plan(job(), gives("bad"), decode=decode)
+    assert (refused.plan, refused.shared) == (None, False) and "cannot use it" in refused.reason
+    assert cache.plan(job(), gives("good"), decode=decode, accept=str.isalpha).plan == "good"
+
+
+def test_the_mode_require_serves_hits_and_explains_what_it_refuses(cache, tmp_path, monkeypatch):
+    cache.plan(job("dear", gpu=GIB), gives(1, gpu=GIB), request=job("SGD", gpu=GIB))
+    monkeypatch.setenv("PLANKEY_MODE", "require")
+    required = Cache(cache.location)
+    assert (cache.mode, required.mode) == ("read-write", "require")
+    assert required.plan(job("dear", gpu=GIB), never, request=job("new", gpu=GIB)).hit
+    assert required.plan(never, never, request=job("new", gpu=GIB)).hit
+    with pytest.raises(plankey.MissError, match=r'"require".*inputs: "\w+" -> "Adam"'):
+        required.plan(job("other", gpu=GIB), never, request=job("Adam", gpu=GIB))
+    with pytest.raises(plankey.MissError, match="does not fit by 1 B"):
+        required.plan(job("dear", gpu=GIB - 1), never)
+    with pytest.raises(plankey.MissError, match="nothing is stored"):
+        required.get_or_compute(1, never)
+    assert required.get(1) is None
+    (tmp_path / "file").write_text("not a directory")
+    with pytest.raises(StoreError):
+        Cache(tmp_path / "file/cache").plan(job(), never, request=job("cheap"))
+
+
+def test_a_wait_says_for_whom(cache, caplog):
+    def until_logged():
+        started.set()
+        deadline = time.monotonic() + 60
+        while not caplog.records and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return {"value": 1}
+
+    started = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(cache.plan, job(), until_logged)
+        started.wait()
+        key = cache.plan(job(), never).key
+    (record,) = caplog.records
+    holder = f"{socket.gethostname()} pid {os.getpid()}"
+    assert record.message.startswith(f"waiting for {holder}, which is working on {key.hex()[:12]}")

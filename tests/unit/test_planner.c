@@ -134,6 +134,100 @@ START_TEST(the_nearest_context_is_found_among_many) {
 }
 END_TEST
 
+typedef struct stages {
+    plankey_context *built;
+    int builds;
+    int plans;
+} stages;
+
+static plankey_context *general_context(const char *inputs, int64_t budget) {
+    plankey_context *context = NULL;
+    plankey_writer *writer = writer_of(inputs);
+    assert_ok(plankey_context_new(&context));
+    plankey_context_set_budget(context, "gpu", 1);
+    plankey_context_set_inputs(context, writer);
+    plankey_context_set_budget(context, "gpu", budget);
+    plankey_context_set_planner(context, "stages", "1", NULL);
+    plankey_writer_free(writer);
+    return context;
+}
+
+static plankey_status build_stages(void *user, plankey_context **context) {
+    stages *self = user;
+    self->builds++;
+    *context = self->built;
+    return PLANKEY_OK;
+}
+
+static plankey_status plan_stages(void *user, plankey_plan *plan) {
+    plankey_writer *value = writer_of("[1, 2]");
+    ((stages *)user)->plans++;
+    plankey_plan_set_value(plan, value);
+    plankey_plan_set_usage(plan, "gpu", 7);
+    plankey_writer_free(value);
+    return PLANKEY_OK;
+}
+
+START_TEST(a_request_that_hits_builds_no_context) {
+    stages job = {.built = general_context("'dear'", 9)};
+    plankey_context *request = general_context("'cheap'", 9);
+    plankey_call_options options = {.size = sizeof options, .explain_seconds = 1};
+    for (int round = 0; round < 2; round++) {
+        plankey_plan *plan = NULL;
+        plankey_result *result = NULL;
+        size_t size = 0;
+        int64_t used = 0;
+        assert_ok(plankey_planner_run_request(cache, request, build_stages, plan_stages, &job,
+                                              &options, &plan, &result));
+        ck_assert_str_eq(plankey_result_reason(result), round ? "" : "the cache is empty");
+        assert_same_key(*plankey_result_key(result), take_key(general_context("'dear'", 9)));
+        ck_assert_mem_eq(plankey_plan_value(plan, &size), "\x92\x01\x02", 3);
+        ck_assert_str_eq(plankey_plan_usage(plan, 0, &used), "gpu");
+        ck_assert(size == 3 && used == 7 && job.builds == 1 && job.plans == 1);
+        plankey_result_free(result);
+        plankey_plan_free(plan);
+    }
+    plankey_context_free(job.built);
+    job.built = NULL;
+    assert_error(
+        plankey_planner_run_request(cache, NULL, build_stages, plan_stages, &job, NULL, NULL, NULL),
+        PLANKEY_INVALID, "", "the context is NULL");
+    plankey_context_free(request);
+}
+END_TEST
+
+START_TEST(the_two_kinds_do_not_mix_and_inputs_nest_one_level_less) {
+    plankey_key key;
+    plankey_writer *deep = NULL;
+    plankey_context *context = general_context("1", 9);
+    plankey_context_set_batch_size(context, 8);
+    assert_error(plankey_context_key(context, &key), PLANKEY_INVALID, "inputs", "a table context");
+    plankey_context_free(context);
+
+    plankey_plan *plan = NULL;
+    plankey_bytes *bytes = NULL;
+    assert_ok(plankey_plan_new(&plan));
+    fill_small_plan(plan, 1000);
+    plankey_plan_set_usage(plan, "gpu", 1);
+    assert_error(plankey_plan_encode(plan, &bytes), PLANKEY_INVALID, "usage", "tables");
+    plankey_plan_free(plan);
+
+    assert_ok(plankey_writer_new(&deep));
+    for (int depth = PLANKEY_MAX_DEPTH; depth >= PLANKEY_MAX_DEPTH - 1; depth--) {
+        plankey_writer_reset(deep);
+        for (int i = 0; i < 2 * depth; i++) {
+            (i < depth ? plankey_write_array : plankey_write_end)(deep);
+        }
+        context = general_context("1", 9);
+        plankey_context_set_inputs(context, deep);
+        assert_status(plankey_context_key(context, &key),
+                      depth == PLANKEY_MAX_DEPTH ? PLANKEY_INVALID : PLANKEY_OK);
+        plankey_context_free(context);
+    }
+    plankey_writer_free(deep);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_host_one_byte_short_replans_once_and_then_both_hit);
@@ -141,4 +235,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, damage_and_bytes_that_are_no_plan_are_passed_over);
     tcase_add_test(tests, canonical_bytes_never_pass_a_plan);
     tcase_add_test(tests, the_nearest_context_is_found_among_many);
+    tcase_add_test(tests, a_request_that_hits_builds_no_context);
+    tcase_add_test(tests, the_two_kinds_do_not_mix_and_inputs_nest_one_level_less);
 }

@@ -64,6 +64,12 @@ static PyObject *cache_location(PyObject *module, PyObject *handle) {
                                           : NULL;
 }
 
+static PyObject *cache_mode(PyObject *module, PyObject *handle) {
+    plankey_cache *cache = NULL;
+    (void)module;
+    return pk_py_to_cache(handle, &cache) ? PyLong_FromLong(plankey_cache_mode(cache)) : NULL;
+}
+
 static PyObject *cache_get(PyObject *module, PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
@@ -76,6 +82,9 @@ static PyObject *cache_get(PyObject *module, PyObject *arguments) {
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status = plankey_cache_get(cache, &key, &options, &result);
     PyEval_RestoreThread(thread);
+    if (status == PLANKEY_MISS && !PyErr_Occurred()) {
+        return Py_NewRef(Py_None);
+    }
     return pk_py_end_call(status, result, pk_py_payload);
 }
 
@@ -192,6 +201,7 @@ int pk_py_add_cache(PyObject *module) {
     static PyMethodDef functions[] = {
         {"cache_open", cache_open, METH_VARARGS, NULL},
         {"cache_location", cache_location, METH_O, NULL},
+        {"cache_mode", cache_mode, METH_O, NULL},
         {"cache_get", cache_get, METH_VARARGS, NULL},
         {"cache_put", cache_put, METH_VARARGS, NULL},
         {"cache_get_or_compute", cache_get_or_compute, METH_VARARGS, NULL},

@@ -9,8 +9,20 @@ static bool interrupted(void *user) {
     return stop;
 }
 
+static void log_wait(void *user, const char *message) {
+    pk_py_scope scope = pk_py_enter();
+    PyObject *logging = scope.type ? NULL : PyImport_ImportModule("logging");
+    PyObject *logger = logging ? PyObject_CallMethod(logging, "getLogger", "s", "plankey") : NULL;
+    Py_XDECREF(logger ? PyObject_CallMethod(logger, "warning", "ss", "%s", message) : NULL);
+    Py_XDECREF(logger);
+    Py_XDECREF(logging);
+    (void)user;
+    pk_py_leave(scope);
+}
+
 plankey_call_options pk_py_call_options(void) {
-    return (plankey_call_options){.size = sizeof(plankey_call_options), .interrupted = interrupted};
+    return (plankey_call_options){
+        .size = sizeof(plankey_call_options), .interrupted = interrupted, .waiting = log_wait};
 }
 
 plankey_status pk_py_compute(void *function, plankey_bytes **out) {
@@ -34,8 +46,8 @@ PyObject *pk_py_payload(const plankey_result *result) {
 PyObject *pk_py_end_call(plankey_status status, plankey_result *result,
                          PyObject *(*convert)(const plankey_result *)) {
     PyObject *value = NULL;
-    if (pk_py_check(status == PLANKEY_MISS ? PLANKEY_OK : status) == 0) {
-        value = status == PLANKEY_MISS ? Py_NewRef(Py_None) : convert(result);
+    if (pk_py_check(status) == 0) {
+        value = convert(result);
     }
     plankey_result_free(result);
     return value;

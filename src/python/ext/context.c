@@ -33,8 +33,12 @@ int pk_py_to_shared_context(PyObject *object, void *context) {
            pk_py_check(plankey_context_key(context_of(object), &key)) == 0;
 }
 
+static bool is_msgpack(PyObject *source) {
+    return PyBytes_Check(source) || PyByteArray_Check(source) || PyMemoryView_Check(source);
+}
+
 PyObject *pk_py_borrow_source(PyObject *source, pk_span *out) {
-    if (PyBytes_Check(source) || PyByteArray_Check(source) || PyMemoryView_Check(source)) {
+    if (is_msgpack(source)) {
         return pk_py_borrow_bytes(source, out);
     }
     plankey_writer writer = {0};
@@ -45,28 +49,35 @@ PyObject *pk_py_borrow_source(PyObject *source, pk_span *out) {
     return owner;
 }
 
+static bool read_context(PyObject *source, plankey_context **out) {
+    plankey_writer writer = {0};
+    pk_span data;
+    PyObject *owner = is_msgpack(source) ? pk_py_borrow_bytes(source, &data) : NULL;
+    bool ok = owner ? pk_py_check(plankey_context_decode(data.data, data.size, out)) == 0
+                    : !PyErr_Occurred() && pk_py_write(&writer, source) == 0 &&
+                          pk_py_check(pk_context_of_writer(&writer, out)) == 0;
+    pk_writer_release(&writer);
+    Py_XDECREF(owner);
+    return ok;
+}
+
 static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"source", NULL};
     PyObject *source = NULL;
     plankey_context *context = NULL;
-    pk_span data;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:Context", names, &source)) {
         return NULL;
     }
     if (Py_IS_TYPE(source, type)) {
         return Py_NewRef(source);
     }
-    PyObject *owner = pk_py_borrow_source(source, &data);
-    context_object *self = NULL;
-    if (owner && pk_py_check(plankey_context_decode(data.data, data.size, &context)) == 0) {
-        self = PyObject_New(context_object, type);
-    }
+    context_object *self =
+        read_context(source, &context) ? PyObject_New(context_object, type) : NULL;
     if (self) {
         self->context = context;
     } else {
         plankey_context_free(context);
     }
-    Py_XDECREF(owner);
     return (PyObject *)self;
 }
 

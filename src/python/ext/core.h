@@ -34,14 +34,14 @@ int pk_py_to_shared_context(PyObject *object, void *context);
 /* pk_py_borrow_bytes, for a context or plan that is given as msgpack or else as a Python value. */
 PyObject *pk_py_borrow_source(PyObject *source, pk_span *out);
 
-/* Options under which Ctrl-C ends a wait; set the other fields as needed. */
+/* Options under which a wait is logged and Ctrl-C ends it; set the other fields as needed. */
 plankey_call_options pk_py_call_options(void);
 
 /* A plankey_compute_fn whose `user` is a Python function that returns bytes. Needs no GIL. */
 plankey_status pk_py_compute(void *function, plankey_bytes **out);
 
 /* Ends a call that gives a result: checks `status` as pk_py_check does, and frees `result`. Returns
- * what `convert` makes of it, or None for PLANKEY_MISS. */
+ * what `convert` makes of it. */
 PyObject *pk_py_end_call(plankey_status status, plankey_result *result,
                          PyObject *(*convert)(const plankey_result *));
 PyObject *pk_py_payload(const plankey_result *result);

@@ -3,6 +3,7 @@
 
 PyObject *pk_py_invalid_error;
 static PyObject *base_error;
+static PyObject *miss_error;
 static PyObject *store_error;
 static PyObject *unfit_error;
 
@@ -10,6 +11,8 @@ static PyObject *class_for(plankey_status status) {
     switch (status) {
     case PLANKEY_INVALID:
         return pk_py_invalid_error;
+    case PLANKEY_MISS:
+        return miss_error;
     case PLANKEY_UNFIT:
         return unfit_error;
     case PLANKEY_STORE:
@@ -88,6 +91,11 @@ int pk_py_add_errors(PyObject *module) {
         add_class(module, "plankey.StoreError", PyTuple_Pack(2, base_error, PyExc_OSError),
                   "The store failed or timed out.");
     if (!store_error) {
+        return -1;
+    }
+    miss_error = add_class(module, "plankey.MissError", PyTuple_Pack(1, base_error),
+                           "The mode is \"require\", and the call would have had to plan.");
+    if (!miss_error) {
         return -1;
     }
     unfit_error = add_class(module, "plankey.UnfitError", PyTuple_Pack(1, base_error),

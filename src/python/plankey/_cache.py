@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from plankey._reports import Entry, Eviction, Explanation, Outcome, Stats
 
 _NO_LIMIT = 2**64 - 1
-_MODES = {None: 0, "read-write": 1, "read-only": 2, "off": 3}
+_MODES = {None: 0, "read-write": 1, "read-only": 2, "off": 3, "require": 4}
 _EXPLAIN_SECONDS = 0.5  # that a miss may spend looking for the nearest stored context
 
 
@@ -40,6 +40,13 @@ def _require_function(name: str, function: object, result: str) -> None:
         raise InvalidError(f"{name}: expected a function that returns {result}")
 
 
+def _plan_of(data: bytes) -> dict[str, Any]:
+    """A stored plan, as the dict that its file holds."""
+    plan = _core.decode_plan(data)
+    plan.pop("format", None)
+    return plan
+
+
 def _byte_limit(value: float | None) -> int:
     return 0 if value is None else max(1, int(min(_amount("max_size", value), _NO_LIMIT)))
 
@@ -51,7 +58,8 @@ class Cache:
     creates nor contacts the store. An option left out comes from the environment.
 
     Args:
-        mode: "read-only" serves hits and writes nothing, and "off" always misses.
+        mode: "read-only" serves hits and writes nothing, and "off" always misses. "require"
+            serves hits, and raises MissError or StoreError where it would have had to compute.
         secret: signs entries, and serves only those signed with it. At least 16 bytes.
         max_size: the bytes that the cache keeps itself under; `math.inf` for no limit.
         timeout: the seconds that one operation on a remote store may take.
@@ -65,14 +73,14 @@ class Cache:
         self,
         url: str | os.PathLike[str] | None = None,
         *,
-        mode: Literal["read-write", "read-only", "off"] | None = None,
+        mode: Literal["read-write", "read-only", "off", "require"] | None = None,
         secret: bytes | str | None = None,
         max_size: float | None = None,
         timeout: float | None = None,
         locks: bool = True,
     ) -> None:
         if mode not in _MODES:
-            raise InvalidError(f"mode: expected 'read-write', 'read-only' or 'off', not {mode!r}")
+            raise InvalidError(f"mode: expected one of {list(_MODES)[1:]}, not {mode!r}")
         if timeout is not None and not _amount("timeout", timeout):
             raise InvalidError("timeout: expected more than 0 seconds")
         if secret is not None and not secret:
@@ -114,6 +122,11 @@ class Cache:
     def location(self) -> str:
         """Where the cache is, without credentials."""
         return self._location
+
+    @property
+    def mode(self) -> str:
+        """The mode in force, whether it was given or came from the environment."""
+        return str(list(_MODES)[_core.cache_mode(self._handle)])
 
     @property
     def _handle(self) -> object:
@@ -163,10 +176,11 @@ class Cache:
         make_plan: Callable[[], _Source],
         *,
         request: Context | _Source | None = None,
-        accept: Callable[[dict[str, Any]], bool | str] | None = None,
+        accept: Callable[[Any], bool | str] | None = None,
         label: str | None = None,
         wait: float | None = None,
         strict: bool = False,
+        decode: Callable[[bytes], Any] = _plan_of,
     ) -> Outcome:
         """A stored plan that fits the context, or one that one process makes while others wait.
 
@@ -181,16 +195,16 @@ class Cache:
             label: a note for people, kept with a new plan.
             wait: the seconds to wait for another process that is planning; 30 minutes by default.
             strict: raise StoreError when the store fails, instead of planning without it.
+            decode: turns a plan's msgpack into what `accept` and `Outcome.plan` get, by default its
+                dict. It refuses a plan by raising InvalidError, and then `Outcome.plan` is None.
         """
-        from plankey._reports import Outcome, plan_of
+        from plankey._reports import Outcome
 
         _require_function("make_plan", make_plan, "a plan")
         if accept is not None:
             _require_function("accept", accept, "True or False")
         ready = None if callable(context) else Context(context)
-        unseen: dict[
-            bytes, dict[str, Any]
-        ] = {}  # the last plan, if `accept` cannot have changed it
+        unseen: dict[bytes, Any] = {}  # the last plan, if `accept` cannot have changed it
 
         def build() -> Context:
             return ready or Context(context())  # type: ignore[operator]
@@ -198,8 +212,8 @@ class Cache:
         def judge(data: bytes) -> str | None:
             unseen.clear()
             try:
-                plan = plan_of(data)
-            except InvalidError as error:  # another language wrote what Python cannot hold
+                plan = decode(data)
+            except InvalidError as error:
                 return str(error)
             if accept is None:
                 unseen[data] = plan
@@ -224,10 +238,11 @@ class Cache:
         error = _core.StoreError(reason) if failed else None
         if failed:
             reason = f"the store failed: {reason}"
-        result = Outcome(hit, key, reason, shared, seconds if hit else 0.0, error, data)
-        if data in unseen:
-            vars(result)["plan"] = unseen[data]
-        return result
+        try:
+            plan = unseen[data] if data in unseen else decode(data)
+        except InvalidError:
+            plan = None
+        return Outcome(plan, hit, key, reason, shared, seconds if hit else 0.0, error, data)
 
     def remove(self, key: _KeyLike) -> bool:
         """Removes all that is stored under the key, and says whether there was anything."""

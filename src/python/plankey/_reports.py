@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal, overload
 
-from plankey._core import Key, StoreError, decode_plan
-
-
-def plan_of(data: bytes) -> dict[str, Any]:
-    """A stored plan, as the dict that its file holds."""
-    plan = decode_plan(data)
-    plan.pop("format", None)
-    return plan
+from plankey._core import Key, StoreError
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What a call of `Cache.plan` did."""
+
+    plan: Any = field(repr=False)
+    """The plan's dict, or what `decode` made. It is read from `data` on a miss too."""
 
     hit: bool
     """Whether the plan came from the cache, and `make_plan` did not run."""
@@ -39,11 +34,6 @@ class Outcome:
 
     data: bytes = field(repr=False)
     """The plan as msgpack, which `plankey.decode` reads."""
-
-    @cached_property
-    def plan(self) -> dict[str, Any]:
-        """The plan's dict. It is read back from `data` on a miss too, so both give the same."""
-        return plan_of(self.data)
 
 
 @dataclass(frozen=True)
