@@ -6,12 +6,15 @@
 
 const pk_option_info pk_option_table[PK_OPTIONS] = {
     [PK_OPT_CACHE] = {"cache", "URL", "the cache: a path or URL (default: $PLANKEY_CACHE)"},
-    [PK_OPT_MODE] = {"mode", "MODE", "read-write, read-only or off (default: $PLANKEY_MODE)"},
+    [PK_OPT_MODE] = {"mode", "MODE",
+                     "read-write, read-only, off or require (default: $PLANKEY_MODE)"},
     [PK_OPT_FORMAT] = {"format", "FORMAT", "json or msgpack (default: by each file's ending)"},
     [PK_OPT_JSON] = {"json", NULL, "report in JSON"},
     [PK_OPT_VALUE] = {"value", NULL, "read plain values, not contexts"},
     [PK_OPT_INT] = {"int", NULL, "print the key in decimal"},
     [PK_OPT_RAW] = {"raw", NULL, "print the stored bytes, which for a plan are msgpack"},
+    [PK_OPT_PIN] = {"pin", NULL, "print a pin: the plan, and what it was planned for"},
+    [PK_OPT_PLANS] = {"plans", NULL, "compare the plans of keys or contexts"},
     [PK_OPT_LABEL] = {"label", "TEXT", "keep a note with a new entry"},
     [PK_OPT_WAIT] = {"wait", "TIME", "wait this long for another planner (default: 30m)"},
     [PK_OPT_ALL] = {"all", NULL, "list everything, however long"},

@@ -14,6 +14,8 @@ typedef enum pk_option {
     PK_OPT_VALUE,
     PK_OPT_INT,
     PK_OPT_RAW,
+    PK_OPT_PIN,
+    PK_OPT_PLANS,
     PK_OPT_LABEL,
     PK_OPT_WAIT,
     PK_OPT_ALL,

@@ -1,13 +1,18 @@
 /* plankey diff, plankey explain. */
+#include "cli/compare.h"
+
 #include "cli/input.h"
 #include "cli/output.h"
+#include "cli/pin.h"
 #include "diff/diff.h"
 #include "planner/explain.h"
 #include "planner/stored.h"
 
+#include <plankey/planner.h>
+
 enum { EXPLAIN_LINES = 20 };
 
-static void print_changes_json(pk_buffer *out, const plankey_diff *diff) {
+void pk_changes_json(pk_buffer *out, const plankey_diff *diff) {
     pk_buffer_puts(out, "\"changes\":[");
     for (size_t i = 0; diff && i < plankey_diff_count(diff); i++) {
         pk_json_text(out,
@@ -20,12 +25,15 @@ static void print_changes_json(pk_buffer *out, const plankey_diff *diff) {
     pk_buffer_puts(out, "]}\n");
 }
 
-/* One side of a diff: a stored context, or a file that may hold one. */
+/* One side of a diff: a stored key, or a file that holds a context, a plan or any value. */
 typedef struct side {
     const char *operand;
+    bool is_key;
+    bool is_context;
+    bool is_pin;
     pk_buffer value;
     plankey_context *context;
-    bool is_context;
+    plankey_plan *plan;
 } side;
 
 /* Any value may have fields called `inputs` and `planner`, so those count only in a valid context.
@@ -38,61 +46,114 @@ static bool looks_like_context(const msgpack_object *root, const pk_buffer *valu
     return valid || (pk_object_field(root, "topology") && pk_object_field(root, "reservation"));
 }
 
+static plankey_status read_plan(side *self) {
+    PK_TRY(plankey_plan_new(&self->plan));
+    plankey_status status = pk_plan_or_pin_read(self->plan, pk_buffer_span(&self->value), NULL);
+    if (status != PLANKEY_OK) {
+        plankey_plan_free(self->plan);
+        self->plan = NULL;
+    }
+    return status;
+}
+
+/* Reads a file, and finds out what it holds. */
 static plankey_status load_side(pk_cli *cli, side *self) {
     pk_document document;
-    plankey_key key;
-    if (!cli->options[PK_OPT_VALUE] && pk_cli_is_key(self->operand)) {
-        self->is_context = true;
-        plankey_status status = pk_cli_find_key(cli, self->operand, &key);
-        if (status == PLANKEY_OK) {
-            status = pk_key_context(cli->cache, &key, &self->context);
-        }
-        /* Not a miss, whose exit status would say that the two differ. */
-        return pk_in_file(self->operand, status == PLANKEY_MISS ? PLANKEY_INVALID : status);
+    bool plain = cli->options[PK_OPT_VALUE];
+    self->is_key = !plain && pk_cli_is_key(self->operand);
+    if (self->is_key) {
+        return PLANKEY_OK;
     }
     PK_TRY(pk_read_value(cli, self->operand, &self->value));
     PK_TRY(pk_in_file(self->operand, pk_document_read(&document, pk_buffer_span(&self->value))));
     const msgpack_object *root = pk_document_root(&document);
-    self->is_context = !cli->options[PK_OPT_VALUE] && looks_like_context(root, &self->value);
+    self->is_context = !plain && looks_like_context(root, &self->value);
+    self->is_pin = !plain && pk_is_pin(root);
+    bool has_tables = !plain && !self->is_context && pk_object_field(root, "tables");
     pk_document_free(&document);
-    return PLANKEY_OK;
+    return has_tables && read_plan(self) == PLANKEY_NO_MEMORY ? PLANKEY_NO_MEMORY : PLANKEY_OK;
 }
 
-/* Reads each file as the diff will, so that an error can name its file. */
-static plankey_status check_side(side *self, bool contexts) {
+static plankey_status need_context(pk_cli *cli, side *self) {
+    plankey_key key;
+    if (!self->is_key) {
+        return plankey_context_decode(self->value.data, self->value.size, &self->context);
+    }
+    PK_TRY(pk_cli_find_key(cli, self->operand, &key));
+    return pk_key_context(cli->cache, &key, &self->context);
+}
+
+/* The plan that `get` would print, or that the file holds. */
+static plankey_status need_plan(pk_cli *cli, side *self) {
+    plankey_key key;
+    pk_buffer pins = {0};
+    if (self->is_context) {
+        PK_TRY(need_context(cli, self));
+        PK_TRY(pk_cli_cache(cli));
+        return plankey_planner_get(cli->cache, self->context, NULL, &self->plan, NULL);
+    }
+    if (!self->is_key) {
+        return self->plan ? PLANKEY_OK : read_plan(self);
+    }
+    PK_TRY(pk_cli_find_key(cli, self->operand, &key));
+    plankey_status status = pk_pins_fetch(cli->cache, &key, &pins);
+    if (status == PLANKEY_OK) {
+        self->plan = PK_ITEMS(&pins, pk_pin)->plan;
+        PK_ITEMS(&pins, pk_pin)->plan = NULL;
+    }
+    pk_pins_free(&pins);
+    return status;
+}
+
+/* Reads the value as the diff will, so that an error can name its file. */
+static plankey_status need_value(pk_cli *cli, side *self) {
     plankey_writer writer = {0};
     pk_span canonical;
-    if (contexts) {
-        return self->context
-                   ? PLANKEY_OK
-                   : plankey_context_decode(self->value.data, self->value.size, &self->context);
-    }
+    (void)cli;
     plankey_write_msgpack(&writer, self->value.data, self->value.size);
     plankey_status status = pk_writer_span(&writer, &canonical);
     pk_writer_release(&writer);
     return status;
 }
 
+static plankey_status need_both(pk_cli *cli, side *sides,
+                                plankey_status (*need)(pk_cli *, side *)) {
+    for (size_t i = 0; i < 2; i++) {
+        plankey_status status = need(cli, &sides[i]);
+        /* Not a miss, whose exit status would say that the two differ. */
+        PK_TRY(pk_in_file(sides[i].operand, status == PLANKEY_MISS ? PLANKEY_INVALID : status));
+    }
+    return PLANKEY_OK;
+}
+
 static plankey_status diff_sides(pk_cli *cli, side *a, side *b, plankey_diff **out) {
+    if (cli->options[PK_OPT_PLANS] && cli->options[PK_OPT_VALUE]) {
+        return pk_invalid(NULL, "--plans and --value cannot be given together");
+    }
     PK_TRY(load_side(cli, a));
     PK_TRY(load_side(cli, b));
-    bool contexts = a->is_context || b->is_context;
-    PK_TRY(pk_in_file(a->operand, check_side(a, contexts)));
-    PK_TRY(pk_in_file(b->operand, check_side(b, contexts)));
-    return contexts ? plankey_diff_contexts(a->context, b->context, out)
-                    : plankey_diff_values(a->value.data, a->value.size, b->value.data,
-                                          b->value.size, out);
+    if (cli->options[PK_OPT_PLANS] || a->is_pin || b->is_pin ||
+        (a->plan && (b->plan || b->is_key)) || (b->plan && a->is_key)) {
+        PK_TRY(need_both(cli, a, need_plan));
+        return pk_print_plan_diff(cli, a->plan, b->plan);
+    }
+    if (a->is_key || b->is_key || a->is_context || b->is_context) {
+        PK_TRY(need_both(cli, a, need_context));
+        return plankey_diff_contexts(a->context, b->context, out);
+    }
+    PK_TRY(need_both(cli, a, need_value));
+    return plankey_diff_values(a->value.data, a->value.size, b->value.data, b->value.size, out);
 }
 
 plankey_status pk_cli_diff(pk_cli *cli) {
     side sides[] = {{.operand = cli->operands[0]}, {.operand = cli->operands[1]}};
     plankey_diff *diff = NULL;
     plankey_status status = diff_sides(cli, &sides[0], &sides[1], &diff);
-    if (status == PLANKEY_OK) {
+    if (diff) {
         cli->negative = plankey_diff_count(diff) > 0;
         if (cli->options[PK_OPT_JSON]) {
             pk_buffer_printf(&cli->out, "{\"equal\":%s,", cli->negative ? "false" : "true");
-            print_changes_json(&cli->out, diff);
+            pk_changes_json(&cli->out, diff);
         } else {
             pk_buffer_puts(&cli->out, plankey_diff_text(diff));
         }
@@ -100,6 +161,7 @@ plankey_status pk_cli_diff(pk_cli *cli) {
     for (size_t i = 0; i < PK_COUNT(sides); i++) {
         pk_buffer_free(&sides[i].value);
         plankey_context_free(sides[i].context);
+        plankey_plan_free(sides[i].plan);
     }
     plankey_diff_free(diff);
     return status;
@@ -117,7 +179,7 @@ static void print_explanation(pk_cli *cli, const plankey_key *key, const plankey
         pk_json_text(out, ",\"summary\":", pk_span_of(plankey_explanation_summary(why)));
         pk_json_text(out, ",\"nearest\":", pk_span_of(diff ? nearest.text : NULL));
         pk_buffer_puts(out, ",");
-        print_changes_json(out, diff);
+        pk_changes_json(out, diff);
         return;
     }
     pk_buffer_printf(out, "%s %.12s: ", cli->negative ? "miss" : "hit", pk_key_hex(key).text);

@@ -2,7 +2,7 @@
 
 #include "base/system.h"
 #include "cli/json.h"
-#include "plan/plan.h"
+#include "cli/pin.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,6 +25,17 @@ static format format_named(const char *name) {
     return strcasecmp(name, "msgpack") == 0 || strcasecmp(name, "mpk") == 0 ? MSGPACK : UNKNOWN;
 }
 
+static plankey_status to_msgpack(pk_buffer *data, format kind, bool plain) {
+    if (data->size == 0) {
+        return pk_invalid(NULL, "it is empty");
+    }
+    /* These bytes start most msgpack values and no JSON text in any encoding. */
+    if (kind == MSGPACK || (kind == UNKNOWN && data->data[0] >= 0x80 && data->data[0] <= 0xdf)) {
+        return PLANKEY_OK;
+    }
+    return plain ? pk_json_to_msgpack(data) : pk_json_layout_to_msgpack(data);
+}
+
 static plankey_status read_as(int fd, format kind, bool plain, pk_buffer *out) {
     int code = pk_read_to_end(fd, PLANKEY_MAX_BYTES, out);
     if (code == EFBIG) {
@@ -33,14 +44,11 @@ static plankey_status read_as(int fd, format kind, bool plain, pk_buffer *out) {
     if (code) {
         return pk_fail_errno(PLANKEY_INVALID, code, "cannot read it");
     }
-    if (out->size == 0) {
-        return pk_invalid(NULL, "it is empty");
-    }
-    /* These bytes start most msgpack values and no JSON text in any encoding. */
-    if (kind == MSGPACK || (kind == UNKNOWN && out->data[0] >= 0x80 && out->data[0] <= 0xdf)) {
-        return PLANKEY_OK;
-    }
-    return plain ? pk_json_to_msgpack(out) : pk_json_layout_to_msgpack(out);
+    return to_msgpack(out, kind, plain);
+}
+
+plankey_status pk_read_contents(pk_buffer *data) {
+    return to_msgpack(data, UNKNOWN, false);
 }
 
 plankey_status pk_read_stream(int fd, pk_buffer *out) {
@@ -92,7 +100,7 @@ plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context
         status = plankey_plan_new(out);
     }
     if (status == PLANKEY_OK) {
-        status = pk_in_file(path, pk_plan_read(*out, pk_buffer_span(&value), context));
+        status = pk_in_file(path, pk_plan_or_pin_read(*out, pk_buffer_span(&value), context));
     }
     pk_buffer_free(&value);
     return status;

@@ -13,7 +13,8 @@ plankey_status pk_in_file(const char *path, plankey_status status);
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out);
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out);
 
-/* `context` may be NULL, and only makes an error more exact. Free *out even if this fails. */
+/* Takes a pin too. `context` may be NULL, and only makes an error more exact. Free *out even if
+ * this fails. */
 plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context *context,
                             plankey_plan **out);
 
@@ -22,5 +23,8 @@ plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out);
 
 /* Like pk_read_value, for an open stream, whose first byte tells its format. */
 plankey_status pk_read_stream(int fd, pk_buffer *out);
+
+/* The same, for what a file held, which is replaced. */
+plankey_status pk_read_contents(pk_buffer *data);
 
 #endif

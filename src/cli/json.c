@@ -1,11 +1,11 @@
-/* Jansson parses. A light scan beside it supplies what it lacks: numbers outside its range, an
- * early stop at a limit, and the path of a syntax error. */
+/* Jansson parses, and this writes its tree as a canonical value. */
 #include "cli/json.h"
 
-#include "canon/writer.h"
+#include "base/text.h"
 #include "cli/command.h"
-
-#include <plankey/context.h>
+#include "cli/json_aside.h"
+#include "cli/json_errors.h"
+#include "diff/render.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -13,211 +13,141 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_DIGITS = 4300 }; /* as in Python; conversion takes quadratic time */
+typedef struct conversion {
+    plankey_writer writer;
+    pk_set_aside aside;
+    bool hides_nul;
+    bool tagged;
+    pk_buffer scratch;
+} conversion;
 
-typedef struct scanner {
-    pk_span text;
-    size_t at;
-    size_t depth;
-    pk_path steps[PLANKEY_MAX_DEPTH + 1]; /* in an object, `field` is the last key */
-    bool in_object[PLANKEY_MAX_DEPTH + 1];
-    bool wants_key;
-    bool counts_limited;
-    bool too_long; /* stopped at a list of tables or ranks that is over its limit */
-} scanner;
-
-static bool in_word(char c) {
-    return (c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || c == '-' ||
-           c == '+' || c == '.';
+/* A string as the text had it. It lasts until the next use of the scratch buffer. */
+static pk_span true_text(conversion *self, pk_span text) {
+    if (!self->hides_nul) {
+        return text;
+    }
+    pk_buffer_clear(&self->scratch);
+    pk_reveal_nul(text, &self->scratch);
+    pk_error_keep(&self->writer.error, pk_buffer_status(&self->scratch));
+    return pk_buffer_span(&self->scratch);
 }
 
-static void scan_string(scanner *self) {
-    size_t start = self->at;
-    while (self->at < self->text.size && self->text.data[self->at] != '"') {
-        self->at += self->text.data[self->at] == '\\' ? 2 : 1;
-    }
-    if (self->wants_key && self->at < self->text.size) {
-        self->steps[self->depth - 1].field = (pk_span){self->text.data + start, self->at - start};
-    }
-    self->wants_key = false;
-    self->at++;
+/* The data is NULL if `value` is no string. */
+static pk_span string_of(const json_t *value) {
+    const char *text = json_string_value(value);
+    return (pk_span){text, text ? json_string_length(value) : 0};
 }
 
-/* Whether this item is one too many for the tables or the ranks of a context or plan. */
-static bool one_too_many(const pk_path *item) {
-    static const char *const lists[] = {"tables", "topology.devices", "reservation.available"};
-    _Static_assert(PLANKEY_MAX_TABLES == PLANKEY_MAX_RANKS, "one limit serves all three");
-    if (item->index != PLANKEY_MAX_TABLES) {
+static void write_json(conversion *self, json_t *value);
+
+static void write_items(conversion *self, json_t *array) {
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        write_json(self, json_array_get(array, i));
+    }
+}
+
+/* Reads hex digits into the scratch buffer. */
+static bool read_hex(conversion *self, pk_span hex) {
+    pk_buffer_clear(&self->scratch);
+    if (!pk_buffer_grow(&self->scratch, (hex.size / 2) + 1)) {
+        pk_writer_fail(&self->writer, pk_no_memory());
         return false;
     }
-    pk_buffer path = {0};
-    bool found = false;
-    pk_path_format(&path, item->parent);
-    for (size_t i = 0; i < PK_COUNT(lists); i++) {
-        found = found || strcmp(pk_buffer_string(&path), lists[i]) == 0;
-    }
-    pk_buffer_free(&path);
-    return found;
+    self->scratch.size = hex.size / 2;
+    return hex.data && hex.size % 2 == 0 &&
+           pk_hex_decode(hex.data, hex.size / 2, self->scratch.data);
 }
 
-/* Gives the next bare word, such as a number; an empty one at the end or past a limit. */
-static pk_span next_word(scanner *self) {
-    while (self->at < self->text.size && self->depth <= PLANKEY_MAX_DEPTH && !self->too_long) {
-        const char *start = self->text.data + self->at++;
-        if (in_word(*start)) {
-            while (self->at < self->text.size && in_word(self->text.data[self->at])) {
-                self->at++;
-            }
-            return (pk_span){start, (size_t)(self->text.data + self->at - start)};
-        }
-        if (*start == '"') {
-            scan_string(self);
-        } else if (*start == '{' || *start == '[') {
-            const pk_path *parent = self->depth ? &self->steps[self->depth - 1] : NULL;
-            self->steps[self->depth] = (pk_path){.parent = parent};
-            self->wants_key = self->in_object[self->depth++] = *start == '{';
-        } else if (self->depth && (*start == '}' || *start == ']')) {
-            self->depth--;
-            self->wants_key = false;
-        } else if (self->depth && *start == ',') {
-            pk_path *step = &self->steps[self->depth - 1];
-            *step = (pk_path){.parent = step->parent, .index = step->index + 1};
-            self->wants_key = self->in_object[self->depth - 1];
-            self->too_long = self->counts_limited && one_too_many(step);
-        }
-    }
-    return (pk_span){"", 0};
-}
-
-static const pk_path *scanned_path(const scanner *self) {
-    if (self->depth == 0) {
-        return NULL;
-    }
-    const pk_path *last = &self->steps[self->depth - 1];
-    bool between_fields = self->in_object[self->depth - 1] && !last->field.data;
-    return between_fields || self->depth > PLANKEY_MAX_DEPTH ? last->parent : last;
-}
-
-static size_t count_digits(const char *text, size_t size) {
-    size_t count = 0;
-    while (count < size && text[count] >= '0' && text[count] <= '9') {
-        count++;
-    }
-    return count;
-}
-
-static bool is_long_integer(pk_span word) {
-    size_t sign = word.data[0] == '-';
-    return word.size > 18 && word.data[sign] != '0' &&
-           count_digits(word.data + sign, word.size - sign) == word.size - sign;
-}
-
-/* NaN, an infinity, or a number that overflows to one. The text is ended by NUL. */
-static bool is_not_finite(pk_span word) {
-    static const char *const names[] = {"NaN", "Infinity", "-Infinity"};
-    char *end = NULL;
-    if (word.data[word.size - 1] > '9') {
-        for (size_t i = 0; i < PK_COUNT(names); i++) {
-            if (pk_span_equal(word, pk_span_of(names[i]))) {
-                return true;
-            }
-        }
+static bool write_hex_integer(conversion *self, pk_span text) {
+    bool negative = text.size && text.data[0] == '-';
+    size_t start = negative ? 3 : 2;
+    if (text.size <= start || memcmp(text.data + start - 2, "0x", 2) != 0 ||
+        !read_hex(self, (pk_span){text.data + start, text.size - start})) {
         return false;
     }
-    bool large_exponent = word.size > 4 && count_digits(word.data + word.size - 3, 3) == 3 &&
-                          (memchr(word.data, 'e', word.size) || memchr(word.data, 'E', word.size));
-    return large_exponent && isinf(strtod(word.data, &end)) && end == word.data + word.size;
+    plankey_write_bigint(&self->writer, negative, self->scratch.data, self->scratch.size);
+    return true;
 }
 
-/* The numbers that Jansson would refuse. Each is replaced in the text by 0 and spaces, which keeps
- * lines and columns, and is found again by its place among the bare words. */
-typedef struct set_aside {
-    pk_buffer places; /* size_t */
-    pk_buffer words;  /* each ended by NUL */
-    size_t words_seen;
-    size_t next_place;
-    size_t next_word;
-} set_aside;
-
-static plankey_status set_numbers_aside(pk_buffer *text, bool counts_limited, set_aside *aside) {
-    scanner self = {.text = {pk_buffer_string(text), text->size}, .counts_limited = counts_limited};
-    PK_TRY(pk_buffer_status(text));
-    size_t place = 0;
-    for (pk_span word; (word = next_word(&self)).size; place++) {
-        if (!is_long_integer(word) && !is_not_finite(word)) {
-            continue;
+static bool write_pairs(conversion *self, json_t *pairs) {
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        if (json_array_size(json_array_get(pairs, i)) != 2) {
+            return false;
         }
-        if (word.size > MAX_DIGITS) {
-            return pk_invalid(scanned_path(&self), "a number of over %d digits", MAX_DIGITS);
-        }
-        pk_buffer_append(&aside->places, &place, sizeof place);
-        pk_buffer_append(&aside->words, word.data, word.size);
-        pk_buffer_append(&aside->words, "", 1);
-        uint8_t *start = text->data + (word.data - self.text.data);
-        memset(start, ' ', word.size);
-        *start = '0';
     }
-    if (self.depth > PLANKEY_MAX_DEPTH) {
-        return pk_invalid(scanned_path(&self), "nested deeper than %d levels", PLANKEY_MAX_DEPTH);
+    plankey_write_map(&self->writer);
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        write_items(self, json_array_get(pairs, i));
     }
-    if (self.too_long) {
-        return pk_invalid(self.steps[self.depth - 1].parent, "over the limit of %d items",
-                          PLANKEY_MAX_TABLES);
-    }
-    PK_TRY(pk_buffer_status(&aside->places));
-    return pk_buffer_status(&aside->words);
+    plankey_write_end(&self->writer);
+    return true;
 }
 
-static void write_long_integer(plankey_writer *writer, const char *word) {
-    uint8_t magnitude[MAX_DIGITS / 2] = {0};
-    size_t size = (strlen(word) + 1) / 2;
-    for (const char *digit = word + (word[0] == '-'); *digit; digit++) {
-        unsigned carry = (unsigned)(*digit - '0');
-        for (size_t i = size; i-- > 0; carry >>= 8) {
-            carry += magnitude[i] * 10U;
-            magnitude[i] = (uint8_t)carry;
-        }
-    }
-    plankey_write_bigint(writer, word[0] == '-', magnitude, size);
-}
-
-/* Counts a bare word, and writes it if it was set aside. */
-static bool write_if_set_aside(plankey_writer *writer, set_aside *aside) {
-    size_t place = aside->words_seen++;
-    if (aside->next_place == PK_LENGTH(&aside->places, size_t) ||
-        PK_ITEMS(&aside->places, size_t)[aside->next_place] != place) {
+/* Writes the value that an object with the key `tag` stands for, if it is well formed. */
+static bool write_tag(conversion *self, json_t *object, const char *tag) {
+    plankey_writer *writer = &self->writer;
+    json_t *content = json_object_get(object, tag);
+    json_t *recorded = strcmp(tag, "$record") == 0 ? json_object_get(object, "value") : NULL;
+    pk_span text = string_of(content);
+    if (json_object_size(object) != (recorded ? 2 : 1)) {
         return false;
     }
-    const char *word = (const char *)aside->words.data + aside->next_word;
-    aside->next_place++;
-    aside->next_word += strlen(word) + 1;
-    if (is_long_integer(pk_span_of(word))) {
-        write_long_integer(writer, word);
+    if (recorded && text.data) {
+        pk_write_record_n(writer, true_text(self, text));
+        write_json(self, recorded);
+        plankey_write_end(writer);
+    } else if (strcmp(tag, "$set") == 0 && json_is_array(content)) {
+        plankey_write_set(writer);
+        write_items(self, content);
+        plankey_write_end(writer);
+    } else if (strcmp(tag, "$bytes") == 0 && read_hex(self, text)) {
+        plankey_write_bytes(writer, self->scratch.data, self->scratch.size);
+    } else if (strcmp(tag, "$float") == 0 && pk_span_equal(text, pk_span_of("NaN"))) {
+        plankey_write_float(writer, (double)NAN);
     } else {
-        plankey_write_float(writer, strtod(word, NULL));
+        return (strcmp(tag, "$int") == 0 && write_hex_integer(self, text)) ||
+               (strcmp(tag, "$map") == 0 && json_is_array(content) && write_pairs(self, content));
     }
     return true;
 }
 
 /* Jansson keeps an object's keys in the order of the text. */
-static void write_json(plankey_writer *writer, json_t *value, set_aside *aside) {
-    if (json_is_object(value)) {
-        plankey_write_map(writer);
-        for (void *entry = json_object_iter(value); entry;
-             entry = json_object_iter_next(value, entry)) {
-            plankey_write_string(writer, json_object_iter_key(entry));
-            write_json(writer, json_object_iter_value(entry), aside);
+static void write_object(conversion *self, json_t *object) {
+    for (void *entry = self->tagged ? json_object_iter(object) : NULL; entry;
+         entry = json_object_iter_next(object, entry)) {
+        const char *key = json_object_iter_key(entry);
+        if (key[0] != '$') {
+            continue;
         }
-        plankey_write_end(writer);
+        if (!write_tag(self, object, key)) {
+            pk_writer_fail(&self->writer,
+                           pk_invalid(NULL,
+                                      "this %.40s is not a well-formed $bytes, $set, $map, "
+                                      "$record, $int or $float",
+                                      key));
+        }
+        return;
+    }
+    plankey_write_map(&self->writer);
+    for (void *entry = json_object_iter(object); entry;
+         entry = json_object_iter_next(object, entry)) {
+        pk_write_span(&self->writer, true_text(self, pk_span_of(json_object_iter_key(entry))));
+        write_json(self, json_object_iter_value(entry));
+    }
+    plankey_write_end(&self->writer);
+}
+
+static void write_json(conversion *self, json_t *value) {
+    plankey_writer *writer = &self->writer;
+    if (json_is_object(value)) {
+        write_object(self, value);
     } else if (json_is_array(value)) {
         plankey_write_array(writer);
-        for (size_t i = 0; i < json_array_size(value); i++) {
-            write_json(writer, json_array_get(value, i), aside);
-        }
+        write_items(self, value);
         plankey_write_end(writer);
     } else if (json_is_string(value)) {
-        plankey_write_string_n(writer, json_string_value(value), json_string_length(value));
-    } else if (write_if_set_aside(writer, aside)) {
+        pk_write_span(writer, true_text(self, string_of(value)));
+    } else if (pk_write_if_set_aside(writer, &self->aside)) {
         return;
     } else if (json_is_integer(value)) {
         plankey_write_int(writer, json_integer_value(value));
@@ -230,21 +160,6 @@ static void write_json(plankey_writer *writer, json_t *value, set_aside *aside) 
     }
 }
 
-static plankey_status syntax_error(const pk_buffer *text, const json_error_t *error) {
-    scanner self = {.text = pk_buffer_span(text)};
-    if (error->position >= 0 && (size_t)error->position < self.text.size) {
-        self.text.size = (size_t)error->position;
-    }
-    while (next_word(&self).size) {
-    }
-    if (json_error_code(error) == json_error_duplicate_key) {
-        return pk_invalid(scanned_path(&self), "repeated key (line %d, column %d)", error->line,
-                          error->column);
-    }
-    return pk_invalid(scanned_path(&self), "malformed JSON at line %d, column %d: %s", error->line,
-                      error->column, error->text);
-}
-
 /* Jansson's lexer ignores a failed allocation and carries on with a shortened token. */
 static void *allocate_or_exit(size_t size) {
     void *block = malloc(size);
@@ -255,33 +170,48 @@ static void *allocate_or_exit(size_t size) {
     return block;
 }
 
-static plankey_status convert(pk_buffer *data, bool counts_limited) {
-    set_aside aside = {0};
-    plankey_writer writer = {0};
+static plankey_status parse(conversion *self, pk_span text, json_t **root) {
+    const size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL;
     json_error_t error = {0};
+    json_set_alloc_funcs(allocate_or_exit, free);
+    *root = json_loadb(text.data, text.size, flags, &error);
+    if (!*root && json_error_code(&error) == json_error_null_byte_in_key) {
+        self->hides_nul = true;
+        pk_hide_nul(text, SIZE_MAX, &self->scratch);
+        PK_TRY(pk_buffer_status(&self->scratch));
+        *root = json_loadb((const char *)self->scratch.data, self->scratch.size, flags, &error);
+        pk_buffer_clear(&self->scratch);
+        error.position = *root ? 0 : (int)pk_hide_nul(text, (size_t)error.position, &self->scratch);
+    }
+    return *root ? PLANKEY_OK : pk_json_syntax_error(text, &error);
+}
+
+static plankey_status convert(pk_buffer *data, bool layout) {
+    conversion self = {0};
     json_t *root = NULL;
     pk_span value;
     plankey_status status = pk_json_to_utf8(data);
     if (status == PLANKEY_OK) {
-        status = set_numbers_aside(data, counts_limited, &aside);
+        status = pk_set_numbers_aside(data, layout, &self.aside);
     }
     if (status == PLANKEY_OK) {
-        json_set_alloc_funcs(allocate_or_exit, free);
-        root = json_loadb((const char *)data->data, data->size,
-                          JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
-        status = root ? PLANKEY_OK : syntax_error(data, &error);
+        status = parse(&self, pk_buffer_span(data), &root);
     }
     if (status == PLANKEY_OK) {
+        pk_span notation = string_of(json_object_get(root, PK_NOTATION_FIELD));
+        self.tagged = layout && pk_span_equal(notation, pk_span_of(PK_TAGGED_NOTATION)) &&
+                      json_object_del(root, PK_NOTATION_FIELD) == 0;
         pk_buffer_free(data);
-        write_json(&writer, root, &aside);
-        status = pk_writer_span(&writer, &value);
-        *data = writer.out;
-        writer.out = (pk_buffer){0};
+        write_json(&self, root);
+        status = pk_writer_span(&self.writer, &value);
+        *data = self.writer.out;
+        self.writer.out = (pk_buffer){0};
     }
     json_decref(root);
-    pk_writer_release(&writer);
-    pk_buffer_free(&aside.places);
-    pk_buffer_free(&aside.words);
+    pk_writer_release(&self.writer);
+    pk_buffer_free(&self.aside.places);
+    pk_buffer_free(&self.aside.words);
+    pk_buffer_free(&self.scratch);
     return status;
 }
 

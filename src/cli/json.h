@@ -9,7 +9,8 @@
  * A repeated key is an error. */
 plankey_status pk_json_to_msgpack(pk_buffer *data);
 
-/* The same for a context or plan. Too many tables or ranks are refused before the slow parse. */
+/* The same for a context or plan. Too many tables or ranks are refused before the slow parse.
+ * If it has "notation":"tagged/1", that field is dropped and the tags of pk_render are read. */
 plankey_status pk_json_layout_to_msgpack(pk_buffer *data);
 
 /* Rewrites UTF-16 or UTF-32 as UTF-8, and drops a byte-order mark. */

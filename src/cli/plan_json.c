@@ -1,6 +1,7 @@
 #include "cli/plan_json.h"
 
 #include "cli/output.h"
+#include "plan/boxes.h"
 
 #include <inttypes.h>
 
@@ -49,7 +50,7 @@ static void print_table(pk_buffer *out, const plankey_plan *plan, size_t table,
 }
 
 static void print_tables(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
-    pk_buffer_puts(out, "{\"tables\":[");
+    pk_buffer_puts(out, "\"tables\":[");
     for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
         pk_buffer_puts(out, table ? ",\n" : "\n");
         print_table(out, plan, table, notation);
@@ -66,21 +67,54 @@ void pk_amounts_json(pk_buffer *out, const char *prefix, const pk_amounts *amoun
     pk_buffer_puts(out, "}");
 }
 
-void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
+static bool piece_needs_tags(pk_buffer *out, const plankey_plan *plan, pk_piece piece,
+                             pk_notation notation) {
+    return piece.present && pk_needs_tags(out, pk_plan_span(plan, piece), notation);
+}
+
+bool pk_plan_needs_tags(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
+    bool needs = piece_needs_tags(out, plan, plan->value, notation) ||
+                 piece_needs_tags(out, plan, plan->params, notation);
+    for (size_t i = 0; !needs && i < plankey_plan_table_count(plan); i++) {
+        needs = piece_needs_tags(out, plan, pk_plan_table_at(plan, i)->params, notation);
+    }
+    return needs;
+}
+
+static void print_usage(pk_buffer *out, const pk_amounts *usage, pk_notation notation) {
+    plankey_writer writer = {0};
+    pk_span encoded;
+    pk_amounts_write(&writer, usage, false);
+    pk_buffer_puts(out, ",\"usage\":");
+    if (pk_writer_span(&writer, &encoded) == PLANKEY_OK) {
+        pk_render_encoded(out, encoded, notation);
+    } else {
+        out->failed = true;
+    }
+    pk_writer_release(&writer);
+}
+
+void pk_plan_json_fields(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
     size_t size = 0;
     const uint8_t *params = plankey_plan_params(plan, &size);
     if (pk_plan_is_general(plan)) {
-        pk_buffer_puts(out, "{\"value\":");
+        pk_buffer_puts(out, "\"value\":");
         pk_render_encoded(out, pk_plan_span(plan, plan->value), notation);
     } else {
         print_tables(out, plan, notation);
     }
     if (plankey_plan_usage_count(plan)) {
-        pk_amounts_json(out, ",\"usage\":", &plan->usage);
+        print_usage(out, &plan->usage, notation);
     }
     if (plankey_plan_producer(plan)) {
         pk_json_text(out, ",\"producer\":", pk_span_of(plankey_plan_producer(plan)));
     }
     print_params(out, params, size, notation);
+}
+
+void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
+    bool tagged = pk_plan_needs_tags(out, plan, notation);
+    pk_buffer_puts(out, tagged ? "{" PK_TAGGED_FIELD "," : "{");
+    pk_plan_json_fields(out, plan, tagged ? PK_JSON_TAGGED : notation);
     pk_buffer_puts(out, "}");
 }

@@ -2,11 +2,14 @@
 
 #include "cli/output.h"
 #include "diff/render.h"
+#include "plan/boxes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 enum { MOST_TABLES = 32, MOST_ROWS = 16, BAR_WIDTH = 16, NAME_WIDTH = 36, RANKS_WIDTH = 16 };
+
+#define GROUP_NOTE "Each row shows its fullest rank; --all shows every rank.\n"
 
 typedef struct table_row {
     size_t index;
@@ -48,29 +51,6 @@ static size_t print_name(pk_buffer *out, const char *name, size_t most) {
     return width;
 }
 
-/* "0-7", or "2,5,6", in the order of the shards. */
-static void print_ranks(pk_buffer *out, const plankey_plan *plan, size_t table, bool all) {
-    size_t count = plankey_plan_shard_count(plan, table);
-    size_t start = out->size;
-    for (size_t i = 0; i < count;) {
-        int64_t first = 0;
-        int64_t next = 0;
-        if (!all && out->size - start > RANKS_WIDTH) {
-            pk_buffer_puts(out, ",...");
-            return;
-        }
-        plankey_plan_shard(plan, table, i, &first);
-        pk_buffer_printf(out, "%s%" PRId64, i ? "," : "", first);
-        int64_t last = first;
-        while (plankey_plan_shard(plan, table, ++i, &next) && next == last + 1) {
-            last = next;
-        }
-        if (last != first) {
-            pk_buffer_printf(out, "-%" PRId64, last);
-        }
-    }
-}
-
 static void print_table_rows(pk_buffer *out, const plankey_plan *plan, const table_row *rows,
                              size_t count, bool all) {
     static const char *const titles[] = {"TABLE", "SHARDING", "KERNEL"};
@@ -98,7 +78,7 @@ static void print_table_rows(pk_buffer *out, const plankey_plan *plan, const tab
         pk_buffer_printf(out, "%6zu %11s %11s  ", plankey_plan_shard_count(plan, rows[i].index),
                          pk_format_size((uint64_t)rows[i].storage.hbm).text,
                          pk_format_size((uint64_t)rows[i].storage.ddr).text);
-        print_ranks(out, plan, rows[i].index, all);
+        pk_plan_table_ranks(out, plan, rows[i].index, all ? SIZE_MAX : RANKS_WIDTH);
         pk_buffer_puts(out, "\n");
     }
 }
@@ -166,36 +146,90 @@ static void end_line(pk_buffer *out) {
     pk_buffer_puts(out, "\n");
 }
 
+static const char *const tier_titles[] = {"HBM", "DDR", "SSD"};
+
+/* Starts the heading of a table with a row for each `group` of ranks. Returns the column's width.
+ */
+static int print_rank_title(pk_buffer *out, size_t count, size_t group) {
+    int width = group > 1 ? (2 * snprintf(NULL, 0, "%zu", count)) + 1 : 5;
+    pk_buffer_printf(out, "%-*s", width, group > 1 ? "RANKS" : "RANK");
+    return width;
+}
+
+static void print_rank_label(pk_buffer *out, int width, size_t first, size_t end) {
+    char label[48];
+    (void)snprintf(label, sizeof label, end - first > 1 ? "%zu-%zu" : "%zu", first, end - 1);
+    pk_buffer_printf(out, "%-*s", width, label);
+}
+
+/* The most that any of the ranks from `first` to before `end` uses. */
+static int64_t peak_of(const plankey_memory *used, size_t first, size_t end, size_t tier) {
+    int64_t peak = 0;
+    for (size_t rank = first; rank < end; rank++) {
+        peak = pk_tier(&used[rank], tier) > peak ? pk_tier(&used[rank], tier) : peak;
+    }
+    return peak;
+}
+
+static void print_time(pk_buffer *out, const pk_rank_memory *ranks, size_t first, size_t end) {
+    double slowest = ranks->times[first];
+    for (size_t rank = first; rank < end; rank++) {
+        slowest = ranks->times[rank] > slowest ? ranks->times[rank] : slowest;
+    }
+    pk_buffer_printf(out, "  %.4g %s", slowest, ranks->time_unit);
+}
+
 void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all) {
-    static const char *const titles[] = {"HBM", "DDR", "SSD"};
     size_t group = all ? 1 : (ranks->count + MOST_ROWS - 1) / MOST_ROWS;
-    int64_t peaks[PK_TIERS] = {0};
-    for (size_t i = 0; i < ranks->count * PK_TIERS; i++) {
-        int64_t used = pk_tier(&ranks->used[i / PK_TIERS], i % PK_TIERS);
-        peaks[i % PK_TIERS] = used > peaks[i % PK_TIERS] ? used : peaks[i % PK_TIERS];
+    int64_t peaks[PK_TIERS];
+    for (size_t tier = 0; tier < PK_TIERS; tier++) {
+        peaks[tier] = peak_of(ranks->used, 0, ranks->count, tier);
     }
     size_t tiers = peaks[2] ? 3 : 2;
-    int width = group > 1 ? (2 * snprintf(NULL, 0, "%zu", ranks->count)) + 1 : 5;
-    pk_buffer_printf(out, "%-*s", width, group > 1 ? "RANKS" : "RANK");
+    int width = print_rank_title(out, ranks->count, group);
     for (size_t tier = 0; tier < tiers; tier++) {
-        pk_buffer_printf(out, "  %-*s", BAR_WIDTH + (ranks->available ? 25 : 11), titles[tier]);
+        pk_buffer_printf(out, "  %-*s", BAR_WIDTH + (ranks->available ? 25 : 11),
+                         tier_titles[tier]);
     }
+    pk_buffer_puts(out, ranks->times ? "  EST. TIME" : "");
     end_line(out);
     for (size_t first = 0; first < ranks->count; first += group) {
         size_t end = first + group < ranks->count ? first + group : ranks->count;
-        char label[48];
-        (void)snprintf(label, sizeof label, end - first > 1 ? "%zu-%zu" : "%zu", first, end - 1);
-        pk_buffer_printf(out, "%-*s", width, label);
+        print_rank_label(out, width, first, end);
         for (size_t tier = 0; tier < tiers; tier++) {
             print_bar(out, ranks, first, end, tier, peaks[tier]);
         }
+        if (ranks->times) {
+            print_time(out, ranks, first, end);
+        }
         end_line(out);
     }
-    pk_buffer_puts(out,
-                   group > 1 ? "Each row shows its fullest rank; --all shows every rank.\n" : "");
+    pk_buffer_puts(out, group > 1 ? GROUP_NOTE : "");
     pk_buffer_puts(out, ranks->available
                             ? ""
                             : "The context was not kept, so bars are against the fullest rank.\n");
+}
+
+void pk_view_rank_changes(pk_buffer *out, const plankey_memory *before, const plankey_memory *after,
+                          size_t count, bool all) {
+    size_t group = all ? 1 : (count + MOST_ROWS - 1) / MOST_ROWS;
+    size_t tiers = peak_of(before, 0, count, 2) || peak_of(after, 0, count, 2) ? 3 : 2;
+    int width = print_rank_title(out, count, group);
+    for (size_t tier = 0; tier < tiers; tier++) {
+        pk_buffer_printf(out, "  %4s BEFORE    %-11s", tier_titles[tier], "AFTER");
+    }
+    end_line(out);
+    for (size_t first = 0; first < count; first += group) {
+        size_t end = first + group < count ? first + group : count;
+        print_rank_label(out, width, first, end);
+        for (size_t tier = 0; tier < tiers; tier++) {
+            pk_buffer_printf(out, "  %11s -> %-11s",
+                             pk_format_size((uint64_t)peak_of(before, first, end, tier)).text,
+                             pk_format_size((uint64_t)peak_of(after, first, end, tier)).text);
+        }
+        end_line(out);
+    }
+    pk_buffer_puts(out, group > 1 ? GROUP_NOTE : "");
 }
 
 static void print_budgets(pk_buffer *out, const pk_amounts *usage, const pk_amounts *budgets,

@@ -9,11 +9,17 @@ typedef struct pk_rank_memory {
     size_t count;
     const plankey_memory *used;
     const plankey_memory *available; /* may be NULL */
+    const double *times;             /* estimated; may be NULL */
+    const char *time_unit;
 } pk_rank_memory;
 
 /* Unless `all`, shows only the largest of many tables, and many ranks in groups. */
 void pk_view_tables(pk_buffer *out, const plankey_plan *plan, bool all);
 void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all);
+
+/* What each of `count` ranks uses under one plan, and under another. */
+void pk_view_rank_changes(pk_buffer *out, const plankey_memory *before, const plankey_memory *after,
+                          size_t count, bool all);
 
 /* A general plan's value, and a bar for each budget. `budgets` is NULL if they were not kept. */
 void pk_view_general(pk_buffer *out, const plankey_plan *plan, const pk_amounts *budgets, bool all);

@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/input.h"
 #include "cli/output.h"
+#include "cli/pin.h"
 #include "cli/plan_json.h"
 #include "cli/spawn.h"
 #include "context/context.h"
@@ -43,6 +44,9 @@ static plankey_status print_plan(const invocation *self) {
         return pk_print_binary(cli, plankey_result_data(self->result),
                                plankey_result_size(self->result));
     }
+    if (cli->options[PK_OPT_PIN]) {
+        return pk_pin_write(&cli->out, self->plan, self->context, &self->key);
+    }
     pk_plan_json(&cli->out, self->plan, cli->options[PK_OPT_JSON] ? PK_JSON_STRICT : PK_JSON);
     pk_buffer_puts(&cli->out, "\n");
     return PLANKEY_OK;
@@ -75,9 +79,31 @@ static plankey_status put(invocation *self) {
     return PLANKEY_OK;
 }
 
+static plankey_status get_pin(invocation *self) {
+    pk_buffer pins = {0};
+    plankey_status status = pk_pins_fetch(self->cli->cache, &self->key, &pins);
+    if (status == PLANKEY_OK) {
+        pk_pin *first = PK_ITEMS(&pins, pk_pin);
+        self->plan = first->plan;
+        self->context = first->context;
+        self->key = first->key;
+        *first = (pk_pin){0};
+    }
+    if (status == PLANKEY_OK && PK_LENGTH(&pins, pk_pin) > 1) {
+        pk_note("this key has %zu plans, which plankey show lists, and this is the first; give a "
+                "context to get the one for its memory",
+                PK_LENGTH(&pins, pk_pin));
+    }
+    pk_pins_free(&pins);
+    return status;
+}
+
 static plankey_status get_by_key(invocation *self) {
     pk_cli *cli = self->cli;
     PK_TRY(pk_cli_find_key(cli, cli->operands[0], &self->key));
+    if (cli->options[PK_OPT_PIN]) {
+        return get_pin(self);
+    }
     PK_TRY(plankey_cache_get(cli->cache, &self->key, NULL, &self->result));
     if (cli->options[PK_OPT_RAW]) {
         return PLANKEY_OK;
@@ -92,6 +118,9 @@ static plankey_status get_by_key(invocation *self) {
 static plankey_status get(invocation *self) {
     pk_cli *cli = self->cli;
     plankey_status status = PLANKEY_OK;
+    if (cli->options[PK_OPT_PIN] && cli->options[PK_OPT_RAW]) {
+        return pk_invalid(NULL, "--pin and --raw cannot be given together");
+    }
     if (pk_cli_is_key(cli->operands[0])) {
         status = get_by_key(self);
     } else {
@@ -112,7 +141,7 @@ static plankey_status run_planner(void *user, plankey_plan *plan) {
     plankey_status status = pk_spawn_for_value(self->cli->operands + 1, &printed);
     if (status == PLANKEY_OK) {
         status = pk_in_file("the command's output",
-                            pk_plan_read(plan, pk_buffer_span(&printed), self->context));
+                            pk_plan_or_pin_read(plan, pk_buffer_span(&printed), self->context));
     }
     pk_buffer_free(&printed);
     return status;

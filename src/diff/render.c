@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* Decimal takes quadratic time, so longer integers are shown in hex. */
-enum { ROOM_FOR_PEOPLE = 160, MAX_DECIMAL_BYTES = 2048 };
+/* Decimal takes quadratic time, so JSON is read up to 4,300 digits. Longer integers go in hex. */
+enum { ROOM_FOR_PEOPLE = 160, MAX_DECIMAL_BYTES = 1785 };
 
 typedef struct renderer {
     pk_buffer *out;
@@ -63,7 +63,7 @@ static void render_bigint(const renderer *self, const msgpack_object *value) {
 static void render_float(const renderer *self, double value) {
     if (self->json && isinf(value)) {
         pk_buffer_puts(self->out, value < 0 ? "-1e999" : "1e999");
-    } else if (self->notation == PK_JSON_STRICT && isnan(value)) {
+    } else if (self->notation >= PK_JSON_STRICT && isnan(value)) {
         pk_buffer_puts(self->out, "{\"$float\":\"NaN\"}");
     } else {
         pk_buffer_puts(self->out,
@@ -93,11 +93,20 @@ static void render_items(const renderer *self, const msgpack_object *value, bool
     put(self, set ? "]}" : "]", set ? close : "]");
 }
 
-static void render_map(const renderer *self, const msgpack_object_map *map) {
-    bool pairs = false;
-    for (size_t i = 0; self->json && i < map->size; i++) {
-        pairs = pairs || map->ptr[i].key.type != MSGPACK_OBJECT_STR;
+bool pk_renders_as_pairs(const msgpack_object *map, pk_notation notation) {
+    for (size_t i = 0; notation >= PK_JSON && i < map->via.map.size; i++) {
+        const msgpack_object *key = &map->via.map.ptr[i].key;
+        if (key->type != MSGPACK_OBJECT_STR ||
+            (notation == PK_JSON_TAGGED && key->via.str.size && key->via.str.ptr[0] == '$')) {
+            return true;
+        }
     }
+    return false;
+}
+
+static void render_map(const renderer *self, const msgpack_object *value) {
+    const msgpack_object_map *map = &value->via.map;
+    bool pairs = pk_renders_as_pairs(value, self->notation);
     put(self, pairs ? "{\"$map\":[" : "{", "{");
     for (size_t i = 0; i < map->size && separate(self, i); i++) {
         put(self, pairs ? "[" : "", "");
@@ -147,7 +156,7 @@ static void render(const renderer *self, const msgpack_object *value) {
         render_items(self, value, type == PK_TYPE_SET);
         break;
     case PK_TYPE_MAP:
-        render_map(self, &value->via.map);
+        render_map(self, value);
         break;
     case PK_TYPE_RECORD:
         render_record(self, value->via.array.ptr);
@@ -163,6 +172,41 @@ void pk_render(pk_buffer *out, const msgpack_object *value, pk_notation notation
     bool json = notation >= PK_JSON;
     render(&(renderer){out, notation, json, json ? SIZE_MAX / 2 : out->size + ROOM_FOR_PEOPLE},
            value);
+}
+
+static bool needs_tags(const msgpack_object *value, pk_notation notation) {
+    bool needs = false;
+    switch (pk_object_type(value)) {
+    case PK_TYPE_ARRAY:
+        for (size_t i = 0; !needs && i < value->via.array.size; i++) {
+            needs = needs_tags(&value->via.array.ptr[i], notation);
+        }
+        return needs;
+    case PK_TYPE_MAP:
+        for (size_t i = 0; !needs && i < value->via.map.size; i++) {
+            needs = needs_tags(&value->via.map.ptr[i].val, notation);
+        }
+        return needs || pk_renders_as_pairs(value, notation);
+    case PK_TYPE_FLOAT:
+        return notation >= PK_JSON_STRICT && isnan(value->via.f64);
+    case PK_TYPE_BIGINT:
+        return pk_object_span(value).size > MAX_DECIMAL_BYTES;
+    case PK_TYPE_BYTES:
+    case PK_TYPE_SET:
+    case PK_TYPE_RECORD:
+        return true;
+    default:
+        return false;
+    }
+}
+
+bool pk_needs_tags(pk_buffer *out, pk_span value, pk_notation notation) {
+    pk_document document;
+    bool read = pk_document_read(&document, value) == PLANKEY_OK;
+    bool needs = read && needs_tags(pk_document_root(&document), notation);
+    out->failed |= !read;
+    pk_document_free(&document);
+    return needs;
 }
 
 void pk_render_encoded(pk_buffer *out, pk_span value, pk_notation notation) {

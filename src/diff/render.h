@@ -8,15 +8,28 @@ typedef enum pk_notation {
     PK_FOR_PEOPLE,        /* like JSON, with {1, 2} for a set and name(value) for a record */
     PK_FOR_PEOPLE_SINGLE, /* the same, with floats to the digits of binary32 */
     PK_JSON,              /* reads back as the same value, if JSON or NaN has a form for it */
-    PK_JSON_STRICT        /* the same, but valid JSON even for NaN */
+    PK_JSON_STRICT,       /* the same, but valid JSON even for NaN */
+    PK_JSON_TAGGED /* strict, and a map with a key that starts with $ is a $map, so all reads back
+                    */
 } pk_notation;
+
+/* The field, and its text, at the top of a file whose tags are to be read as tags. */
+#define PK_NOTATION_FIELD "notation"
+#define PK_TAGGED_NOTATION "tagged/1"
 
 /* Appends the value, which is safe to print. The notations for people stop with "..." after about
  * 160 bytes. In JSON, what it lacks becomes {"$bytes": hex}, {"$set": [...]}, {"$map": [[key,
  * value]...]}, {"$record": name, "value": ...}, {"$int": hex} or {"$float": "NaN"}. */
 void pk_render(pk_buffer *out, const msgpack_object *value, pk_notation notation);
 
-/* The same, for encoded bytes. A failure marks `out` as failed. */
+/* Whether the encoded value has a part that this notation writes as a tag. A failure marks `out`
+ * as failed. */
+bool pk_needs_tags(pk_buffer *out, pk_span value, pk_notation notation);
+
+/* Whether this notation writes the map as a $map. */
+bool pk_renders_as_pairs(const msgpack_object *map, pk_notation notation);
+
+/* pk_render, for encoded bytes. A failure marks `out` as failed. */
 void pk_render_encoded(pk_buffer *out, pk_span value, pk_notation notation);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "cache/slots.h"
 #include "context/context.h"
+#include "plan/estimates.h"
 #include "planner/explain.h"
 #include "planner/request.h"
 
@@ -198,6 +199,9 @@ plankey_status plankey_planner_put(plankey_cache *cache, plankey_context *contex
     plankey_status status = begin(&self, cache, context, options);
     if (status == PLANKEY_OK) {
         status = plankey_plan_encode(plan, &payload);
+    }
+    if (status == PLANKEY_OK) {
+        status = pk_plan_check_estimates(plan, context);
     }
     if (status == PLANKEY_OK) {
         status = pk_cache_put(cache, &self.real.key, pk_bytes_span(payload), &self.real.call,

@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         pk_view_general(&text, plans[0], size % 3 ? &plans[0]->usage : NULL, size % 2);
     }
     pk_view_tables(&text, plans[0], size % 2);
-    pk_view_ranks(&text, &(pk_rank_memory){PK_COUNT(used), used, NULL}, size % 2);
+    pk_view_ranks(&text, &(pk_rank_memory){.count = PK_COUNT(used), .used = used}, size % 2);
     REQUIRE(is_inert(pk_buffer_string(&text)));
     pk_buffer_free(&text);
     for (size_t i = 0; i < 2; i++) {

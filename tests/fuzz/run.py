@@ -32,6 +32,12 @@ def seeds():
         "context": [msgpack.packb(small), msgpack.packb(load("empty.context.json"))]
         + [bytes.fromhex(row.get("canonical", "")) for row in load("contexts.json")],
         "plan": [msgpack.packb(load("small.plan.json"))],
+        "pin": [
+            (VECTORS / "small.pin.json").read_bytes(),
+            msgpack.packb(load("small.pin.json")),
+            b'{"notation":"tagged/1","value":[{"$set":[{"$bytes":"00"},{"$float":"NaN"}]},'
+            b'{"$map":[[{"$int":"-0x01"},{"$record":"a","value":{"\\u0000":1}}]]}]}',
+        ],
         "entry": [path.read_bytes() for path in objects]
         + [f"plankey-v1/6c/{path.name}".encode() for path in objects],
         "url": [b"redis://user:p%40ss@[::1]:6379/2?prefix=a&ttl=1h", b"file:///a%20b"],

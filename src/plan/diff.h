@@ -1,0 +1,18 @@
+/* What differs between two plans. */
+#ifndef PK_PLAN_DIFF_H
+#define PK_PLAN_DIFF_H
+
+#include "diff/diff.h"
+#include "plan/plan.h"
+
+/* What going from one plan to another takes. */
+typedef struct pk_moves {
+    size_t tables; /* that are in both plans, and are split or placed anew */
+    int64_t bytes; /* of storage, in the parts of those tables that a rank does not hold already */
+} pk_moves;
+
+/* Table plans are compared by table, and general plans as values. Notes do not count. */
+plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plankey_diff **out,
+                             pk_moves *moves);
+
+#endif
