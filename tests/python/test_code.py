@@ -12,7 +12,8 @@ from unittest import mock
 import pytest
 
 import plankey
-from plankey._code import Survey, Walk, code
+from plankey import code
+from plankey._code import Survey, Walk
 
 HEAD = """
 import collections, contextlib, copy, dataclasses, datetime, enum, functools, importlib, logging
@@ -236,7 +237,7 @@ def test_limits_are_refused():
 
 def test_the_hash_seed_does_not_count():
     script = HEAD + textwrap.dedent("""
-        from plankey._code import code
+        from plankey import code
         class E(enum.Enum): A = "a"; B = "b"
         def f(): pass
         def g(): pass

@@ -8,7 +8,8 @@ import torch
 from omegaconf import OmegaConf
 
 import plankey
-from plankey._code import Survey, code
+from plankey import code
+from plankey._code import Survey
 
 
 def test_arithmetic_counts_by_the_librarys_release():

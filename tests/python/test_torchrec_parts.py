@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 
 import pytest
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
@@ -20,16 +21,16 @@ from torchrec.distributed.types import ShardingPlanner
 from torchrec_jobs import (
     Job,
     LinearStats,
+    constrain,
     logged,
     model,
     offloaded,
     scale_up,
-    spelled_out,
     topology,
 )
 
 import plankey
-from plankey.torchrec import CachedPlanner, _code
+from plankey.torchrec import CachedPlanner
 
 
 class Enumerator(enumerators.EmbeddingEnumerator):
@@ -75,12 +76,33 @@ class Planner(EmbeddingShardingPlanner):
     pass
 
 
+class Timed(EmbeddingShardingPlanner):
+    def _loader_plan_validation(self, *args):
+        clock()
+
+
+class Logged(EmbeddingShardingPlanner):
+    def plan(self, module, sharders):
+        return super().plan(module, sharders)
+
+
+class TimedPlan(EmbeddingShardingPlanner):
+    def plan(self, module, sharders):
+        clock()
+        return super().plan(module, sharders)
+
+
+class Unchanged:
+    def __call__(self, options):
+        return options
+
+
 def unchanged(options):
     return options
 
 
-def own_estimator(extra=0, **planner):
-    estimator = Estimator(topology())
+def own_estimator(extra=0, kind=Estimator, **planner):
+    estimator = kind(topology())
     estimator.extra = extra
     estimators = [shard_estimators.EmbeddingPerfEstimator(topology()), estimator]
     constraints = planner.get("constraints")
@@ -88,39 +110,81 @@ def own_estimator(extra=0, **planner):
     return Job(enumerator=enumerator, **planner)
 
 
-FALLBACKS = {
-    "Enumerator": lambda: Job(enumerator=Enumerator(topology(), 512)),
-    "Estimator": own_estimator,
-    "Sharder": lambda: Job(sharders=[Sharder()]),
-    "Bandwidths": lambda: Job(topology=topology(generalized_comms_bandwidths=Bandwidths())),
-    "LinearStats": lambda: Job(constraints=offloaded(LinearStats())),
+def clock(*_):
+    return time.time()
+
+
+class Unknowable:
+    """A base class that makes a part read the clock."""
+
+    def stamp(self):
+        return clock()
+
+
+ESTIMATING = {
+    "enumerator": lambda *base: Job(enumerator=subclass(Enumerator, *base)(topology(), 512)),
+    "estimator": lambda *base: own_estimator(kind=subclass(Estimator, *base)),
+    "sharder": lambda *base: Job(sharders=[subclass(Sharder, *base)()]),
+    "bandwidths": lambda *base: Job(
+        topology=topology(generalized_comms_bandwidths=subclass(Bandwidths, *base)())
+    ),
+    "statistics": lambda *base: Job(constraints=offloaded(subclass(LinearStats, *base)())),
+    "constraint": lambda *base: Job(
+        constraints={"t0": subclass(types.ParameterConstraints, *base)(min_partition=32)}
+    ),
+    "mapping": lambda *base: Job(constraints=subclass(dict, *base)(constrain(min_partition=32))),
 }
 
-UNIDENTIFIED = {
-    "unchanged": lambda: Job(callbacks=[unchanged]),
-    "<lambda>": lambda: Job(callbacks=[functools.partial(lambda _, options: options, 1)]),
-    "Proposer": lambda: Job(proposer=Proposer()),
-    "Partitioner": lambda: Job(partitioner=Partitioner()),
-    "PerfModel": lambda: Job(performance_model=PerfModel()),
-    "Planner": lambda: Job(kind=Planner),
+SEARCHING = {
+    "callback": lambda *base: Job(callbacks=[subclass(Unchanged, *base)()]),
+    "partial": lambda *base: Job(
+        callbacks=[functools.partial(lambda _, options: options, subclass(object, *base)())]
+    ),
+    "proposer": lambda *base: Job(proposer=subclass(Proposer, *base)()),
+    "partitioner": lambda *base: Job(partitioner=subclass(Partitioner, *base)()),
+    "cost model": lambda *base: Job(performance_model=subclass(PerfModel, *base)()),
+    "planner": lambda *base: Job(kind=Timed if base else Planner),
+    "plan": lambda *base: Job(kind=TimedPlan if base else Logged),
     # The scale-up proposer asks these about options that are not in the search space.
-    "LinearStats": lambda: scale_up(LinearStats()),
-    "Estimator": lambda: own_estimator(
-        constraints=offloaded(None), proposer=proposers.EmbeddingOffloadScaleupProposer()
+    "statistics": lambda *base: scale_up(subclass(LinearStats, *base)()),
+    "estimator": lambda *base: own_estimator(
+        kind=subclass(Estimator, *base),
+        constraints=offloaded(None),
+        proposer=proposers.EmbeddingOffloadScaleupProposer(),
     ),
 }
 
 
-@pytest.mark.parametrize("name", FALLBACKS)
-def test_what_a_search_space_shows_falls_back_on_the_context_key(name, tmp_path):
-    first, second = FALLBACKS[name](), FALLBACKS[name]()
-    assert not first.run(tmp_path).hit
+def subclass(cls, *base):
+    return type("Mine", (*base, cls), {})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [*ESTIMATING.values(), *SEARCHING.values()],
+    ids=[*ESTIMATING, *(f"search's {name}" for name in SEARCHING)],
+)
+def test_own_parts_hit_with_no_salt_and_no_enumeration(make, tmp_path):
+    first, second = make(), make()
+    assert first.run(tmp_path).shared
     outcome = second.run(tmp_path)
+    assert (outcome.hit, outcome.reason, second.enumerated) == (True, "", False)
+    assert second.plan.plan.keys() == make().uncached().plan.keys()
+    assert make().run(tmp_path, verify=True).hit
+
+
+@pytest.mark.parametrize("salt", [None, 1])
+@pytest.mark.parametrize("name", ESTIMATING)
+def test_what_a_search_space_shows_falls_back_on_the_context_key(name, salt, tmp_path):
+    first, second = (ESTIMATING[name](Unknowable) for _ in range(2))
+    if name == "sharder":  # Only what planning calls counts of a sharder.
+        for job in (first, second):
+            job.sharders[0].clock = clock
+    assert not first.run(tmp_path, salt=salt).hit
+    outcome = second.run(tmp_path, salt=salt)
     assert outcome.hit
-    assert name in outcome.reason
+    assert "must enumerate (clock: cannot identify what time.time gives)" in outcome.reason
     assert second.enumerated
-    assert not second.planned
-    assert spelled_out(second.plan) == spelled_out(first.plan)
 
 
 def test_an_estimators_effect_counts(tmp_path):
@@ -129,14 +193,12 @@ def test_an_estimators_effect_counts(tmp_path):
 
 
 def test_a_miss_enumerates_once_and_leaves_the_planner_as_planning_does(tmp_path):
-    job = FALLBACKS["Enumerator"]()
+    job = ESTIMATING["enumerator"]()
     job.run(tmp_path)
     assert job.planner._enumerator.calls == 1
     assert "enumerate" not in vars(job.planner._enumerator)
     assert "reserve" not in vars(job.planner._storage_reservation)
     assert len(job.planner._best_plan) == 3
-    assert job.run(tmp_path).hit
-    assert job.planner._best_plan is None
 
 
 def test_the_users_reservation_needs_no_identity(tmp_path):
@@ -154,29 +216,32 @@ def test_the_users_reservation_needs_no_identity(tmp_path):
     assert [run(1), run(1), run(2)] == [False, True, False]
 
 
-@pytest.mark.parametrize("name", UNIDENTIFIED)
+@pytest.mark.parametrize("name", SEARCHING)
 def test_what_cannot_be_identified_bypasses_until_salted(name, caplog, tmp_path):
-    make = UNIDENTIFIED[name]
+    make = functools.partial(SEARCHING[name], Unknowable)
     job = make()
     outcome = job.run(tmp_path)
     assert (outcome.hit, outcome.key, outcome.shared) == (False, None, False)
-    assert spelled_out(job.plan) == spelled_out(make().uncached())
+    assert job.plan.plan.keys() == make().uncached().plan.keys()
     [(level, text)] = logged(caplog)
     assert level == "WARNING"
-    assert all(part in text for part in ("bypass", name, "__plankey__", "salt="))
+    assert all(part in text for part in ("bypass", "clock", "__plankey__", "salt="))
     assert not list(tmp_path.iterdir())
-    with pytest.raises(plankey.InvalidError, match=name):
+    with pytest.raises(plankey.InvalidError, match="clock"):
         make().key()
-    assert [make().run(tmp_path, salt=salt).hit for salt in (1, 1, 2)] == [False, True, False]
+    assert make().run(tmp_path, salt="").key is None
+    outcomes = [make().run(tmp_path, salt=salt) for salt in (1, 1, 2)]
+    assert [outcome.hit for outcome in outcomes] == [False, True, False]
+    assert "taken on trust: what time.time gives in clock" in outcomes[1].reason
 
 
 def test_a_salt_does_not_hide_what_can_be_identified():
-    own = {"proposer": Proposer(), "partitioner": Partitioner(), "callbacks": [unchanged]}
+    own = {"proposer": Proposer(), "partitioner": Partitioner(), "callbacks": [unchanged, clock]}
     changes = [
         {},
         {"proposer": Proposer(use_depth=False)},
         {"partitioner": Partitioner(balance_modules=True)},
-        {"callbacks": [lambda options: options]},
+        {"callbacks": [lambda options: options, clock]},
         {"timeout_seconds": 100},
     ]
     keys = {Job(kind=Planner, **own | change).key(salt=1) for change in changes}
@@ -207,7 +272,7 @@ HOLDERS = {
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_a_new_field_changes_the_key_or_stops_caching(holder, tmp_path):
+def test_a_new_field_changes_the_key(holder, tmp_path):
     def run(*value):
         job = Job(constraints=offloaded(None))
         for item in value:
@@ -215,23 +280,13 @@ def test_a_new_field_changes_the_key_or_stops_caching(holder, tmp_path):
         return job.run(tmp_path)
 
     assert [run().hit, run(1).hit, run(2).hit, run(2).hit] == [False, False, False, True]
-    stopped = run(object())
-    assert stopped.key is None
-    assert "added_later" in stopped.reason
+    assert not run(lambda: 1).hit
 
 
 def test_a_new_field_of_the_enumerator_leaves_it_to_the_context_key(tmp_path):
     Job().run(tmp_path)
     job = Job()
     job.planner._enumerator._added_later = 1
-    assert job.run(tmp_path).hit
-    assert job.enumerated
-
-
-def test_an_unknown_release_uses_only_the_context_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(_code, "KNOWN_RELEASE", False)
-    Job().run(tmp_path)
-    job = Job()
     assert job.run(tmp_path).hit
     assert job.enumerated
 
@@ -248,20 +303,25 @@ def test_a_patched_estimate_is_seen_through_the_search_space(tmp_path, monkeypat
     assert [Job().run(tmp_path).hit for _ in range(2)] == [False, True]
 
 
-def test_a_method_replaced_on_one_sharder_falls_back_on_the_context_key(tmp_path):
-    job = Job()
-    job.sharders[0].sharding_types = lambda device: ["table_wise"]
-    assert "sharders.sharding_types" in job.run(tmp_path).reason
+def test_a_method_replaced_on_one_sharder_counts(tmp_path):
+    def run(kind):
+        job = Job()
+        job.sharders[0].sharding_types = lambda device: [kind]
+        return job.run(tmp_path).hit
+
+    assert [run("table_wise"), run("table_wise"), run("row_wise")] == [False, True, False]
 
 
-def test_a_patched_search_bypasses(tmp_path, monkeypatch):
+def test_a_patched_search_is_cached_apart(tmp_path, monkeypatch):
     Job().run(tmp_path)
     original = partitioners.GreedyPerfPartitioner.partition
     wrapper = functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs))
     monkeypatch.setattr(partitioners.GreedyPerfPartitioner, "partition", wrapper)
-    outcome = Job().run(tmp_path)
-    assert outcome.key is None
-    assert "GreedyPerfPartitioner.partition" in outcome.reason
+    first, job = Job().run(tmp_path), Job()
+    assert (first.hit, first.shared) == (False, True)
+    assert (job.run(tmp_path).hit, job.enumerated) == (True, False)
+    monkeypatch.undo()
+    assert Job().run(tmp_path).key != first.key
 
 
 def test_another_kind_of_planner_bypasses(tmp_path):

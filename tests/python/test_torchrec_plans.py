@@ -167,7 +167,7 @@ def test_each_kernel(kernel, tmp_path):
         constraints = constrain(compute_kernels=[kernel], sharding_types=["row_wise"])
         return Job(sharders=None if stock else [Offering()], constraints=constraints)
 
-    assert kernel in {sharding.compute_kernel for sharding in loads_equal(make, tmp_path, stock)}
+    assert kernel in {sharding.compute_kernel for sharding in loads_equal(make, tmp_path)}
 
 
 @pytest.mark.parametrize("kernel", QUANT_KERNELS)

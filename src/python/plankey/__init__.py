@@ -39,6 +39,7 @@ __all__ = [
     "StoreError",
     "UnfitError",
     "checksum",
+    "code",
     "decode",
     "diff",
     "diff_contexts",
@@ -49,12 +50,17 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from plankey._code import code
     from plankey._reports import Change, Diff, Entry, Eviction, Explanation, Outcome, Stats
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'plankey' has no attribute {name!r}")
+        if name == "code":
+            from plankey._code import code
+
+            return code
         from plankey import _reports
 
         return getattr(_reports, name)

@@ -14,5 +14,6 @@ def add_search_space(
     storage_class: type,
     perf_class: type,
     perf_names: tuple[str, ...],
+    tiers: int,  # of a Storage: hbm, ddr and perhaps ssd
     /,
 ) -> bool: ...

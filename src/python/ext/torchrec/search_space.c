@@ -22,6 +22,7 @@ typedef struct walk {
     PyObject *names[NAMES];
     PyObject *perf_names[MAX_PERF];
     size_t perf_count;
+    Py_ssize_t tiers; /* Storage has no ssd before TorchRec 1.6 */
 
     /* The last option that Python described. Those that follow it mostly share its params. */
     PyObject *attributes;
@@ -112,7 +113,7 @@ static bool add_batch(const walk *self, PyObject *const *shards, size_t count) {
     PyObject *const *names = self->names;
     bool ok =
         read_columns(shards, count, self->shard_class, &names[SIZE], HBM - SIZE, &fields[SIZE]) &&
-        read_columns(fields[STORAGE], count, self->storage_class, &names[HBM], NAMES - HBM,
+        read_columns(fields[STORAGE], count, self->storage_class, &names[HBM], (size_t)self->tiers,
                      &fields[HBM]) &&
         read_columns(fields[PERF], count, self->perf_class, self->perf_names, self->perf_count,
                      perf) &&
@@ -123,7 +124,7 @@ static bool add_batch(const walk *self, PyObject *const *shards, size_t count) {
         double estimates[MAX_PERF];
         ok = fields[RANK][i] == Py_None && to_int(fields[HBM][i], &shard.storage.hbm) &&
              to_int(fields[DDR][i], &shard.storage.ddr) &&
-             to_int(fields[SSD][i], &shard.storage.ssd);
+             (self->tiers < NAMES - HBM || to_int(fields[SSD][i], &shard.storage.ssd));
         for (size_t j = 0; ok && j < self->dims; j++) {
             ok = to_int(sizes[j][i], &shard.size[j]) && to_int(offsets[j][i], &shard.offset[j]);
         }
@@ -301,12 +302,12 @@ static PyObject *add_search_space(PyObject *module, PyObject *arguments) {
     walk self = {0};
     PyObject *options = NULL;
     PyObject *perf_names = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&O!OOOOO!", pk_py_to_context, &self.context, &PyTuple_Type,
+    if (!PyArg_ParseTuple(arguments, "O&O!OOOOO!n", pk_py_to_context, &self.context, &PyTuple_Type,
                           &options, &self.describe, &self.shard_class, &self.storage_class,
-                          &self.perf_class, &PyTuple_Type, &perf_names)) {
+                          &self.perf_class, &PyTuple_Type, &perf_names, &self.tiers)) {
         return NULL;
     }
-    bool ok = begin(&self, perf_names);
+    bool ok = self.tiers >= SSD - HBM && self.tiers <= NAMES - HBM && begin(&self, perf_names);
     for (Py_ssize_t i = 0; ok && i < PyTuple_Size(options); i++) {
         ok = add_option(&self, PyTuple_GetItem(options, i));
     }

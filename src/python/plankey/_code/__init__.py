@@ -4,10 +4,24 @@
 not identify instead of raising, and a `Survey` of each module of the library that it stands on.
 """
 
+from ._bytecode import digest
+from ._libraries import is_from_module, unrouted
 from ._survey import Survey
+from ._values import ATOMS
 from ._walk import Identity, Unidentified, Unknown, Walk
 
-__all__ = ["Identity", "Survey", "Unidentified", "Unknown", "Walk", "code"]
+__all__ = [
+    "ATOMS",
+    "Identity",
+    "Survey",
+    "Unidentified",
+    "Unknown",
+    "Walk",
+    "code",
+    "digest",
+    "is_from_module",
+    "unrouted",
+]
 
 
 def code(thing: object) -> dict[str, str]:

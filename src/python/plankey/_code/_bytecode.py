@@ -196,6 +196,9 @@ class Scan(NamedTuple):
     attributes: set[str]
     """The names of the attributes that it reads, of whatever object."""
 
+    pairs: set[tuple[str, str]]
+    """Each of those, with the attribute that is read straight after it, or with ""."""
+
     words: set[str]
     """Its text constants, any of which may name an attribute."""
 
@@ -225,6 +228,7 @@ def scan(code: CodeType) -> Scan:
     ops = _decode(code)
     uses, attributes, rebuilds = [], set(), False
     words: set[str] = set()
+    pairs: set[tuple[str, str]] = set()
     inner = [scan(item) for item in nested(code)]
     found = [item for other in inner for item in other.imports]
     if any(op[0] == "IMPORT_NAME" for op in ops):
@@ -237,6 +241,7 @@ def scan(code: CodeType) -> Scan:
             uses.append(Use(name in _GLOBAL, value, path, ops, index, index + 1 + len(path)))
         elif name in _ATTRIBUTE or name == "LOAD_SUPER_ATTR":
             attributes.add(value)
+            pairs.add((value, ops[index + 1][2] if ops[index + 1][0] in _ATTRIBUTE else ""))
             rebuilds |= value == "__class__" and _is_called_or_kept(ops, index + 1)
         elif name in ("LOAD_CONST", "RETURN_CONST", "KW_NAMES"):
             # The body of a class notes its line number.
@@ -246,9 +251,10 @@ def scan(code: CodeType) -> Scan:
     for other in inner:
         uses += [use for use in other.uses if use.is_global or use.name in outside]
         attributes |= other.attributes
+        pairs |= other.pairs
         words |= other.words
         rebuilds |= other.rebuilds
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
     handlers = getattr(code, "co_exceptiontable", b"")
     head = repr((counts, code.co_flags & _FLAGS, code.co_varnames, code.co_freevars, handlers))
-    return Scan(digest("\n".join([head, *steps])), uses, found, attributes, words, rebuilds)
+    return Scan(digest("\n".join([head, *steps])), uses, found, attributes, pairs, words, rebuilds)

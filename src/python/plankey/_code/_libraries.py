@@ -22,10 +22,10 @@ _INSTALLED = _words("numpy torch omegaconf typing_extensions pyre_extensions")
 # All in these packages is a function of its arguments or only writes a log, but for `_IMPURE`.
 _PURE_PACKAGES = _words(
     """abc array binascii bisect blake2 builtins cmath collections collections_abc contextlib copy
-    copyreg dataclasses datetime enum fnmatch fractions functools graphlib hashlib heapq itertools
-    json logging math md5 numbers numpy omegaconf operator pathlib pprint pyre_extensions re reprlib
-    sha1 sha2 sha256 statistics string struct textwrap types typing typing_extensions warnings
-    zlib"""
+    copyreg dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq
+    itertools json logging math md5 numbers numpy omegaconf operator pathlib pprint pyre_extensions
+    re reprlib sha1 sha2 sha256 statistics string struct textwrap types typing typing_extensions
+    warnings zlib"""
 )
 _PURE = re.compile(
     r"""torch\.(_VariableFunctionsClass\.|_C\.(Tensor\w*\.|_nn\.|_linalg\.|_special\.)?)?[^_.]\w*$
@@ -38,7 +38,7 @@ _PURE = re.compile(
 )
 _IMPURE = re.compile(
     r"""builtins\.(open|input|eval|exec|compile|__import__|globals|breakpoint)$
-    | logging\.config\. | omegaconf\.omegaconf\.OmegaConf$
+    | logging\.config\. | _?decimal\.getcontext$ | omegaconf\.omegaconf\.OmegaConf$
     | numpy\.(.*\.)?(random|ctypeslib|testing|f2py)\.
     | numpy\.(.*\.)?(load\w*|from(file|regex)|genfromtxt|\w*memmap|DataSource|get\w+|datetime64)$
     | torch\..*(rand|seed|[dD]ropout|bernoulli|multinomial|normal$|poisson|binomial|rrelu|RReLU
@@ -151,6 +151,17 @@ def _is_native(cls: type) -> bool:
 def native_base(cls: type) -> type:
     """The nearest class written in C, whose instances may hold state that no attribute shows."""
     return next(filter(_is_native, cls.__mro__))
+
+
+def is_from_module(function: FunctionType, modules: Container[str]) -> bool:
+    return home(function) in modules and is_from_file(function)
+
+
+def installed_package(function: FunctionType) -> str | None:
+    is_installed = (
+        "site-packages" in (file := function.__code__.co_filename) or "dist-packages" in file
+    )
+    return home(function).partition(".")[0] if is_installed else None
 
 
 def own_attributes(thing: object) -> dict[str, Any]:

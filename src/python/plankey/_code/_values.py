@@ -82,6 +82,10 @@ class Values(abc.ABC):
         """Text for something that the caller identifies in another way."""
         return None
 
+    def is_tag(self, cls: type) -> bool:
+        """Whether code that holds the class, and does not call it there, only tests for it."""
+        return False
+
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         """Those of an object's attributes that count."""
         return attributes
@@ -146,6 +150,8 @@ class Values(abc.ABC):
             return hex(thing) if cls is int and thing.bit_length() > 1024 else repr(thing)
         thing = _libraries.unrouted(thing)
         if issubclass(cls, type):
+            if self.is_tag(thing):
+                return class_name(thing)
             return self.kind(thing, place, is_built=not self.is_partial(thing), is_value=True)
         if (known := self.stand_in(thing)) is not None:
             return known

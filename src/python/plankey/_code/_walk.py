@@ -21,6 +21,7 @@ from ._bytecode import Import, Op, Use, digest
 from ._values import MISSING, Values, is_native_enum
 
 _MAX_FUNCTIONS = 5000
+_MAX_IN_PACKAGE = 500
 
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
@@ -95,19 +96,31 @@ class Walk(Values):
         self.computes_names = ""
         """The first place that reads an attribute by a computed name."""
 
+        self.followed: list[tuple[FunctionType, _bytecode.Scan]] = []
+        """The functions whose code counts."""
+
         self._read: dict[str, str] = {}
         self._watched = set(_libraries.UNBOUNDED_ATTRIBUTES)
         self._rebuilds = False
         self._functions = 0
+        self._in_package: collections.Counter[str] = collections.Counter()
         self._classes: dict[tuple[int, bool], _Class] = {}
         self._variables: dict[tuple[int, str, bool], tuple[str, object]] = {}
         self._defined: list[tuple[str, Any]] = []
         self._tasks: collections.deque[tuple[bool, Callable[[], None]]] = collections.deque()
-        self._offers: dict[str, list[tuple[bool, Callable[[], None]]]] = {}
+        self._offers: dict[tuple[str, bool], list[tuple[bool, Callable[[], None]]]] = {}
 
     def is_partial(self, cls: type) -> bool:
         """Whether only those methods of the class can run that some code names."""
         return False
+
+    def is_rationed(self, package: str) -> bool:
+        """Whether the walk gives up on an installed package that keeps leading further."""
+        return not _libraries.is_library(package)
+
+    def route_to(self, cls: type, name: str) -> tuple[str, bool]:
+        """The name that leads to a partial class's member, and whether a computed one may."""
+        return name, True
 
     def is_excused(self, function: FunctionType, what: str) -> bool:
         """Whether the function's use of a library's `what` is known not to matter."""
@@ -120,9 +133,9 @@ class Walk(Values):
         """Says that code outside the walk may read these attributes."""
         self.mentioned = dict.fromkeys(names, place) | self.mentioned
 
-    def offer(self, name: str, task: Callable[[], None]) -> None:
-        """Runs the task if any code may read an attribute of this name."""
-        self._offers.setdefault(name, []).append((self.hooked, task))
+    def offer(self, name: str, task: Callable[[], None], *, computed: bool = True) -> None:
+        """Runs the task if any code names this attribute or, with `computed`, computes a name."""
+        self._offers.setdefault((name, computed), []).append((self.hooked, task))
 
     def settle(self) -> None:
         """Follows all that has been reached."""
@@ -130,9 +143,9 @@ class Walk(Values):
             while self._tasks:
                 self.hooked, task = self._tasks.popleft()
                 task()
-            for name in list(self._offers):
-                if self.computes_names or name in self.mentioned:
-                    self._tasks += self._offers.pop(name)
+            for name, computed in list(self._offers):
+                if name in self.mentioned or (computed and self.computes_names):
+                    self._tasks += self._offers.pop((name, computed))
             if self._rebuilds:
                 for found in list(self._classes.values()):
                     if not self.is_partial(found.cls):
@@ -149,7 +162,7 @@ class Walk(Values):
             if name in self._read:
                 notes = [(label, getattr(thing, name, None)) for label, thing in self._defined]
                 self.entries[name] = digest(repr(notes).replace("__mp_main__", "__main__"))
-        if self._functions:
+        if self.followed:
             self.entries["(python)"] = str(sys.implementation.cache_tag)
         unknown = [Unknown(*item) for item, hooked in self.refusals.items() if not hooked]
         trusted = [Unknown(*item) for item, hooked in self.refusals.items() if hooked]
@@ -167,6 +180,12 @@ class Walk(Values):
         name = _libraries.name_of(function, self.libraries)
         if name is not None:
             return self.library(name, place)
+        package = _libraries.installed_package(function)
+        if package is not None and self.is_rationed(package):
+            self._in_package[package] += 1
+            if self._in_package[package] > _MAX_IN_PACKAGE:
+                self.library(package, place, is_pure=True)
+                return self.refuse(package, f"more than {_MAX_IN_PACKAGE} of its functions")
         label = self.label(function.__qualname__)
         self.remember(function, label)
         self._later(lambda: self._follow(function, label))
@@ -199,7 +218,8 @@ class Walk(Values):
         if not _bytecode.KNOWN_PYTHON:
             raise self.too_much(label, "the bytecode of a Python later than 3.13")
         scan = _bytecode.scan(function.__code__)
-        for name in scan.attributes:
+        self.followed.append((function, scan))
+        for name in sorted(scan.attributes):
             self._reads(name, label)
         for word in scan.words:
             self.mentioned.setdefault(word, label)
@@ -297,8 +317,9 @@ class Walk(Values):
             if full is not None and (is_called or rest):
                 is_random = is_called and full.startswith("torch.nn.modules.")
                 self.library(full, place, is_pure=False if is_random else None)
-            is_built = is_called or not (rest or self.is_partial(thing))
-            return self.kind(thing, place, is_built=is_built, is_value=not rest)
+            if not (is_called or rest):
+                return self.text(thing, place)
+            return self.kind(thing, place, is_built=is_called)
         if full is not None or type(thing) is FunctionType:
             return self.text(thing, place)
         key = id(holder), name, self.hooked
@@ -408,7 +429,10 @@ class Walk(Values):
         if _libraries.native_base(cls) is cls:
             self.refuse(label, f"the native class {class_name(cls)}")
             return
-        bases = [self.kind(base, label) for base in (type(cls), *cls.__bases__)]
+        is_partial = self.is_partial(cls)
+        bases = [
+            self.kind(base, label, is_value=is_partial) for base in (type(cls), *cls.__bases__)
+        ]
         found.members["(bases)"] = ",".join(bases)
         members = dict(vars(cls))
         if issubclass(cls, enum.Enum):
@@ -421,7 +445,6 @@ class Walk(Values):
                 (field.name, field.init, field.compare, dict(field.metadata)) for field in fields
             ]
             found.members["(fields)"] = self.text(kept, label)
-        is_partial = self.is_partial(cls)
         for name, member in members.items():
             if name in _CONSTRUCTORS:
                 code = getattr(getattr(member, "__func__", member), "__code__", None)
@@ -438,13 +461,14 @@ class Walk(Values):
             else:
                 self.add(place, member)
 
-        if is_partial and not name.startswith("__"):
-            self.offer(name, follow)
+        route, computed = self.route_to(found.cls, name) if is_partial else (name, True)
+        if is_partial and (name == "__call__" or not name.startswith("__")):
+            self.offer(route, follow, computed=computed)
         else:
             follow()
         if type(member) is classmethod:
             # It may call its class, or a subclass.
-            self.offer(name, lambda: self._build_family(found.cls))
+            self.offer(route, lambda: self._build_family(found.cls), computed=computed)
 
     def _build_family(self, cls: type) -> None:
         for other in list(self._classes.values()):

@@ -1,13 +1,15 @@
-"""Identifies the TorchRec that runs: its release, its source, its constants and any patches."""
+"""Tells whether the TorchRec that is loaded is an audited release, exactly as it was shipped."""
 
 from __future__ import annotations
 
-import functools
+import enum
+import logging
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import torchrec
@@ -15,131 +17,164 @@ import torchrec.distributed.planner
 import torchrec.distributed.sharding_plan
 
 import plankey
+from plankey._code import Survey
 
-from ._describe import Describer
+from ._audited import RELEASES, Release
 
-VERSION = str(getattr(torchrec, "__version__", "unknown"))
-
-# The releases for which the request covers all that the enumerator reads.
-KNOWN_RELEASE = re.match(r"1\.[789]\.", VERSION) is not None
+FULL_VERSION = str(getattr(torchrec, "__version__", "unknown"))
+VERSION = FULL_VERSION.partition("+")[0]
 
 _PREFIX = "torchrec.distributed."
 
-# A search space shows what the first group does. Nothing shows what the second does.
-_ESTIMATING = (
-    "types",
-    "sharding_plan",
-    "planner.constants",
-    "planner.enumerators",
-    "planner.shard_estimators",
-    "planner.estimator.annotations",
-    "planner.estimator.config",
-    "planner.estimator.estimator",
-    "planner.estimator.types",
-)
-_SEARCHING = (
-    "planner.partitioners",
-    "planner.perf_models",
-    "planner.planners",
-    "planner.proposers",
-    "planner.types",
+# Their source and their constants are part of every context's key, so this list never changes.
+_KEYED = (
+    *("types", "sharding_plan", "planner.constants", "planner.enumerators"),
+    *("planner.shard_estimators", "planner.estimator.annotations", "planner.estimator.config"),
+    *("planner.estimator.estimator", "planner.estimator.types", "planner.partitioners"),
+    *("planner.perf_models", "planner.planners", "planner.proposers", "planner.types"),
     "planner.utils",
 )
 
-_DATA = frozenset({type(None), bool, int, float, str, tuple, list, dict, frozenset})
-_LIBRARIES = frozenset(
-    {"torchrec", "torch", "fbgemm_gpu", "numpy", "pyre_extensions", "typing_extensions"}
-    | (sys.stdlib_module_names - {"unittest"})
+MODULES = frozenset(
+    {_PREFIX + name for name in (*_KEYED, "planner.storage_reservations", "embedding_types")}
+    | {"torchrec.modules.embedding_configs", "torchrec.types"}
+)
+"""The modules that an audit covers: all whose code the stock planner runs unseen by a request."""
+
+# Users add hardware to this, and only a constructor reads it.
+_REGISTRY = f"{_PREFIX}planner.estimator.estimator.EmbeddingPerfEstimatorFactory._registry"
+
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+
+# Finds comments, and strings so that a `#` in one is passed over.
+_STRING_OR_COMMENT = re.compile(
+    rb'''("""(?:\\.|[^\\])*?"""|\'\'\'(?:\\.|[^\\])*?\'\'\'|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')'''
+    rb"|(?:[ \t\r]*(?:\#[^\n]*)?\n)+",
+    re.DOTALL,
 )
 
 
-def _namespaces(names: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name in names:
-        module = sys.modules.get(_PREFIX + name)
-        if module is not None:
-            yield name, vars(module)
+def require_supported() -> None:
+    release = re.match(r"(\d+)\.(\d+)\.", VERSION)
+    if release and (int(release[1]), int(release[2])) < (1, 2):
+        raise plankey.InvalidError(f"caching needs TorchRec 1.2 or later, and this is {VERSION}")
 
 
-def _source_key() -> str:
-    """Tells apart checkouts that share a version number."""
-    sources = {}
-    for name, namespace in _namespaces(_ESTIMATING + _SEARCHING):
-        try:
-            sources[name] = Path(namespace.get("__file__") or "").read_bytes()
-        except OSError:
-            sources[name] = b""  # Run from an archive, which nobody edits.
-    return plankey.key(sources).hex()
+def _source(module: ModuleType) -> bytes:
+    try:
+        return Path(module.__file__ or "").read_bytes()
+    except OSError:
+        return b""  # Run from an archive.
 
 
-# Read now, because files may be upgraded under a process that still runs the old code.
-SOURCE_KEY = _source_key()
+def _without_comments(source: bytes) -> bytes:
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or b"\n", b"\n" + source + b"\n")
 
 
-def constants(describer: Describer) -> dict[str, Any]:
+def _is_keyed_constant(name: str, item: Any) -> bool:
+    return name.isupper() and not callable(item) and not isinstance(item, TypeVar)
+
+
+def _text(item: Any, depth: int = 0) -> str:
+    """A class's attribute or a default, in words that no release of Python or PyTorch changes."""
+    cls = type(item)
+    if cls in _ATOMS:
+        return repr(item)
+    if isinstance(item, (type, FunctionType)):
+        is_torchrecs = item.__module__.startswith("torchrec.")
+        return f"{item.__module__}.{item.__qualname__}" if is_torchrecs else item.__name__
+    if isinstance(item, enum.Enum):
+        return f"{cls.__name__}.{item.name}"
+    if isinstance(item, logging.Logger):
+        return "log"
+    if depth > 8:
+        return "deep"
+    if cls in (tuple, list, set, frozenset):
+        parts = [_text(part, depth + 1) for part in item]
+        return f"{cls.__name__}{parts if cls in (tuple, list) else sorted(parts)}"
+    if cls is dict:
+        return f"dict{_text(list(item.items()), depth + 1)}"
+    if cls.__module__ == "torch":
+        return str(item)
+    return _text(cls) + _text(dict(getattr(item, "__dict__", {})), depth + 1)
+
+
+def _is_fixed(item: Any) -> bool:
+    if type(item) in (tuple, frozenset):
+        return all(map(_is_fixed, item))
+    return type(item) in _ATOMS or isinstance(item, (type, FunctionType, enum.Enum, logging.Logger))
+
+
+class Loaded(NamedTuple):
+    release: Release | None
+    """None for code that nobody has audited: a fork, a patch or a later release."""
+
+    patches: list[str]
+    """What is not as TorchRec's own files define it."""
+
+
+class _Audit:
+    def __init__(self) -> None:
+        modules = [sys.modules[name] for name in sorted(MODULES) if name in sys.modules]
+        self._surveys = [Survey(module) for module in modules]
+        self._sources = {module.__name__: _source(module) for module in modules}
+        self._lock = threading.Lock()
+        files = plankey.key(self._sources).hex()[:32]
+        found = [release for release in RELEASES if release.files == files]
+        if not found:
+            text = self._text_key()
+            found = [release for release in RELEASES if release.text == text]
+        self._release = found[0] if found else None
+        self._read()
+
+    def _text_key(self) -> str:
+        texts = {name: _without_comments(source) for name, source in self._sources.items()}
+        return plankey.key(texts).hex()[:32]
+
+    def _data(self) -> Iterator[tuple[str, Any]]:
+        for survey in self._surveys:
+            module = survey.module.__name__
+            is_keyed = module.removeprefix(_PREFIX) in _KEYED
+            for place, item in survey.data.items():
+                name = place[len(module) + 1 :]
+                if is_keyed and "." not in name and _is_keyed_constant(name, item):
+                    continue
+                if place != _REGISTRY:
+                    yield place, item
+
+    def _read(self) -> None:
+        self._patches = sorted({name for survey in self._surveys for name in survey.patches})
+        data = dict(self._data())
+        self._texts = {place: _text(item) for place, item in data.items()}
+        self._mutable = {place: item for place, item in data.items() if not _is_fixed(item)}
+        self._data_key = plankey.key(self._texts).hex()[:32]
+
+    def loaded(self) -> Loaded:
+        with self._lock:
+            rebound = [survey.refresh() for survey in self._surveys]
+            texts = self._texts
+            if any(rebound) or any(_text(v) != texts[k] for k, v in self._mutable.items()):
+                self._read()
+            release = self._release
+            is_shipped = release and release.data == self._data_key and not self._patches
+            return Loaded(release if is_shipped else None, self._patches)
+
+    def record(self) -> Release:
+        """The line for `_audited.py`, once someone has read what this release's planner reads."""
+        sources = {name: self._sources.get(_PREFIX + name) for name in _KEYED}
+        keyed = plankey.key({name: text for name, text in sources.items() if text is not None})
+        files = plankey.key(self._sources).hex()[:32]
+        return Release(VERSION, False, keyed.hex(), files, self._text_key(), self._data_key)
+
+
+# The files are read now, because they may be upgraded under a process that runs the old code.
+AUDIT = _Audit()
+
+
+def constants() -> dict[str, dict[str, Any]]:
     """By module, since `from constants import X` gives each its own X to patch."""
-    described = {}
-    for module, namespace in _namespaces(_ESTIMATING + _SEARCHING):
-        found = {
-            name: item
-            for name, item in namespace.items()
-            if name.isupper() and not callable(item) and not isinstance(item, TypeVar)
-        }
-        described[module] = describer.fields(found, _PREFIX + module)
-    return described
-
-
-def _is_foreign(item: Any) -> bool:
-    if isinstance(item, FunctionType):
-        # Unlike __module__, this survives functools.wraps.
-        origin = item.__globals__.get("__name__", "")
-    elif isinstance(item, type):
-        origin = item.__module__
-    elif isinstance(item, (staticmethod, classmethod)):
-        return _is_foreign(item.__func__)
-    elif isinstance(item, property):
-        return _is_foreign(item.fget)
-    elif isinstance(item, (functools.partial, functools.partialmethod)):
-        return True
-    elif not callable(item):
-        return False
-    elif hasattr(item, "__func__"):
-        return _is_foreign(item.__func__)
-    else:
-        origin = type(item).__module__
-    return origin.partition(".")[0] not in _LIBRARIES
-
-
-def _patches_in(modules: tuple[str, ...]) -> list[str]:
-    """The functions, classes and methods in `modules` that other code has replaced."""
-    found = []
-    for module, namespace in _namespaces(modules):
-        for name, item in namespace.items():
-            if name.startswith("__"):
-                continue
-            if _is_foreign(item):
-                found.append(f"{_PREFIX}{module}.{name}")
-            elif isinstance(item, type) and item.__module__ == _PREFIX + module:
-                found += [
-                    f"{_PREFIX}{module}.{name}.{member}"
-                    for member, method in vars(item).items()
-                    if type(method) not in _DATA
-                    and _is_foreign(method)
-                    and not _is_generated(member, method)
-                ]
-    return found
-
-
-def _is_generated(name: str, method: Any) -> bool:
-    """Named tuples make their constructor in a namespace of its own."""
-    function = getattr(method, "__func__", None)
-    origin = getattr(function, "__globals__", {}).get("__name__", "")
-    return name == "__new__" and bool(origin.startswith("namedtuple_"))
-
-
-class Patches(NamedTuple):
-    estimating: list[str]
-    searching: list[str]
-
-
-def patches() -> Patches:
-    return Patches(_patches_in(_ESTIMATING), _patches_in(_SEARCHING))
+    return {
+        name: {k: v for k, v in vars(module).items() if k.isupper() and _is_keyed_constant(k, v)}
+        for name in _KEYED
+        if (module := sys.modules.get(_PREFIX + name)) is not None
+    }

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torchrec.distributed.planner import enumerators, proposers, types
 
 import plankey
@@ -14,7 +14,16 @@ from plankey import _torchrec
 from plankey._rules import class_name
 
 from . import _code
-from ._describe import Describer, Unidentified, attributes, inherited, is_torchrecs, memory_of
+from ._describe import (
+    PLANNER_STATE,
+    RESULTS,
+    Describer,
+    attributes,
+    is_audited,
+    is_torchrecs,
+    memory_of,
+)
+from ._parts import identify
 
 # Part of every key: raise it when the same objects come to be described differently.
 _ADAPTER = 1
@@ -28,10 +37,14 @@ _POLICIES = {
 }
 
 # The planner's attributes that have their own place in a context, or do not steer the search.
-_NOT_SETTINGS = frozenset(
-    {"_topology", "_batch_size", "_constraints", "_enumerator", "_storage_reservation"}
-    | {"_stats", "_debug", "_num_proposals", "_num_plans", "_best_plan", "_search_space"}
-)
+_NOT_SETTINGS = PLANNER_STATE | {
+    "_topology",
+    "_batch_size",
+    "_constraints",
+    "_enumerator",
+    "_storage_reservation",
+    "_debug",
+}
 _PARTS = ("_partitioner", "_perf_model", "plan_loader")
 _PART_LISTS = ("_proposers", "_callbacks")
 
@@ -58,8 +71,7 @@ def _reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, 
     # The reserved topology shows all that a policy does, so the user's own needs no identity.
     params = {}
     if name is not None:
-        results = {"_last_reserved_topology", "_dense_storage", "_kjt_storage"}
-        params = describer.fields(vars(policy), "storage_reservation", skip=results)
+        params = describer.fields(vars(policy), "storage_reservation", skip=RESULTS)
         if name == "fixed_absolute" and params.get("percentage") == 0:
             del params["percentage"]
     return {"policy": name or class_name(cls), "params": params, "available": memory_of(reserved)}
@@ -87,62 +99,56 @@ def small_parts(
         for name, item in describer.topology(reserved).items()
         if name != "devices" and item != source["topology"][name]
     }
+    if type(reserved) is not type(topology):
+        describer.own_in["topology"].append(type(reserved))
     if changed:
         source["planner"]["reserved_topology"] = changed
     return source
 
 
 def reestimates(planner: Any) -> bool:
-    """Whether a proposer may ask for estimates of options that are not in the search space."""
-    return any(
-        isinstance(proposer, proposers.EmbeddingOffloadScaleupProposer)
-        or not is_torchrecs(type(proposer))
-        for proposer in planner._proposers
-    )
+    """Whether a stock proposer asks for estimates of options that are not in the search space."""
+    scales_up = proposers.EmbeddingOffloadScaleupProposer
+    return any(isinstance(proposer, scales_up) for proposer in planner._proposers)
 
 
-def settings(
-    describer: Describer, planner: Any, salt: str | None, patches: _code.Patches
-) -> dict[str, Any]:
-    """What steers the search and shows in neither the search space nor the reserved topology."""
+def settings(describer: Describer, planner: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What steers the search and shows in neither the search space nor the reserved topology.
+
+    Also returns, by place, those of the settings that only their code can identify.
+    """
+    own: dict[str, Any] = {}
+
+    def describe(place: str, thing: Any, how: Callable[[], Any]) -> Any:
+        noted = len(describer.own)
+        described = how()
+        if len(describer.own) > noted:
+            own[place] = thing
+        return described
+
+    def part(place: str, thing: Any) -> Any:
+        return describe(place, thing, lambda: describer.part(thing, f"planner.{place}"))
+
+    cls = type(planner)
+    described: dict[str, Any] = {"class": class_name(cls) if is_audited(cls) else cls.__qualname__}
     found = vars(planner)
-    described: dict[str, Any] = {}
-    if is_torchrecs(type(planner)):
-        described["class"] = class_name(type(planner))
-    else:
-        try:
-            described["class"] = describer.identity(planner)
-        except Unidentified as error:
-            raise error.within("planner") from None
-        found = inherited(planner)
-    described |= describer.fields(found, "planner", {*_NOT_SETTINGS, *_PARTS, *_PART_LISTS})
+    for name, item in found.items():
+        if name not in _NOT_SETTINGS and name not in _PARTS + _PART_LISTS:
+            others = found.keys() - {name}
+            how = functools.partial(describer.fields, found, "planner", others)
+            described |= describe(name, item, how)
     for name in _PARTS:
-        if (part := getattr(planner, name, None)) is not None:
-            described[name.lstrip("_")] = describer.part(part, f"planner.{name.lstrip('_')}")
+        if (item := getattr(planner, name, None)) is not None:
+            described[name.lstrip("_")] = part(name.lstrip("_"), item)
     for name in _PART_LISTS:
-        described[name[1:]] = [
-            describer.part(part, f"planner.{name[1:]}[{index}]")
-            for index, part in enumerate(getattr(planner, name))
-        ]
-
-    unshown = patches.searching
-    if reestimates(planner):
-        described["estimators"] = _estimators(describer, planner._enumerator)
-        unshown = unshown + patches.estimating
-    if unshown and salt is None:
-        raise Unidentified("the patch that replaces it", unshown[0])
-    return {
-        "settings": described,
-        "salt": salt,
-        "source": _code.SOURCE_KEY,
-        "patches": unshown,
-        "constants": _code.constants(describer),
-        "default_dtype": str(torch.get_default_dtype()),
-    }
+        items = getattr(planner, name)
+        described[name[1:]] = [part(f"{name[1:]}[{i}]", item) for i, item in enumerate(items)]
+    return described, own
 
 
-def _estimators(describer: Describer, enumerator: Any) -> list[Any]:
-    if type(enumerator).populate_estimates is enumerators.EmbeddingEnumerator.populate_estimates:
+def estimators(describer: Describer, enumerator: Any) -> list[Any]:
+    populate = getattr(type(enumerator), "populate_estimates", None)
+    if populate is enumerators.EmbeddingEnumerator.populate_estimates:
         return [
             describer.part(estimator, f"enumerator.estimators[{index}]")
             for index, estimator in enumerate(enumerator._estimators)
@@ -161,6 +167,14 @@ def _option_source(describer: Describer, option: Any) -> dict[str, Any]:
     """One option in the source form. Slow, but it takes shards of any make."""
     params = _option_params(describer, option)
     params["partition_by"] = describer.value(option.partition_by)
+    classes = {type(shard.perf): None for shard in option.shards}
+    classes |= {type(part): None for shard in option.shards for part in (shard, shard.storage)}
+    if own := [cls for cls in classes if cls is not type(None) and not is_audited(cls)]:
+        describer.own += own
+        params["classes"] = [
+            [type(part).__qualname__ for part in (shard, shard.storage, shard.perf)]
+            for shard in option.shards
+        ]
     shards = []
     for index, shard in enumerate(option.shards):
         place = f"search_space[{option.fqn!r}].shards[{index}]"
@@ -200,26 +214,41 @@ def first_options(search_space: Sequence[Any]) -> dict[str, Any]:
 def build(
     describer: Describer,
     search_space: Sequence[Any],
-    parts: Callable[[], dict[str, Any]],
+    parts: Callable[[dict[str, Any], list[Any]], dict[str, Any]],
 ) -> plankey.Context:
-    """The whole context. `parts` is called once the describer knows the tables."""
+    """The whole context.
+
+    `parts` is called once the describer knows the tables. It gets one option of each table, and
+    whatever the options hold that only its code can identify.
+    """
     first = first_options(search_space)
-    describer.table_names = {option.name for option in first.values()}
-    source = parts()
-    source["tables"] = [
-        {"fqn": fqn, "shape": list(option.tensor.shape)} for fqn, option in first.items()
-    ]
-    context = plankey.Context({**source, "search_space": []})
+    describer.table_names = dict.fromkeys(option.name for option in first.values())
+    tables = [{"fqn": fqn, "shape": list(option.tensor.shape)} for fqn, option in first.items()]
+    own = Describer(shown=True)
 
     def describe(option: Any) -> tuple[str, int, bytes]:
-        return option.fqn, option.tensor.dim(), plankey.encode(_option_params(describer, option))
+        return option.fqn, option.tensor.dim(), plankey.encode(_option_params(own, option))
 
-    classes = types.Shard, types.Storage, types.Perf
-    perf_names = tuple(field.name for field in dataclasses.fields(types.Perf))
-    if _torchrec.add_search_space(context, tuple(search_space), describe, *classes, perf_names):
-        return context
-    source["search_space"] = [_option_source(describer, option) for option in search_space]
-    return plankey.Context(source)
+    if all(is_audited(cls) for cls in set(map(type, search_space))):
+        source = parts(first, [])
+        context = plankey.Context({**source, "tables": tables, "search_space": []})
+        classes = types.Shard, types.Storage, types.Perf
+        perf_names = tuple(field.name for field in dataclasses.fields(types.Perf))
+        tiers = len(dataclasses.fields(types.Storage))
+        options = tuple(search_space)
+        is_usual = _torchrec.add_search_space(
+            context, options, describe, *classes, perf_names, tiers
+        )
+        if is_usual and not own.own:
+            return context
+    own = Describer(shown=True)
+    described = [_option_source(own, option) for option in search_space]
+    for option, source in zip(search_space, described, strict=True):
+        if not is_audited(type(option)):
+            source["params"]["class"] = type(option).__qualname__
+            own.own.append(type(option))
+    unique = list({id(thing): thing for thing in own.own}.values())
+    return plankey.Context({**parts(first, unique), "tables": tables, "search_space": described})
 
 
 def hash_planner_context_inputs(
@@ -253,11 +282,13 @@ def hash_planner_context_inputs(
             "storage_reservation: nothing is reserved; run storage_reservation.reserve(...) first"
         )
     describer = Describer(shown=True)
-    context = build(
-        describer,
-        search_space,
-        lambda: small_parts(
+
+    def parts(_: object, in_options: list[Any]) -> dict[str, Any]:
+        source = small_parts(
             describer, topology, batch_size, storage_reservation, reserved, constraints
-        ),
-    )
-    return int(context.key())
+        )
+        if in_options:
+            source["planner"]["code"] = identify(in_options).value()
+        return source
+
+    return int(build(describer, search_space, parts).key())

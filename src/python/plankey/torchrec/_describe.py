@@ -1,7 +1,7 @@
 """Turns the objects that steer TorchRec's planner into values that JSON can hold.
 
-Every attribute counts, unless `STATE` names it. So a field that a later TorchRec adds either
-changes the description or raises `Unidentified`.
+Every attribute counts, unless `STATE` names it. What is not TorchRec's own goes in by its name and
+is noted in `Describer.own`, since only its code can identify it.
 """
 
 from __future__ import annotations
@@ -9,9 +9,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import inspect
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -21,6 +20,8 @@ from torchrec.distributed.types import CacheStatistics
 
 import plankey
 from plankey._rules import class_name
+
+from ._code import MODULES
 
 # What earlier calls leave behind, as opposed to settings.
 STATE: dict[type, tuple[str, ...]] = {
@@ -54,41 +55,47 @@ STATE: dict[type, tuple[str, ...]] = {
     ),
 }
 
+PLANNER_STATE = frozenset({"_stats", "_num_proposals", "_num_plans", "_best_plan", "_search_space"})
+
+# A hardware configuration computes the first on first use, and shows it as `coefficients`. The
+# others are a reservation's results.
+RESULTS = frozenset({"_coefficients", "_last_reserved_topology", "_dense_storage", "_kjt_storage"})
+
 _SCALARS = frozenset({type(None), bool, float, str})
 _MAX_DEPTH = 12
 
-_ESTIMATED = (CacheStatistics, types.GeneralizedCommsBandwidth)
+# The most memory that a context can hold, which stands for any more.
+_MAX_BYTES = 2**62 - 1
+
+
+def _classes(*names: str) -> tuple[type, ...]:
+    """Those that this release of TorchRec has."""
+    return tuple(getattr(types, name) for name in names if hasattr(types, name))
+
+
+_ESTIMATED = (CacheStatistics, *_classes("GeneralizedCommsBandwidth"))
 
 # A dataclass that is one of these is more than its fields: its methods decide the plan.
-_BEHAVIOURS = (
-    *_ESTIMATED,
-    types.Partitioner,
-    types.PerfModel,
-    types.PlanLoader,
-    types.Proposer,
-    types.ShardEstimator,
+_BEHAVIOURS = _ESTIMATED + _classes(
+    "Partitioner", "PerfModel", "PlanLoader", "Proposer", "ShardEstimator"
 )
 
+# The packages whose mappings and sequences do nothing but hold their items.
+_CONTAINERS = ("builtins", "collections", "array", "omegaconf")
 
-class Unidentified(plankey.InvalidError):
-    """Names a part whose effect on the plan cannot be told from its data."""
 
+class TooDeep(plankey.InvalidError):
     def __init__(self, what: str, place: str = "") -> None:
         super().__init__(what, place)
         self.what = what
         self.place = place
         self.path = place.lstrip(".")
 
-    def within(self, step: str) -> Unidentified:
-        return Unidentified(self.what, step + self.place)
-
-    @property
-    def cause(self) -> str:
-        return f"{self.path}: cannot identify {self.what}"
+    def within(self, step: str) -> TooDeep:
+        return TooDeep(self.what, step + self.place)
 
     def __str__(self) -> str:
-        remedy = "use an object with a __plankey__ method, or vouch for it with salt="
-        return f"{self.cause}; {remedy}"
+        return f"{self.path}: a {self.what} contains itself or is nested too deeply"
 
 
 def is_named_truly(cls: Any) -> bool:
@@ -98,6 +105,11 @@ def is_named_truly(cls: Any) -> bool:
 
 def is_torchrecs(cls: type) -> bool:
     return cls.__module__.startswith(("torchrec.", "fbgemm_gpu.")) and is_named_truly(cls)
+
+
+def is_audited(cls: type) -> bool:
+    """Whether an audit of TorchRec's code covers the class."""
+    return cls.__module__ in MODULES and is_named_truly(cls)
 
 
 def attributes(thing: Any) -> dict[str, Any]:
@@ -111,17 +123,9 @@ def attributes(thing: Any) -> dict[str, Any]:
     return found
 
 
-def inherited(thing: Any) -> dict[str, Any]:
-    """The attributes that the constructors of TorchRec's own base classes set."""
-    names: set[str] = set()
-    for base in filter(is_torchrecs, type(thing).__mro__):
-        constructor = inspect.unwrap(vars(base).get("__init__", object.__init__))
-        names.update(constructor.__code__.co_names if inspect.isfunction(constructor) else ())
-    return {name: item for name, item in attributes(thing).items() if name in names}
-
-
-def _state_of(cls: type) -> set[str]:
-    return {name for base in cls.__mro__ for name in STATE.get(base, ())}
+def state_of(cls: type) -> frozenset[str]:
+    names = frozenset(name for base in cls.__mro__ for name in STATE.get(base, ()))
+    return names | RESULTS if any(base.__module__ in MODULES for base in cls.__mro__) else names
 
 
 def _has_hook(thing: Any) -> bool:
@@ -131,27 +135,31 @@ def _has_hook(thing: Any) -> bool:
 class Describer:
     """Describes values for one key.
 
-    vouched: the user's salt stands for whatever cannot be identified.
+    vouched: the user's own objects count by their names, and are not noted.
     shown: a search space shows the effect of cache statistics and of comms bandwidths.
     exact: for a key without a search space. NumPy's narrow numbers keep their type, since
         estimates computed from them round differently.
     """
 
     def __init__(self, *, vouched: bool = False, shown: bool = False, exact: bool = False) -> None:
-        self.vouched = vouched
+        self._vouched = vouched
         self._shown = shown
         self._exact = exact
         self._depth = 0
-        self._default_constraint: dict[str, Any] | None = None
-        self.table_names: Container[str] = ()
         self._shared: dict[str, tuple[Any, Any]] = {}
+        self.table_names: Iterable[str] = ()
+        self.own: list[Any] = []
+        """The objects and classes met so far that the description does not identify."""
+
+        self.own_in: dict[str, list[Any]] = {}
+        """Those of them that are in the shared "topology" and "constraints"."""
 
     def value(self, thing: Any) -> Any:
         cls = type(thing)
         if cls in _SCALARS or (cls is int and -(2**63) <= thing < 2**63):
             return thing
         if self._depth >= _MAX_DEPTH:
-            raise Unidentified(f"a {class_name(cls)} that contains itself or is nested too deeply")
+            raise TooDeep(class_name(cls))
         self._depth += 1
         try:
             return self._compound(thing, cls)
@@ -162,7 +170,7 @@ class Describer:
         """Something that the planner calls, so that data alone does not identify it."""
         try:
             return self._object(thing)
-        except Unidentified as error:
+        except TooDeep as error:
             raise error.within(place) from None
 
     def fields(
@@ -181,28 +189,36 @@ class Describer:
                     described[short] = item
                 else:
                     described[short] = self.value(item)
-            except Unidentified as error:
+            except TooDeep as error:
                 raise error.within(f"{place}.{short}") from None
         return described
 
     def constraints(self, constraints: Mapping[str, Any] | None) -> dict[str, Any]:
         """Those of the model's tables, without what is as good as no constraint."""
-        if self._default_constraint is None:
-            self._default_constraint = self.fields(vars(types.ParameterConstraints()))
-        default = self._default_constraint
+        if constraints is None:
+            return {}
+        self._note_container(constraints)
+        default = vars(types.ParameterConstraints())
+        described_default = self.fields(default)
         described = {}
-        for table, constraint in (constraints or {}).items():
-            if table not in self.table_names or constraint is None:
+        for table in self.table_names:
+            constraint = constraints.get(table)
+            if constraint is None:
                 continue
-            place = f"constraints[{table!r}]"
-            if self._exact and type(constraint) is not types.ParameterConstraints:
-                raise Unidentified(class_name(type(constraint)), place)
-            found = attributes(constraint)
+            if type(constraint) is types.ParameterConstraints:
+                found = vars(constraint)
+            elif isinstance(constraint, Mapping):  # As OmegaConf holds a dataclass.
+                self._note_container(constraint)
+                found = dict(constraint)
+            else:
+                self._note(constraint)
+                found = attributes(constraint)
+            found = {k: v for k, v in found.items() if v is not default.get(k, default)}
             for name in ("sharding_types", "compute_kernels"):
                 if isinstance(found.get(name), (set, frozenset)):
                     found[name] = sorted(found[name])
-            fields = self.fields(found, place)
-            fields = {k: v for k, v in fields.items() if k not in default or v != default[k]}
+            fields = self.fields(found, f"constraints[{table!r}]")
+            fields = {k: v for k, v in fields.items() if v != described_default.get(k, default)}
             if fields:
                 described[table] = fields
         return described
@@ -212,7 +228,9 @@ class Describer:
         return {
             "world_size": int(topology.world_size),
             "local_world_size": int(topology.local_world_size),
-            "intra_group_size": int(topology.intra_group_size),
+            "intra_group_size": int(
+                getattr(topology, "intra_group_size", topology.local_world_size)
+            ),
             "compute_device": topology.compute_device,
             "devices": memory_of(topology),
             "params": self._topology_params(topology),
@@ -223,7 +241,9 @@ class Describer:
 
         A second copy would escape the context's rules, and make a few bytes of memory count.
         """
+        noted = len(self.own)
         self._shared[kind] = original, getattr(self, kind)(original)
+        self.own_in[kind] = self.own[noted:]
         return self._shared[kind][1]
 
     def _unless_shared(self, kind: str, thing: Any) -> Any:
@@ -240,15 +260,17 @@ class Describer:
             "_created_by_factory",
         )
         params = self.fields(vars(topology), "topology", skip=shown)
-        comms = topology.comms_bandwidths
-        if type(comms) is types.BasicCommsBandwidths:
+        comms = getattr(topology, "comms_bandwidths", None)
+        if type(comms) in _classes("BasicCommsBandwidths"):
             params |= self.fields(vars(comms), "topology", skip=("name",))
-        else:
+        elif comms is not None:
             params["comms_bandwidths"] = self.part(comms, "topology.comms_bandwidths")
         if type(topology) is not types.Topology:
-            if self._exact:
-                raise Unidentified(f"the subclass {class_name(type(topology))}", "topology")
+            self._note(type(topology))
             params["$type"] = class_name(type(topology))
+        sizes = {size for device in topology.devices for size in vars(device.storage).values()}
+        if unbounded := sorted(float(size) for size in sizes if size > _MAX_BYTES):
+            params["unbounded_memory"] = unbounded
         idle = vars(types.Perf(0, 0, 0, 0))
         for rank, device in enumerate(topology.devices):
             found = vars(device)
@@ -260,6 +282,7 @@ class Describer:
         if cls is list or cls is tuple or cls is torch.Size:
             return self._items(thing)
         if isinstance(thing, enum.Enum):
+            self._note_data(cls)
             return {"$enum": f"{class_name(cls)}.{thing.name or thing.value}"}
         if isinstance(thing, (numpy.generic, numpy.ndarray)):
             plain = self.value(thing.tolist())
@@ -269,7 +292,8 @@ class Describer:
             return self._unless_shared("topology", thing)
         if _has_hook(thing):
             return self._object(thing)
-        if isinstance(thing, dict):
+        if isinstance(thing, Mapping):
+            self._note_container(thing)
             pairs = self._items(list(thing.items()))
             if all(type(key) is str and key[:1] != "$" for key in thing):
                 return dict(pairs)
@@ -285,49 +309,61 @@ class Describer:
             key = plankey.key([str(thing.dtype), list(thing.shape), data])
             return {"$type": "torch.Tensor", "key": key.hex()}
         if isinstance(thing, tuple) and hasattr(cls, "_fields"):
+            self._note_data(cls)
             return {"$type": class_name(cls), **self.fields(thing._asdict())}  # type: ignore[attr-defined]
-        if dataclasses.is_dataclass(cls) and not (
-            callable(thing) or isinstance(thing, _BEHAVIOURS)
+        if isinstance(thing, Sequence) and not isinstance(thing, str):
+            self._note_container(thing)
+            return self._items(thing)
+        is_data = is_torchrecs(cls) or not self._exact
+        if (
+            is_data
+            and dataclasses.is_dataclass(cls)
+            and not (callable(thing) or isinstance(thing, _BEHAVIOURS))
         ):
+            self._note_data(cls)
             return {"$type": class_name(cls), **self.fields(attributes(thing))}
         return self._object(thing)
+
+    def _note(self, thing: Any) -> None:
+        if not self._vouched:
+            self.own.append(thing)
+
+    def _note_data(self, cls: type) -> None:
+        if not is_torchrecs(cls):
+            self._note(cls)
+
+    def _note_container(self, thing: Any) -> None:
+        cls = type(thing)
+        if cls.__module__.partition(".")[0] not in _CONTAINERS or hasattr(cls, "__missing__"):
+            self._note(thing)
 
     def _items(self, things: Any) -> list[Any]:
         described = []
         for index, item in enumerate(things):
             try:
                 described.append(self.value(item))
-            except Unidentified as error:
+            except TooDeep as error:
                 raise error.within(f"[{index}]") from None
         return described
 
     def _object(self, thing: Any) -> dict[str, Any]:
         cls = type(thing)
-        if is_torchrecs(cls):
+        if is_audited(cls):
             found = _class_settings(thing) | attributes(thing)
-            return {"$type": class_name(cls), **self.fields(found, skip=_state_of(cls) | _LAZY)}
-        identity = self.identity(thing) | self.fields(inherited(thing), skip=_state_of(cls))
-        if isinstance(thing, CacheStatistics):
-            identity["expected_lookups"] = self.value(thing.expected_lookups)
-            identity["cacheability"] = self.value(thing.cacheability)
-            rates = [thing.expected_miss_rate(tenths / 10) for tenths in range(1, 10)]
-            identity["miss_rates"] = self.value(rates)
-        return identity
-
-    def identity(self, thing: Any) -> dict[str, Any]:
-        """The name of the user's own object or function, and what its hook gives."""
+            return {"$type": class_name(cls), **self.fields(found, skip=state_of(cls))}
         named: Any = thing.func if isinstance(thing, functools.partial) else thing
-        is_function = hasattr(named, "__qualname__") and hasattr(named, "__module__")
-        name = class_name(named if is_function else type(named))
-        if _has_hook(thing):
-            return {"$type": name, "$key": plankey.key(thing).hex()}
-        if not (self.vouched or (self._shown and isinstance(thing, _ESTIMATED))):
-            raise Unidentified(name)
-        return {"$type": name}
-
-
-# A hardware configuration computes this on first use, and shows it as `coefficients`.
-_LAZY = {"_coefficients"}
+        name = getattr(named, "__qualname__", None)
+        described: dict[str, Any] = {"$type": name if type(name) is str else cls.__qualname__}
+        if self._shown and isinstance(thing, _ESTIMATED):
+            described["$type"] = class_name(cls)
+        else:
+            self._note(thing)
+        if isinstance(thing, CacheStatistics) and not self._exact:
+            described["expected_lookups"] = self.value(thing.expected_lookups)
+            described["cacheability"] = self.value(thing.cacheability)
+            rates = [thing.expected_miss_rate(tenths / 10) for tenths in range(1, 10)]
+            described["miss_rates"] = self.value(rates)
+        return described
 
 
 def _class_settings(thing: Any) -> dict[str, Any]:
@@ -341,6 +377,10 @@ def _class_settings(thing: Any) -> dict[str, Any]:
 def memory_of(topology: Any) -> list[dict[str, int]]:
     """Each device's memory. An unknown tier is kept, so that the context refuses it."""
     return [
-        {"ssd": 0, **{tier: int(size) for tier, size in vars(device.storage).items()}}
+        {"ssd": 0, **{tier: _bytes(size) for tier, size in vars(device.storage).items()}}
         for device in topology.devices
     ]
+
+
+def _bytes(size: Any) -> int:
+    return _MAX_BYTES if size > _MAX_BYTES else int(size)

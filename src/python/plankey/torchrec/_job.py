@@ -5,51 +5,63 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
-from torchrec.distributed.planner import planners, types
+from torchrec.distributed.planner import enumerators, planners, types
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
+from plankey._code import unrouted
 from plankey._rules import class_name
 
-from . import _code, _context, _request
-from ._describe import STATE, Describer
+from . import _code
+from ._describe import STATE
+from ._keys import Keys, Request
+
+_STOCK_PLAN = "torchrec.distributed.planner.planners.EmbeddingShardingPlanner.plan"
 
 
-@contextlib.contextmanager
-def _answering(owner: Any, method: str, answer: Any) -> Iterator[None]:
-    """Has the next call of `owner.method` return `answer`."""
-    own = vars(owner).get(method)
-
-    def restore() -> None:
-        vars(owner).pop(method, None)
-        if own is not None:
-            vars(owner)[method] = own
-
-    def once(*_args: Any, **_kwargs: Any) -> Any:
-        restore()
-        return answer
-
-    vars(owner)[method] = once
-    try:
-        yield
-    finally:
-        restore()
+def _keeps_a_true_copy(enumerator: Any) -> bool:
+    is_stock = type(enumerator) is enumerators.EmbeddingEnumerator
+    is_stock = is_stock and "enumerate" not in vars(enumerator)
+    return is_stock and hasattr(enumerator, "last_stored_search_space")
 
 
 class Job:
+    """plan: what plans for real, where that is not `planner.plan`. It is TorchRec's own method."""
+
     def __init__(
-        self, planner: Any, module: nn.Module, sharders: list[Any], salt: str | None
+        self,
+        planner: Any,
+        module: nn.Module,
+        sharders: list[Any],
+        salt: str | None,
+        *,
+        plan: Callable[[nn.Module, list[Any]], ShardingPlan] | None = None,
     ) -> None:
         self.planner = planner
         self._module = module
         self._sharders = sharders
         self._salt = salt
+        self._plan = plan
+        self._failure: Exception | None = None
         self.seconds = 0.0  # spent in TorchRec
-        self.cut_short = False
+        self.unstorable = ""
+        """Why the last plan is not the one that its context stands for."""
+
+    @functools.cached_property
+    def keys(self) -> Keys:
+        return Keys(self.planner, self._module, self._sharders, self._salt)
+
+    @functools.cached_property
+    def has_own_plan(self) -> bool:
+        """Such a `plan` may change the inputs, so no step can be run ahead of it."""
+        stock = unrouted(planners.EmbeddingShardingPlanner.plan)
+        method = getattr(self.planner.plan, "__func__", None)
+        is_replaced = self._plan is None and unrouted(method) is not stock
+        return is_replaced or _STOCK_PLAN in self.keys.loaded.patches
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -59,10 +71,20 @@ class Job:
         finally:
             self.seconds += time.perf_counter() - start
 
+    @contextlib.contextmanager
+    def _step(self) -> Iterator[None]:
+        """If a step fails, `plan` raises its error as the planner would, with no second try."""
+        try:
+            with self._timed():
+                yield
+        except Exception as error:
+            self._failure = error
+            raise
+
     @functools.cached_property
     def reserved(self) -> Any:
         planner = self.planner
-        with self._timed():
+        with self._step():
             return planner._storage_reservation.reserve(
                 topology=planner._topology,
                 batch_size=planner._batch_size,
@@ -74,7 +96,7 @@ class Job:
     @functools.cached_property
     def search_space(self) -> list[Any]:
         self._forget_search_space()
-        with self._timed():
+        with self._step():
             found = self.planner._enumerator.enumerate(module=self._module, sharders=self._sharders)
         return list(found)
 
@@ -83,7 +105,8 @@ class Job:
         if not isinstance(self.planner, planners.EmbeddingShardingPlanner):
             name = class_name(type(self.planner))
             raise plankey.InvalidError(f"{name} is not an EmbeddingShardingPlanner")
-        for device in self.reserved.devices:
+        _code.require_supported()
+        for device in () if self.has_own_plan else self.reserved.devices:
             for tier, size in vars(device.storage).items():
                 if size < 0:
                     raise plankey.InvalidError(
@@ -95,62 +118,71 @@ class Job:
         """The options that an earlier call chose must not pass for those of this one."""
         self.planner._best_plan = None
 
-    def request(self) -> _request.Request:
-        return _request.build(self.planner, self._module, self._sharders, self.reserved, self._salt)
+    def request(self) -> Request:
+        return self.keys.request(None if self.has_own_plan else self.reserved)
 
-    def context(self, *, stock: bool = False) -> plankey.Context:
-        """`stock` says that the enumerator is TorchRec's own, and so keeps a true copy."""
-        planner = self.planner
-        describer = Describer(
-            vouched=self._salt is not None, shown=not _context.reestimates(planner)
-        )
-        patches = _code.patches()
-        # What cannot be identified should not cost an enumeration.
-        _context.settings(describer, planner, self._salt, patches)
-
-        def parts() -> dict[str, Any]:
-            source = _context.small_parts(
-                describer,
-                planner._topology,
-                planner._batch_size,
-                planner._storage_reservation,
-                self.reserved,
-                planner._constraints,
-            )
-            source["planner"] |= _context.settings(describer, planner, self._salt, patches)
-            return source
-
-        options = self.search_space
-        if stock:
+    def context(self, *, version: str = _code.VERSION) -> plankey.Context:
+        if self.has_own_plan:
+            return self.request().context
+        options, enumerator = self.search_space, self.planner._enumerator
+        if self.keys.loaded.release and _keeps_a_true_copy(enumerator):
             # The walk gives objects real dictionaries, which would slow the planner's use of them.
-            options = planner._enumerator.last_stored_search_space
-        return _context.build(describer, options, parts)
+            options = enumerator.last_stored_search_space or options
+        return self.keys.context(self.reserved, options, version)
 
     def plan(self) -> ShardingPlan:
-        """Runs the planner as if it were new."""
+        """Runs the planner as if it were new, but repeats no step that has run."""
         planner = self.planner
+        run = self._plan or planner.plan
         if not isinstance(planner, planners.EmbeddingShardingPlanner):
             with self._timed():
-                return planner.plan(self._module, self._sharders)
+                return run(self._module, self._sharders)
+        if self._failure is not None:
+            raise self._failure
         self._reset_proposers()
         done = vars(self)
         with contextlib.ExitStack() as stack:
-            # A `plan` of the user's own may change the inputs before it enumerates.
-            stock = type(planner).plan is planners.EmbeddingShardingPlanner.plan
-            stock = stock and "plan" not in vars(planner)
-            if stock and "reserved" in done:
+            if "reserved" in done:
                 reservation = planner._storage_reservation
-                stack.enter_context(_answering(reservation, "reserve", self.reserved))
-            if stock and "search_space" in done:
-                stack.enter_context(_answering(planner._enumerator, "enumerate", self.search_space))
+                stack.enter_context(self._answering(reservation, "reserve", self.reserved))
+            if "search_space" in done:
+                enumerator = planner._enumerator
+                stack.enter_context(self._answering(enumerator, "enumerate", self.search_space))
             else:
                 self._forget_search_space()
             # The planner does not say whether it timed out, so this reads the clock that it reads.
             start = time.time()
             with self._timed():
-                plan = planner.plan(self._module, self._sharders)
-        self.cut_short = 0 < (planner._timeout_seconds or 0) < time.time() - start
+                plan = run(self._module, self._sharders)
+        if 0 < (getattr(planner, "_timeout_seconds", None) or 0) < time.time() - start:
+            self.unstorable = "timeout_seconds cut the search short"
         return plan
+
+    @contextlib.contextmanager
+    def _answering(self, owner: Any, method: str, answer: Any) -> Iterator[None]:
+        """Has the next call of `owner.method` return `answer`, if it asks the same question."""
+        own = vars(owner).get(method)
+        planner = self.planner
+        asked = planner._topology, planner._batch_size, planner._constraints
+        known = set(map(id, (*asked, self._module, self._sharders)))
+
+        def restore() -> None:
+            vars(owner).pop(method, None)
+            if own is not None:
+                vars(owner)[method] = own
+
+        def once(*args: Any, **kwargs: Any) -> Any:
+            restore()
+            if known.issuperset(map(id, (*args, *kwargs.values()))):
+                return answer
+            self.unstorable = f"the planner called {method} with inputs of its own"
+            return getattr(owner, method)(*args, **kwargs)
+
+        vars(owner)[method] = once
+        try:
+            yield
+        finally:
+            restore()
 
     def _forget_search_space(self) -> None:
         """The enumerator memoises by the module's identity, and misses changes to the module."""

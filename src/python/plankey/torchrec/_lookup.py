@@ -11,11 +11,13 @@ from torchrec.distributed.types import ShardingPlan
 
 import plankey
 
-from . import _context
-from ._describe import Unidentified
+from . import _code, _context
 from ._job import Job
+from ._keys import Request, Unidentified
 from ._plan import Codec, Unstorable
-from ._request import Request
+
+# How many of the things that were taken on trust a reason names.
+_NAMED = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,14 @@ class _Bypass(Exception):
 
 class _Unforetold(Exception):
     """The request turns out not to decide the context."""
+
+
+class _Absent(Exception):
+    """A context has no plan."""
+
+
+def _no_plan() -> dict[str, Any]:
+    raise _Absent
 
 
 @contextlib.contextmanager
@@ -87,7 +97,7 @@ class Lookup:
         except _Bypass as bypass:
             reason = str(bypass)
         else:
-            reason = "; ".join(filter(None, [outcome.reason, self._no_request]))
+            reason = "; ".join(filter(None, [outcome.reason, self._no_request, self._trusted()]))
             return plan, dataclasses.replace(outcome, reason=reason)
         # If the fault is in the planner's inputs, it raises its own error here.
         return self._job.plan(), Outcome(hit=False, key=None, reason=reason, shared=False)
@@ -97,8 +107,10 @@ class Lookup:
             self._job.check()
             self._job.forget_plan()
             self._codec = Codec(self._job.planner)
+            if self._job.has_own_plan:
+                self._context = self._job.context()
         try:
-            self._request = self._job.request()
+            self._request = None if self._job.has_own_plan else self._job.request()
         except Exception as error:
             self._without_request(error.cause if isinstance(error, Unidentified) else _why(error))
         try:
@@ -111,7 +123,7 @@ class Lookup:
 
         if self._verify and self._context is None:
             actual = self._job.context().key()
-            if actual != outcome.key:
+            if outcome.key not in (actual, *[old.key() for old in self._earlier_contexts()]):
                 raise plankey.Error(
                     f"the request leads to the plan of the context {outcome.key.hex()}, "
                     f"but enumerating gives the context {actual.hex()}"
@@ -122,6 +134,29 @@ class Lookup:
         return plan, Outcome(
             outcome.hit, outcome.key, reason, outcome.shared, outcome.seconds_saved
         )
+
+    def _trusted(self) -> str:
+        trusted = [str(unknown) for unknown in self._job.keys.trusted]
+        more = f", and {len(trusted) - _NAMED} more" if len(trusted) > _NAMED else ""
+        return f"taken on trust: {', '.join(trusted[:_NAMED])}{more}" if trusted else ""
+
+    def _earlier_contexts(self) -> list[plankey.Context]:
+        """The first release of plankey kept a wheel's suffix, such as `+cpu`, in the version."""
+        if _code.FULL_VERSION == _code.VERSION or not self._job.keys.loaded.release:
+            return []
+        return [self._job.context(version=_code.FULL_VERSION)]
+
+    def _adopt(self, context: plankey.Context, earlier: plankey.Context) -> plankey.Context:
+        """Copies any plan of `earlier` to `context`. Returns the one to look under."""
+        options: dict[str, Any] = {"accept": self._codec.accept, "wait": 0}
+        try:
+            plan = self._cache.plan(earlier, _no_plan, **options).plan
+        except (_Absent, plankey.Error):
+            return context
+        with contextlib.suppress(plankey.Error):
+            if self._cache.plan(context, lambda: plan, **options).shared:
+                return context
+        return earlier  # The cache cannot be written.
 
     def _without_request(self, why: str) -> None:
         self._request = None
@@ -134,23 +169,25 @@ class Lookup:
                 self._build, self._plan, request=request, accept=self._codec.accept, **self._options
             )
         except _Unforetold:
-            self._without_request("the enumerator made options of a new kind")
+            self._without_request("the enumerator made options of other tables")
         return self._ask()
 
     def _build(self) -> plankey.Context:
         if self._context is None:
             with _or_bypass():
-                self._context = self._job.context(stock=self._request is not None)
+                self._context = self._job.context()
                 self._context.key()
             self._codec.options = _context.first_options(self._job.search_space)
+            for earlier in self._earlier_contexts():
+                self._context = self._adopt(self._context, earlier)
         if self._request and not self._request.foretells(self._job.search_space):
             raise _Unforetold
         return self._context
 
     def _plan(self) -> dict[str, Any]:
         self._own_plan = self._job.plan()
-        if self._job.cut_short:
-            raise Unstorable("timeout_seconds cut the search short")
+        if self._job.unstorable:
+            raise Unstorable(self._job.unstorable)
         assert self._context is not None
         try:
             plan = self._codec.encode(self._own_plan, self._job.planner._best_plan or ())

@@ -1,72 +1,55 @@
-"""The request key: what the enumerator reads, in place of the search space that it makes.
+"""What the stock enumerator reads of a model and its sharders, in place of what it makes of them.
 
-Equal request keys must mean equal context keys. So a request is a context with no options, plus the
-enumerator's inputs, and it exists only where this module knows every one of them.
+A miss is explained by the differences between requests, so each cause has a name of its own here,
+and what most tables share is written once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from torch import nn
+from torchrec.distributed.embedding_types import BaseQuantEmbeddingSharder
 from torchrec.distributed.planner import enumerators, types, utils
 from torchrec.modules.embedding_tower import EmbeddingTowerCollection
 
-import plankey
 from plankey._rules import class_name
 
-from . import _code, _context
-from ._describe import Describer, Unidentified, is_named_truly, is_torchrecs
+from ._describe import Describer, is_audited, is_named_truly, is_torchrecs
 
 # The only `fused_params` that estimators read. A new learning rate must not cause a miss.
 _FUSED_PARAMS = ("cache_load_factor", "prefetch_pipeline", "multipass_prefetch_config")
 
 _INITIALISATION = frozenset({"init_fn", "weight_init_max", "weight_init_min"})
 
-# The attributes of an option, all of which follow from a request.
-_OPTION_FIELDS = frozenset(
-    {"name", "_tensor", "_module", "_module_type_key", "shards", "dependency", "stash_weights"}
-    | {"sharding_type", "partition_by", "compute_kernel", "input_lengths", "batch_size"}
-    | {"cache_params", "enforce_hbm", "stochastic_rounding", "bounds_check_mode", "output_dtype"}
-    | {"_is_pooled", "is_weighted", "_has_feature_processor", "feature_names", "num_poolings"}
-    | {"key_value_params"}
+# The orders in which TorchRec's own sharders list their sharding types.
+_ORDER = (
+    *("data_parallel", "table_wise", "column_wise", "table_column_wise"),
+    *("row_wise", "table_row_wise", "grid_shard"),
 )
+_QUANTIZED_ORDER = ("table_wise", "row_wise", "column_wise")
+_TOWER_ORDER = ("table_row_wise", "table_column_wise")
 
 
-class Request(NamedTuple):
-    context: plankey.Context
-    tables: set[str]
-
-    def foretells(self, search_space: Sequence[Any]) -> bool:
-        """Whether the enumerator made the tables, and the kind of options, that were expected."""
-        first = _context.first_options(search_space)
-        return first.keys() == self.tables and all(
-            vars(option).keys() <= _OPTION_FIELDS for option in first.values()
-        )
-
-
-class _Sharded(NamedTuple):
+class Sharded(NamedTuple):
     path: str
     module: nn.Module
     sharder: Any
     tables: dict[str, Any]
 
 
-def _require_torchrecs(thing: Any, place: str) -> None:
-    """Even with a hook: it identifies the user's code, but not what that code reads."""
-    cls = type(thing)
-    if not is_torchrecs(cls):
-        raise Unidentified(f"what {class_name(cls)} reads", place)
-    for name in vars(thing):
-        if callable(getattr(cls, name, None)):
-            raise Unidentified("what the patch that replaces it reads", f"{place}.{name}")
+def device_of(planner: Any) -> str:
+    return str(getattr(planner._enumerator, "_compute_device", planner._topology.compute_device))
 
 
-def _find_sharded(model: nn.Module, sharders: Sequence[Any], enumerator: Any) -> Iterator[_Sharded]:
+def find_sharded(planner: Any, model: nn.Module, sharders: Sequence[Any]) -> list[Sharded]:
+    """The modules and tables that the stock enumerator would take."""
     by_type = {utils.sharder_name(sharder.module_type): sharder for sharder in sharders}
-    constraints = enumerator._constraints or {}
-    pending = [("", model)]
+    constraints = getattr(planner._enumerator, "_constraints", planner._constraints) or {}
+    device = device_of(planner)
+    found, pending = [], [("", model)]
     while pending:
         path, module = pending.pop()
         sharder = by_type.get(utils.sharder_name(type(module)))
@@ -74,53 +57,100 @@ def _find_sharded(model: nn.Module, sharders: Sequence[Any], enumerator: Any) ->
             prefix = path + "." if path else ""
             pending += [(prefix + name, child) for name, child in module.named_children()]
             continue
-        _require_torchrecs(sharder, "sharders")
         tables = {
             name: tensor
             for name, tensor in sharder.shardable_parameters(module).items()
-            if (getattr(constraints.get(name), "device_group", None) or enumerator._compute_device)
-            == enumerator._compute_device
+            if (getattr(constraints.get(name), "device_group", None) or device) == device
         }
-        yield _Sharded(path, module, sharder, tables)
+        if tables:
+            found.append(Sharded(path, module, sharder, tables))
+    return found
+
+
+def unusual_order(sharder: Any, device: str) -> list[str] | None:
+    """A sharder's types, unless they are in the stock order. The first of two that tie wins."""
+    kinds = list(sharder.sharding_types(device))
+    code = getattr(sharder.sharding_types, "__code__", None)
+    is_stock = getattr(sharder.sharding_types, "__module__", "").startswith("torchrec.")
+    if is_stock and code and "set" in code.co_names:
+        return None  # They come out of a set, in an order that only the hash seed decides.
+    order: tuple[str, ...] = _ORDER
+    if isinstance(sharder, BaseQuantEmbeddingSharder):
+        order = _QUANTIZED_ORDER
+    elif "EmbeddingTower" in sharder.module_type.__name__:
+        order = _TOWER_ORDER
+    return None if kinds == [kind for kind in order if kind in kinds] else kinds
+
+
+def _column(names: Sequence[str], values: Sequence[Any]) -> Any:
+    """One value for each name. The commonest is written once."""
+    texts = list(map(repr, values))
+    [(usual, count)] = collections.Counter(texts).most_common(1)
+    common = values[texts.index(usual)]
+    if count == len(values) and type(common) is not dict:
+        return common
+    others = {name: v for name, v, text in zip(names, values, texts, strict=True) if text != usual}
+    return {"usually": common, "except": others}
+
+
+def _precision(codecs: Any) -> str:
+    forward, backward = (str(codec.quantized_dtype) for codec in (codecs.forward, codecs.backward))
+    return f"{forward} forward, {backward} backward".replace("torch.", "")
+
+
+def _comms_precision(sharder: Any) -> Any:
+    registry = sharder.qcomm_codecs_registry or {}
+    precisions = {str(name): _precision(codecs) for name, codecs in registry.items()}
+    if len(set(precisions.values())) == 1:
+        return f"{precisions[min(precisions)]} for {', '.join(sorted(precisions)).lower()}"
+    return precisions or "not quantized"
 
 
 def _sharder(describer: Describer, sharder: Any, device: str) -> dict[str, Any]:
-    data = vars(utils.build_sharder_data(sharder))
-    fused = {name: item for name, item in data["fused_params"].items() if name in _FUSED_PARAMS}
+    cls = type(sharder)
+    if not is_torchrecs(cls) or any(callable(getattr(cls, name, None)) for name in vars(sharder)):
+        describer.own.append(sharder)
+    fused = getattr(sharder, "fused_params", None) or {}
     kinds = sorted(sharder.sharding_types(device))
+    described = describer.fields({name: fused[name] for name in _FUSED_PARAMS if name in fused})
+    described["comms_precision"] = _comms_precision(sharder)
+    described["kernels"] = {kind: sorted(sharder.compute_kernels(kind, device)) for kind in kinds}
+    described["order"] = unusual_order(sharder, device)
+    if hasattr(utils, "build_sharder_data"):
+        described["storage"] = utils.build_sharder_data(sharder).storage_usage_type.name
+    return described
+
+
+def _optimizer(tensor: Any) -> str:
+    names = []
+    for cls in getattr(tensor, "_optimizer_classes", ()):
+        # Estimators match an optimizer by its class, which a name alone does not fix.
+        is_true = cls is None or is_named_truly(cls)
+        names.append(f"{cls and class_name(cls)}{'' if is_true else ' (another of that name)'}")
+    return ", ".join(names) or "none"
+
+
+def _configs(describer: Describer, module: nn.Module) -> dict[str, Any] | list[Any]:
+    getters = ("embedding_bag_configs", "embedding_configs", "tables")
+    getter = next((f for name in getters if callable(f := getattr(module, name, None))), None)
+    configs = list(getter()) if getter else []
+    describer.own += [cls for cls in dict.fromkeys(map(type, configs)) if not is_audited(cls)]
+    rows = [vars(config) for config in configs]
+    if not rows or any(row.keys() != rows[0].keys() for row in rows):
+        return [describer.fields(row, "configs", skip=_INITIALISATION) for row in rows]
+    names = [str(index) for index in range(len(rows))]
     return {
-        "data": describer.fields({**data, "fused_params": fused}, "sharders"),
-        "options": [[kind, sorted(sharder.compute_kernels(kind, device))] for kind in kinds],
+        field: _column(names, [describer.value(row[field]) for row in rows])
+        for field in rows[0]
+        if field not in _INITIALISATION
     }
 
 
-def _tensor(tensor: Any) -> list[Any]:
-    # Estimators match an optimizer by its class, which a name alone does not fix.
-    optimizers = [
-        cls and [class_name(cls), is_named_truly(cls)]
-        for cls in getattr(tensor, "_optimizer_classes", ())
-    ]
-    return [class_name(type(tensor)), tensor.element_size(), optimizers]
-
-
-def _configs(describer: Describer, module: nn.Module) -> list[Any]:
-    for name in ("embedding_bag_configs", "embedding_configs", "tables"):
-        getter = getattr(module, name, None)
-        if callable(getter):
-            return [
-                describer.fields(vars(config), f"{name}()", skip=_INITIALISATION)
-                for config in getter()
-            ]
-    return []
-
-
-def _module(describer: Describer, sharded: _Sharded) -> dict[str, Any]:
+def _module(describer: Describer, sharded: Sharded) -> dict[str, Any]:
     module: Any = sharded.module
     described: dict[str, Any] = {
-        "path": sharded.path,
         "type": class_name(type(module)),
         "pooled": types.ShardingOption.module_pooled(module, sharded.path),
-        "tables": [_tensor(tensor) for tensor in sharded.tables.values()],
         "configs": _configs(describer, module),
     }
     if callable(getattr(module, "is_weighted", None)):
@@ -144,52 +174,34 @@ def _module(describer: Describer, sharded: _Sharded) -> dict[str, Any]:
     return described
 
 
-def _check_known(enumerator: Any, patches: _code.Patches) -> None:
-    if not _code.KNOWN_RELEASE:
-        raise Unidentified(f"what the enumerator of TorchRec {_code.VERSION} reads", "enumerator")
-    for patch in patches.estimating + patches.searching:
-        raise Unidentified("what the patch that replaces it reads", patch)
-    _require_torchrecs(enumerator, "enumerator")
-    if type(enumerator) is not enumerators.EmbeddingEnumerator:
-        raise Unidentified(f"what {class_name(type(enumerator))} reads", "enumerator")
-    for index, estimator in enumerate(enumerator._estimators):
-        _require_torchrecs(estimator, f"enumerator.estimators[{index}]")
+def tables_of(found: Iterable[Sharded]) -> dict[str, Any]:
+    return {f"{s.path}.{name}": tensor for s in found for name, tensor in s.tables.items()}
+
+
+def inputs(describer: Describer, planner: Any, found: Sequence[Sharded]) -> dict[str, Any]:
+    """Whatever here is not stock is noted in `describer.own`."""
+    enumerator, device = planner._enumerator, device_of(planner)
+    described = describer.part(enumerator, "enumerator")
+    if described.get("batch_size") == planner._batch_size:
+        described["batch_size"] = "the planner's"
     # Only then is a default constraint as good as none.
     if types.ParameterConstraints().pooling_factors != [enumerators.POOLING_FACTOR]:
-        raise Unidentified("which of its values applies", "POOLING_FACTOR")
-
-
-def build(
-    planner: Any, model: nn.Module, sharders: Sequence[Any], reserved: Any, salt: str | None
-) -> Request:
-    """Raises Unidentified where only a context key will do."""
-    enumerator = planner._enumerator
-    patches = _code.patches()
-    _check_known(enumerator, patches)
-    found = [sharded for sharded in _find_sharded(model, sharders, enumerator) if sharded.tables]
-
-    describer = Describer(exact=True)
-    describer.table_names = {name for sharded in found for name in sharded.tables}
-    source = _context.small_parts(
-        describer,
-        planner._topology,
-        planner._batch_size,
-        planner._storage_reservation,
-        reserved,
-        planner._constraints,
-    )
-    inputs = {
-        "enumerator": describer.part(enumerator, "enumerator"),
-        "modules": [_module(describer, sharded) for sharded in found],
-        "sharders": [_sharder(describer, s.sharder, enumerator._compute_device) for s in found],
+        describer.own.append(planner._constraints)
+    tables = tables_of(found)
+    names, tensors = list(tables), list(tables.values())
+    facts = {
+        "optimizer": _optimizer,
+        "element_size": lambda tensor: tensor.element_size(),
+        "tensor_class": lambda tensor: class_name(type(tensor)),
     }
-    # A salt speaks for parts of the search, but not for what the enumerator reads.
-    describer.vouched = salt is not None
-    source["planner"] |= {**_context.settings(describer, planner, salt, patches), "inputs": inputs}
-    source["tables"] = [
-        {"fqn": f"{sharded.path}.{name}", "shape": list(tensor.shape)}
-        for sharded in found
-        for name, tensor in sharded.tables.items()
-    ]
-    source["search_space"] = []
-    return Request(plankey.Context(source), {table["fqn"] for table in source["tables"]})
+    sharders = {class_name(type(s.module)): s.sharder for s in found}
+    return {
+        **{name: _column(names, list(map(fact, tensors))) for name, fact in facts.items() if names},
+        "enumerator": described,
+        "modules": {sharded.path: _module(describer, sharded) for sharded in found},
+        "sharders": {
+            # Two classes of module may share a short name.
+            name if len(sharders) > 1 else name.rpartition(".")[2]: _sharder(describer, one, device)
+            for name, one in sharders.items()
+        },
+    }

@@ -1,0 +1,194 @@
+"""What code that nobody has audited may read of a model."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from plankey._code import ATOMS, Walk, digest
+from plankey._rules import class_name
+
+from ._describe import attributes
+
+# Children, tensors and hooks.
+_MACHINERY = frozenset(vars(nn.Module())) - {"training"}
+
+_BUFFER_ROUTES = ("buffers", "named_buffers", "get_buffer", "_buffers")
+
+# It runs only when the model is built, and draws random numbers.
+_INITIALISER = "init_fn"
+
+
+class _Rest(NamedTuple):
+    """Something that counts only if code names it."""
+
+    name: str
+    place: str
+    thing: Any
+
+
+class _Group(NamedTuple):
+    """A module, with those of PyTorch's own classes below it."""
+
+    entries: dict[str, str]
+    parameter_data: list[_Rest]
+    rest: list[_Rest]
+    classes: dict[type, None]
+
+
+def _is_torchs(cls: type) -> bool:
+    return cls.__module__.startswith("torch.")
+
+
+class Model:
+    def __init__(self, root: nn.Module) -> None:
+        self.root = root
+        self.places: dict[int, str] = {}
+        """Where each module, parameter and buffer is first met, by its id."""
+
+        self.modules: list[nn.Module] = []
+        self._groups: dict[int, _Group] = {}
+        pending = [("model", root)]
+        while pending:
+            place, module = pending.pop()
+            if module is None or id(module) in self.places:
+                continue
+            self.places[id(module)] = place
+            self.modules.append(module)
+            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+                if tensor is not None:
+                    self.places.setdefault(id(tensor), f"{place}.{name}")
+            children: Any = module._modules.items()
+            pending += [(f"{place}.{name}", child) for name, child in reversed(children)]
+        self.classes = {type(module) for module in self.modules}
+
+    def add(self, walk: Walk, tops: Collection[nn.Module], *, optimizers: bool) -> None:
+        """Adds all plain data in and below `tops`, and offers the rest by name.
+
+        optimizers: whether the attributes of parameters count too, such as a learning rate.
+        """
+        for group in self._groups_below(tops):
+            walk.entries |= group.entries
+            for cls in group.classes:
+                walk.kind(cls, "model")
+            for name, place, thing in group.rest:
+                walk.offer(name, functools.partial(walk.add, place, thing))
+            if optimizers and group.parameter_data:
+                texts = [self._plain(item.thing, item, [], {}) for item in group.parameter_data]
+                places = [item.place for item in group.parameter_data]
+                walk.entries[f"the attributes of {places[0]}"] = digest(repr((places, texts)))
+            for name, place, thing in group.parameter_data:
+                walk.offer(name, functools.partial(walk.add, place, thing))
+
+    def offer_others(self, walk: Walk, tops: Collection[nn.Module]) -> None:
+        """Offers by name the attributes of the modules that are not below `tops`."""
+        below = {id(module) for top in tops for module in nn.Module.modules(top)}
+        for module in self.modules:
+            if id(module) not in below and not _is_torchs(type(module)):
+                for name in sorted(vars(module).keys() - _MACHINERY):
+                    place = f"{self.places[id(module)]}.{name}"
+                    walk.offer(name, functools.partial(walk.add, place, vars(module)[name]))
+
+    def _groups_below(self, tops: Collection[nn.Module]) -> Iterator[_Group]:
+        pending, seen = list(tops)[::-1], set()
+        while pending:
+            module = pending.pop()
+            if id(module) not in seen:
+                seen.add(id(module))
+                members, heads = _members(module)
+                if id(module) not in self._groups:
+                    self._groups[id(module)] = self._group(members)
+                pending += heads
+                yield self._groups[id(module)]
+
+    def _group(self, members: list[nn.Module]) -> _Group:
+        group = _Group({}, [], [], {})
+        top = self.places.get(id(members[0]), "module")
+        facts: list[object] = []
+        for module in members:
+            cls, place = type(module), self.places.get(id(module), top)
+            held = {name: item for name, item in vars(module).items() if name not in _MACHINERY}
+            children = [(name, self.places.get(id(item))) for name, item in module._modules.items()]
+            facts.append((place, cls.__qualname__, children, self._tensors(module, place, group)))
+            if _is_torchs(cls) and ATOMS.issuperset(map(type, held.values())):
+                facts.append(held)
+                continue
+            if not _is_torchs(cls):
+                group.classes[cls] = None
+            for name, item in held.items():
+                origin = _Rest(name, f"{place}.{name}", item)
+                text = self._plain(item, origin, group.rest, group.classes)
+                is_shown = type(item) in (bool, int, float) and len(text) <= 64
+                group.entries[origin.place] = text if is_shown else digest(text)
+        group.entries[top] = digest(repr(facts))
+        return group
+
+    def _tensors(self, module: nn.Module, place: str, group: _Group) -> list[object]:
+        facts: list[object] = []
+        for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+            if tensor is None:
+                continue
+            kind = type(tensor).__qualname__, tensor.dtype, tensor.requires_grad, tensor.is_meta
+            facts.append((name, self.places.get(id(tensor)), tuple(tensor.shape), kind))
+            for key, item in vars(tensor).items():
+                group.parameter_data.append(_Rest(key, f"{place}.{name}.{key}", item))
+            if name in module._buffers and not tensor.is_meta:
+                contents = f"the contents of {place}.{name}", tensor.detach()
+                group.rest.extend(_Rest(route, *contents) for route in (name, *_BUFFER_ROUTES))
+        return facts
+
+    def _plain(
+        self,
+        thing: Any,
+        origin: _Rest,
+        rest: list[_Rest],
+        classes: dict[type, None],
+        depth: int = 0,
+    ) -> str:
+        """Text for the data in `thing`. If it holds anything else, `origin` goes into `rest`."""
+        cls = type(thing)
+        if cls in ATOMS or cls in (torch.dtype, torch.Size, torch.device):
+            return repr(thing)
+        if id(thing) in self.places:
+            return self.places[id(thing)]
+        if isinstance(thing, enum.Enum) and type(thing._value_) in ATOMS:
+            classes[cls] = None
+            return f"{cls.__qualname__}.{thing._name_}={thing._value_!r}"
+        if depth < 8 and cls in (list, tuple, dict, set, frozenset):
+            if cls in (list, tuple) and ATOMS.issuperset(map(type, thing)):
+                return repr(thing)
+            items = thing.items() if cls is dict else thing
+            parts = [self._plain(item, origin, rest, classes, depth + 1) for item in items]
+            return (
+                f"{cls.__name__}({','.join(sorted(parts) if cls in (set, frozenset) else parts)})"
+            )
+        if depth < 8 and dataclasses.is_dataclass(cls) and cls.__module__.startswith("torchrec."):
+            classes[cls] = None
+            fields = attributes(thing)
+            fields.pop(_INITIALISER, None)
+            for name, item in fields.items():
+                if type(item) not in ATOMS:
+                    field = _Rest(name, f"{origin.place}.{name}", item)
+                    fields[name] = [self._plain(item, field, rest, classes, depth + 1)]
+            return f"{cls.__qualname__}{fields!r}"
+        if not rest or rest[-1] is not origin:
+            rest.append(origin)
+        return class_name(thing) if isinstance(thing, type) else f"<{cls.__qualname__}>"
+
+
+def _members(top: nn.Module) -> tuple[list[nn.Module], list[nn.Module]]:
+    """A module's group, and the modules below it that head groups of their own."""
+    members, seen = [top], {id(top)}
+    heads: list[nn.Module] = []
+    for module in members:
+        for child in module._modules.values():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                (members if _is_torchs(type(child)) else heads).append(child)
+    return members, heads

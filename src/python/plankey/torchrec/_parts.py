@@ -1,0 +1,295 @@
+"""Identifies the code that no audit covers: the user's own parts, and a TorchRec that differs.
+
+A search space shows what the *estimating* side does: the enumerator, estimators, sharders and
+constraints. Only a request needs its code. Nothing shows what the *searching* side does, so both
+keys need its code, and whatever it can read.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+from torchrec.distributed.planner import enumerators, planners, types
+from torchrec.distributed.types import ModuleSharder, ShardingPlanner
+
+from plankey._code import Identity, Walk, is_from_module
+
+from . import _code
+from ._describe import PLANNER_STATE, is_audited, state_of
+from ._model import Model
+
+# Modules that count by name in any TorchRec: they log, or hold a finished plan.
+_HARMLESS = frozenset(
+    {f"torchrec.distributed.{name}" for name in ("logger", "logging_handlers", "logging_utils")}
+    | {"torchrec.distributed.planner.stats", "torch.distributed.remote_device"}
+    | {f"torch.distributed._shard.{name}" for name in ("metadata", "sharding_spec.api")}
+)
+_HARMLESS_CALLS = ("torch._utils_internal.justknobs_check", "torch._C._log_api_usage_once")
+
+# TorchRec's own uses of the process's state: a time-out, which a call checks; an error's text; and
+# the scale-up proposer's generator, which has a constant seed.
+_EXCUSED = {
+    "__init__": ("torch._C.Generator",),
+    "uniform": ("torch._VariableFunctionsClass.rand",),
+    "plan": ("time.time", "time.perf_counter"),
+    "validate_rank_assignment": ("torch.distributed.distributed_c10d.get_world_size",),
+}
+
+# Audited, but they read the process group or a registry when they are called.
+_STATEFUL = ("construct_module_sharding_plan", "EmbeddingPerfEstimatorFactory")
+
+# What audited code reads of sharders and of the modules that they shard.
+_INTERFACE = (
+    *("module_type", "shardable_parameters", "sharding_types", "compute_kernels", "storage_usage"),
+    *("fused_params", "qcomm_codecs_registry", "forward_precision", "quantized_dtype"),
+    *("is_weighted", "embedding_bag_configs", "embedding_configs", "tables", "towers"),
+    *(
+        "table_to_number_buckets",
+        "named_children",
+        "named_modules",
+        "modules",
+        "_feature_processor",
+    ),
+)
+
+# Code that runs before or after planning. But a part may call a module that is not in the model.
+_RUNTIME = ("forward", "__call__", "shard", "collective_plan")
+_CALLED = "a call of a module"
+
+# The ways from the searching side to the estimating side.
+_ESTIMATES = frozenset(
+    {"populate_estimates", "_estimators", "sharder_map", "_sharder_data_map", "fused_params"}
+)
+_OWN_ESTIMATES = _ESTIMATES | {
+    *("enumerate", "_enumerator", "_constraints", "_batch_size", "_sharder_map", "stats"),
+    *("last_stored_search_space", "comms_bandwidths", "intra_host_bw", "inter_host_bw"),
+}
+
+_TENSOR_ROUTES = frozenset({"tensor", "_tensor", "weight"})
+_TENSOR_FACTS = frozenset(
+    {"shape", "size", "dtype", "dim", "ndim", "numel", "nelement", "element_size", "itemsize"}
+    | {"nbytes", "device", "is_meta", "requires_grad"}
+)
+_TENSOR_VALUES = frozenset(
+    {"item", "tolist", "numpy", "data", "detach", "sum", "mean", "std", "var", "norm", "abs"}
+    | {"max", "min", "any", "all", "nonzero", "count_nonzero"}
+)
+
+
+def _is_torchrec(cls: type) -> bool:
+    return cls.__module__.startswith(("torchrec.", "fbgemm_gpu."))
+
+
+def _is_own(function: FunctionType) -> bool:
+    is_generated = function.__code__.co_filename == "<string>" and function.__name__[:2] == "__"
+    return not (is_generated or is_from_module(function, _code.MODULES))
+
+
+def identify(thing: Any) -> Identity:
+    """For a key that takes TorchRec's own code by its version."""
+    walk = Walk(_HARMLESS | _code.MODULES)
+    walk.add("options", thing)
+    return walk.finish()
+
+
+class Parts:
+    """The objects of one call."""
+
+    def __init__(self, planner: Any, root: nn.Module, sharders: list[Any], audited: bool) -> None:
+        self.planner = planner
+        self.sharders = sharders
+        self.audited = audited
+        self._root = root
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return Model(self._root)
+
+    def estimating(self, tables: Mapping[str, Any]) -> Identity:
+        """The enumerator, the sharders and the constraints, with all plain data of the model."""
+        walk = _Walk(self)
+        self._add_estimating(walk)
+        return walk.finish_with(tables)
+
+    def enumerator(self) -> Identity:
+        """The enumerator alone, which decides the order of a table's options."""
+        walk = _Walk(self)
+        walk.add_enumerator()
+        return walk.finish()
+
+    def searching(
+        self, roots: Mapping[str, Any], modules: Collection[nn.Module], tables: Mapping[str, Any]
+    ) -> Identity | None:
+        """The search's own parts, and what they can read through an option.
+
+        None if they may read the estimating side too, so that only `everything` will do.
+        """
+        walk = _Walk(self)
+        walk.keep_out(self.planner._enumerator, *self.sharders)
+        if self.audited:
+            walk.keep_out(self.planner)
+            walk.add_planner_class()
+            for place, thing in roots.items():
+                walk.add(place, thing)
+        else:
+            walk.add_planner()
+            walk.add_others(roots)
+            self.model.offer_others(walk, modules)
+        walk.settle()
+        if walk.went_out or walk.reads(_OWN_ESTIMATES, own=True) or walk.reads(_ESTIMATES):
+            return None
+        self.model.add(walk, modules, optimizers=False)
+        identity = walk.finish_with(tables)
+        return None if walk.went_out else identity
+
+    def everything(
+        self, roots: Mapping[str, Any], tables: Mapping[str, Any], *, reservation: bool
+    ) -> Identity:
+        walk = _Walk(self)
+        self._add_estimating(walk)
+        walk.add_planner()
+        walk.add_others(roots)
+        if reservation:
+            walk.mention(["reserve"], "plan")
+            walk.add("storage_reservation", self.planner._storage_reservation)
+        return walk.finish_with(tables)
+
+    def _add_estimating(self, walk: _Walk) -> None:
+        walk.add_enumerator()
+        for sharder in self.sharders:
+            walk.add(type(sharder).__qualname__.rpartition(".")[2] + "()", sharder)
+        walk.mention(_INTERFACE, "the enumerator")
+        walk.shows_model = True
+        self.model.add(walk, [self._root], optimizers=True)
+
+
+class _Walk(Walk):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(_HARMLESS | _code.MODULES if parts.audited else _HARMLESS)
+        self._parts = parts
+        self._planner = parts.planner
+        self._model = parts.model
+        self._outside: set[int] = set()
+        self.shows_model = False
+        self.went_out = False
+        """Whether the code holds something that this walk leaves out."""
+
+    def keep_out(self, *things: Any) -> None:
+        self._outside.update(map(id, things))
+
+    def add_planner_class(self) -> None:
+        cls = type(self._planner)
+        self.mention(dir(planners.EmbeddingShardingPlanner), "plan")
+        if not is_audited(cls) or not self._parts.audited:
+            self.entries["planner's class"] = self.kind(cls, "planner")
+
+    def add_planner(self) -> None:
+        if self._parts.audited:
+            self.add_planner_class()
+        self.mention(["plan"], "the caller")
+        self.add("planner", self._planner)
+        self._add_options()
+
+    def add_others(self, roots: Mapping[str, Any]) -> None:
+        """Those roots to which the planner's own attributes do not lead."""
+        for place, thing in roots.items():
+            if place in ("options", "topology") or place.startswith("constants"):
+                self.add(place, thing)
+
+    def add_enumerator(self) -> None:
+        enumerator = self._planner._enumerator
+        self.mention(["enumerate", "populate_estimates"], "plan")
+        self.add("constraints", self._planner._constraints)
+        self.add("enumerator", enumerator)
+        self._add_options()
+
+    def _add_options(self) -> None:
+        """Code gets these as arguments, so no walk would reach their methods."""
+        if not self._parts.audited:
+            passed = types.ShardingOption, types.Shard, types.DeviceHardware, types.Topology
+            for cls in (*passed, types.Storage, types.Perf):
+                self.kind(cls, "planner")
+
+    def reads(self, names: Collection[str], *, own: bool = False) -> bool:
+        """Whether any code names one of these attributes; with `own`, any but the planner's."""
+        return any(
+            not (scan.attributes.isdisjoint(names) and scan.words.isdisjoint(names))
+            for function, scan in self.followed
+            if not own or _is_own(function)
+        )
+
+    def finish_with(self, tables: Mapping[str, Any]) -> Identity:
+        """Weights differ from run to run, so they count only for code that seems to read them."""
+        self.settle()
+        own = [scan for f, scan in self.followed if _is_own(f)]
+        pairs = [pair for scan in own for pair in scan.pairs]
+        takes = any(a in _TENSOR_ROUTES and b not in _TENSOR_FACTS for a, b in pairs)
+        if takes and self.reads(_TENSOR_VALUES, own=True):
+            self.add("weights", [tensor.detach() for tensor in tables.values()])
+        return self.finish()
+
+    def stand_in(self, thing: Any) -> str | None:
+        if id(thing) in self._outside:
+            self.went_out = True
+            return "outside"
+        if thing is self._planner._topology and type(thing) is types.Topology:
+            # The context holds it, with its memory in steps.
+            comms = getattr(thing, "_comms_bandwidths", None)
+            return "topology" if comms is None else f"topology({self.text(comms, 'bandwidths')})"
+        place = self._model.places.get(id(thing))
+        self.went_out |= place is not None and not self.shows_model
+        return place
+
+    def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+        skipped = state_of(type(thing))
+        if thing is self._planner:
+            skipped = PLANNER_STATE | {"_enumerator", "_storage_reservation", "_constraints"}
+        elif isinstance(thing, nn.Module):
+            self.mention([_CALLED], type(thing).__qualname__)
+        elif isinstance(thing, enumerators.EmbeddingEnumerator):
+            # Or another batch size would show as two changes.
+            is_same = attributes.get("_batch_size") is self._planner._batch_size
+            skipped = skipped | {"_batch_size"} if is_same else skipped
+        return {name: item for name, item in attributes.items() if name not in skipped}
+
+    def is_tag(self, cls: type) -> bool:
+        return _is_torchrec(cls) and issubclass(cls, (nn.Module, torch.Tensor, ModuleSharder))
+
+    def is_rationed(self, package: str) -> bool:
+        return package != "torchrec" and super().is_rationed(package)
+
+    def is_partial(self, cls: type) -> bool:
+        if issubclass(cls, nn.Module):
+            return _is_torchrec(cls) or cls in self._model_classes
+        if issubclass(cls, (ModuleSharder, ShardingPlanner)):
+            return True
+        if self._parts.audited and any(base.__module__ in _code.MODULES for base in cls.__mro__):
+            return False  # Audited code calls its methods, and this walk does not see which.
+        is_configuration = any(base.__name__ == "HardwarePerfConfig" for base in cls.__mro__)
+        return _is_torchrec(cls) and not is_configuration
+
+    @functools.cached_property
+    def _model_classes(self) -> set[type]:
+        return {base for cls in self._model.classes for base in cls.__mro__}
+
+    def route_to(self, cls: type, name: str) -> tuple[str, bool]:
+        if name in _RUNTIME and issubclass(cls, (nn.Module, ModuleSharder, ShardingPlanner)):
+            return _CALLED if issubclass(cls, nn.Module) else "nothing that plans", False
+        is_planners = cls.__module__ in _code.MODULES and not issubclass(cls, ShardingPlanner)
+        return name, is_planners or not _is_torchrec(cls)
+
+    def is_excused(self, function: FunctionType, what: str) -> bool:
+        if what in _HARMLESS_CALLS:
+            return True
+        # It computes names only of its own hardware configurations, which are followed whole.
+        is_lookup = what in ("builtins.getattr", "builtins.type")
+        is_listed = is_lookup or what in _EXCUSED.get(function.__code__.co_name, ())
+        return is_listed and is_from_module(function, _code.MODULES)
+
+    def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
+        return super().library(name, place, is_pure=False if name.endswith(_STATEFUL) else is_pure)
