@@ -26,6 +26,15 @@ import plankey.dcp
 TENSORS, RANKS, ROWS, COLUMNS = 1000, 512, 4, 16
 
 
+class OnlyFloats(dcp.DefaultLoadPlanner):
+    """It reads the state dict, so the key covers all but the elements of each tensor."""
+
+    def create_local_plan(self):
+        floats = {fqn for fqn, tensor in self.state_dict.items() if tensor.is_floating_point()}
+        items = super().create_local_plan().items
+        return dcp.LoadPlan([item for item in items if item.dest_index.fqn in floats])
+
+
 def name(index):
     return f"layers.{index}.weight"
 
@@ -65,8 +74,8 @@ def main(root):
         stock()
         gc.enable()
 
-    def cached(expect_hit):
-        planner = plankey.dcp.CachedLoadPlanner(cache=cache)
+    def cached(expect_hit, make_planner=dcp.DefaultLoadPlanner):
+        planner = plankey.dcp.CachedLoadPlanner(make_planner(), cache=cache)
         plankey.dcp.load(state, checkpoint_id=path, planner=planner, no_dist=True)
         assert planner.last.hit == expect_hit
 
@@ -87,10 +96,13 @@ def main(root):
         hit = statistics.median(timed(cached, True) for _ in range(3))
         rounds.append((miss, hit, timed(stock), timed(stock_without_collector)))
     miss, hit, plain, uncollected = map(statistics.median, zip(*rounds, strict=True))
+    timed(cached, False, OnlyFloats)
+    own = statistics.median(timed(cached, True, OnlyFloats) for _ in range(3))
     size = (path / ".metadata").stat().st_size / 2**20
     what = f"checkpoint load, {TENSORS} x {RANKS} chunks, {size:.0f} MiB of metadata"
     at_least(f"{what}: stock / hit", plain, hit, 20)
     at_least(f"{what}: stock with the collector off / hit", uncollected, hit, 4)
+    at_most(f"{what}: hit with one's own planner / hit", own, hit, 2)
     at_most(f"{what}: miss / stock", miss, plain, 1)
 
 

@@ -11,14 +11,15 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from dcp_support import cached_load, check_miss_then_hit, contents
+from dcp_support import cached_load, check_miss_then_hit, contents, declare_chunk
 from torch.distributed._shard import sharded_tensor
-from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard, distribute_tensor
 
 import plankey
 
 WORLD = 3
 ROOT, RANK = Path(sys.argv[1]), int(sys.argv[2])
+LOCALLY = {"src_data_rank": None} if torch.__version__ >= (2, 7) else {}
 
 
 def whole(scale):
@@ -42,7 +43,7 @@ def table(scale, owners):
 
 def make_state(size, scale, dim=0):
     def spread(tensor, placement):
-        return distribute_tensor(tensor, MESHES[size], [placement], src_data_rank=None)
+        return distribute_tensor(tensor, MESHES[size], [placement], **LOCALLY)
 
     return {
         "model": {
@@ -74,11 +75,59 @@ def a_rank_may_hold_nothing_of_a_tensor():
     """The default planner then falls back on old names, for a table that is on another rank."""
 
     def make():
-        split = distribute_tensor(whole(0), MESHES[2], [Shard(0)], src_data_rank=None)
+        split = distribute_tensor(whole(0), MESHES[2], [Shard(0)], **LOCALLY)
         return {"rows": table(0, [1]), "model": {"split": split}, "step": 0}
 
     state, _ = check_miss_then_hit(make, ROOT / "cache", checkpoint_id=ROOT / "3")
     assert contents(state["rows"]) == contents(table(2, [1]))
+
+
+def dtensors_that_are_alike_may_declare_different_chunks():
+    """Each tensor lies wholly on its owner. Rank 0 then loads whole tensors, like its first."""
+
+    def make(owners):
+        state = {}
+        for name, owner in zip("ab", owners, strict=True):
+            rows = 7 * (owner == RANK)
+            tensor = DTensor.from_local(
+                torch.zeros(rows, 5), MESHES[3], [Shard(0)], shape=(7, 5), stride=(5, 1)
+            )
+            state[name] = declare_chunk(tensor, 7 * (owner < RANK), rows)
+        return state
+
+    saved, path = {"a": whole(1), "b": whole(2)}, ROOT / "whole"
+    dcp.save(saved, checkpoint_id=path)
+    for owners in [(0, 1), (0, 2), (0, 0)]:
+        state = make(owners)
+        cached_load(state, ROOT / "uneven", checkpoint_id=path)
+        for name, owner in zip("ab", owners, strict=True):
+            assert torch.equal(state[name].to_local(), saved[name][: 7 * (owner == RANK)])
+        state = {"a": whole(0), "b": whole(0)}
+        cached_load(state, ROOT / "uneven", checkpoint_id=path)
+        assert contents(state) == contents(saved)
+
+
+class OnlySharded(dcp.DefaultLoadPlanner):
+    def create_local_plan(self):
+        names = set()
+        for name, value in self.state_dict.items():
+            if isinstance(value, DTensor):
+                if value.placements[0].is_shard() and value.to_local().numel():
+                    names.add(name)
+            elif isinstance(value, sharded_tensor.ShardedTensor):
+                names.add(name)
+        items = super().create_local_plan().items
+        return dcp.LoadPlan([item for item in items if item.dest_index.fqn in names])
+
+
+def a_users_planner_of_sharded_tensors_needs_no_hook():
+    for dim in (0, 1):
+        check_miss_then_hit(
+            lambda dim=dim: make_state(3, 0, dim),
+            ROOT / "own",
+            OnlySharded,
+            checkpoint_id=ROOT / "2",
+        )
 
 
 def ranks_never_share_an_entry():
@@ -133,11 +182,14 @@ def each_rank_may_have_its_own_metadata():
 CASES = [
     any_number_of_ranks_loads_what_any_number_saved,
     a_rank_may_hold_nothing_of_a_tensor,
+    dtensors_that_are_alike_may_declare_different_chunks,
+    a_users_planner_of_sharded_tensors_needs_no_hook,
     ranks_never_share_an_entry,
     a_hit_a_miss_and_a_broken_cache_make_the_same_collective_calls,
     one_ranks_error_reaches_ranks_that_hit,
-    each_rank_may_have_its_own_metadata,
 ]
+if torch.__version__ >= (2, 9):
+    CASES.append(each_rank_may_have_its_own_metadata)
 
 dist.init_process_group(
     "gloo", (ROOT / "rendezvous").as_uri(), datetime.timedelta(minutes=3), WORLD, RANK

@@ -3,14 +3,27 @@
 import pickle
 from unittest import mock
 
+import pytest
 import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.checkpoint import DefaultLoadPlanner
 from torch.distributed.checkpoint import load as stock_load
-from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata
 from torch.distributed.tensor import DTensor
 
 import plankey.dcp
+
+
+def since(*release):
+    """Marks a test of something that earlier releases of torch do not have."""
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"new in torch {release}")
+
+
+def declare_chunk(tensor, row, rows):
+    """As Megatron-FSDP makes its uneven shards: the local tensor says where it lies."""
+    chunk = ChunkStorageMetadata(torch.Size([row, 0]), torch.Size([rows, tensor.shape[1]]))
+    tensor._local_tensor.__create_chunk_list__ = lambda: [chunk]
+    return tensor
 
 
 def contents(value):

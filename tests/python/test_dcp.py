@@ -14,9 +14,8 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from dcp_support import cached_load, check_miss_then_hit, contents
+from dcp_support import cached_load, check_miss_then_hit, contents, since
 from torch.distributed.checkpoint import DefaultLoadPlanner, _version
-from torch.distributed.checkpoint._extension import ExtensionRegistry, StreamTransformExtension
 from torch.distributed.checkpoint.default_planner import create_default_local_load_plan
 from torch.distributed.checkpoint.metadata import Metadata
 
@@ -73,7 +72,7 @@ def test_the_one_call_uses_the_default_cache_and_logs_a_line(saved, monkeypatch,
         f"load plan: hit {entry.key}",
     ]
     assert gc.isenabled()
-    with pytest.raises(RuntimeError, match="`checkpoint_id` must be specified"):
+    with pytest.raises(RuntimeError, match="`checkpoint_id` must be specifi"):
         plankey.dcp.load(state)
 
 
@@ -138,9 +137,9 @@ def test_chunks_of_one_kind_keep_their_own_elements(tmp_path, cache, make):
 def test_torch_loads_one_small_chunk_of_a_kind_and_reports_damage(tmp_path, cache):
     state = {f"t{i}": torch.full((3,), i) for i in range(5)}
     dcp.save(state, checkpoint_id=tmp_path / "saved")
-    with mock.patch.object(torch, "load", wraps=torch.load) as load:
+    with mock.patch.object(torch, "frombuffer", wraps=torch.frombuffer) as follow:
         cached_load(state, cache, checkpoint_id=tmp_path / "saved")
-    assert load.call_count == 1
+    assert follow.call_count == 4
     (data,) = tmp_path.glob("saved/*.distcp")
     data.write_bytes(data.read_bytes()[:-200])
     for load in (dcp.load, plankey.dcp.load):
@@ -220,7 +219,7 @@ def test_missing_or_broken_metadata_is_an_error(saved, cache):
     with pytest.raises(dcp.CheckpointException, match="truncated"):
         cached_load(make_state(), cache, checkpoint_id=saved)
     (saved / ".metadata").unlink()
-    with pytest.raises(dcp.CheckpointException, match="metadata is None"):
+    with pytest.raises(dcp.CheckpointException, match=r"metadata is None|No such file"):
         cached_load(make_state(), cache, checkpoint_id=saved)
 
 
@@ -236,7 +235,7 @@ def test_an_overwritten_checkpoint_is_never_read_by_the_old_plan(saved, cache):
 
 
 class Renaming(DefaultLoadPlanner):
-    """Changes everything but create_local_plan, so it needs no hook."""
+    """Changes everything but create_local_plan."""
 
     def __init__(self, name="weight"):
         super().__init__()
@@ -264,12 +263,7 @@ class Picking(DefaultLoadPlanner):
         return dataclasses.replace(plan, planner_data=self.data, storage_data=("s", 1))
 
 
-class HookedPicking(Picking):
-    def __plankey__(self):
-        return self.name
-
-
-class Remembering(HookedPicking):
+class Remembering(Picking):
     def create_local_plan(self):
         self.data["planned"] = True
         return super().create_local_plan()
@@ -281,7 +275,7 @@ class Inspecting(DefaultLoadPlanner):
         super().set_up_planner(state_dict, metadata, is_coordinator)
 
 
-class Extending(HookedPicking):
+class Extending(Picking):
     def create_global_plan(self, plans):
         return [DefaultLoadPlanner.create_local_plan(self)]
 
@@ -296,12 +290,10 @@ def test_a_subclass_that_keeps_the_default_plan_is_cached(saved, cache):
         cached_load(make(), cache, Renaming("other"), checkpoint_id=saved)
 
 
-def test_a_hooked_subclass_is_cached_by_its_settings_with_its_data(saved, cache):
-    data = {"z": (1, [2.0, None]), "a": torch.Size([3]), (1, b"k"): True}
+def test_a_subclass_is_cached_by_its_settings_with_its_data(saved, cache):
+    data = {"z": (1, [2.0, -0.0, None]), "a": torch.Size([3]), (1, b"k"): True}
     for name in ("weight", "step"):
-        check_miss_then_hit(
-            make_state, cache, lambda n=name: HookedPicking(n, data), checkpoint_id=saved
-        )
+        check_miss_then_hit(make_state, cache, lambda n=name: Picking(n, data), checkpoint_id=saved)
 
 
 def test_a_global_step_may_ask_for_more_than_the_entry_holds(saved, cache):
@@ -312,18 +304,10 @@ def test_a_global_step_may_ask_for_more_than_the_entry_holds(saved, cache):
         assert contents(state) == contents(make_state(2))
 
 
-def patched():
-    planner = DefaultLoadPlanner()
-    planner.create_local_plan = lambda: dcp.LoadPlan([])
-    return planner
-
-
 @pytest.mark.parametrize(
     ("make_planner", "reason", "level"),
     [
-        (Picking, "test_dcp.Picking has its own create_local_plan", "WARNING"),
-        (patched, "__plankey__", "WARNING"),
-        (lambda: HookedPicking(data=object()), "not plain data", "WARNING"),
+        (lambda: Picking(data={1, 2}), "not plain data", "WARNING"),
         (lambda: Remembering(data={}), "changes the planner's data", "WARNING"),
         (Inspecting, "read the metadata already", "INFO"),
     ],
@@ -341,6 +325,7 @@ def test_other_planners_work_uncached(saved, cache, caplog, make_planner, reason
     assert cache.list() == []
 
 
+@since(2, 8)
 def test_a_reader_with_its_own_metadata_works_uncached(tmp_path, cache):
     state = {"weight": torch.zeros(3)}
     dcp.save({"weight": torch.ones(3)}, storage_writer=dcp.HuggingFaceStorageWriter(str(tmp_path)))
@@ -350,29 +335,31 @@ def test_a_reader_with_its_own_metadata_works_uncached(tmp_path, cache):
     assert outcome.key is None and state["weight"].tolist() == [1, 1, 1]
 
 
-class Identity(StreamTransformExtension):
-    reads = 0
-
-    @staticmethod
-    def registry_name():
-        return "stream.identity"
-
-    @staticmethod
-    def from_descriptor(version):
-        return Identity()
-
-    def get_descriptor(self):
-        return "stream.identity/1"
-
-    def transform_to(self, output):
-        return output
-
-    def transform_from(self, stream):
-        Identity.reads += 1
-        return stream
-
-
+@since(2, 7)
 def test_a_hit_keeps_stream_transforms(tmp_path, cache):
+    from torch.distributed.checkpoint._extension import ExtensionRegistry, StreamTransformExtension
+
+    class Identity(StreamTransformExtension):
+        reads = 0
+
+        @staticmethod
+        def registry_name():
+            return "stream.identity"
+
+        @staticmethod
+        def from_descriptor(version):
+            return Identity()
+
+        def get_descriptor(self):
+            return "stream.identity/1"
+
+        def transform_to(self, output):
+            return output
+
+        def transform_from(self, stream):
+            Identity.reads += 1
+            return stream
+
     writer = dcp.FileSystemWriter(tmp_path / "saved", _extensions=[Identity()])
     dcp.save({"step": 2}, storage_writer=writer)
     registry = ExtensionRegistry()
@@ -425,6 +412,40 @@ def test_a_bad_entry_is_passed_over(saved, cache, spoil):
         assert contents(state) == contents(make_state(2))
 
 
+def first_format_key(version, checksum):
+    """The key under which the format dcp-load/1 kept the plan for `{"step": 0}`."""
+    package = "torch.distributed.checkpoint"
+    return plankey.key(
+        {
+            "format": "dcp-load/1",
+            "torch": version,
+            "planner": f"{package}.default_planner.DefaultLoadPlanner",
+            "reader": f"{package}.filesystem.FileSystemReader",
+            "rank": 0,
+            "metadata": checksum,
+            "values": [("step", None)],
+            "nesting": [(("step",), None)],
+            "flatten_sharded_tensors": True,
+            "allow_partial_load": False,
+        }
+    )
+
+
+def test_plans_of_the_first_format_are_never_served(saved, cache):
+    """A patched planner could store one for everybody, such as this plan that reads nothing."""
+    empty = {"reads": [], "storage_data": None, "planner_data": None, "old_names": False}
+    stored = plankey.encode({"format": "dcp-load/1", **empty})
+    checksum = plankey.checksum((saved / ".metadata").read_bytes())
+    old = first_format_key(str(torch.__version__), checksum)
+    cache.put(old, stored)
+    state, new = check_miss_then_hit(lambda: {"step": 0}, cache, checkpoint_id=saved)
+    assert state == {"step": 2} and new != old and cache.get(old) == stored
+
+    cache.remove(new)
+    cache.put(new, stored)
+    check_miss_then_hit(lambda: {"step": 0}, cache, checkpoint_id=saved)
+
+
 def test_the_stored_form_is_frozen():
     value = {
         "reads": [
@@ -439,6 +460,6 @@ def test_the_stored_form_is_frozen():
     (item,) = entry.plan.items
     assert (item.dest_index.offset, item.storage_index.index, item.lengths) == ((4,), 1, (3,))
     assert (item.dest_offsets, item.storage_offsets) == ((0,), (2,))
-    assert dataclasses.astuple(entry.places[item.storage_index]) == ("f.distcp", 7, 9, None)
+    assert dataclasses.astuple(entry.places[item.storage_index])[:3] == ("f.distcp", 7, 9)
     assert entry.plan.planner_data == {"k": (1,)}
     assert plankey.encode(_entry.encode(entry)) == plankey.encode(stored)

@@ -1,12 +1,32 @@
-"""What `create_local_plan` does to its planner, which matters because a hit does not run it."""
+"""What `create_local_plan` does beside making a plan, which matters because a hit does not run it.
 
+One run tells for all: the key covers what the code can read, except for the elements of tensors.
+So if this run leaves those alone and changes nothing, any run with the same key does too.
+"""
+
+import contextlib
+import pickle
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
-from torch.distributed.checkpoint.planner import LoadPlanner
+from torch.distributed.checkpoint.planner import LoadPlan
+from torch.overrides import TorchFunctionMode
 
+import plankey
+from plankey.dcp._custom import PlannerWalk
 from plankey.dcp._entry import Uncacheable
-from plankey.dcp._key import inherits, old_leaves
+from plankey.dcp._key import Inputs
+from plankey.dcp._layouts import old_leaves
+
+# These give what the key covers of a tensor, or another tensor over the same elements.
+_FACTS = frozenset(
+    """shape size ndim dim ndimension numel nelement __len__ __hash__ dtype element_size itemsize
+    nbytes is_floating_point is_complex device is_cpu is_cuda is_meta requires_grad layout is_sparse
+    stride is_contiguous""".split()  # noqa: SIM905
+)
+_VIEWS = frozenset({"detach", "data", "view", "view_as"})
 
 
 def with_old_names(planner: Any) -> dict[str, Any]:
@@ -20,45 +40,103 @@ def with_old_names(planner: Any) -> dict[str, Any]:
     }
 
 
-def _snapshot(value: Any, depth: int = 3) -> list[Any]:
-    """The value, and what its containers hold now."""
-    found = [value]
-    if depth and isinstance(value, dict | list | set):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            found += _snapshot(item, depth - 1)
-    return found
+def _flat(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _flat(item)
+    else:
+        yield value
+
+
+class _Elements(TorchFunctionMode):
+    """Notes the first call that reads or writes more of these tensors than the key covers."""
+
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.used_by = ""
+        self._tensors = {id(tensor): tensor for tensor in tensors}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", repr(func))
+        if name in ("__get__", "__set__"):
+            attribute = getattr(func.__self__, "__name__", "a property")  # type: ignore[attr-defined]
+            name = attribute if name == "__get__" else f"setting {attribute}"
+        is_watched = any(id(item) in self._tensors for item in _flat([args, [*kwargs.values()]]))
+        if is_watched and name not in _FACTS and name not in _VIEWS:
+            self.used_by = self.used_by or name
+        result = func(*args, **kwargs)
+        if is_watched and name in _VIEWS:
+            self._tensors[id(result)] = result
+        return result
+
+
+def _versions(tensors: list[torch.Tensor]) -> list[object]:
+    """These show a write through a view that was made before the watch began."""
+    with torch._C.DisableTorchFunction():
+        return [(id(t), t.is_inference() or t._version) for t in tensors]
 
 
 class Watch:
-    """Compares a planner's attributes with what they were when the watch began."""
+    """Runs the planner once, and tells whether skipping it would have made a difference."""
 
-    def __init__(self, planner: LoadPlanner) -> None:
-        self._planner = planner
-        self._depth = 0 if inherits(planner, DefaultLoadPlanner, "create_local_plan") else 3
-        self._before = self._state()
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._attributes = dict(vars(inputs.planner))
+        self._elements = _Elements(inputs.walk.tensors if inputs.walk else [])
+        self._before: dict[str, object] | None = None
+        if inputs.walk:
+            with contextlib.suppress(Exception):  # Broken metadata is for the planner to report.
+                self._before = self._state(inputs.walk)
 
-    def _state(self) -> dict[str, list[Any]]:
-        return {name: _snapshot(value, self._depth) for name, value in vars(self._planner).items()}
+    def run(self) -> LoadPlan:
+        with self._elements if self._inputs.walk else contextlib.nullcontext():
+            return self._inputs.planner.create_local_plan()
+
+    def _state(self, walk: PlannerWalk) -> dict[str, object]:
+        state: dict[str, object] = {"a tensor": _versions(walk.tensors), **walk.identity.entries}
+        is_open = walk.computes_names or self._inputs.loaded.functions
+        for name, item in vars(self._inputs.source.metadata()).items():
+            if is_open or name in walk.mentioned:
+                state[f"metadata.{name}"] = plankey.checksum(pickle.dumps(item))
+        return state
 
     def fell_back(self) -> bool:
-        """Raises Uncacheable for any change but the default planner's fallback."""
-        before, after = self._before, self._state()
-        changed = {
-            name
-            for name in before.keys() | after.keys()
-            if list(map(id, before.get(name, ()))) != list(map(id, after.get(name, ())))
-        }
-        planner = self._planner
-        if changed == {"state_dict", "mappings"} and isinstance(planner, DefaultLoadPlanner):
-            old = with_old_names(planner)
-            values = [
-                [(k, id(v)) for k, v in one.items()]
-                for one in (old["state_dict"], planner.state_dict)
-            ]
-            if old["mappings"] == planner.mappings and values[0] == values[1]:
-                return True
+        """Raises Uncacheable for any effect but the default planner's fallback."""
+        if name := self._elements.used_by:
+            raise Uncacheable(f"create_local_plan uses a tensor's elements or storage, by {name}")
+        now, before = vars(self._inputs.planner), self._attributes
+        changed = {k for k in {*now, *before} if now.get(k, self) is not before.get(k, self)}
+        fell_back = changed == {"state_dict", "mappings"} and self._has_old_names()
+        if changed and not fell_back:
+            names = ", ".join(sorted(changed))
+            raise Uncacheable(f"create_local_plan changes the planner's {names}")
+        if self._inputs.walk:
+            after = dict(now)
+            now.update(before)  # The fallback is no change.
+            try:
+                self._require_same_state()
+            finally:
+                now.update(after)
+        return fell_back
+
+    def _has_old_names(self) -> bool:
+        planner = self._inputs.planner
+        if not isinstance(planner, DefaultLoadPlanner):
+            return False
+        old = with_old_names(planner)
+        values = [
+            [(k, id(v)) for k, v in one.items()] for one in (old["state_dict"], planner.state_dict)
+        ]
+        return bool(old["mappings"] == planner.mappings and values[0] == values[1])
+
+    def _require_same_state(self) -> None:
+        if (before := self._before) is None:
+            raise Uncacheable("cannot tell whether create_local_plan changes the metadata")
+        after = self._state(self._inputs.walk_again())
+        changed = [k for k in before | after if before.get(k) != after.get(k)]
         if changed:
-            raise Uncacheable(
-                f"create_local_plan changes the planner's {', '.join(sorted(changed))}"
-            )
-        return False
+            names = ", ".join(changed[:3]).replace("planner.", "the planner's ")
+            raise Uncacheable(f"create_local_plan changes {names}")

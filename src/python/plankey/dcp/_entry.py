@@ -83,7 +83,8 @@ def _pack_place(place: Any) -> object:
         return None
     _require_known(place, _StorageInfo)
     _require_inside(place.relative_path)
-    return place.relative_path, place.offset, place.length, place.transform_descriptors
+    transforms = getattr(place, "transform_descriptors", None)  # from torch 2.7
+    return place.relative_path, place.offset, place.length, transforms
 
 
 def encode(entry: Entry) -> dict[str, Any]:
@@ -122,7 +123,7 @@ def _unpack(stored: dict[str, Any]) -> Entry:
         items.append(item)
         if place is not None:
             _require_inside(place[0])
-            places[item.storage_index] = _StorageInfo(*place)
+            places[item.storage_index] = _StorageInfo(*(place[:3] if place[3] is None else place))
     storage_data, planner_data = map(_unpack_data, (fields["storage_data"], fields["planner_data"]))
     return Entry(LoadPlan(items, storage_data, planner_data), places, fields["old_names"])
 

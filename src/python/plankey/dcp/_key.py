@@ -1,111 +1,88 @@
 """All that one rank's load plan depends on."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.checkpoint._traverse import traverse_state_dict_v_2_3
+from torch.distributed.checkpoint import _version
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.planner import LoadPlanner
-from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
-from torch.distributed.tensor import DTensor
 
 import plankey
+from plankey.dcp import _loaded
+from plankey.dcp._custom import PlannerWalk
 from plankey.dcp._entry import FORMAT, Uncacheable
+from plankey.dcp._layouts import Layouts, old_leaves
 from plankey.dcp._metadata import Source
-
-Path = tuple[str | int, ...]
-
-
-def inherits(instance: object, base: type, method: str) -> bool:
-    """Whether the instance's method is the one that `base` defines."""
-    bound = getattr(instance, method)
-    same = getattr(bound, "__func__", None) is getattr(base, method)
-    return same and isinstance(instance, base) and bound.__self__ is instance
-
-
-def old_leaves(state_dict: dict[str, Any]) -> list[tuple[Path, Any]]:
-    """The values as torch before 2.4 flattened them, which the default planner may fall back on."""
-    leaves: list[tuple[Path, Any]] = []
-    traverse_state_dict_v_2_3(state_dict, lambda path, value: leaves.append((path, value)))
-    return leaves
 
 
 def _name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}".replace("__mp_main__.", "__main__.", 1)
 
 
-class _Layouts:
-    """Describes values by what a plan can see of them: never their contents or their strides."""
+class Inputs:
+    """Those of a planner that has been set up with `state_dict`. Making them may raise."""
 
-    def __init__(self, with_types: bool) -> None:
-        self._with_types = with_types
-        self._known: dict[object, tuple[object, object]] = {}  # with the value, to hold its id
+    def __init__(self, planner: LoadPlanner, state_dict: dict[str, Any], source: Source) -> None:
+        if _version._derived_version is not None:
+            raise Uncacheable("torch's _derived_version is set, and planning may clear it")
+        self.planner, self.source = planner, source
+        self._state_dict = state_dict
+        self.loaded = _loaded.planning_code()
+        self._layouts = Layouts("planner_helpers._create_chunk_list" in self.loaded.functions)
 
-    def of(self, value: Any) -> object:
-        if not isinstance(value, torch.Tensor) and not hasattr(value, "__create_chunk_list__"):
-            return _name(type(value)) if self._with_types else None
-        # Finding a DTensor's chunk is slow, and a model's tensors share a few shapes.
-        like: object = id(value)
-        if type(value) is DTensor and type(value._local_tensor) is torch.Tensor:
-            placements = tuple((type(placement), placement) for placement in value.placements)
-            like = (id(value.device_mesh), placements, value.shape, value.dtype)
-        if like not in self._known:
-            self._known[like] = self._describe(value), value
-        return self._known[like][0]
+        self.walk = None if self._is_torchs_own() else self.walk_again()
+        """Of the code, unless only torch's own runs."""
 
-    def _describe(self, value: Any) -> object:
-        layout: dict[str, object] = {}
-        if getattr(value, "size", None) is not None:
-            layout["shape"] = tuple(value.size())
-        if not isinstance(value, DTensor) or value.device_mesh.get_coordinate() is not None:
-            chunks = _create_chunk_list(value)
-            layout["chunks"] = [(tuple(chunk.offsets), tuple(chunk.sizes)) for chunk in chunks]
-        if self._with_types:
-            layout["type"] = _name(type(value)), str(getattr(value, "dtype", None))
-        return layout
+        if self.walk and self.walk.identity.unknown:
+            raise Uncacheable(
+                f"cannot identify {self.walk.identity.unknown[0]}: a __plankey__ method on the "
+                "planner can vouch for what its own code reaches"
+            )
+        self.context = self._context()
 
-
-def _custom_part(planner: LoadPlanner) -> object:
-    if getattr(planner, "__plankey__", None) is None:
-        raise Uncacheable(
-            f"{_name(type(planner))} has its own create_local_plan: to cache its plans, give it a "
-            "__plankey__ method that returns its settings"
+    def _is_torchs_own(self) -> bool:
+        return (
+            _loaded.runs_own(
+                self.planner, "create_local_plan", "default_planner", "DefaultLoadPlanner"
+            )
+            and isinstance(self.planner, DefaultLoadPlanner)
+            and "default_planner.DefaultLoadPlanner.create_local_plan" not in self.loaded.methods
+            and not self.loaded.functions
+            and not _loaded.is_later_release()
         )
-    place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else None
-    return planner, place
 
+    def walk_again(self) -> PlannerWalk:
+        return PlannerWalk(self.planner, self._state_dict, self.loaded, self._layouts)
 
-def plan_context(
-    planner: LoadPlanner, state_dict: dict[str, Any], source: Source
-) -> plankey.Context:
-    """The context for a planner that has been set up with `state_dict`.
+    def trust(self) -> str:
+        """What the key leaves out because a hook vouches for it."""
+        trusted = self.walk.identity.trusted if self.walk else []
+        return f"taken on trust: {'; '.join(map(str, trusted))}" if trusted else ""
 
-    The default `create_local_plan` reads only the attributes below, so a subclass that keeps it is
-    covered whatever else it changes.
-    """
-    custom = not inherits(planner, DefaultLoadPlanner, "create_local_plan")
-    layouts = _Layouts(with_types=custom)
+    def _context(self) -> plankey.Context:
+        planner, source, loaded = self.planner, self.source, self.loaded
+        parts: dict[str, object] = {
+            "planner": _name(type(planner)),
+            "reader": _name(source.reader),
+            "rank": source.rank,
+            "metadata": source.checksum,
+            "torch's code": loaded.digest,
+            "patches": dict.fromkeys([*loaded.functions, *loaded.methods, *source.patches], True),
+        }
+        if self.walk:
+            parts["code"] = self.walk.identity.entries
+            parts["world"] = dist.is_initialized() and (dist.get_rank(), dist.get_world_size())
+        if isinstance(planner, DefaultLoadPlanner):
+            # Its `create_local_plan` reads only these, so a subclass may change anything else.
+            parts["values"] = self._digest(list(getattr(planner, "state_dict", {}).items()))
+            nested = planner.flatten_state_dict and old_leaves(planner.original_state_dict)
+            parts["nesting"] = bool(planner.flatten_state_dict) and self._digest(nested or [])
+            parts["flatten_sharded_tensors"] = bool(planner.flatten_sharded_tensors)
+            parts["allow_partial_load"] = bool(planner.allow_partial_load)
+        identity = {"name": _loaded.PACKAGE, "version": str(torch.__version__), "adapter": FORMAT}
+        return plankey.Context({"planner": identity, "inputs": parts})
 
-    def nested(values: dict[str, Any]) -> object:
-        return [(path, layouts.of(value)) for path, value in old_leaves(values)]
-
-    parts: dict[str, object] = {
-        "planner": _name(type(planner)),
-        "reader": _name(source.reader),
-        "rank": source.rank,
-        "metadata": source.checksum,
-    }
-    if custom:
-        parts["custom"] = _custom_part(planner), nested(state_dict)
-    if isinstance(planner, DefaultLoadPlanner):
-        flat: Mapping[str, Any] = getattr(planner, "state_dict", {})
-        parts["values"] = [(name, layouts.of(value)) for name, value in flat.items()]
-        parts["nesting"] = planner.flatten_state_dict and nested(planner.original_state_dict)
-        parts["flatten_sharded_tensors"] = planner.flatten_sharded_tensors
-        parts["allow_partial_load"] = planner.allow_partial_load
-    for name in parts.keys() & {"custom", "values", "nesting"}:
-        parts[name] = plankey.key(parts[name])  # each rank's context is stored, so keep it short
-    identity = {"name": "torch.distributed.checkpoint", "version": str(torch.__version__)}
-    return plankey.Context({"planner": {**identity, "adapter": FORMAT}, "inputs": parts})
+    def _digest(self, values: list[tuple[Any, Any]]) -> plankey.Key:
+        """Each rank's context is stored, so it is kept short."""
+        return plankey.key([(name, self._layouts.of(value)) for name, value in values])

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from torch.distributed import ProcessGroup
+import torch.distributed as dist
 from torch.distributed.checkpoint import state_dict_loader
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
@@ -19,7 +19,7 @@ def load(
     checkpoint_id: str | os.PathLike[str] | None = None,
     storage_reader: StorageReader | None = None,
     planner: LoadPlanner | None = None,
-    process_group: ProcessGroup | None = None,
+    process_group: dist.ProcessGroup | None = None,
     no_dist: bool = False,
     cache: plankey.Cache | str | os.PathLike[str] | None = None,
 ) -> None:
@@ -35,11 +35,13 @@ def load(
         storage_reader = reader_for(checkpoint_id)
     if not isinstance(storage_reader, CachedReader):
         storage_reader = CachedReader(storage_reader)
+    # Torch 2.6 lacks the argument, and no release needs it without a process group.
+    options: dict[str, Any] = {"no_dist": True} if no_dist and dist.is_initialized() else {}
     state_dict_loader.load(
         state_dict,
         checkpoint_id=checkpoint_id,
         storage_reader=storage_reader,
         planner=planner,
         process_group=process_group,
-        no_dist=no_dist,
+        **options,
     )

@@ -6,6 +6,7 @@ asks for more than expected is slower, and never wrong.
 
 import contextlib
 import gc
+import io
 import pickle
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
@@ -31,9 +32,9 @@ class Source:
     """The bytes of one `.metadata` file. They are read once, so that the key and the plan stem from
     the same checkpoint even while another is saved over it."""
 
-    def __init__(self, data: bytes, reader: type, load_id: str) -> None:
-        self.reader = reader
-        self.rank: int | None = None
+    def __init__(self, data: bytes, reader: type, patches: list[str], load_id: str) -> None:
+        self.reader, self.patches = reader, patches
+        self.rank = 0
         self.places: Mapping[MetadataIndex, Any] = {}  # from a cached entry
         self.unpickled: Metadata | None = None
         self.checksum = plankey.checksum(data)  # SHA-256 would take a third of a hit
@@ -43,10 +44,12 @@ class Source:
     def metadata(self) -> Metadata:
         if self.unpickled is None:
             with collector_paused():
-                metadata = pickle.loads(self._data)
+                metadata = pickle.load(io.BytesIO(self._data))
             if getattr(metadata, "storage_meta", None) is None:
                 metadata.storage_meta = StorageMeta()
             metadata.storage_meta.load_id = self._load_id
+            if self.places:  # a reader may have changed those that it was given
+                metadata.storage_data.update(self.places)
             self.unpickled, self._data = metadata, b""
         return self.unpickled
 
@@ -54,6 +57,10 @@ class Source:
 class _LazyStorageData(MutableMapping[MetadataIndex, Any]):
     def __init__(self, source: Source) -> None:
         self._source = source
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return dict
 
     def _whole(self) -> Any:
         return self._source.metadata().storage_data
@@ -73,6 +80,15 @@ class _LazyStorageData(MutableMapping[MetadataIndex, Any]):
 
     def __len__(self) -> int:
         return len(self._whole())
+
+    def __or__(self, other: Any) -> Any:
+        return self._whole() | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._whole()
+
+    def __ior__(self, other: Any) -> Any:
+        return self._whole().__ior__(other)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole(), name)
@@ -97,6 +113,10 @@ class LazyMetadata(Metadata):
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(object.__getattribute__(self, "source").metadata(), name, value)
+
+
+def is_lazy(thing: object) -> bool:
+    return type(thing) in (LazyMetadata, _LazyStorageData)
 
 
 def source_of(metadata: Metadata | None) -> Source | None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
+from torch.distributed.checkpoint import state_dict_loader
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 
@@ -17,7 +17,7 @@ import plankey
 from plankey.dcp import _entry
 from plankey.dcp._effects import Watch, with_old_names
 from plankey.dcp._entry import Entry, Uncacheable
-from plankey.dcp._key import plan_context
+from plankey.dcp._key import Inputs
 from plankey.dcp._metadata import Source, collector_paused, source_of
 
 _log = logging.getLogger("plankey.dcp")
@@ -45,7 +45,7 @@ class Outcome:
     """None if the cache was bypassed."""
 
     reason: str
-    """Why the cache was bypassed, or why the plan was not stored; otherwise empty."""
+    """Why the cache was bypassed, why the plan was not stored, or what a hook vouched for."""
 
 
 def _storable(plan: LoadPlan, source: Source, watch: Watch) -> bytes:
@@ -58,7 +58,7 @@ def _storable(plan: LoadPlan, source: Source, watch: Watch) -> bytes:
         raise _NotStored(reason, logging.INFO)
     try:
         return plankey.encode(_entry.encode(Entry(plan, places, watch.fell_back())))
-    except (plankey.Error, Uncacheable) as error:
+    except Exception as error:  # a user's plan may hold anything, and the load must go on
         raise _NotStored(str(error)) from None
 
 
@@ -76,7 +76,9 @@ class CachedLoadPlanner(LoadPlanner):
         *,
         cache: plankey.Cache | str | os.PathLike[str] | None = None,
     ) -> None:
-        self._planner = DefaultLoadPlanner() if planner is None else planner
+        if planner is None:  # the one that torch's load would make, if that has been replaced
+            planner = vars(state_dict_loader)["DefaultLoadPlanner"]()
+        self._planner: LoadPlanner = planner
         self._cache = cache
         self._given: dict[str, Any] = {}
         self._metadata: Metadata | None = None
@@ -96,18 +98,18 @@ class CachedLoadPlanner(LoadPlanner):
     def create_local_plan(self) -> LoadPlan:
         source = source_of(self._metadata)
         if source is None:
-            return self._bypass("the reader is not a CachedReader around a reader of .metadata")
+            return self._bypass("the reader is not a CachedReader around torch's own read_metadata")
         if source.unpickled is not None:
             return self._bypass("setting up has read the metadata already", logging.INFO)
         if getattr(self._planner, "metadata", self._metadata) is not self._metadata:
             return self._bypass("the planner uses other metadata than the checkpoint's")
         with collector_paused(), contextlib.ExitStack() as opened:
             try:
-                context = plan_context(self._planner, self._given, source)
+                inputs = Inputs(self._planner, self._given, source)
             except Exception as error:  # if the state dict is at fault, torch says so next
                 reason = str(error)
             else:
-                return self._through_cache(context, source, opened)
+                return self._through_cache(inputs, opened)
             return self._bypass(reason)
 
     def _report(self, outcome: Outcome, level: int = logging.INFO, why: str = "") -> None:
@@ -122,18 +124,16 @@ class CachedLoadPlanner(LoadPlanner):
         self._report(Outcome(False, None, reason), level)
         return self._planner.create_local_plan()
 
-    def _through_cache(
-        self, context: plankey.Context, source: Source, opened: contextlib.ExitStack
-    ) -> LoadPlan:
-        cache = self._cache
+    def _through_cache(self, inputs: Inputs, opened: contextlib.ExitStack) -> LoadPlan:
+        cache, context, source = self._cache, inputs.context, inputs.source
         if not isinstance(cache, plankey.Cache):
             cache = opened.enter_context(plankey.Cache(cache))
         own: list[LoadPlan] = []
         accepted: list[Entry] = []
 
         def make_plan() -> bytes:
-            watch = Watch(self._planner)
-            own.append(self._planner.create_local_plan())
+            watch = Watch(inputs)
+            own.append(watch.run())
             return _storable(own[0], source, watch)
 
         def accept(stored: dict[str, Any]) -> bool | str:
@@ -144,14 +144,14 @@ class CachedLoadPlanner(LoadPlanner):
             return True
 
         # Other ranks are waiting in a collective, so this one waits for nobody.
-        label = "load plan" if source.rank is None else f"load plan of rank {source.rank}"
+        label = f"load plan of rank {source.rank}"
         try:
             outcome = cache.plan(context, make_plan, accept=accept, label=label, wait=0)
         except _NotStored as refusal:
             self._report(Outcome(False, context.key(), str(refusal)), refusal.level)
             return own[0]
         if not outcome.hit:
-            reason = "" if outcome.shared else outcome.reason
+            reason = inputs.trust() if outcome.shared else outcome.reason
             level = logging.WARNING if outcome.error else logging.INFO
             self._report(Outcome(False, outcome.key, reason), level, outcome.reason)
             return own[0]
@@ -159,7 +159,7 @@ class CachedLoadPlanner(LoadPlanner):
         if entry.old_names:
             vars(self._planner).update(with_old_names(self._planner))
         source.places = entry.places
-        self._report(Outcome(True, outcome.key, ""))
+        self._report(Outcome(True, outcome.key, inputs.trust()))
         return entry.plan
 
     def create_global_plan(self, global_plan: list[LoadPlan]) -> list[LoadPlan]:

@@ -1,22 +1,26 @@
 """The reader, which torch asks for the metadata before any planner is involved."""
 
-import dataclasses
 import inspect
 import os
 from typing import Any, cast
 
+import torch.distributed as dist
 from torch.distributed.checkpoint._storage_utils import _storage_setup
-from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
-from plankey.dcp._key import inherits
+from plankey.dcp._loaded import reading_patches, runs_own
 from plankey.dcp._metadata import LazyMetadata, Source, source_of
 from plankey.dcp._planner import CachedLoadPlanner
-from plankey.dcp._small import read_small_chunks
+from plankey.dcp._small import is_plain, read_data
+
+# Reading the metadata lazily would pass over a patch to any of these.
+_METADATA_STEPS = frozenset(
+    ["filesystem", "filesystem.pickle", "filesystem.StorageMeta", "filesystem.FileSystemReader"]
+) | {"filesystem.FileSystemReader.read_metadata"}
 
 
 def reader_for(checkpoint_id: str | os.PathLike[str] | None) -> StorageReader:
@@ -48,17 +52,25 @@ class CachedReader(StorageReader):
         self._reader.reset(checkpoint_id)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
-        if not inherits(self._reader, FileSystemReader, "read_metadata"):
+        patches = reading_patches()
+        if not (
+            runs_own(self._reader, "read_metadata", "filesystem", "FileSystemReader")
+            and _METADATA_STEPS.isdisjoint(patches)
+        ):
             return self._reader.read_metadata(*args, **kwargs)
         reader = cast(FileSystemReader, self._reader)
-        with reader.fs.create_stream(reader._get_metadata_path(kwargs.get("rank")), "rb") as file:
-            return LazyMetadata(Source(file.read(), type(reader), reader.load_id))
+        if hasattr(FileSystemReader, "_get_metadata_path"):  # from torch 2.9
+            path: Any = reader._get_metadata_path(kwargs.get("rank"))
+        else:
+            path = reader.fs.concat_path(reader.path, ".metadata")
+        with reader.fs.create_stream(path, "rb") as file:
+            return LazyMetadata(Source(file.read(), type(reader), patches, reader.load_id))
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         if source := source_of(metadata):
-            source.rank = kwargs.get("rank")
+            source.rank = kwargs.get("rank", dist.get_rank() if dist.is_initialized() else 0)
         set_up = self._reader.set_up_storage_reader
         if "kwargs" in inspect.signature(set_up).parameters:  # torch's own test
             set_up(metadata, is_coordinator, *args, **kwargs)
@@ -74,7 +86,6 @@ class CachedReader(StorageReader):
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         # A reader may insist on its own class of planner.
         own = planner._planner if type(planner) is CachedLoadPlanner else planner
-        # Only for torch's own pair, since a subclass may rely on the order of the reads.
-        if type(self._reader) is FileSystemReader and type(own) is DefaultLoadPlanner:
-            plan = dataclasses.replace(plan, items=read_small_chunks(self._reader, plan.items, own))
+        if is_plain(self._reader):
+            return read_data(cast(FileSystemReader, self._reader), plan, own)
         return self._reader.read_data(plan, own)

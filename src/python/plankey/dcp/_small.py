@@ -5,14 +5,21 @@ pickle, so torch loads the first and the others follow its pattern.
 """
 
 import io
+import itertools
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import IO, Any, cast
 
 import torch
 from torch.distributed._shard._utils import narrow_tensor_by_index
+from torch.distributed.checkpoint import filesystem
 from torch.distributed.checkpoint.filesystem import FileSystemReader
-from torch.distributed.checkpoint.planner import LoadItemType, LoadPlanner, ReadItem
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
+from torch.distributed.checkpoint.storage import StorageReader
+from torch.futures import Future
+
+from plankey.dcp._loaded import reading_patches
 
 _SMALL_BYTES = 1 << 18
 
@@ -56,30 +63,54 @@ class _Loader:
         return tensor
 
 
-def read_small_chunks(
-    reader: FileSystemReader, items: list[ReadItem], planner: LoadPlanner
-) -> list[ReadItem]:
-    """Does for small tensor chunks what the reader would, and returns the items that it left."""
-    left: list[ReadItem] = []
+def _is_untouched(thing: object, cls: str) -> bool:
+    """Whether it is of exactly this class of torch's, with no method of its own."""
+    is_exact = type(thing) is getattr(filesystem, cls)
+    return is_exact and not any(map(callable, vars(thing).values()))
+
+
+def is_plain(reader: StorageReader) -> bool:
+    """Whether the reader would run only torch's own code, so that `read_data` may stand in."""
+    transforms = getattr(reader, "transforms", None)  # from torch 2.7
+    return (
+        _is_untouched(reader, "FileSystemReader")
+        and (transforms is None or _is_untouched(transforms, "_StorageReaderTransforms"))
+        and not reading_patches()
+    )
+
+
+def read_data(reader: FileSystemReader, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+    """As the reader's own method, and in its order, which matters where targets share memory."""
     by_file: dict[str, list[tuple[ReadItem, Any]]] = {}
-    for item in items:
+    for item in plan.items:
         place = reader.storage_data[item.storage_index]
-        small = place.length <= _SMALL_BYTES and not place.transform_descriptors
-        if small and item.type == LoadItemType.TENSOR:
-            by_file.setdefault(place.relative_path, []).append((item, place))
-        else:
-            left.append(item)
+        by_file.setdefault(place.relative_path, []).append((item, place))
     loader = _Loader()
     for name, reads in by_file.items():
-        with reader.fs.create_stream(reader.fs.concat_path(reader.path, name), "rb") as file:
-            for item, place in reads:
-                file.seek(place.offset)
-                chunk = loader.load(cast(IO[bytes], file).read(place.length))
-                chunk = narrow_tensor_by_index(chunk, item.storage_offsets, item.lengths)
-                target = planner.resolve_tensor(item).detach()
-                if target.size() != chunk.size():
-                    left.append(item)  # for torch's own error
-                    continue
-                target.copy_(chunk)
-                planner.commit_tensor(item, target)
-    return left
+        for is_small, run in itertools.groupby(reads, _is_small):
+            if not is_small:
+                reader.read_data(LoadPlan([item for item, _ in run]), planner).wait()
+                continue
+            with reader.fs.create_stream(reader.fs.concat_path(reader.path, name), "rb") as file:
+                for item, place in run:
+                    file.seek(place.offset)
+                    chunk = loader.load(cast(IO[bytes], file).read(place.length))
+                    chunk = narrow_tensor_by_index(chunk, item.storage_offsets, item.lengths)
+                    target = planner.resolve_tensor(item).detach()
+                    if target.size() != chunk.size():
+                        _fail_as_torch_does(reader, item, target)
+                    target.copy_(chunk)
+                    planner.commit_tensor(item, target)
+    return reader.read_data(LoadPlan([]), planner)
+
+
+def _is_small(read: tuple[ReadItem, Any]) -> bool:
+    item, place = read
+    is_raw = item.type == LoadItemType.TENSOR and not getattr(place, "transform_descriptors", None)
+    return is_raw and place.length <= _SMALL_BYTES
+
+
+def _fail_as_torch_does(reader: FileSystemReader, item: ReadItem, target: torch.Tensor) -> None:
+    """Has torch report a target of the wrong size, without asking the planner for it again."""
+    planner: Any = SimpleNamespace(resolve_tensor=lambda _: target, commit_tensor=lambda *_: None)
+    reader.read_data(LoadPlan([item]), planner)

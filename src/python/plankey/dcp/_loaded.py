@@ -1,0 +1,110 @@
+"""Torch's checkpoint code as this process has loaded it."""
+
+import re
+import sys
+import threading
+from typing import Any, NamedTuple
+
+import torch
+
+import plankey
+from plankey._code import Survey, Walk
+
+PACKAGE = "torch.distributed.checkpoint"
+
+# What the default planner runs, and what the default reader does. `protocol` came with torch 2.14.
+_PLANNING = ["default_planner", "planner_helpers", "planner", "resharding", "metadata"]
+_PLANNING += ["_nested_dict", "_traverse", "_version", "protocol"]
+_READING = ["filesystem", "utils"]
+
+_PLANNER_MEMBER = re.compile(r"\w+\.\w*Planner\.")
+_SETTING = re.compile(r"\w+\.\w*LoadPlanner\.(?!__)\w+$")
+
+_lock = threading.Lock()
+_surveys: dict[str, Survey] = {}
+_files: dict[str, object] = {}
+
+
+class Loaded(NamedTuple):
+    modules: list[str]
+    """The full names of the modules that plan."""
+
+    names: frozenset[str]
+    """Every attribute that their functions may read."""
+
+    digest: plankey.Key
+    """Of their files and their constants."""
+
+    functions: dict[str, Any]
+    """What stands in the place of their functions and classes."""
+
+    methods: dict[str, Any]
+    """What stands in the place of their planners' methods."""
+
+    settings: dict[str, Any]
+    """The attributes of their classes of load planner."""
+
+
+def _survey(names: list[str]) -> list[Survey]:
+    """Call it with the lock held."""
+    found = []
+    for name in (f"{PACKAGE}.{name}" for name in names):
+        if name in _surveys and _surveys[name].module is sys.modules.get(name):
+            _surveys[name].refresh()
+        elif name in sys.modules:
+            module = sys.modules[name]
+            _surveys[name] = Survey(module)
+            try:
+                _files[name] = plankey.checksum(module.__loader__.get_data(module.__file__))  # type: ignore[union-attr]
+            except (AttributeError, OSError):  # Torch's version stands in for it.
+                _files[name] = None
+        else:
+            continue
+        found.append(_surveys[name])
+    return found
+
+
+def _own(items: dict[str, Any]) -> dict[str, Any]:
+    """Those in the package, by their names inside it."""
+    prefix = PACKAGE + "."
+    return {k.removeprefix(prefix): item for k, item in items.items() if k.startswith(prefix)}
+
+
+def planning_code() -> Loaded:
+    with _lock:
+        surveys = _survey(_PLANNING)
+        patches = _own({k: item for survey in surveys for k, item in survey.patches.items()})
+        data = _own({k: item for survey in surveys for k, item in survey.data.items()})
+    modules = [survey.module.__name__ for survey in surveys]
+    walk = Walk(modules)
+    # A planner's settings count where the planner does, and the save planner keeps caches there.
+    walk.add("constants", {k: item for k, item in data.items() if not _PLANNER_MEMBER.match(k)})
+    return Loaded(
+        modules,
+        frozenset().union(*(survey.names for survey in surveys)),
+        plankey.key([[_files[name] for name in modules], walk.finish().entries]),
+        {k: item for k, item in patches.items() if not _PLANNER_MEMBER.match(k)},
+        {k: item for k, item in patches.items() if _PLANNER_MEMBER.match(k)},
+        {k: item for k, item in data.items() if _SETTING.match(k)},
+    )
+
+
+def reading_patches() -> list[str]:
+    """The names of what has been replaced in the default reader's modules."""
+    with _lock:
+        patches = {k: item for survey in _survey(_READING) for k, item in survey.patches.items()}
+    patches.pop(f"{PACKAGE}.utils.wraps", None)  # A survey takes all of functools for a wrapper.
+    return sorted([*_own(patches), *patches.keys() & {"torch.load"}])
+
+
+def is_later_release() -> bool:
+    """Whether torch is newer than any whose planning the key was written for."""
+    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) > (2, 14)
+
+
+def runs_own(instance: object, method: str, module: str, cls: str) -> bool:
+    """Whether neither a subclass nor the instance replaces this method of a class of torch's."""
+    bound = getattr(instance, method)
+    base = getattr(sys.modules[f"{PACKAGE}.{module}"], cls)
+    same = getattr(bound, "__func__", None) is getattr(base, method, bound)
+    return same and bound.__self__ is instance
