@@ -1,8 +1,18 @@
 /* What differs between two canonical values. Equal bytes are equal values, so the walk compares
  * bytes and descends only where they differ. */
+#include "diff/alike.h"
 #include "diff/diff.h"
 
 enum { SHOWN_BEFORE = 24, SKIP_FROM = 100 };
+
+/* Among the string keys that only one of two maps or sets has, this many on each side are searched
+ * for look-alikes. More would take quadratic time. */
+enum { MAX_LONE_KEYS = 16 };
+
+typedef struct lone_keys {
+    pk_span texts[2][MAX_LONE_KEYS];
+    size_t counts[2];
+} lone_keys;
 
 /* Moves two long strings, or two runs of bytes, up to their first difference. */
 static bool skip_common_start(msgpack_object *a, msgpack_object *b) {
@@ -28,7 +38,13 @@ static bool skip_common_start(msgpack_object *a, msgpack_object *b) {
     return true;
 }
 
-static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
+/* Two strings that may look alike. Each side that the change has says where it differs. */
+typedef struct twins {
+    pk_span texts[2];
+    const char *subject; /* the words that come before that */
+} twins;
+
+static void add_change(plankey_diff *diff, pk_span a, pk_span b, const twins *alike) {
     const pk_span sides[] = {a, b};
     pk_document documents[2] = {0};
     msgpack_object objects[2] = {0};
@@ -43,6 +59,11 @@ static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
     for (size_t i = 0; i < 2; i++) {
         pk_buffer_puts(&texts[i], skipped ? "..." : "");
         pk_render(&texts[i], &objects[i], diff->notation);
+        if (alike) {
+            pk_buffer_printf(&texts[i], " (%s", alike->subject);
+            pk_describe_difference(&texts[i], alike->texts[i], alike->texts[1 - i]);
+            pk_buffer_puts(&texts[i], ")");
+        }
         pk_document_free(&documents[i]);
     }
     pk_diff_add(diff, a.size ? pk_buffer_string(&texts[0]) : NULL,
@@ -50,6 +71,13 @@ static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
     diff->strings.failed |= texts[0].failed || texts[1].failed;
     pk_buffer_free(&texts[0]);
     pk_buffer_free(&texts[1]);
+}
+
+static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
+    twins pair = {.subject = ""};
+    bool alike = pk_encoded_string(a, &pair.texts[0]) && pk_encoded_string(b, &pair.texts[1]) &&
+                 pk_may_look_alike(pair.texts[0], pair.texts[1]);
+    add_change(diff, a, b, alike ? &pair : NULL);
 }
 
 pk_merge pk_merge_open(pk_span a, pk_span b) {
@@ -81,16 +109,46 @@ bool pk_merge_next(pk_merge *merge, pk_span *key, pk_span values[2]) {
     return true;
 }
 
+static void find_lone_keys(pk_merge merge, lone_keys *out) {
+    pk_span key;
+    pk_span values[2];
+    out->counts[0] = out->counts[1] = 0;
+    while (pk_merge_next(&merge, &key, values)) {
+        size_t side = values[0].size == 0;
+        if (!values[1 - side].size && out->counts[side] < MAX_LONE_KEYS &&
+            pk_encoded_string(key, &key)) {
+            out->texts[side][out->counts[side]++] = key;
+        }
+    }
+}
+
+/* Looks on the other side for a twin of the encoded `key`, which only `side` has. */
+static bool find_twin(const lone_keys *lone, size_t side, pk_span key, twins *out) {
+    bool text = pk_encoded_string(key, &out->texts[side]);
+    for (size_t i = 0; text && i < lone->counts[1 - side]; i++) {
+        out->texts[1 - side] = lone->texts[1 - side][i];
+        if (pk_is_near_twin(out->texts[0], out->texts[1])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A set's markers are equal, and so pass like any item that both sets have. */
 static void walk_members(plankey_diff *diff, pk_span a, pk_span b) {
     pk_merge merge = pk_merge_open(a, b);
     pk_span key;
     pk_span values[2];
+    lone_keys lone;
+    find_lone_keys(merge, &lone);
     while (pk_merge_next(&merge, &key, values)) {
         size_t mark = diff->path.size;
         if (pk_span_equal(values[0], values[1])) {
             continue;
         }
+        twins pair = {.subject = merge.maps ? "its key has " : ""};
+        bool has_twin = (!values[0].size || !values[1].size) &&
+                        find_twin(&lone, values[0].size == 0, key, &pair);
         if (merge.maps && pk_encoded_string(key, &key)) {
             pk_diff_enter(diff, key);
         } else if (merge.maps) {
@@ -98,7 +156,11 @@ static void walk_members(plankey_diff *diff, pk_span a, pk_span b) {
             pk_render_encoded(&diff->path, key, PK_FOR_PEOPLE);
             pk_buffer_puts(&diff->path, "]");
         }
-        pk_diff_walk(diff, values[0], values[1]);
+        if (has_twin) {
+            add_change(diff, values[0], values[1], &pair);
+        } else {
+            pk_diff_walk(diff, values[0], values[1]);
+        }
         pk_diff_leave(diff, mark);
     }
 }

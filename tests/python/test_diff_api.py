@@ -45,6 +45,37 @@ def test_a_diff_is_empty_exactly_when_the_keys_are_equal():
             assert "\x1b" not in str(diff)
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "in_a", "in_b", "place"),
+    [
+        ("caf\xe9", "cafe\u0301", "U+00E9", "U+0065 U+0301", 4),
+        ("\xe9t\xe9", "\xe9t\xe9\u200b", "nothing", "U+200B", 4),
+        ("p\u0430ss", "pass", "U+0430", "U+0061", 2),
+        ("a\xa0b", "a b", "U+00A0", "U+0020", 2),
+        ("a b", "a  b", "nothing", "U+0020", 3),
+        ("layer_1", "layer_l", "U+0031", "U+006C", 7),
+        ("-\u2010-", "-\u2011-", "U+2010", "U+2011", 2),  # they share their first bytes
+        ("-\u0430-", "-\u04f0-", "U+0430", "U+04F0", 2),  # and these their last
+        ("x" * 40 + "a" + "y" * 20, "x" * 40 + "b" + "y" * 20, "U+0061", "U+0062", 41),
+    ],
+)
+def test_strings_that_look_alike_say_where_they_differ(a, b, in_a, in_b, place):
+    notes = [f"{held} at character {place})" for held in (in_a, in_b)]
+    [change] = plankey.diff({"name": a}, {"name": b})
+    assert (change.a, change.b) == (f'"{a}" ({notes[0]}', f'"{b}" ({notes[1]}')
+
+    removed, added = sorted(plankey.diff({a: 1, "z": 0}, {b: 1, "z": 0}), key=lambda c: not c.a)
+    assert (removed.a, added.b) == (f"1 (its key has {notes[0]}", f"1 (its key has {notes[1]}")
+    removed, added = sorted(plankey.diff({a}, {b}), key=lambda c: not c.a)
+    assert (removed.a, added.b) == (change.a, change.b)
+
+
+def test_strings_that_plainly_differ_get_no_note():
+    assert str(plankey.diff("row_wise", "col_wise")) == 'the value: "row_wise" -> "col_wise"'
+    assert "U+" not in str(plankey.diff({"\xe9": 1, "ab": 2}, {"\xfc": 1, "ac": 2}))
+    assert "(U+0444 U+0444 U+0444 ... at character 1)" in str(plankey.diff("\u0444" * 9, ""))
+
+
 def test_contexts_differ_by_their_own_rules(context, cli, samples):
     small, large = context("8x80g"), context("8x141g")
     assert plankey.diff(small, context("8x80g-restart"))

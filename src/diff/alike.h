@@ -1,0 +1,17 @@
+/* Strings that differ, but that may look the same when printed. */
+#ifndef PK_DIFF_ALIKE_H
+#define PK_DIFF_ALIKE_H
+
+#include "base/buffer.h"
+
+/* Whether a reader may miss the first place where two different UTF-8 strings differ. With no
+ * Unicode tables to consult, any character beyond ASCII is taken to be easy to miss. */
+bool pk_may_look_alike(pk_span a, pk_span b);
+
+/* Whether they also differ in no more than a few characters in a row, and share the rest. */
+bool pk_is_near_twin(pk_span a, pk_span b);
+
+/* Appends what `text` has where it first differs from `other`: "U+00E9 at character 4". */
+void pk_describe_difference(pk_buffer *out, pk_span text, pk_span other);
+
+#endif
