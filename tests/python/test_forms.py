@@ -3,7 +3,6 @@
 import argparse
 import collections
 import dataclasses
-import datetime
 import enum
 import functools
 import hashlib
@@ -121,7 +120,7 @@ def tensor(dtype, shape, data):
     return Record("tensor", {"dtype": dtype, "shape": shape, "sha256": digest})
 
 
-# Each value, the form that docs/python.md gives it, and the start of its key, which never changes.
+# Each value, the form that docs/forms.md gives it, and the start of its key, which never changes.
 FORMS = [
     (Table(1), record("Table", {"rows": 1, "name": "t"}), "06d7181437d26fce"),
     (Table(1, {2}), record("Table", {"rows": 1, "name": {2}}), "5140a18ca2b723fa"),
@@ -226,15 +225,11 @@ def test_a_subclass_of_a_built_in_cannot_hide_what_it_holds(value):
 @pytest.mark.parametrize(
     "value",
     [
-        collections.defaultdict(int),
-        collections.deque(),
-        datetime.date(2020, 1, 1),
         time.gmtime(0),
         pathlib.PureWindowsPath("a"),
         Failure(1),
         OptsOut(1),
-        Table,
-        Hooked,
+        list[int],
         with_attributes(Tagged(1, 2), __dict__={"x": 5}),
         np.longdouble(1),
         np.timedelta64(1, "s"),
@@ -325,7 +320,8 @@ def test_hooks_may_fail_recurse_and_meddle():
         key(endless())
 
     emptied = [Hooked(lambda: emptied.clear()), [1], [2]]
-    assert key(emptied) == key([Hooked(None)])
+    with pytest.warns(UserWarning, match="returned None"):
+        assert key(emptied) == key([Hooked(None)])
 
 
 def test_distinct_items_with_one_form_are_not_merged():

@@ -86,6 +86,7 @@ def test_a_value_may_end_anywhere_in_the_writers_memory():
 
         def __plankey__(self):
             assert encode(value) == reference(value)
+            return ()
 
     for size in range(1200):
         value = ["x" * size, {"b": [1.5, 2**40], "a": None}, {"k" * 20: 1, "j": {}}]
@@ -151,14 +152,14 @@ def test_a_cycle_is_named_and_sharing_is_not_one():
     [
         (object(), "", "object has no canonical form"),
         ({"user id": [1, len]}, '["user id"][1]', "builtin_function_or_method has no"),
-        ({"a": {"b": int}}, "a.b", "type has no"),
+        ({"a": {"b": ...}}, "a.b", "ellipsis has no"),
         ({"ranks": {7: None, 512: print}}, "ranks[512]", "has no"),
         ([iter([])], "[0]", "list_iterator has no"),
         ({"a": "\ud800"}, "a", "lone surrogate"),
         ({"a": {"\udc80": 1}}, "a", "lone surrogate"),
         ({"m": {float("nan"): 1, float("nan"): 2}}, "m", "repeated key"),
         ({"s": {float("nan"), float("nan")}}, "s", "same form"),
-        ({"\x1b[2J": object}, '["\\u001b[2J"]', "has no"),
+        ({"\x1b[2J": object()}, '["\\u001b[2J"]', "has no"),
     ],
 )
 def test_a_value_with_no_form_raises_with_its_path(value, path, cause):

@@ -1,0 +1,128 @@
+"""The forms that users give: `__plankey__` methods and registered functions, both called hooks."""
+
+import functools
+import inspect
+import sys
+import types
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from plankey._core import InvalidError, Key
+from plankey._forms._record import Encoded, Record
+from plankey._rules import Reduce, Rule, attribute_reader, class_name, no_form
+
+_registered: dict[type, Reduce] = {}
+
+# The extension writes these without asking for a rule, and `object` is the base of them all.
+_FIXED = (object, type(None), bool, int, float, str, bytes, list, tuple, dict, set, frozenset)
+
+# Code that uses one of these names reads whatever fields an instance has.
+_READS_ALL = {"__dict__", "vars", "fields", "asdict", "astuple", "model_dump", "model_dump_json"}
+
+
+def add(cls: type, function: Reduce) -> None:
+    if not isinstance(cls, type) or isinstance(cls, types.GenericAlias):
+        raise InvalidError(f"register takes a class first, not a {type(cls).__name__}")
+    if not callable(function):
+        raise InvalidError(f"register takes a function second, not a {type(function).__name__}")
+    if cls in (*_FIXED, Key, Record, Encoded):
+        raise InvalidError(f"the form of {cls.__name__} is fixed: register a class of your own")
+    _registered[cls] = function
+
+
+def is_registered(cls: type | None) -> bool:
+    return cls in _registered
+
+
+def owner_of_hook(cls: type) -> type | None:
+    """The nearest of a class and its bases that is registered or that sets `__plankey__`."""
+    owners = (base for base in cls.__mro__ if base in _registered or "__plankey__" in vars(base))
+    return next(owners, None)
+
+
+def _code_of(member: object) -> types.CodeType | None:
+    """The code behind a function, a decorated function or a property."""
+    if isinstance(member, property):
+        member = member.fget
+    elif isinstance(member, (functools.cached_property, functools.partial)):
+        member = member.func
+    if not isinstance(member, types.FunctionType):
+        return None
+    return getattr(inspect.unwrap(member), "__code__", None)
+
+
+def _declared(classes: Iterable[type]) -> set[str]:
+    """Names that may be fields: those that the classes declare, or that their constructors use."""
+    names: set[str] = set()
+    for members in map(vars, classes):
+        for listing in (members.get("__annotations__"), members.get("__slots__")):
+            if isinstance(listing, (dict, list, tuple)):
+                names.update(listing)
+        for constructor in ("__init__", "__post_init__", "__attrs_post_init__"):
+            if code := _code_of(members.get(constructor)):
+                names.update(code.co_names, code.co_varnames)
+    return names
+
+
+def _mentioned(hook: object, cls: type) -> set[str]:
+    """The names and strings in a hook, and in the methods and properties that it leads to."""
+    names: set[str] = set()
+    pending = [_code_of(hook)]
+    while pending:
+        if code := pending.pop():
+            strings = [item for item in code.co_consts if isinstance(item, str)]
+            fresh = {*code.co_names, *strings} - names
+            names |= fresh
+            pending += [item for item in code.co_consts if isinstance(item, types.CodeType)]
+            pending += [_code_of(vars(base).get(name)) for name in fresh for base in cls.__mro__]
+    return names
+
+
+def _unread_fields(cls: type, owner: type, hook: object) -> set[str]:
+    """Names that `cls` adds to the class of its hook, and that the hook does not seem to read."""
+    added = _declared(base for base in cls.__mro__ if base not in owner.__mro__)
+    if not added:
+        return added
+    mentioned = _mentioned(hook, cls)
+    return set() if mentioned & _READS_ALL else added - mentioned - _declared(owner.__mro__)
+
+
+def _warn(message: str) -> None:
+    """Blames the nearest caller outside plankey."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "plankey":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
+def rule_for(cls: type, owner: type) -> Rule:
+    """The rule that calls the hook of `owner`, and warns where it seems to leave something out."""
+    name, function = class_name(cls), _registered.get(owner)
+    hook = function if function is not None else cls.__plankey__  # type: ignore[attr-defined]
+    if hook is None:
+        raise no_form(cls)
+    label = f"{class_name(owner)}.__plankey__"
+    remedy = "give it a __plankey__ of its own"
+    if function is not None:
+        label, remedy = f"the function registered for {class_name(owner)}", "register it too"
+    unread = _unread_fields(cls, owner, hook)
+    attributes = attribute_reader(cls) if unread else None
+
+    def reduce(instance: Any) -> object:
+        form = instance.__plankey__() if function is None else function(instance)
+        if form is None:
+            _warn(
+                f"{label} returned None, so nothing that the object holds counts in its key: "
+                "return what matters, or () if nothing does"
+            )
+        elif attributes:
+            left_out = unread.intersection(attributes(instance))
+            if left_out := left_out.difference(form if isinstance(form, dict) else ()):
+                _warn(
+                    f"{name} adds {', '.join(sorted(left_out))}, which its key seems to leave "
+                    f"out, since it inherits {label}: {remedy}"
+                )
+        return form
+
+    return Rule(name, reduce)
