@@ -17,7 +17,7 @@ from plankey._core import (
     key,
 )
 from plankey._diff import diff, diff_contexts
-from plankey._forms import Record
+from plankey._forms import Record, register
 
 __version__ = _core.version
 
@@ -46,6 +46,7 @@ __all__ = [
     "encode",
     "hash_sha256_to_int",
     "key",
+    "register",
 ]
 
 TYPE_CHECKING = False
