@@ -1,6 +1,6 @@
 /* A plan as msgpack. */
 #include "context/context.h"
-#include "plan/plan.h"
+#include "plan/quick.h"
 
 static void write_params(plankey_writer *writer, const plankey_plan *plan, pk_piece params) {
     if (params.present) {
@@ -188,6 +188,9 @@ static bool find_value(pk_span data, pk_span *value) {
 
 plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data) {
     pk_span value;
+    if (pk_plan_read_quickly(plan, data)) {
+        return PLANKEY_OK;
+    }
     if (!find_value(data, &value)) {
         return pk_plan_read(plan, data, NULL);
     }
