@@ -3,6 +3,7 @@
 # make bench   every benchmark, or some: make bench ONLY=cache
 # make fuzz    every fuzzer, for FUZZ_SECONDS each
 # make soak    a million operations on one directory, under random SIGKILL
+# make matrix  the TorchRec contract, on every supported release
 # make format  rewrite the sources in the project's style
 #
 # Each installs the Debian and Python packages that it lacks.
@@ -11,6 +12,8 @@
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plankey-dev/venv
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 300
+# The releases of TorchRec for `make matrix`.
+RELEASES ?= 1.2.0 1.3.0 1.4.0 1.5.0 1.5.1 1.6.1 1.7.0 1.8.0 1.9.0 1.9.1 1.9.2
 
 BIN := $(VENV)/bin
 RUN := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/src/python"
@@ -27,7 +30,7 @@ C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.[ch
 build = cmake -S . -B .build/$(1) -G Ninja --log-level=WARNING $(2) >/dev/null && \
         cmake --build .build/$(1) -j $(JOBS) $(3)
 
-.PHONY: all demo test tools dev lint format test-c test-sanitize test-python bench fuzz soak clean
+.PHONY: all demo test tools dev lint format test-c test-sanitize test-python matrix bench fuzz soak clean
 .NOTPARALLEL:
 
 all:
@@ -72,6 +75,10 @@ test-sanitize: tools
 
 test-python: dev
 	$(RUN) pytest -n $(JOBS) --dist loadfile
+
+matrix: dev
+	@.ci/install-torchrec "$(VENV)" $(RELEASES)
+	TORCHREC_RELEASES="$(RELEASES)" $(RUN) pytest -rA tests/python/test_torchrec_releases.py
 
 bench: dev
 	@for source in tests/bench/bench_*$(ONLY)*.c; do \

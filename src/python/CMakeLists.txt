@@ -14,7 +14,7 @@ target_link_libraries(plankey_python PRIVATE plankey_command)
 target_link_options(plankey_python PRIVATE LINKER:--exclude-libs,ALL)
 
 # Each folder in ext/ is a submodule: see ext/ext.h.
-foreach(folder store tensor torchrec)
+foreach(folder placed store tensor torchrec)
   file(GLOB found CONFIGURE_DEPENDS ext/${folder}/*.c)
   if(found)
     string(TOUPPER ${folder} name)

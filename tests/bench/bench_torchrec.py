@@ -6,6 +6,7 @@
 import argparse
 import gc
 import logging
+import pickle
 import random
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 import warnings
+from unittest import mock
 
 import torch
 from timing import at_least, at_most, medians
@@ -26,7 +28,7 @@ from torchrec.distributed.planner import (
 )
 from torchrec.distributed.planner.proposers import UniformProposer
 
-from plankey.torchrec import CachedPlanner, hash_planner_context_inputs
+from plankey.torchrec import CachedPlanner, _call, hash_planner_context_inputs
 
 # fmt: off
 CRITEO = [
@@ -39,9 +41,10 @@ SIZES = (26, 50, 100, 200)
 
 # The default planner would take hours for these, and a hit does not depend on how a plan was found.
 NARROWED_SIZES = (250, 2000)
+NARROWED_RANKS = (512, 4096)
 
 
-def workload(tables):
+def workload(tables, ranks=RANKS):
     generator = random.Random(0)
     drawn = [int(10 ** generator.uniform(3, 7)) for _ in range(tables)]
     configs = [
@@ -50,11 +53,12 @@ def workload(tables):
     ]
     sparse = EmbeddingBagCollection(configs, device=torch.device("meta"))
     narrowed = {}
-    if tables in NARROWED_SIZES:
-        only = {"sharding_types": ["table_row_wise"], "compute_kernels": ["fused"]}
+    if tables in NARROWED_SIZES or ranks in NARROWED_RANKS:
+        kind = "row_wise" if ranks in NARROWED_RANKS else "table_row_wise"
+        only = {"sharding_types": [kind], "compute_kernels": ["fused"]}
         constraints = {config.name: ParameterConstraints(**only) for config in configs}
         narrowed = {"constraints": constraints, "proposer": UniformProposer()}
-    topology = Topology(RANKS, "cuda", hbm_cap=80 << 30, local_world_size=8)
+    topology = Topology(ranks, "cuda", hbm_cap=80 << 30, local_world_size=8)
     planner = EmbeddingShardingPlanner(topology, batch_size=512, **narrowed)
     return planner, torch.nn.ModuleDict({"sparse": sparse}), [EmbeddingBagCollectionSharder()]
 
@@ -66,39 +70,37 @@ def timed(function, *arguments):
     return time.process_time() - start
 
 
-class Watched(CachedPlanner):
-    """Keeps the job, which times each of its calls into TorchRec."""
-
-    def _job(self, module, sharders):
-        self.job = super()._job(module, sharders)
-        return self.job
-
-
-def miss(tables, cache):
+def miss(tables, cache, ranks=RANKS):
     """The planner, the seconds that the miss took, and those of them spent in TorchRec."""
-    planner, model, sharders = workload(tables)
-    cached = Watched(planner, cache)
+    planner, model, sharders = workload(tables, ranks)
+    cached = CachedPlanner(planner, cache)
     start = time.perf_counter()
-    seconds = timed(cached.plan, model, sharders)
-    share = cached.job.seconds / (time.perf_counter() - start)
+    # A job times each of its calls into TorchRec.
+    with mock.patch.object(_call, "Lookup", wraps=_call.Lookup) as lookup:
+        seconds = timed(cached.plan, model, sharders)
+    share = lookup.call_args.args[0].seconds / (time.perf_counter() - start)
     assert cached.last.shared and not cached.last.hit, cached.last
     return planner, seconds, seconds * share
 
 
-def hit_here(tables, cache):
-    planner, model, sharders = workload(tables)
-    gc.collect()  # Imports leave a full collection due, which would fall on whatever runs next.
+def hit_here(tables, ranks, cache):
+    """The seconds of a hit as a user meets it, and of unpickling the same plan."""
+    planner, model, sharders = workload(tables, ranks)
     start = time.perf_counter()
     cached = CachedPlanner(planner, cache)
-    cached.plan(model, sharders)
+    plan = cached.plan(model, sharders)
     seconds = time.perf_counter() - start
     assert cached.last.hit, cached.last
-    return seconds
+    pickled = pickle.dumps(plan)
+    gc.disable()  # Or a collection that the hit put off could fall on the rival.
+    return seconds, *medians(lambda: pickle.loads(pickled), rounds=5)
 
 
-def hit_in_fresh_processes(tables, cache, count):
-    command = [sys.executable, __file__, "--hit", str(tables), cache]
-    return statistics.median(float(subprocess.check_output(command)) for _ in range(count))
+def hit_in_fresh_processes(tables, cache, count, ranks=RANKS):
+    command = [sys.executable, __file__, "--hit", str(tables), str(ranks), cache]
+    runs = [subprocess.run(command, capture_output=True, check=True) for _ in range(count)]
+    times = [map(float, run.stdout.split()) for run in runs]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def compare_hashes(name, planner, target):
@@ -123,7 +125,7 @@ def measure(tables, cache):
     planner, missing, planning = miss(tables, cache)
     at_most(f"{name}, miss / its time in TorchRec", missing, planning, 1.03)
     print(f"{name}: a miss adds {(missing / planning - 1) * 100:.2f}%", flush=True)
-    hit = hit_in_fresh_processes(tables, cache, 5 if tables in (26, 200) else 3)
+    hit, unpickling = hit_in_fresh_processes(tables, cache, 5 if tables in (26, 200) else 3)
     if tables == 26:
         plain, model, sharders = workload(tables)
         planning = timed(plain.plan, model, sharders)
@@ -132,6 +134,7 @@ def measure(tables, cache):
         compare_hashes(name, planner, 4)
     elif tables == 200:
         at_least(f"{name}, planning / hit", planning, hit, 3000)
+        at_most(f"{name}, hit / pickle.loads of its plan", hit, unpickling, 12)
         compare_hashes(name, planner, 2)
         planner, model, sharders = workload(tables)
         enumerating = timed(planner._enumerator.enumerate, model, sharders)
@@ -141,15 +144,15 @@ def measure(tables, cache):
     return planning, hit
 
 
-def measure_growth(cache):
-    per_table = []
-    for tables in NARROWED_SIZES:
-        miss(tables, cache)
-        hit = hit_in_fresh_processes(tables, cache, 3)
-        print(f"{tables}x{RANKS}, constrained: hit {hit * 1e3:.1f} ms", flush=True)
-        per_table.append(hit / tables)
-    small, large = NARROWED_SIZES
-    at_most(f"hit time for one table, of {large} / of {small}", per_table[1], per_table[0], 1.5)
+def measure_growth(cache, unit, sizes):
+    each = []
+    for count, (tables, ranks) in sizes.items():
+        miss(tables, cache, ranks)
+        hit, _ = hit_in_fresh_processes(tables, cache, 3, ranks)
+        print(f"{tables}x{ranks}, constrained: hit {hit * 1e3:.1f} ms", flush=True)
+        each.append(hit / count)
+    small, large = sizes
+    at_most(f"hit time for one {unit}, of {large} / of {small}", each[1], each[0], 1.5)
 
 
 def plot(results, path):
@@ -183,17 +186,19 @@ def plot(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", metavar="FILE")
-    parser.add_argument("--hit", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--hit", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
     if arguments.hit:
-        print(hit_here(int(arguments.hit[0]), arguments.hit[1]))
+        tables, ranks, cache = arguments.hit
+        print(*hit_here(int(tables), int(ranks), cache))
         return
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as cache:
         sizes = SIZES if arguments.plot else (SIZES[0], SIZES[-1])
         results = {tables: measure(tables, cache) for tables in sizes}
-        measure_growth(cache)
+        measure_growth(cache, "table", {tables: (tables, RANKS) for tables in NARROWED_SIZES})
+        measure_growth(cache, "rank", {ranks: (8, ranks) for ranks in NARROWED_RANKS})
     if arguments.plot:
         plot(results, arguments.plot)
 

@@ -4,11 +4,14 @@ import concurrent.futures
 import datetime
 import json
 import logging
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -16,12 +19,12 @@ import torch.distributed as dist
 from torchrec import KeyedJaggedTensor
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-from torchrec.distributed.planner import ParameterConstraints
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints
 from torchrec.distributed.planner.types import PlannerError
-from torchrec_jobs import Job, bags, constrain, offloaded, stats, topology
+from torchrec_jobs import Job, bags, constrain, offloaded, spelled_out, stats, topology
 
 import plankey
-from plankey.torchrec import CachedPlanner, hash_planner_context_inputs
+from plankey.torchrec import CachedPlanner, hash_planner_context_inputs, install
 
 
 def run_python(*arguments, **env):
@@ -168,9 +171,39 @@ def check_subgroup(cache):
     assert job.planned == (dist.get_rank() == 1)
 
 
-def check_bounded_wait(cache):
-    """Another job holds the lock for as long as this one runs."""
-    group = dist.new_group(timeout=datetime.timedelta(seconds=12))
+def check_stored_bytes(cache):
+    """The other ranks need neither a pickle nor the first rank's constraints."""
+    for hit in (False, True):
+        job = cpu_job()
+        with mock.patch("pickle.dumps") as dumps, mock.patch("pickle.loads") as loads:
+            assert collectively(job, cache).hit == hit
+        assert not dumps.called and not loads.called
+        assert spelled_out(job.plan) == spelled_out(cpu_job().uncached())
+    job = Job(constraints=offloaded(stats())) if dist.get_rank() == 0 else cpu_job()
+    assert collectively(job, cache).shared
+    assert spelled_out(job.plan) == spelled_out(Job(constraints=offloaded(stats())).uncached())
+
+
+def check_install(cache):
+    class Rewriter(EmbeddingShardingPlanner):
+        def plan(self, module, sharders):
+            plan = super().plan(module, sharders)
+            plan.plan["0"]["t0"].ranks.append(9)
+            return plan
+
+    for kind in (EmbeddingShardingPlanner, Rewriter):
+        expected = spelled_out(cpu_job(kind=kind).uncached())
+        for hit in (False, True):
+            job = cpu_job(kind=kind)
+            with install(f"{cache}/{kind.__name__}") as installed:
+                plan = job.planner.collective_plan(job.module, job.sharders)
+            assert spelled_out(plan) == expected
+            assert installed.last.hit == hit
+
+
+def check_waiting_for_another_job(cache):
+    """It holds the lock for longer than the group's time-out."""
+    group = dist.new_group(timeout=datetime.timedelta(seconds=4))
     key = cpu_job().key()
     holding, done = threading.Event(), threading.Event()
 
@@ -186,8 +219,8 @@ def check_bounded_wait(cache):
     dist.barrier()
     start = time.monotonic()
     try:
-        assert collectively(cpu_job(), cache, group).shared
-        assert time.monotonic() - start > 2
+        assert collectively(cpu_job(), cache, group, wait=5).shared
+        assert time.monotonic() - start > 4
     finally:
         done.set()
 
@@ -198,7 +231,9 @@ CHECKS = [
     check_errors,
     check_warning,
     check_subgroup,
-    check_bounded_wait,
+    check_stored_bytes,
+    check_install,
+    check_waiting_for_another_job,
 ]
 
 
@@ -224,6 +259,69 @@ def test_two_gloo_ranks(tmp_path):
         ranks = [pool.submit(in_process, be_rank, rank, tmp_path) for rank in range(2)]
     assert [str(rank.exception() or "") for rank in ranks] == ["", ""]
     assert [rank.result() for rank in ranks] == [[check.__name__ for check in CHECKS]] * 2
+
+
+class Acting:
+    """A planner calls its statistics last, and they do not count in its key."""
+
+    def __init__(self, action):
+        self.log = lambda **_: action()
+
+
+def be_busy():
+    end = time.monotonic() + 10
+    while time.monotonic() < end:
+        pass
+
+
+FATES = {
+    "slow": be_busy,
+    "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    # Its connections stay open, as when a host is lost. That is all that NCCL would see of a death.
+    "frozen": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+}
+
+
+def meet_fate(fate, rank, directory, reports):
+    dist.init_process_group("gloo", f"file://{directory}/{fate}", world_size=3, rank=rank)
+    group = dist.new_group(timeout=datetime.timedelta(seconds=4))
+    job = cpu_job(stats=[Acting(FATES[fate])])
+    dist.barrier()
+    start = time.monotonic()
+    try:
+        collectively(job, f"{directory}/{fate}-cache", group)
+        total = torch.ones(1)
+        dist.all_reduce(total, group=group)
+        result = [str(job.plan), total.item()]
+    except RuntimeError:
+        result = "raised"
+    reports.put((fate, time.monotonic() - start, result))
+
+
+def meet_fates(directory):
+    fork = multiprocessing.get_context("fork")
+    reports = fork.Queue()
+    ranks = [
+        fork.Process(target=meet_fate, args=(fate, rank, directory, reports))
+        for fate in FATES
+        for rank in range(3)
+    ]
+    for rank in ranks:
+        rank.start()
+    try:
+        return [reports.get(timeout=200) for _ in range(7)]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def test_the_other_ranks_wait_while_the_first_one_plans_and_no_longer(tmp_path):
+    reports = in_process(meet_fates, tmp_path)
+    planned = [result for fate, seconds, result in reports if fate == "slow" and seconds > 10]
+    assert planned == [[str(cpu_job().uncached()), 3]] * 3
+    # Each raises by the time-out. The margin is for a busy machine.
+    failed = [fate for fate, seconds, result in reports if result == "raised" and seconds < 9]
+    assert sorted(failed) == ["frozen", "frozen", "killed", "killed"]
 
 
 def test_the_example(root, tmp_path):

@@ -106,11 +106,11 @@ class Job:
 
     @property
     def enumerated(self):
-        return self.planner._enumerator.last_stored_search_space is not None
+        return self.planner._enumerator._last_stored_module is not None
 
     @property
     def planned(self):
-        return self.planner._num_proposals > 0
+        return self.planner._num_proposals > 0 and type(self.planner._best_plan) is list
 
 
 def scale_up(statistics=None, hbm=GIB, **more):

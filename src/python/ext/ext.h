@@ -14,6 +14,7 @@
 #include <plankey/context.h>
 
 /* Each folder here fills the submodule plankey._<folder>. */
+int pk_py_add_placed(PyObject *submodule);
 int pk_py_add_store(PyObject *submodule);
 int pk_py_add_tensor(PyObject *submodule);
 int pk_py_add_torchrec(PyObject *submodule);

@@ -60,6 +60,9 @@ __attribute__((unused)) static bool add_submodule(const char *name, int (*fill)(
 static int add_submodules(PyObject *module) {
     bool added = true;
     (void)module;
+#ifdef PK_PY_HAVE_PLACED
+    added = added && add_submodule("plankey._placed", pk_py_add_placed);
+#endif
 #ifdef PK_PY_HAVE_STORE
     added = added && add_submodule("plankey._store", pk_py_add_store);
 #endif

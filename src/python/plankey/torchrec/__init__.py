@@ -1,7 +1,34 @@
 """Caches the plans of TorchRec's sharding planner."""
 
-from ._context import hash_planner_context_inputs
-from ._lookup import Outcome
-from ._planner import CachedPlanner
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["CachedPlanner", "Outcome", "hash_planner_context_inputs"]
+if TYPE_CHECKING:
+    from ._context import hash_planner_context_inputs
+    from ._install import install
+    from ._lookup import Outcome
+    from ._planner import CachedPlanner
+
+__all__ = ["CachedPlanner", "Outcome", "hash_planner_context_inputs", "install"]
+
+# Imported on first use, so that `python -m plankey.torchrec` does not import PyTorch before the
+# script has set up its environment and its logging.
+_HOMES = {
+    "CachedPlanner": "._planner",
+    "Outcome": "._lookup",
+    "hash_planner_context_inputs": "._context",
+    "install": "._install",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # First, since under the runner this imports our modules, and none may be half imported then.
+    importlib.import_module("torchrec")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

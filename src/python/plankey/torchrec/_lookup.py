@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torchrec.distributed.types import ShardingPlan
@@ -12,9 +12,10 @@ from torchrec.distributed.types import ShardingPlan
 import plankey
 
 from . import _code, _context
+from ._fields import Unstorable
 from ._job import Job
 from ._keys import Request, Unidentified
-from ._plan import Codec, Unstorable
+from ._plan import Codec
 
 # How many of the things that were taken on trust a reason names.
 _NAMED = 5
@@ -80,7 +81,9 @@ class Lookup:
         verify: bool,
         wait_seconds: float,
         label: str | None = None,
+        before_slow_work: Callable[[], None] = lambda: None,
     ) -> None:
+        self._before_slow_work = before_slow_work
         self._job = job
         self._cache = cache
         self._verify = verify
@@ -88,8 +91,9 @@ class Lookup:
         self._request: Request | None = None
         self._no_request = ""
         self._context: plankey.Context | None = None
-        self._own_plan: ShardingPlan | None = None
+        self.own_plan: ShardingPlan | None = None
         self.store_failed = False
+        self.data: bytes | None = None  # the stored form of the plan, if that is what `run` gave
 
     def run(self) -> tuple[ShardingPlan, Outcome]:
         try:
@@ -99,6 +103,7 @@ class Lookup:
         else:
             reason = "; ".join(filter(None, [outcome.reason, self._no_request, self._trusted()]))
             return plan, dataclasses.replace(outcome, reason=reason)
+        self._before_slow_work()
         # If the fault is in the planner's inputs, it raises its own error here.
         return self._job.plan(), Outcome(hit=False, key=None, reason=reason, shared=False)
 
@@ -106,7 +111,7 @@ class Lookup:
         with _or_bypass():
             self._job.check()
             self._job.forget_plan()
-            self._codec = Codec(self._job.planner)
+            self.codec = Codec(self._job.planner)
             if self._job.has_own_plan:
                 self._context = self._job.context()
         try:
@@ -117,11 +122,10 @@ class Lookup:
             outcome = self._ask()
         except Unstorable as error:
             assert self._context is not None
-            return self._own_plan, Outcome(
-                False, self._context.key(), f"not stored: {error}", False
-            )
+            return self.own_plan, Outcome(False, self._context.key(), f"not stored: {error}", False)
 
         if self._verify and self._context is None:
+            self._before_slow_work()
             actual = self._job.context().key()
             if outcome.key not in (actual, *[old.key() for old in self._earlier_contexts()]):
                 raise plankey.Error(
@@ -130,7 +134,8 @@ class Lookup:
                 )
         self.store_failed = outcome.error is not None
         reason = "" if outcome.hit and not self.store_failed else outcome.reason
-        plan = self._codec.accepted if outcome.shared else self._own_plan
+        self.data = outcome.data if outcome.shared else None
+        plan = outcome.plan if outcome.shared else self.own_plan
         return plan, Outcome(
             outcome.hit, outcome.key, reason, outcome.shared, outcome.seconds_saved
         )
@@ -148,9 +153,9 @@ class Lookup:
 
     def _adopt(self, context: plankey.Context, earlier: plankey.Context) -> plankey.Context:
         """Copies any plan of `earlier` to `context`. Returns the one to look under."""
-        options: dict[str, Any] = {"accept": self._codec.accept, "wait": 0}
+        options: dict[str, Any] = {"decode": self.codec.decode, "wait": 0}
         try:
-            plan = self._cache.plan(earlier, _no_plan, **options).plan
+            plan = self._cache.plan(earlier, _no_plan, **options).data
         except (_Absent, plankey.Error):
             return context
         with contextlib.suppress(plankey.Error):
@@ -166,18 +171,19 @@ class Lookup:
         request = self._request and self._request.context
         try:
             return self._cache.plan(
-                self._build, self._plan, request=request, accept=self._codec.accept, **self._options
+                self._build, self._plan, request=request, decode=self.codec.decode, **self._options
             )
         except _Unforetold:
             self._without_request("the enumerator made options of other tables")
         return self._ask()
 
     def _build(self) -> plankey.Context:
+        self._before_slow_work()
         if self._context is None:
             with _or_bypass():
                 self._context = self._job.context()
                 self._context.key()
-            self._codec.options = _context.first_options(self._job.search_space)
+            self.codec.options = _context.first_options(self._job.search_space)
             for earlier in self._earlier_contexts():
                 self._context = self._adopt(self._context, earlier)
         if self._request and not self._request.foretells(self._job.search_space):
@@ -185,12 +191,12 @@ class Lookup:
         return self._context
 
     def _plan(self) -> dict[str, Any]:
-        self._own_plan = self._job.plan()
+        self.own_plan = self._job.plan()
         if self._job.unstorable:
             raise Unstorable(self._job.unstorable)
         assert self._context is not None
         try:
-            plan = self._codec.encode(self._own_plan, self._job.planner._best_plan or ())
+            plan = self.codec.encode(self.own_plan, self._job.planner._best_plan or ())
             self._context.check(plan)
         except Exception as error:
             raise Unstorable(_why(error)) from None

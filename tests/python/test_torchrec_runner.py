@@ -1,0 +1,122 @@
+"""python -m plankey.torchrec."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RUNNER = ("-m", "plankey.torchrec")
+
+SHOW = """
+import atexit, sys
+print(sys.argv, sys.path, __name__, __file__, __package__, __spec__ and __spec__.name)
+print("torch" in sys.modules)
+atexit.register(lambda: print(sys.modules["__main__"].__dict__ is globals()))
+if "raise" in sys.argv:
+    raise KeyError("mine")
+sys.exit(7)
+"""
+
+
+def python(directory, *arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=500)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["some dir/show.py", "--cache", "x", "-m", "--", "", "-h"],
+        ["link.py", "--"],
+        ["link.py", "raise"],
+        ["-m", "package", "--wait", "x"],
+        ["-m", "package.missing"],
+        ["package"],
+        ["missing.py"],
+    ],
+    ids=" ".join,
+)
+def test_a_program_runs_as_it_would_without_the_runner(command, tmp_path):
+    for name in ("some dir/show.py", "package/__main__.py"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(SHOW)
+    (tmp_path / "link.py").symlink_to("some dir/show.py")
+    plain = python(tmp_path, *command)
+    cached = python(tmp_path, *RUNNER, "--strict", "--wait", "5", *command)
+    assert plain.returncode != 0
+    assert (cached.returncode, cached.stdout) == (plain.returncode, plain.stdout)
+    assert bool(cached.stderr) == bool(plain.stderr)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "expected a script"),
+        (["--wait", "-1", "a.py"], "wait: expected a number"),
+        (["--cache", "nowhere://x", "a.py"], "nowhere"),
+        (["--cash", "a.py"], "--cash"),
+    ],
+)
+def test_bad_arguments(arguments, message, tmp_path):
+    done = python(tmp_path, *RUNNER, *arguments)
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+SPAWNING = """
+import logging, multiprocessing
+
+def plan():
+    logging.basicConfig(level=logging.INFO, format="%(name)s says %(message)s")
+    from plankey.torchrec import CachedPlanner
+    import torchrec_jobs
+    torchrec_jobs.Job().uncached()
+
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=plan)
+    child.start()
+    child.join()
+"""
+
+
+def test_a_spawned_process_is_cached_and_can_set_up_its_logging(tmp_path):
+    (tmp_path / "spawning.py").write_text(SPAWNING)
+    (tmp_path / "torchrec_jobs.py").symlink_to(Path(__file__).with_name("torchrec_jobs.py"))
+    done = python(tmp_path, *RUNNER, "--cache", "cache", "spawning.py")
+    assert done.stderr.count("plankey.torchrec says miss") == 1, done.stderr
+
+
+def train(directory, *arguments):
+    """The step that each rank took, and plankey's lines. A run that hangs is killed."""
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-id=job-7"]
+    script = Path(__file__).with_name("torchrec_train.py")
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PLANKEY_CACHE": str(directory / "cache")}
+    command = [sys.executable, *launcher, *RUNNER, script, *arguments]
+    log = directory / "log"
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=errors) as torchrun,
+    ):
+        lines = (line for line in torchrun.stdout if line.startswith(b"["))
+        found = [json.loads(line) for _, line in zip(range(2), lines, strict=False)]
+        if arguments and found:
+            os.kill(found[0][0], signal.SIGKILL)
+    assert (len(found), torchrun.returncode != 0) == (2, bool(arguments)), log.read_text()
+    steps = sorted((step for _, step in found), key=lambda step: step["rank"])
+    return steps, re.findall(r"^plankey: (\w+ \w+)", log.read_text(), re.MULTILINE)
+
+
+def test_a_job_that_is_killed_restarts_with_its_plan_and_takes_the_same_step(cli, tmp_path):
+    first, [miss] = train(tmp_path, "hang")
+    second, [hit] = train(tmp_path)
+    assert first[0]["before"] != first[0]["after"]
+    assert second == first
+    key = miss.removeprefix("miss ")
+    assert hit == f"hit {key}"
+    assert "job-7" in cli("show", key).stdout
