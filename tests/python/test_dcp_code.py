@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import io
 import logging
 import os
@@ -18,6 +19,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from dcp_support import cached_load, check_miss_then_hit, contents, since
 from torch.distributed.checkpoint import DefaultLoadPlanner, _version
+from torch.distributed.tensor import DTensor
 
 import plankey
 import plankey.dcp
@@ -153,6 +155,22 @@ def test_a_planner_that_only_plans_hits_with_no_hook(checkpoints, cache, planner
 def test_all_that_planning_can_read_counts(checkpoints, cache, planner, one, other):
     outcomes = [check(checkpoints, cache, **{"planner": planner} | job) for job in (one, other)]
     assert outcomes[0].hit and outcomes[1].hit and outcomes[0].key != outcomes[1].key
+
+
+def test_a_patched_dtensor_may_tell_like_tensors_apart(checkpoints, cache):
+    original = DTensor.__create_chunk_list__
+
+    @functools.wraps(original)
+    def chunks(self):
+        return parts.top_rows(original(self)) if self.dtype == torch.float64 else original(self)
+
+    def make(dtype):
+        return {"a": parts.TENSORS["sharded"](), "b": parts.TENSORS["sharded"]().to(dtype)}
+
+    with mock.patch.object(DTensor, "__create_chunk_list__", chunks):
+        for dtype in (torch.float64, torch.float32):
+            state = functools.partial(make, dtype)
+            check_miss_then_hit(state, cache, checkpoint_id=checkpoints / "first")
 
 
 def test_the_elements_of_a_target_never_count(checkpoints, cache):

@@ -29,7 +29,7 @@ class Inputs:
         self.planner, self.source = planner, source
         self._state_dict = state_dict
         self.loaded = _loaded.planning_code()
-        self._layouts = Layouts("planner_helpers._create_chunk_list" in self.loaded.functions)
+        self._layouts = Layouts(self.loaded)
 
         self.walk = None if self._is_torchs_own() else self.walk_again()
         """Of the code, unless only torch's own runs."""
@@ -76,8 +76,8 @@ class Inputs:
         if isinstance(planner, DefaultLoadPlanner):
             # Its `create_local_plan` reads only these, so a subclass may change anything else.
             parts["values"] = self._digest(list(getattr(planner, "state_dict", {}).items()))
-            nested = planner.flatten_state_dict and old_leaves(planner.original_state_dict)
-            parts["nesting"] = bool(planner.flatten_state_dict) and self._digest(nested or [])
+            if planner.flatten_state_dict:
+                parts["nesting"] = self._digest(old_leaves(planner.original_state_dict))
             parts["flatten_sharded_tensors"] = bool(planner.flatten_sharded_tensors)
             parts["allow_partial_load"] = bool(planner.allow_partial_load)
         identity = {"name": _loaded.PACKAGE, "version": str(torch.__version__), "adapter": FORMAT}

@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch.distributed.checkpoint import default_planner, planner_helpers
 from torch.distributed.checkpoint._traverse import traverse_state_dict_v_2_3
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Replicate, Shard
+
+from plankey.dcp._loaded import Loaded, is_later_release, is_shipped
 
 Path = tuple[str | int, ...]
 
@@ -25,22 +27,47 @@ def _global_size(value: Any) -> Any:
     return None if getattr(value, "size", None) is None else value.size()
 
 
+def _numbers(sequence: Any) -> list[int]:
+    return [number.__index__() for number in sequence]
+
+
+def _is_computed(value: Any) -> bool:
+    """Whether torch would work out its chunk from nothing but its mesh, placements and shape."""
+    return (
+        type(value) is DTensor
+        and not vars(value)
+        and type(value._local_tensor) is torch.Tensor
+        and not hasattr(value._local_tensor, "__create_chunk_list__")
+        and all(type(placement) in (Shard, Replicate) for placement in value.placements)
+    )
+
+
 class Layouts:
-    """Asks each value once, and never answers for one with another's chunks.
+    """Asks each value once. Torch is slow to work out a DTensor's chunk, and a model's tensors have
+    few shapes, so those share an answer where no code but torch's own has a say in it."""
 
-    Two DTensors that are alike in mesh, placements and shape may still declare different ones.
-    """
-
-    def __init__(self, is_helper_patched: bool) -> None:
-        self._is_helper_patched = is_helper_patched
-        self._known: dict[int, tuple[str, object]] = {}  # with the value, to hold its id
+    def __init__(self, loaded: Loaded) -> None:
+        self._is_helper_patched = "planner_helpers._create_chunk_list" in loaded.functions
+        self._may_share = (
+            not loaded.functions
+            and not is_later_release()
+            and is_shipped(DTensor.__create_chunk_list__)
+            and DTensor.size is torch.Tensor.size is torch._C.TensorBase.size
+        )
+        self._known: dict[object, tuple[str, object]] = {}  # with the value, to hold its ids
 
     def of(self, value: Any) -> str | None:
-        if not isinstance(value, torch.Tensor) and not hasattr(value, "__create_chunk_list__"):
-            return None
-        if id(value) not in self._known:
-            self._known[id(value)] = self._describe(value), value
-        return self._known[id(value)][0]
+        known = self._known.get(id(value))
+        if known is None:
+            if not isinstance(value, torch.Tensor) and not hasattr(value, "__create_chunk_list__"):
+                return None
+            like: object = id(value)
+            if self._may_share and _is_computed(value):
+                like = id(value.device_mesh), value.placements, value.shape
+            if like not in self._known:
+                self._known[like] = self._describe(value), value
+            known = self._known[id(value)] = self._known[like][0], value
+        return known[0]
 
     def _describe(self, value: Any) -> str:
         chunks: Any = None
@@ -56,7 +83,3 @@ class Layouts:
         size = _global_size(value)
         # Torch takes a list for another size than the tuple of the same numbers.
         return repr((isinstance(size, tuple), None if size is None else _numbers(size), boxes))
-
-
-def _numbers(sequence: Any) -> list[int]:
-    return [number.__index__() for number in sequence]

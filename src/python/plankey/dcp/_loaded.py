@@ -102,6 +102,12 @@ def is_later_release() -> bool:
     return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) > (2, 14)
 
 
+def is_shipped(function: Any) -> bool:
+    """Whether a function that bears a name of torch's is the one that torch defines."""
+    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    return name.startswith("torch.") and Walk().text(function, name) == name
+
+
 def runs_own(instance: object, method: str, module: str, cls: str) -> bool:
     """Whether neither a subclass nor the instance replaces this method of a class of torch's."""
     bound = getattr(instance, method)
