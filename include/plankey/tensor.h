@@ -37,7 +37,10 @@ PLANKEY_API plankey_status plankey_fingerprint_new(uint32_t rank, plankey_finger
 PLANKEY_API void plankey_fingerprint_free(plankey_fingerprint *fingerprint);
 
 /* `box` lies at `offset` in the tensor `name`, whose whole shape is `shape`. Both count elements.
- * A NULL `shape` is the box's own, and a NULL `offset` is zeros. */
+ * A NULL `shape` is the box's own, and a NULL `offset` is zeros.
+ *
+ * A box of 2 MiB or more is read by as many threads as the CPU affinity, the container's quota and
+ * OMP_NUM_THREADS allow, up to 16. They end before the call returns. */
 PLANKEY_API plankey_status plankey_fingerprint_add(plankey_fingerprint *fingerprint,
                                                    const char *name, const plankey_tensor *box,
                                                    const int64_t *shape, const int64_t *offset);

@@ -1,142 +1,36 @@
-/* plankey fingerprint: reads safetensors files once, from front to back, so pipes work too. */
-#include "tensor/fingerprint.h"
-#include "base/system.h"
+/* plankey fingerprint, and plankey diff of two models. */
+#include "cli/fingerprint.h"
+
 #include "cli/input.h"
+#include "cli/model.h"
+#include "cli/model_files.h"
 #include "cli/output.h"
-#include "cli/safetensors.h"
-#include "diff/render.h"
+#include "diff/diff.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
+static pk_progress progress;
 
-enum { CHUNK = 1 << 18 }; /* still in the CPU's cache when it is summed */
-
-typedef struct job {
-    plankey_fingerprint *fingerprint;
-    json_t *seen; /* from each tensor's name to the index of its file */
-    char **paths;
-    size_t index; /* of the current file */
-    int fd;
-    uint64_t position;
-    uint8_t *chunk;
-    pk_progress progress;
-} job;
-
-static plankey_status wrong_size(uint64_t size, uint64_t needed) {
-    if (size > needed) {
-        return pk_invalid(NULL, "it goes on past its last tensor, which ends at byte %" PRIu64,
-                          needed);
-    }
-    return pk_invalid(NULL, "it is truncated: it has %" PRIu64 " bytes, and needs %" PRIu64, size,
-                      needed);
-}
-
-static plankey_status read_some(job *self, size_t size) {
-    size_t got = 0;
-    int code = pk_read_fully(self->fd, self->chunk, size, &got);
-    self->position += got;
-    return code ? pk_fail_errno(PLANKEY_INVALID, code, "cannot read it") : PLANKEY_OK;
-}
-
-/* Hands the next `size` bytes to `sink`. The file is known to need `needed` bytes in all. */
-static plankey_status stream(job *self, uint64_t size, uint64_t needed, pk_sink *sink, void *user) {
-    for (uint64_t end = self->position + size; self->position < end;) {
-        size_t step = pk_smaller(end - self->position, CHUNK);
-        uint64_t next = self->position + step;
-        PK_TRY(read_some(self, step));
-        if (self->position < next) {
-            return wrong_size(self->position, needed);
-        }
-        sink(user, (pk_rows){self->chunk, step, 1, 0});
-    }
+static plankey_status show_progress(size_t done, size_t total) {
+    pk_progress_report(&progress, done, total);
     return PLANKEY_OK;
 }
 
-static void append_to_buffer(void *buffer, pk_rows rows) {
-    pk_buffer_append(buffer, rows.data, rows.size);
-}
-
-static plankey_status read_header(job *self, pk_buffer *text, pk_safetensors *header) {
-    size_t size = 0;
-    PK_TRY(stream(self, PK_SAFETENSORS_PREFIX, PK_SAFETENSORS_PREFIX, append_to_buffer, text));
-    PK_TRY(pk_buffer_status(text));
-    PK_TRY(pk_safetensors_header_size(text->data, &size));
-    pk_buffer_clear(text);
-    PK_TRY(stream(self, size, PK_SAFETENSORS_PREFIX + size, append_to_buffer, text));
-    PK_TRY(pk_buffer_status(text));
-    return pk_safetensors_parse(header, pk_buffer_span(text));
-}
-
-static plankey_status add_tensor(job *self, const pk_safetensor *tensor, uint64_t needed) {
-    pk_layout layout;
-    pk_box box;
-    const json_t *earlier = json_object_get(self->seen, tensor->name);
-    if (earlier) {
-        return pk_invalid(PK_FIELD(NULL, tensor->name), "this tensor is also in %s",
-                          self->paths[json_integer_value(earlier)]);
+static plankey_status read_model(char *const *operands, size_t count, char hex[PLANKEY_HEX_SIZE],
+                                 plankey_bytes **tensors) {
+    pk_buffer note = {0};
+    progress = pk_progress_begin("reading tensor");
+    plankey_status status = pk_model_fingerprint(
+        &(pk_model_request){operands, count, &note, show_progress}, hex, tensors);
+    if (status == PLANKEY_OK && note.size) {
+        pk_note("%s", pk_buffer_string(&note));
     }
-    if (json_object_set_new(self->seen, tensor->name, json_integer((json_int_t)self->index))) {
-        return pk_no_memory();
-    }
-    PK_TRY(pk_safetensor_layout(tensor, &layout));
-    PK_TRY(pk_box_init(&box, &layout, NULL, NULL));
-    PK_TRY(stream(self, layout.bytes, needed, pk_box_add, &box));
-    return pk_fingerprint_keep(self->fingerprint, pk_span_of(tensor->name), 0, &box);
-}
-
-/* Finds a file of the wrong size before it is read, where its size can be known. */
-static plankey_status check_size(const job *self, uint64_t needed) {
-    struct stat file;
-    off_t at = lseek(self->fd, 0, SEEK_CUR);
-    if (at < 0 || fstat(self->fd, &file) != 0 || !S_ISREG(file.st_mode) || file.st_size < at) {
-        return PLANKEY_OK;
-    }
-    uint64_t size = self->position + (uint64_t)(file.st_size - at);
-    return size == needed ? PLANKEY_OK : wrong_size(size, needed);
-}
-
-static plankey_status add_tensors(job *self, const pk_safetensors *header) {
-    uint64_t needed = self->position + header->data_size;
-    size_t count = PK_LENGTH(&header->tensors, pk_safetensor);
-    PK_TRY(check_size(self, needed));
-    for (size_t i = 0; i < count; i++) {
-        PK_TRY(add_tensor(self, &PK_ITEMS(&header->tensors, pk_safetensor)[i], needed));
-        pk_progress_report(&self->progress, i + 1, count);
-    }
-    PK_TRY(read_some(self, 1));
-    return self->position == needed ? PLANKEY_OK : wrong_size(self->position, needed);
-}
-
-static plankey_status add_file(job *self, const char *path) {
-    bool standard = strcmp(path, "-") == 0;
-    self->fd = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    self->position = 0;
-    if (self->fd < 0) {
-        return pk_fail_errno(PLANKEY_INVALID, errno, "cannot open it");
-    }
-    (void)posix_fadvise(self->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-    pk_buffer text = {0};
-    pk_safetensors header = {0};
-    plankey_status status = read_header(self, &text, &header);
-    pk_buffer_free(&text);
-    if (status == PLANKEY_OK) {
-        status = add_tensors(self, &header);
-    }
-    pk_safetensors_free(&header);
-    if (!standard) {
-        close(self->fd);
-    }
+    pk_buffer_free(&note);
     return status;
 }
 
-static plankey_status print_result(pk_cli *cli, const plankey_fingerprint *fingerprint) {
+plankey_status pk_cli_fingerprint(pk_cli *cli) {
     char hex[PLANKEY_HEX_SIZE];
     plankey_bytes *tensors = NULL;
-    PK_TRY(plankey_fingerprint_finish(fingerprint, hex, &tensors));
+    PK_TRY(read_model(cli->operands, cli->operand_count, hex, &tensors));
     if (cli->options[PK_OPT_JSON]) {
         pk_buffer_printf(&cli->out, "{\"format\": \"%s\", \"fingerprint\": \"%s\", \"tensors\": ",
                          PK_FINGERPRINT_FORMAT, hex);
@@ -149,22 +43,110 @@ static plankey_status print_result(pk_cli *cli, const plankey_fingerprint *finge
     return PLANKEY_OK;
 }
 
-plankey_status pk_cli_fingerprint(pk_cli *cli) {
-    job self = {.seen = json_object(),
-                .paths = cli->operands,
-                .chunk = malloc(CHUNK),
-                .progress = pk_progress_begin("reading tensor")};
-    plankey_status status =
-        self.seen && self.chunk ? plankey_fingerprint_new(0, &self.fingerprint) : pk_no_memory();
-    for (; status == PLANKEY_OK && self.index < cli->operand_count; self.index++) {
-        const char *path = self.paths[self.index];
-        status = pk_in_file(path, add_file(&self, path));
+bool pk_cli_names_model(const pk_cli *cli) {
+    return !cli->options[PK_OPT_VALUE] &&
+           (pk_is_model(cli->operands[0]) || pk_is_model(cli->operands[1]));
+}
+
+static pk_span text_field(pk_span map, const char *name) {
+    pk_span text = pk_span_of("");
+    pk_encoded_string(pk_encoded_field(map, name), &text);
+    return text;
+}
+
+static plankey_status take_saved(pk_span saved, plankey_bytes **out) {
+    char hex[PLANKEY_HEX_SIZE];
+    plankey_writer writer = {0};
+    pk_span tensors = pk_encoded_field(saved, "tensors");
+    if (!pk_span_equal(text_field(saved, "format"), pk_span_of(PK_FINGERPRINT_FORMAT)) ||
+        pk_encoded_type(tensors) != PK_TYPE_MAP) {
+        return pk_invalid(NULL, "a model is compared only with a model or a saved fingerprint");
+    }
+    plankey_write_msgpack(&writer, tensors.data, tensors.size);
+    PK_TRY(pk_writer_finish(&writer, out));
+    PK_TRY(pk_fingerprint_digest(pk_bytes_span(*out), hex));
+    return pk_span_equal(text_field(saved, "fingerprint"), pk_span_of(hex))
+               ? PLANKEY_OK
+               : pk_invalid(NULL, "its tensors do not add up to its digest");
+}
+
+/* Free *tensors even if this fails. */
+static plankey_status read_side(pk_cli *cli, char *operand, plankey_bytes **tensors) {
+    char hex[PLANKEY_HEX_SIZE];
+    const char *ending = strrchr(operand, '.');
+    if (pk_is_model(operand) || !ending || strcmp(ending, ".json") != 0) {
+        return read_model(&operand, 1, hex, tensors);
+    }
+    pk_buffer saved = {0};
+    size_t size = 0;
+    plankey_status status = pk_read_value(cli, operand, &saved);
+    if (status == PLANKEY_OK) {
+        status = pk_in_file(operand, pk_encoded_size(pk_buffer_span(&saved), &size));
     }
     if (status == PLANKEY_OK) {
-        status = print_result(cli, self.fingerprint);
+        status = pk_in_file(operand, take_saved(pk_buffer_span(&saved), tensors));
     }
-    plankey_fingerprint_free(self.fingerprint);
-    json_decref(self.seen);
-    free(self.chunk);
+    pk_buffer_free(&saved);
+    return status;
+}
+
+/* "float32 [3, 4] 0123456789ab", or NULL for a tensor that is absent. */
+static const char *describe(pk_buffer *out, pk_span tensor) {
+    pk_span shape = pk_encoded_field(tensor, "shape");
+    pk_span digest = text_field(tensor, "digest");
+    pk_buffer_clear(out);
+    if (shape.size) {
+        pk_text_escape(out, text_field(tensor, "dtype"));
+        pk_buffer_puts(out, " ");
+        pk_render_encoded(out, shape, PK_FOR_PEOPLE);
+    } else {
+        pk_buffer_puts(out, "a value");
+    }
+    pk_buffer_puts(out, " ");
+    pk_text_escape(out, (pk_span){digest.data, pk_smaller(digest.size, 12)});
+    return tensor.size ? pk_buffer_string(out) : NULL;
+}
+
+static plankey_status diff_tensors(pk_span a, pk_span b, plankey_diff **out) {
+    plankey_diff *diff = NULL;
+    pk_buffer texts[2] = {{0}, {0}};
+    pk_span key;
+    pk_span tensors[2];
+    size_t shared = 0;
+    size_t agreeing = 0;
+    PK_TRY(pk_diff_new(&diff));
+    for (pk_merge merge = pk_merge_open(a, b); pk_merge_next(&merge, &key, tensors);) {
+        pk_span name = pk_span_of("");
+        shared += tensors[0].size && tensors[1].size;
+        if (pk_span_equal(tensors[0], tensors[1])) {
+            agreeing++;
+            continue;
+        }
+        pk_encoded_string(key, &name);
+        size_t mark = pk_diff_enter(diff, name);
+        pk_diff_add(diff, describe(&texts[0], tensors[0]), describe(&texts[1], tensors[1]));
+        pk_diff_leave(diff, mark);
+    }
+    if (plankey_diff_count(diff)) { /* the changes follow this line */
+        pk_buffer_printf(&diff->text, "%zu of %zu shared tensors agree\n", agreeing, shared);
+    }
+    plankey_status status = texts[0].failed || texts[1].failed ? pk_no_memory() : PLANKEY_OK;
+    pk_buffer_free(&texts[0]);
+    pk_buffer_free(&texts[1]);
+    return pk_diff_finish(diff, status, out);
+}
+
+plankey_status pk_cli_diff_models(pk_cli *cli, plankey_diff **out) {
+    plankey_bytes *a = NULL;
+    plankey_bytes *b = NULL;
+    plankey_status status = read_side(cli, cli->operands[0], &a);
+    if (status == PLANKEY_OK) {
+        status = read_side(cli, cli->operands[1], &b);
+    }
+    if (status == PLANKEY_OK) {
+        status = diff_tensors(pk_bytes_span(a), pk_bytes_span(b), out);
+    }
+    plankey_bytes_free(a);
+    plankey_bytes_free(b);
     return status;
 }

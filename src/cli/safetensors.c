@@ -33,7 +33,7 @@ static const char *const impostors[][2] = {
     {"PK\3\4", "a zip archive, such as torch.save writes"},
     {"version ", "a Git LFS pointer: fetch the file itself"},
     {"GGUF", "a GGUF file"},
-    {"{", "JSON: name the .safetensors files themselves"},
+    {"{", "JSON: name the .safetensors files, or an index whose name ends in .json"},
 };
 
 plankey_status pk_safetensors_header_size(const uint8_t prefix[PK_SAFETENSORS_PREFIX],

@@ -80,7 +80,7 @@ static plankey_status add_view(plankey_fingerprint *fingerprint, pk_span name,
     pk_box box;
     PK_TRY(pk_view_init(&view, tensor));
     PK_TRY(pk_box_init(&box, &view.layout, shape, offset));
-    PK_TRY(pk_view_walk(&view, pk_box_add, &box));
+    PK_TRY(pk_box_add_view(&box, &view));
     return pk_fingerprint_keep(fingerprint, name, fingerprint->rank, &box);
 }
 

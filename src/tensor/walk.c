@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 enum {
-    SHORT_RUN = 64,        /* below this, gathering runs costs less than handing each one over */
     GATHER_SIZE = 1 << 21, /* holds enough rows of a transposed matrix to use whole cache lines */
     TILE = 16
 };
@@ -47,6 +46,15 @@ bool pk_runs_advance(pk_runs *runs, size_t dim, int64_t steps) {
         runs->index[dim] = 0;
     }
     return false;
+}
+
+void pk_runs_seek(pk_runs *runs, uint64_t number) {
+    runs->offset = 0;
+    for (size_t dim = 0; dim < runs->ndim; dim++) {
+        runs->index[dim] = (int64_t)(number % (uint64_t)runs->count[dim]);
+        runs->offset += runs->index[dim] * runs->stride[dim];
+        number /= (uint64_t)runs->count[dim];
+    }
 }
 
 /* Copies `height` lines of `width` runs. It goes by strips, so that a transposed source is read
@@ -122,7 +130,7 @@ plankey_status pk_view_walk(const pk_view *view, pk_sink *sink, void *user) {
         return PLANKEY_OK;
     }
     pk_runs_init(&runs, &view->layout, view->strides);
-    if (runs.size < SHORT_RUN && runs.size < view->layout.bytes) {
+    if (runs.size < PK_SHORT_RUN && runs.size < view->layout.bytes) {
         return walk_gathered(view, &runs, sink, user);
     }
     do {

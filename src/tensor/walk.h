@@ -23,6 +23,9 @@ static inline const uint8_t *pk_row(const pk_rows *rows, size_t index) {
 /* Takes the next bytes of a tensor's contents. */
 typedef void pk_sink(void *user, pk_rows rows);
 
+/* Shorter runs are gathered in a buffer, which costs less than handing each one over. */
+enum { PK_SHORT_RUN = 64 };
+
 /* Fails only for want of memory, and then before it gives anything to `sink`. */
 plankey_status pk_view_walk(const pk_view *view, pk_sink *sink, void *user);
 
@@ -41,5 +44,8 @@ void pk_runs_init(pk_runs *runs, const pk_layout *layout, const int64_t *strides
 
 /* Moves `steps` along dimension `dim`, to its end at most. False once past the last run. */
 bool pk_runs_advance(pk_runs *runs, size_t dim, int64_t steps);
+
+/* Moves to the run with this number, counting from 0 in row-major order. */
+void pk_runs_seek(pk_runs *runs, uint64_t number);
 
 #endif

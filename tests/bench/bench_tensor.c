@@ -1,11 +1,12 @@
-/* The fingerprint and the tensor digests against bare SHA-256, on one thread and 256 MiB. */
+/* The fingerprint and the tensor digests against one thread's bare read and SHA-256, on 256 MiB. */
 #include "support/bench.h"
 #include "tensor/kernel.h"
+#include "tensor/spread.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SIZE = 256 << 20, ROUNDS = 5 };
+enum { SIZE = 256 << 20, ROUNDS = 9 };
 
 static uint8_t *memory;
 
@@ -20,6 +21,22 @@ static void sha256(void *unused) {
     plankey_key key;
     (void)unused;
     bench_require(plankey_key_of_bytes(memory, SIZE, &key));
+}
+
+/* Loads every byte in order, and does as little as it can with them. */
+static void bare_read(void *unused) {
+    static volatile uint64_t kept;
+    pk_gf sums[4] = {{0}, {0}, {0}, {0}};
+    (void)unused;
+    for (size_t at = 0; at < SIZE; at += sizeof sums) {
+        for (size_t i = 0; i < PK_COUNT(sums); i++) {
+            pk_gf block;
+            memcpy(&block, memory + at + (i * sizeof block), sizeof block);
+            sums[i] ^= block;
+        }
+    }
+    pk_gf all = sums[0] ^ sums[1] ^ sums[2] ^ sums[3];
+    kept = kept ^ all[0] ^ all[1];
 }
 
 static void fingerprint(void *user) {
@@ -69,6 +86,13 @@ static void measure(const char *what, void (*run)(void *), void *user, double ta
     }
 }
 
+static void measure_against_read(const char *title, matrix whole, double target) {
+    bench_side bare = {bare_read, NULL, 0};
+    bench_side ours = {fingerprint, &whole, 0};
+    bench_pair(&bare, &ours, 3 * (size_t)ROUNDS, 1);
+    bench_at_least(title, bare.seconds, ours.seconds, target);
+}
+
 int main(void) {
     const char *kernel = pk_kernel_at(0)->name;
     memory = malloc(SIZE);
@@ -78,7 +102,10 @@ int main(void) {
     for (size_t i = 0; i < SIZE; i++) {
         memory[i] = (uint8_t)(i * 2654435761U >> 24);
     }
-    printf("The fingerprint's kernel is %s.\n", kernel);
+    printf("The fingerprint's kernel is %s, on %zu threads.\n", kernel, pk_thread_count());
+    measure_against_read("a bare read / fingerprint", (matrix){512, 512, false}, 0.8);
+    measure_against_read("a bare read / fingerprint, 256-byte column views",
+                         (matrix){512, 64, true}, 0.4);
     measure("fingerprint", fingerprint, &(matrix){512, 512, false},
             strcmp(kernel, "VPCLMULQDQ") == 0 ? 8 : 3);
     measure("fingerprint, 256-byte column shards", fingerprint, &(matrix){512, 64, false}, 3);

@@ -1,6 +1,7 @@
-"""plankey.torch and `plankey fingerprint` against bare SHA-256, on one thread and 256 MiB."""
+"""plankey.torch and `plankey fingerprint` against bare SHA-256 and `cat`."""
 
 import hashlib
+import os
 import re
 import subprocess
 import tempfile
@@ -41,6 +42,22 @@ def usual_recipe(module):
         state.update(tensor.numpy().tobytes())
 
 
+def published_folder(whole):
+    """1 GiB in four files, with tensors of 8 MiB and 32 KiB, from the page cache."""
+    with tempfile.TemporaryDirectory() as directory:
+        files = [Path(directory, f"model-{i:05}-of-00004.safetensors") for i in range(1, 5)]
+        for file in files:
+            parts = [*whole[:-64].split(256), *whole[-64:].split(1)]
+            save_file({f"{file.stem}.{i}": part.clone() for i, part in enumerate(parts)}, file)
+        os.sync()
+
+        def running(*command):
+            return lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+
+        times = medians(running("cat", *files), running(COMMAND, "fingerprint", directory))
+        at_least("cat / the command, on a folder of 1 GiB", *times, 0.8)
+
+
 def main():
     torch.set_num_threads(1)
     whole = torch.randn(8192, 8192)
@@ -48,6 +65,7 @@ def main():
     small, copy = module_of(whole.chunk(1024)), module_of(whole.clone().chunk(4))
     conjugate = module_of([whole.view(torch.complex64).conj()])
     wide = "vpclmulqdq" in Path("/proc/cpuinfo").read_text()
+    published_folder(whole)
 
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.safetensors")

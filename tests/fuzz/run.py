@@ -42,6 +42,7 @@ def seeds():
         + [f"plankey-v1/6c/{path.name}".encode() for path in objects],
         "url": [b"redis://user:p%40ss@[::1]:6379/2?prefix=a&ttl=1h", b"file:///a%20b"],
         "safetensors": [header],
+        "index": [b'{"metadata":{"total_size":8},"weight_map":{"w":"./a/b.safetensors"}}'],
         "fingerprint": [bytes.fromhex(part) for part in load("tensors.json")["exports"]],
     }
 

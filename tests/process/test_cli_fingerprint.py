@@ -129,5 +129,5 @@ def test_a_damaged_file_exits_2_with_the_cause(cli, tmp_path, data, cause):
 
 def test_what_is_not_a_file(cli, tmp_path):
     assert "No such file" in cli("fingerprint", tmp_path / "absent", status=2).stderr
-    assert "Is a directory" in cli("fingerprint", tmp_path, status=2).stderr
+    assert "holds no .safetensors file" in cli("fingerprint", tmp_path, status=2).stderr
     assert "usage" in cli("fingerprint", status=2).stderr

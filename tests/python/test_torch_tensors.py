@@ -308,11 +308,9 @@ def fake():
         (lambda: nn.LazyLinear(2).weight, "lazy module"),
         (freed, "storage has been freed"),
         (fake, "FakeTensor hides its contents"),
-        (lambda: torch.quantize_per_tensor(torch.ones(2), 1, 0, torch.qint8), "quantized"),
         (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "nested tensor"),
-        (lambda: torch.empty(2, dtype=torch.bits8), 'dtype "bits8" is not supported'),
         (lambda: torch.ones([1] * 65), "over the limit of 64"),
-        (lambda: 3, "expected a tensor, not int"),
+        (object, "object has no canonical form"),
     ],
 )
 def test_what_has_no_contents_is_refused_by_name(make, cause):

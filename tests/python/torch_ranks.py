@@ -16,10 +16,14 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
 from torch import nn
 from torch.distributed._shard import sharded_tensor
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -162,6 +166,126 @@ def fsdp_with_tensor_parallelism_and_its_gradients(_):
     for network in plain, split:
         network(torch.ones(2, 5)).sum().backward()
     assert fingerprint(split, grads=True) == alone(plain, grads=True)
+
+
+def training_state():
+    model = fully_shard(small_network(), mesh=line())
+    return {"model": model, "optim": torch.optim.Adam(model.parameters(), lr=0.1)}
+
+
+def as_checkpoint(state):
+    return dict(zip(state, get_state_dict(*state.values()), strict=True))
+
+
+@on(2)
+def fsdp_trains_and_saves(directory):
+    state = training_state()
+    schedule = torch.optim.lr_scheduler.ExponentialLR(state["optim"], 0.5)
+    for step in range(2):
+        state["model"](torch.full((2, 5), step + dist.get_rank() + 1.0)).sum().backward()
+        state["optim"].step()
+        schedule.step()
+    del state["optim"].param_groups[0]["initial_lr"]
+    dcp.save(as_checkpoint(state), checkpoint_id=directory / "checkpoint")
+    fingerprint(state).save(directory / "trained.json")
+
+
+@on(1, 3)
+def fsdp_resumes_on_other_ranks(directory):
+    state, trained = training_state(), Fingerprint.load(directory / "trained.json")
+    assert {"optim.state.3.exp_avg_sq", "optim.state.0.step"} < trained.tensors.keys()
+    assert fingerprint(state) != trained
+    loaded = as_checkpoint(state)
+    dcp.load(loaded, checkpoint_id=directory / "checkpoint")
+    set_state_dict(
+        *state.values(), model_state_dict=loaded["model"], optim_state_dict=loaded["optim"]
+    )
+    assert fingerprint(state) == trained
+    state["optim"].param_groups[0]["lr"] = 0.1
+    assert str(trained.diff(fingerprint(state))) == '["optim.param_groups.0.lr"]: 0.025 -> 0.1'
+
+
+@on(3)
+def values_are_replicas(_):
+    first = dist.get_rank() == 0
+    assert fingerprint({"epoch": 3} if first else {}) == alone({"epoch": 3})
+    state = {"lr": 0.2 if first else 0.1, "w": None if is_last() else torch.ones(1), "same": "x"}
+    with pytest.raises(DivergenceError) as raised:
+        fingerprint(state)
+    assert raised.value.ranks == {"lr": [0], "w": [2]}
+    assert sorted(str(raised.value).splitlines()) == [
+        "lr: replicas have diverged: rank 0 differs from rank 1: 0.2 against 0.1",
+        "w: replicas have diverged: it is a tensor, but not on rank 2",
+    ]
+
+
+@on(2)
+def ddp_and_fsdp_are_unwrapped(_):
+    def parts():
+        network = small_network()
+        network[0] = checkpoint_wrapper(network[0])
+        return network
+
+    def fsdp(module):
+        whole, cpu = ShardingStrategy.NO_SHARD, torch.device("cpu")
+        return FullyShardedDataParallel(module, None, whole, device_id=cpu, use_orig_params=True)
+
+    plain = small_network()
+    plain(torch.ones(2, 5)).sum().backward()
+    for wrap in nn.parallel.DistributedDataParallel, fsdp:
+        wrapped = wrap(parts())
+        wrapped(torch.ones(2, 5)).sum().backward()
+        assert fingerprint(wrapped, unwrap=True) == alone(plain)
+        assert compare(wrapped, plain, unwrap=True)
+        assert fingerprint(wrapped, grads=True, unwrap=True) == alone(plain, grads=True)
+        assert fingerprint(wrapped, grads=True) != alone(plain, grads=True)
+
+
+@on(3)
+def a_checkpointable_tensor_is_its_shards_without_padding(_):
+    whole, rank = weights()["even"], dist.get_rank()
+    starts = [(0, 6), (3, 9), ()][rank]
+    local = nn.Parameter(torch.full((8, 24), float(rank)), requires_grad=False)
+    for at, start in zip((0, 4), starts, strict=False):
+        local[at : at + 3] = whole[start : start + 3]
+    local.global_shape, local.global_offsets = (12, 24), [(start, 0) for start in starts]
+    local.local_offsets = [(0, 0), (4, 0)][: len(starts)]
+    local.local_sizes = [(3, 24)] * len(starts)
+    assert fingerprint({"w": local}) == fingerprint(nn.ParameterDict({"w": local}))
+    assert fingerprint({"w": local}) == alone({"w": whole})
+    assert compare({"w": local}, {"w": whole})
+    assert plankey.key(local) == plankey.key(local.detach())
+    local.local_offsets = [(0, 0), (6, 0)][: len(starts)]
+    with pytest.raises(plankey.InvalidError, match=r"w: a shard .* at \[6, 0\] lies outside"):
+        fingerprint({"w": local})
+
+
+@on(2)
+def a_sharded_subclass_is_sharded_in_its_parts(_):
+    from torchao.quantization import Int8Tensor, PerRow
+
+    def sharded(dim):
+        local = Int8Tensor.from_hp(whole.chunk(2, dim)[dist.get_rank()].contiguous(), PerRow())
+        spec = distribute_tensor(whole, line(), [Shard(dim)])._spec
+        return {"w": DTensor(local, spec, requires_grad=False)}
+
+    whole = weights()["even"]
+    expected = {"w": Int8Tensor.from_hp(whole, PerRow())}
+    assert fingerprint(sharded(0)) == alone(expected)
+    assert compare(sharded(0), expected)
+    with pytest.raises(plankey.InvalidError, match="do not say how Int8Tensor's scale is sharded"):
+        fingerprint(sharded(1))
+
+
+@on(3)
+def a_sharded_model_equals_its_file_without_the_tied_weight(directory):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(2, 4), nn.Linear(4, 2, bias=False))
+    model[1].weight = model[0].weight
+    path = directory / f"tied-{dist.get_rank()}.safetensors"
+    save_file({"0.weight": model[0].weight}, path)
+    result = compare(fully_shard(model, mesh=line()), path)
+    assert result and result.tied == {"1.weight": "0.weight"}
 
 
 @on(3)
@@ -337,8 +461,9 @@ def every_rank_learns_which_ranks_and_paths_differ(_):
     assert (path.startswith("mask"), ranks) == (True, [1, 2])
 
 
-def sharded_bags(layouts, as_dtensors):
+def sharded_bags(layouts, as_dtensors, optimizer=None):
     import torchrec
+    from torch.distributed.optim import _apply_optimizer_in_backward
     from torchrec.distributed import sharding_plan
     from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
     from torchrec.distributed.types import ShardingEnv, ShardingPlan
@@ -352,6 +477,8 @@ def sharded_bags(layouts, as_dtensors):
     model = nn.ModuleDict({"bags": whole, "dense": nn.Linear(3, 3)})
     state = {name: value.clone() for name, value in model.state_dict().items()}
     model["bags"] = torchrec.EmbeddingBagCollection(tables, device=torch.device("meta"))
+    if optimizer:
+        _apply_optimizer_in_backward(optimizer, model["bags"].parameters(), {"lr": 0.5})
     size = dist.get_world_size()
     sharder = EmbeddingBagCollectionSharder()
     plan = sharding_plan.construct_module_sharding_plan(
@@ -387,6 +514,44 @@ def torchrec_under_two_plans(_):
             model.module["dense"](torch.ones(3)).sum().backward()
             grads = {"dense.weight.grad": torch.ones(3, 3), "dense.bias.grad": torch.ones(3)}
             assert fingerprint(model, grads=True) == alone(grads)
+            outer = fingerprint(nn.ModuleDict({"module": model}), unwrap=True)
+            assert outer == alone({"module": state})
+
+
+@on(2, 1, 3)
+def torchrec_with_its_optimizers(directory):
+    from torchrec import KeyedJaggedTensor
+    from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
+    from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
+
+    def layouts(by):
+        last = dist.get_world_size() - 1
+        return {"a": by.row_wise(), "b": by.table_wise(last), "c": by.table_wise(0)}
+
+    model, _ = sharded_bags(layouts, False, RowWiseAdagrad)
+    dense = dict(model.module["dense"].named_parameters("dense"))
+    optimizer = CombinedOptimizer(
+        [model.fused_optimizer, KeyedOptimizerWrapper(dense, torch.optim.Adam)]
+    )
+    optimizer.save_param_groups(True)
+    # Only rank 0 has a loss, so that the gradients are the same on any number of ranks.
+    batch = KeyedJaggedTensor(
+        ["a", "b", "c"], torch.tensor([99, 5, 1]), lengths=torch.ones(3).int()
+    )
+    scale = dist.get_world_size() * (dist.get_rank() == 0)
+    pooled = model.module["bags"](batch).values().sum() * scale
+    (pooled + model.module["dense"](torch.ones(3)).sum()).backward()
+    optimizer.step()
+    found = fingerprint({"model": model, "optim": optimizer})
+    assert {
+        "optim.state.bags.embedding_bags.b.weight.b.momentum1",
+        "optim.param_groups.bags.embedding_bags.b.weight.lr",
+        "optim.state.dense.bias.exp_avg",
+    } < found.tensors.keys()
+    if dist.get_world_size() == 2:
+        found.save(directory / "torchrec.json")
+    else:
+        assert not Fingerprint.load(directory / "torchrec.json").diff(found)
 
 
 def run_rank(rank, size, directory):
@@ -410,11 +575,12 @@ def run_rank(rank, size, directory):
 
 
 def main(directory):
+    import torchao.quantization  # noqa: F401
     import torchrec.distributed  # noqa: F401
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    for size in sorted({size for _, size in CASES}):
+    for size in 2, 1, 3, 4:  # what 2 ranks save, the others load
         fork = multiprocessing.get_context("fork")
         ranks = [fork.Process(target=run_rank, args=(i, size, directory)) for i in range(size)]
         for process in ranks:

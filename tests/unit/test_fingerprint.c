@@ -2,6 +2,7 @@
 #include "support/suite.h"
 #include "support/tensors.h"
 #include "tensor/fingerprint.h"
+#include "tensor/spread.h"
 
 #include <stdlib.h>
 
@@ -283,6 +284,64 @@ START_TEST(a_failed_call_changes_nothing) {
 }
 END_TEST
 
+/* Sums `view` twice, as the two halves of a box that lies inside a wider tensor. */
+static void sum_halves(const pk_view *view, bool spread, uint8_t sum[PK_BLOCK]) {
+    pk_layout part;
+    pk_box box;
+    const int64_t *shape = view->layout.shape;
+    const int64_t size[] = {2 * shape[0], shape[1], shape[2]};
+    assert_ok(pk_layout_init(&part, pk_span_of("int16"), 3, size));
+    assert_ok(pk_box_init(&box, &part, (int64_t[]){size[0] + 1, size[1] + 2, size[2] + 3},
+                          (int64_t[]){1, 1, 3}));
+    for (int half = 0; half < 2; half++) {
+        assert_ok(spread ? pk_box_add_view(&box, view) : pk_view_walk(view, pk_box_add, &box));
+    }
+    ck_assert_uint_eq(box.added, part.bytes);
+    memcpy(sum, box.sum, PK_BLOCK);
+}
+
+START_TEST(threads_give_the_sum_that_one_thread_gives) {
+    static const int64_t shapes[][3] = {{1, 1, 1600001}, {2, 801, 1001}, {20011, 2, 41}};
+    uint64_t state = 7;
+    for (size_t i = 0; i < 3 * PK_COUNT(shapes); i++) {
+        const int64_t *shape = shapes[i / 3];
+        dense whole = {"int16", 2, 3, {shape[0], shape[1], shape[2]}, 0, NULL};
+        scattered copy;
+        pk_view view;
+        uint8_t sums[2][PK_BLOCK];
+        whole.bytes = (size_t)(2 * shape[0] * shape[1] * shape[2]);
+        whole.data = random_bytes(&state, whole.bytes);
+        scatter(&copy, &whole, (int64_t[]){0, 0, 0}, shape, &state);
+        plankey_tensor packed = {sizeof packed, "int16", 3, shape, NULL, whole.data};
+        assert_ok(pk_view_init(&view, &packed));
+        sum_halves(&view, false, sums[0]);
+        assert_ok(pk_view_init(&view, i % 3 ? &copy.tensor : &packed));
+        sum_halves(&view, true, sums[1]);
+        ck_assert_mem_eq(sums[0], sums[1], PK_BLOCK);
+        free(copy.memory);
+        free(whole.data);
+    }
+}
+END_TEST
+
+static plankey_status fail_at_50(void *user, size_t index) {
+    (void)user;
+    return index == 50 ? pk_invalid(PK_FIELD(NULL, "w"), "task 50 failed") : PLANKEY_OK;
+}
+
+START_TEST(threads_keep_to_the_limit_and_pass_on_a_failure) {
+    assert_ok(pk_spread(fail_at_50, NULL, 50, PK_MOST_THREADS));
+    assert_error(pk_spread(fail_at_50, NULL, 99, PK_MOST_THREADS), PLANKEY_INVALID, "w", "task 50");
+    unsetenv("OMP_NUM_THREADS");
+    size_t allowed = pk_thread_count();
+    setenv("OMP_NUM_THREADS", "1000", 1);
+    ck_assert_uint_eq(pk_thread_count(), allowed);
+    setenv("OMP_NUM_THREADS", "1", 1);
+    ck_assert_uint_eq(pk_thread_count(), 1);
+    unsetenv("OMP_NUM_THREADS");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, random_tilings_agree_with_the_reference);
     tcase_add_test(tests, the_first_gap_or_overlap_is_named);
@@ -291,4 +350,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_tensor_that_no_rank_holds_is_a_gap);
     tcase_add_test(tests, a_box_may_arrive_in_pieces_of_any_size);
     tcase_add_test(tests, a_failed_call_changes_nothing);
+    tcase_add_test(tests, threads_give_the_sum_that_one_thread_gives);
+    tcase_add_test(tests, threads_keep_to_the_limit_and_pass_on_a_failure);
 }

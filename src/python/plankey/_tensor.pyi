@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 _Numbers: TypeAlias = tuple[int, ...]
 
@@ -19,12 +19,19 @@ def xxh128(pieces: Iterable[_Piece], /) -> str: ...
 def feed(pieces: Iterable[_Piece], update: Callable[[memoryview], None], /) -> None:
     """`update` must not keep the view that it is given."""
 
+def same(address: int, other: int, size: int, /) -> bool: ...
 def export(rank: int, boxes: Iterable[_Box], /) -> bytes: ...
 def finish(exports: Iterable[bytes], /) -> bytes:
     """Encodes [[[name, ranks, message] for each divergence], the map of tensors or None]."""
 
 def digest(tensors: object, /) -> str:
     """The one digest, from the map of tensors."""
+
+def read_model(path: bytes, summed: bool, /) -> tuple[dict[str, Any], str]:
+    """The tensors of a safetensors file, index or folder, and a warning or "".
+
+    If `summed`, they are a fingerprint's map. If not, each is [dtype, shape, file, offset].
+    """
 
 def place(name: str, /) -> str:
     """A name as the path in an error message, safe to print."""

@@ -2,6 +2,7 @@
 #include "ext/ext.h"
 
 #include "base/text.h"
+#include "cli/model.h"
 #include "key/hash.h"
 #include "tensor/digest.h"
 #include "tensor/fingerprint.h"
@@ -54,6 +55,7 @@ static plankey_status for_each(PyObject *iterable, visitor *visit, void *user) {
 typedef struct consumer {
     pk_sink *sink;
     void *user;
+    bool is_box; /* whose sum can be worked out in parts, side by side */
 } consumer;
 
 static plankey_status consume_piece(PyObject *piece, void *user) {
@@ -76,13 +78,14 @@ static plankey_status consume_piece(PyObject *piece, void *user) {
     tensor.strides = strides.values;
     PK_TRY(pk_view_init(&view, &tensor));
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = pk_view_walk(&view, to->sink, to->user);
+    plankey_status status =
+        to->is_box ? pk_box_add_view(to->user, &view) : pk_view_walk(&view, to->sink, to->user);
     PyEval_RestoreThread(thread);
     return status;
 }
 
 static plankey_status consume(PyObject *pieces, pk_sink *sink, void *user) {
-    return for_each(pieces, consume_piece, &(consumer){sink, user});
+    return for_each(pieces, consume_piece, &(consumer){sink, user, false});
 }
 
 static PyObject *encode(PyObject *module, PyObject *arguments) {
@@ -180,6 +183,20 @@ static PyObject *feed(PyObject *module, PyObject *arguments) {
     return pk_py_check(status) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *same(PyObject *module, PyObject *arguments) {
+    void *a = NULL;
+    void *b = NULL;
+    Py_ssize_t size = 0;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&n", to_address, &a, to_address, &b, &size)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    bool equal = memcmp(a, b, (size_t)size) == 0;
+    PyEval_RestoreThread(thread);
+    return PyBool_FromLong(equal);
+}
+
 typedef struct box_arguments {
     pk_span name;
     const char *dtype;
@@ -195,7 +212,7 @@ static plankey_status sum_box(plankey_fingerprint *fingerprint, const box_argume
     }
     PK_TRY(pk_layout_init(&part, pk_span_of(given->dtype), given->size.count, given->size.values));
     PK_TRY(pk_box_init(&box, &part, given->shape.values, given->offset.values));
-    PK_TRY(consume(given->pieces, pk_box_add, &box));
+    PK_TRY(for_each(given->pieces, consume_piece, &(consumer){pk_box_add, &box, true}));
     return pk_fingerprint_keep(fingerprint, given->name, fingerprint->rank, &box);
 }
 
@@ -308,12 +325,49 @@ static PyObject *place(PyObject *module, PyObject *name) {
     return result;
 }
 
+static plankey_status check_signals(size_t done, size_t total) {
+    (void)done;
+    (void)total;
+    pk_py_scope scope = pk_py_enter();
+    int failed = PyErr_CheckSignals();
+    pk_py_leave(scope);
+    return failed ? python_failed() : PLANKEY_OK;
+}
+
+static PyObject *read_model(PyObject *module, PyObject *arguments) {
+    char *path = NULL;
+    int summed = 0;
+    plankey_bytes *tensors = NULL;
+    pk_buffer note = {0};
+    char hex[PLANKEY_HEX_SIZE];
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "yp", &path, &summed)) {
+        return NULL;
+    }
+    pk_model_request request = {&path, 1, &note, check_signals};
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status =
+        summed ? pk_model_fingerprint(&request, hex, &tensors) : pk_model_list(&request, &tensors);
+    PyEval_RestoreThread(thread);
+    PyObject *found = pk_py_check(status) < 0 ? NULL : pk_py_decode(pk_bytes_span(tensors));
+    PyObject *result = found ? Py_BuildValue("Ns", found, pk_buffer_string(&note)) : NULL;
+    plankey_bytes_free(tensors);
+    pk_buffer_free(&note);
+    return result;
+}
+
 int pk_py_add_tensor(PyObject *submodule) {
     static PyMethodDef functions[] = {
-        {"encode", encode, METH_VARARGS, NULL}, {"xxh128", xxh128, METH_O, NULL},
-        {"feed", feed, METH_VARARGS, NULL},     {"export", export_boxes, METH_VARARGS, NULL},
-        {"finish", finish, METH_O, NULL},       {"digest", digest, METH_O, NULL},
-        {"place", place, METH_O, NULL},         {0},
+        {"encode", encode, METH_VARARGS, NULL},
+        {"xxh128", xxh128, METH_O, NULL},
+        {"feed", feed, METH_VARARGS, NULL},
+        {"export", export_boxes, METH_VARARGS, NULL},
+        {"finish", finish, METH_O, NULL},
+        {"digest", digest, METH_O, NULL},
+        {"place", place, METH_O, NULL},
+        {"same", same, METH_VARARGS, NULL},
+        {"read_model", read_model, METH_VARARGS, NULL},
+        {0},
     };
     if (PyModule_AddStringConstant(submodule, "FORMAT", PK_FINGERPRINT_FORMAT) < 0) {
         return -1;

@@ -18,18 +18,25 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    """Whether its class runs operators itself, so that its own memory may mean nothing."""
+    return getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
+
+
 def readable(tensor: object) -> torch.Tensor:
     """The tensor as a plain one, strided or COO, whose memory is known to be there."""
     if not isinstance(tensor, torch.Tensor):
-        raise InvalidError(f"expected a tensor, not {type(tensor).__name__}: leave this entry out")
+        raise InvalidError(f"expected a tensor, not {type(tensor).__name__}")
+    if type(tensor).__name__ == "PartiallyMaterializedTensor":  # fbgemm's, which poses as a tensor
+        raise InvalidError("a PartiallyMaterializedTensor is not in memory: pass its full_tensor()")
     if torch.nn.parameter.is_lazy(tensor):
         raise InvalidError("a lazy module's tensor has no contents yet: run a forward pass first")
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if has_own_dispatch(tensor):
         raise InvalidError(f"{type(tensor).__name__} hides its contents: pass a plain tensor")
     if tensor.is_meta:
         raise InvalidError("a meta tensor has no contents: materialize it first")
     if tensor.is_quantized:
-        raise InvalidError("a quantized tensor is not supported: pass its int_repr() and scales")
+        raise InvalidError("only fingerprint and compare take a quantized tensor, and only whole")
     if tensor.is_nested:
         raise InvalidError("a nested tensor is not supported: pass the parts that unbind() gives")
     with torch._C.DisableTorchFunctionSubclass():
@@ -92,9 +99,13 @@ def chunks(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
             yield part.cpu().resolve_conj().resolve_neg()
 
 
+def is_in_place(tensor: torch.Tensor) -> bool:
+    """Whether its chunks are views, as opposed to copies."""
+    return tensor.is_cpu and not (tensor.is_sparse or tensor.is_conj() or tensor.is_neg())
+
+
 def pieces(tensor: torch.Tensor) -> Iterator[Piece]:
     """The chunks as the extension reads them. Each is valid until the next is asked for."""
-    in_place = tensor.is_cpu and not (tensor.is_sparse or tensor.is_conj() or tensor.is_neg())
     dtype, size = dtype_name(tensor.dtype), tensor.itemsize
-    for chunk in chunks(tensor, (_VIEW_BYTES if in_place else _COPY_BYTES) // size):
+    for chunk in chunks(tensor, (_VIEW_BYTES if is_in_place(tensor) else _COPY_BYTES) // size):
         yield dtype, chunk.shape, tuple(size * step for step in chunk.stride()), chunk.data_ptr()

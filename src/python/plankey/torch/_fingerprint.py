@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
-import torch
-
 import plankey
 from plankey import InvalidError, _tensor
+from plankey.torch import _files
 from plankey.torch._contents import dtype_name, pieces
 from plankey.torch._ranks import DivergenceError, Ranks, first_lines
-from plankey.torch._shards import by_name, entries, gradients, held, refuse
+from plankey.torch._replicas import merge_values, value_entry
+from plankey.torch._shards import held, refuse
+from plankey.torch._state import Value, entries
+from plankey.torch._wrappers import wrapper_note
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -34,19 +37,22 @@ class Fingerprint:
         self._hex = _tensor.digest(tensors)
 
     def hex(self) -> str:
-        """The one digest, which covers every name, dtype, shape and element."""
+        """The one digest, which covers every name, dtype, shape, element and value."""
         return self._hex
 
     @property
     def tensors(self) -> dict[str, str]:
-        """The hex digest of each tensor, by name. It covers all but the name."""
+        """The hex digest of each tensor or other value, by name. It covers all but the name."""
         return {name: tensor["digest"] for name, tensor in self._tensors.items()}
 
     def diff(self, other: Fingerprint) -> plankey.Diff:
-        """The tensors that one lacks, or whose dtype, shape or digest differs."""
+        """The entries that one lacks, or whose dtype, shape, digest or value differs."""
         if not isinstance(other, Fingerprint):
             raise InvalidError(f"expected a Fingerprint, not {type(other).__name__}")
-        return plankey.diff(self._tensors, other._tensors)
+        a, b = self._tensors, other._tensors
+        changes = plankey.diff(_shown(a), _shown(b))
+        note = wrapper_note(a.keys() - b.keys(), b.keys() - a.keys()) or _tie_note(a, b)
+        return dataclasses.replace(changes, _text=f"{changes}\n{note}") if note else changes
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON that `plankey fingerprint --json` prints. All ranks may do so at once."""
@@ -71,6 +77,23 @@ class Fingerprint:
 
     def __repr__(self) -> str:
         return f"<Fingerprint {self._hex}>"
+
+
+def _shown(tensors: dict[str, dict[str, Any]]) -> dict[str, object]:
+    return {name: entry.get("value", entry) for name, entry in tensors.items()}
+
+
+def _tie_note(a: dict[str, dict[str, Any]], b: dict[str, dict[str, Any]]) -> str:
+    """A fingerprint cannot tell a tie from a copy, so this is only a hint."""
+    shared = {
+        a[name]["digest"]: name for name in a if "shape" in a[name] and a[name] == b.get(name)
+    }
+    alone = {name: (a.get(name) or b[name])["digest"] for name in sorted(a.keys() ^ b.keys())}
+    twins = [(name, shared[digest]) for name, digest in alone.items() if digest in shared]
+    if not twins:
+        return ""
+    name, twin = map(_tensor.place, twins[0])
+    return f"{name} equals {twin}, so it may be a tied weight, which compare lets a file leave out"
 
 
 def _write_whole(path: Path, text: str) -> None:
@@ -105,48 +128,58 @@ def _parse(path: Path) -> Fingerprint:
     return loaded
 
 
-def _gradients(source: object) -> dict[str, Any]:
-    if isinstance(source, torch.nn.Module):
-        return by_name(gradients(source.named_parameters(remove_duplicate=False)))
-    return by_name(gradients(entries(source).items()))
-
-
 def _export(rank: int, named: Mapping[str, Any]) -> bytes:
-    """This rank's boxes, and the names of the tensors that it leaves wholly to other ranks."""
+    """This rank's boxes, the tensors that it leaves wholly to other ranks, and its values."""
     # All are checked before any is read, so that a mistake shows at once.
-    tensors = {name: held(name, value) for name, value in named.items()}
+    values = {
+        name: value_entry(item.encoded) for name, item in named.items() if type(item) is Value
+    }
+    tensors = {name: held(name, item) for name, item in named.items() if name not in values}
     boxes = (
         (name, dtype_name(box.dtype), tensor.shape, offset, box.shape, pieces(box))
         for name, tensor in tensors.items()
         for offset, box in tensor.boxes
     )
     elsewhere = [name for name, tensor in tensors.items() if not tensor.boxes]
-    return plankey.encode([_tensor.export(rank, boxes), elsewhere])
+    return plankey.encode([_tensor.export(rank, boxes), elsewhere, (rank, values)])
 
 
 def _finish(parts: list[bytes]) -> bytes:
-    exports, elsewhere = zip(*map(plankey.decode, parts), strict=True)
-    outcome = _tensor.finish(exports)
-    diverged, tensors = plankey.decode(outcome)
-    if not diverged and (absent := set().union(*elsewhere) - tensors.keys()):
+    exports, elsewhere, by_rank = zip(*map(plankey.decode, parts), strict=True)
+    diverged, tensors = plankey.decode(_tensor.finish(exports))
+    diverged_values, values = merge_values(by_rank, tensors or ())
+    if diverged or diverged_values:
+        return plankey.encode([diverged + diverged_values, None])
+    if absent := set().union(*elsewhere) - tensors.keys() - values.keys():
         raise refuse(min(absent), "a gap: no rank holds any of it")
-    return outcome
+    return plankey.encode([[], tensors | values])
 
 
 def fingerprint(
-    model_or_state_dict: torch.nn.Module | Mapping[Any, Any],
+    model_or_state_dict: object,
     group: ProcessGroup | None = None,
     grads: bool = False,
+    *,
+    unwrap: bool = False,
 ) -> Fingerprint:
-    """A digest of all the tensors on all ranks, which does not depend on how they are sharded.
+    """A digest of all the state on all ranks, which does not depend on how it is sharded.
 
-    In a distributed job every rank of `group` must call it, and each gets the same result or the
-    same error: DivergenceError if replicas differ. With `grads`, it covers the gradients instead.
+    It takes a module, an optimizer, a scheduler, any nesting of those and of state dicts, or the
+    path of a safetensors file, index or folder. With `grads`, it covers the gradients instead. With
+    `unwrap`, names lack what DDP, FSDP, torch.compile and activation checkpointing add.
+
+    But for a path, every rank of `group` must call it, and each gets the same result or the same
+    error: DivergenceError if replicas differ.
     """
-    source, ranks = model_or_state_dict, Ranks(group)
+    source = model_or_state_dict
+    if _files.is_path(source):
+        if grads:
+            raise InvalidError("a file has no gradients")
+        return Fingerprint(_files.digests(source))
+    ranks = Ranks(group)
 
     def export() -> bytes:
-        return _export(ranks.mine, _gradients(source) if grads else entries(source))
+        return _export(ranks.mine, entries(source, unwrap, grads))
 
     diverged, tensors = plankey.decode(ranks.reduce(export, _finish))
     if diverged:

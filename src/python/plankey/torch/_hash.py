@@ -9,8 +9,10 @@ import torch.distributed as dist
 
 from plankey import InvalidError, _tensor
 from plankey.torch._contents import Piece, pieces
+from plankey.torch._packed import require_visible
 from plankey.torch._ranks import is_distributed
-from plankey.torch._shards import gradients, held
+from plankey.torch._shards import held
+from plankey.torch._state import gradients
 
 
 def _hasher(algo: str) -> Callable[[Iterable[bytes | Piece]], str]:
@@ -62,7 +64,8 @@ def hash_model(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = 
     With `per_tensor`, a JSON object from each name to the digest of its bytes. In a distributed job
     it covers rank 0's local shards alone and is "" on other ranks; `fingerprint` covers them all.
     """
-    return _hash([*_module(model).named_parameters(), *model.named_buffers()], algo, per_tensor)
+    require_visible(_module(model), in_state_dict=False)
+    return _hash([*model.named_parameters(), *model.named_buffers()], algo, per_tensor)
 
 
 def hash_gradient(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = False) -> str:

@@ -1,8 +1,8 @@
-"""What this rank holds of a plain tensor, a DTensor or a ShardedTensor."""
+"""What this rank holds of a plain tensor, a DTensor, a ShardedTensor or a CheckpointableTensor."""
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from plankey import InvalidError, _tensor
 from plankey.torch._contents import readable
 
-_DEEPEST = 32
+_PROTOCOL = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
 
 class Box(NamedTuple):
@@ -33,7 +33,7 @@ def refuse(name: str, cause: object) -> InvalidError:
     return error
 
 
-def _is(value: object, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """isinstance, without importing a module that takes seconds to load and may be absent."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
@@ -95,13 +95,26 @@ def _boxes(local: torch.Tensor, spans: list[list[range]]) -> list[Box]:
     return boxes
 
 
-def _from_dtensor(tensor: Any) -> Held:
+def is_dtensor(value: object) -> bool:
+    return is_instance(value, "torch.distributed.tensor", "DTensor")
+
+
+def awaited(tensor: Any) -> Any:
+    pending = is_instance(
+        tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"
+    )
+    return tensor.wait() if pending else tensor
+
+
+def local_of(tensor: Any) -> Any:
     if any(placement.is_partial() for placement in tensor.placements):
         raise InvalidError("a Partial placement has no value yet: redistribute the tensor first")
     with torch.no_grad():
-        local, shape = tensor.to_local(), tuple(tensor.shape)
-    if _is(local, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
-        local = local.wait()
+        return awaited(tensor.to_local())
+
+
+def _from_dtensor(tensor: Any) -> Held:
+    local, shape = local_of(tensor), tuple(tensor.shape)
     # TorchRec's wrapper, which may hold any boxes whatever the placements say.
     if hasattr(local, "local_offsets"):
         return _from_shards(shape, zip(local.local_offsets(), local.local_shards(), strict=False))
@@ -112,10 +125,42 @@ def _from_dtensor(tensor: Any) -> Held:
     return Held(local.dtype, shape, [local], _boxes(local, _spans(tensor, coordinate)), sharded)
 
 
+def is_checkpointable(tensor: object) -> bool:
+    """PyTorch's CheckpointableTensor is any tensor with these attributes."""
+    return hasattr(tensor, _PROTOCOL[0]) and all(hasattr(tensor, name) for name in _PROTOCOL)
+
+
+def _from_checkpointable(tensor: Any) -> Held:
+    """Whatever lies outside its shards is padding."""
+    local, boxes = readable(tensor), []
+    if not len(tensor.global_offsets) == len(tensor.local_offsets) == len(tensor.local_sizes):
+        raise InvalidError("global_offsets, local_offsets and local_sizes differ in length")
+    shards = zip(tensor.global_offsets, tensor.local_offsets, tensor.local_sizes, strict=True)
+    for offset, start, size in shards:
+        _require_inside(offset, size, tensor.global_shape, "global_shape")
+        _require_inside(start, size, local.shape, "local tensor")
+        edges = tuple(slice(at, at + length) for at, length in zip(start, size, strict=True))
+        boxes.append(Box(tuple(offset), local[edges]))
+    nothing = local.new_empty([0] * len(tensor.global_shape))  # which tells the dtype and shape
+    if not boxes and nothing.ndim:
+        boxes.append(Box(nothing.shape, nothing))
+    return Held(local.dtype, tuple(tensor.global_shape), [local], boxes, True)
+
+
+def _require_inside(offset: Any, size: Any, shape: Any, what: str) -> None:
+    edges = zip(offset, size, shape, strict=False)
+    if not len(offset) == len(size) == len(shape) or not all(
+        0 <= at <= at + length <= end for at, length, end in edges
+    ):
+        raise InvalidError(
+            f"a shard of size {list(size)} at {list(offset)} lies outside the {what} {list(shape)}"
+        )
+
+
 def held_of(value: Any) -> Held:
-    if _is(value, "torch.distributed.tensor", "DTensor"):
+    if is_dtensor(value):
         return _from_dtensor(value)
-    if _is(value, "torch.distributed._shard.sharded_tensor", "ShardedTensorBase"):
+    if is_instance(value, "torch.distributed._shard.sharded_tensor", "ShardedTensorBase"):
         shards = [(shard.metadata.shard_offsets, shard.tensor) for shard in value.local_shards()]
         return _from_shards(value.metadata().size, shards)
     local = readable(value)
@@ -124,43 +169,6 @@ def held_of(value: Any) -> Held:
 
 def held(name: str, value: object) -> Held:
     try:
-        return held_of(value)
+        return _from_checkpointable(value) if is_checkpointable(value) else held_of(value)
     except InvalidError as error:
         raise refuse(name, error) from None
-
-
-def _flatten(mapping: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if depth > _DEEPEST:
-        raise refuse(prefix[:-1], f"nested deeper than {_DEEPEST} levels")
-    for key, value in mapping.items():
-        if not isinstance(key, str | int):
-            raise InvalidError(f"a state dict's keys are str or int, not {type(key).__name__}")
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", value
-
-
-def by_name(named: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in named:
-        if name in found:
-            raise refuse(name, "two entries have this name")
-        found[name] = value
-    return found
-
-
-def entries(source: object) -> dict[str, Any]:
-    """A module's state dict, or a mapping with the keys of nested ones joined by dots."""
-    state = source.state_dict() if isinstance(source, torch.nn.Module) else source
-    if not isinstance(state, Mapping):
-        raise InvalidError(f"expected a module or a state dict, not {type(source).__name__}")
-    return by_name(_flatten(state, "", 1))
-
-
-def gradients(parameters: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    every = ((f"{name}.grad", getattr(value, "grad", None)) for name, value in parameters)
-    found = [(name, gradient) for name, gradient in every if gradient is not None]
-    if not found:
-        raise InvalidError("there are no gradients: call this between backward() and zero_grad()")
-    return found
