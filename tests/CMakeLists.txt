@@ -39,8 +39,14 @@ function(wrap_calls suite)
 endfunction()
 
 wrap_calls(test_directory_faults open64 read write fsync close link unlink mkdir renameat2 stat64
-           lstat64 fstat64 fstatat64 futimens flock opendir readdir64 nanosleep)
+           lstat64 fstat64 fstatat64 utimensat flock opendir readdir64 nanosleep)
 wrap_calls(test_redis_memory malloc calloc realloc pthread_create)
+
+file(GLOB sources CONFIGURE_DEPENDS simulation/*.c)
+add_executable(simulation ${sources})
+target_link_libraries(simulation PRIVATE test_support)
+wrap_calls(simulation pk_clock pk_wall_clock pk_sleep pk_random)
+add_test(NAME simulation COMMAND simulation 4000)
 
 # Without libFuzzer the targets are only compiled, so that they cannot rot.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/fuzz_*.c)

@@ -1,14 +1,17 @@
 """moto's S3 on a free loopback port, which it prints. It ends when its standard input does.
 
 Pages are short, so that listings have several. A bucket whose name starts with a key of FAULTS
-misbehaves in that way.
+misbehaves in that way. One that starts with "whole" has pages of the usual size, and its object
+"requests" is the number of requests so far.
 """
 
 import collections
+import itertools
 import logging
 import os
 import sys
 import threading
+from urllib.parse import parse_qs
 
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
@@ -30,6 +33,7 @@ FAULTS = {
 
 moto = create_backend_app("s3")
 answered = collections.Counter()
+requests = itertools.count()
 
 # moto checks a write's condition and then writes; S3 does both at once.
 one_at_a_time = threading.Lock()
@@ -37,6 +41,9 @@ one_at_a_time = threading.Lock()
 
 def fault_for(request):
     bucket, _, key = request["PATH_INFO"][1:].partition("/")
+    prefix = parse_qs(request["QUERY_STRING"]).get("prefix", ["/"])[0]
+    if bucket.endswith("--x-s3") and not prefix.endswith("/"):  # a directory bucket
+        return "400 Bad Request", b"<Error><Code>InvalidRequest</Code></Error>"
     method, status, code, times = FAULTS.get(bucket.partition("-")[0], (None,) * 4)
     if not key or method != request["REQUEST_METHOD"] or answered[bucket] == times:
         return None
@@ -48,11 +55,15 @@ def fault_for(request):
 
 def application(request, start_response):
     with one_at_a_time:
+        number, whole = next(requests), request["PATH_INFO"].startswith("/whole")
+        if whole and request["PATH_INFO"].endswith("/requests"):
+            start_response("200 OK", [("Content-Length", str(len(str(number))))])
+            return [b"%d" % number]
         if fault := fault_for(request):
             request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
             start_response(fault[0], [("Content-Length", str(len(fault[1])))])
             return [fault[1]]
-        if "list-type=2" in request["QUERY_STRING"]:
+        if "list-type=2" in request["QUERY_STRING"] and not whole:
             request["QUERY_STRING"] += f"&max-keys={PAGE}"
         return list(moto(request, start_response))
 

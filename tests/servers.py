@@ -27,6 +27,9 @@ def free_port():
 class Redis:
     """A server with a password, on a port and a Unix socket."""
 
+    def __init__(self, *settings):
+        self._settings = settings
+
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="plankey-", dir="/tmp")  # a short path
         self._socket = f"{self._folder.name}/redis.sock"
@@ -41,7 +44,7 @@ class Redis:
     def _start(self):
         settings = ["--bind", "127.0.0.1", "--port", str(self.port), "--unixsocket", self._socket]
         self.process = subprocess.Popen(
-            ["redis-server", *settings, "--requirepass", PASSWORD, "--save", ""],
+            ["redis-server", *settings, "--requirepass", PASSWORD, "--save", "", *self._settings],
             cwd=self._folder.name,
             stdout=subprocess.DEVNULL,
         )
@@ -119,9 +122,9 @@ class RedisStore:
 class S3Store:
     ROOT = "team a/plans/"
 
-    def __init__(self, client, fault="plain"):
+    def __init__(self, client, fault="plain", ending=""):
         self.client = client
-        self.bucket = f"{fault}-{os.getpid()}-{next(serial)}"
+        self.bucket = f"{fault}-{os.getpid()}-{next(serial)}{ending}"
         self.url = f"s3://{self.bucket}/{self.ROOT}"
         client.create_bucket(Bucket=self.bucket)
 

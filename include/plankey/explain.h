@@ -18,8 +18,8 @@ typedef struct plankey_explanation plankey_explanation;
 /* Writes nothing, and does not count as a hit or miss. The nearest context is one of the same
  * kind whose planner has the same name. To explain the miss of a plankey_planner_run, set
  * `explain_seconds` there, or call this from the planning callback. Of `options`, `accept` and
- * `interrupted` apply, and `wait_seconds` bounds the search for the nearest context, newest first.
- */
+ * `interrupted` apply. The search makes a bounded number of reads, however large the cache is; with
+ * a positive `wait_seconds` it goes on through the whole cache for that long. */
 PLANKEY_API plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
                                            const plankey_call_options *options,
                                            plankey_explanation **out);

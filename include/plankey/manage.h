@@ -1,4 +1,6 @@
-/* Statistics and eviction. Both are safe while other processes use the cache. */
+/* Statistics and eviction. Both are safe while other processes use the cache. If a part of the
+ * store cannot be read or removed, they do the rest, fill in the struct, and return PLANKEY_STORE.
+ */
 #ifndef PLANKEY_MANAGE_H
 #define PLANKEY_MANAGE_H
 

@@ -30,7 +30,7 @@ typedef struct plankey_store_vtable {
 
     /* Visits one page of the objects whose names start with `prefix`, in any order; repeats do no
      * harm. `cursor` is NULL for the first page. Sets *next to the cursor of the next page, or
-     * leaves it NULL after the last. */
+     * leaves it NULL after the last. A failure that sets *next is stepped over. */
     plankey_status (*list)(void *self, const char *prefix, const plankey_bytes *cursor,
                            plankey_store_visit_fn visit, void *user, plankey_bytes **next);
 
@@ -41,8 +41,8 @@ typedef struct plankey_store_vtable {
     plankey_status (*lock)(void *self, const char *name, void **lease);
     void (*unlock)(void *self, void *lease);
 
-    /* Atomically adds `deltas` to the `count` counters called `name`, which start at 0, and gives
-     * their new values. With `deltas` NULL it only reads. Counters are not listed. */
+    /* Adds `deltas` to the `count` counters called `name`, each atomically, which start at 0, and
+     * gives their new values. With `deltas` NULL it only reads. Counters are not listed. */
     plankey_status (*count)(void *self, const char *name, const int64_t *deltas, int64_t *totals,
                             size_t count);
 
@@ -59,6 +59,18 @@ typedef struct plankey_store_vtable {
 
     /* Says for people who holds the lease on `name`; PLANKEY_MISS if that is not known. */
     plankey_status (*holder)(void *self, const char *name, plankey_bytes **out);
+
+    /* Records a use of the object, against eviction. With this, `use` is never true in `get`, and
+     * an entry that is read and passed over does not count as used. */
+    void (*touch)(void *self, const char *name);
+
+    /* Forgets what this host remembers of the name, such as that there was no such object. */
+    void (*refresh)(void *self, const char *name);
+
+    /* Overwrites a damaged object, if a `get` with this `limit` would still give the bytes `old`;
+     * else PLANKEY_MISS. The name is never free meanwhile. Only a repair calls it. */
+    plankey_status (*replace)(void *self, const char *name, size_t limit, const plankey_bytes *old,
+                              const void *data, size_t size);
 } plankey_store_vtable;
 
 #endif

@@ -69,6 +69,7 @@ static void store(pk_span place, const char *cause) {
     if (place.size) {
         used = (size_t)snprintf(last.message, sizeof last.message, "%s: ", last.path);
     }
+    last.cause_at = used;
     pk_text_escape_into(last.message + used, sizeof last.message - used, pk_span_of(cause));
 }
 
@@ -113,12 +114,11 @@ void pk_error_format_errno(int code, const char *format, ...) {
 void pk_error_nest(const pk_path *outer) {
     pk_error inner = last;
     size_t size = strlen(inner.path);
-    bool has_path = size && strncmp(inner.message, inner.path, size) == 0;
     pk_buffer place = {0};
     pk_path_format(&place, outer);
     pk_buffer_puts(&place, place.size && size && inner.path[0] != '[' ? "." : "");
     pk_buffer_puts(&place, inner.path);
-    store(pk_buffer_span(&place), inner.message + (has_path ? size + 2 : 0));
+    store(pk_buffer_span(&place), inner.message + inner.cause_at);
     pk_buffer_free(&place);
 }
 

@@ -24,7 +24,8 @@ void pk_path_step(pk_buffer *out, const pk_path *path, bool follows);
 typedef struct pk_error {
     plankey_status status;
     char path[384];
-    char message[1152]; /* starts with the path */
+    char message[1152];
+    size_t cause_at; /* where the message goes on after the path; 0 if it does not start with it */
 } pk_error;
 
 /* Each sets this thread's error. Control characters are escaped, and arguments may point into the

@@ -9,7 +9,8 @@
 
 #include <plankey/cache.h>
 
-/* Nothing but the counters changes after opening, which is what makes a cache thread-safe. */
+/* Nothing but the counters and what follows them changes after opening, which is what makes a cache
+ * thread-safe. */
 struct plankey_cache {
     plankey_store_vtable store;
     void *self;
@@ -21,6 +22,11 @@ struct plankey_cache {
     pk_buffer secret;
     char realm[PK_REALM_SIZE];
     pk_counters counters;
+
+    /* For a store without counters: the bytes written since the last check of the cache's size, and
+     * before that, from a random start. */
+    _Atomic uint64_t unmeasured;
+    _Atomic uint64_t measure_phase;
 };
 
 /* plankey_cache_open, with a way to open more kinds of URL. */
@@ -36,6 +42,7 @@ plankey_status pk_cache_require_writable(const plankey_cache *cache);
 /* What a new entry keeps beside its payload. Each may stay NULL. */
 typedef struct pk_extras {
     plankey_bytes *parts;
+    plankey_bytes *lists;
     plankey_bytes *limits;
     plankey_bytes *attachment;
 } pk_extras;
@@ -76,21 +83,5 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
 
 /* Sets the error of a miss in the mode "require", and returns PLANKEY_MISS. */
 plankey_status pk_required_miss(const plankey_key *key, const char *why);
-
-/* An object and the bytes that its spans point into. */
-typedef struct pk_object {
-    plankey_bytes *bytes;
-    pk_entry entry;
-} pk_object;
-
-typedef enum pk_reading {
-    PK_READ_HEADER, /* unverified */
-    PK_READ_WHOLE,
-    PK_READ_TO_USE /* whole, and counts against eviction */
-} pk_reading;
-
-/* PLANKEY_MISS if there is none, PLANKEY_UNFIT if it is damaged. On success, free `bytes`. */
-plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
-                             pk_object *out);
 
 #endif

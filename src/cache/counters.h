@@ -10,7 +10,7 @@
 typedef enum pk_counter {
     PK_HITS,
     PK_MISSES,
-    PK_DAMAGED,
+    PK_DAMAGED_READS,
     PK_SAVED_MICROSECONDS,
     PK_BYTES,    /* an estimate of the cache's size: the last measure, plus what was put since */
     PK_MEASURES, /* how often the size was measured */

@@ -6,7 +6,7 @@
 
 #include <openssl/crypto.h>
 
-#define damaged(...) pk_fail(PLANKEY_UNFIT, __VA_ARGS__)
+#define damaged(...) pk_fail(PLANKEY_INVALID, __VA_ARGS__)
 
 static const char magic[8] = {'P', 'L', 'A', 'N', 'K', 'E', 'Y', PK_ENTRY_VERSION};
 
@@ -39,7 +39,9 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
     if (entry->label.size) {
         pk_write_text_field(writer, "label", entry->label);
     }
+    write_bytes_field(writer, "lists", entry->lists.data, entry->lists.size);
     write_bytes_field(writer, "parts", entry->parts.data, entry->parts.size);
+    pk_write_int_field(writer, "token", entry->token);
     write_bytes_field(writer, "limits", entry->limits.data, entry->limits.size);
     write_bytes_field(writer, "source", entry->source.data, entry->source.size);
     pk_write_text_field(writer, "writer", entry->writer);
@@ -105,6 +107,8 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
     out->label = span_field(header, "label", MSGPACK_OBJECT_STR);
     out->source = span_field(header, "source", MSGPACK_OBJECT_BIN);
     out->parts = span_field(header, "parts", MSGPACK_OBJECT_BIN);
+    out->token = (uint32_t)(uint64_t)number_field(header, "token", 0);
+    out->lists = span_field(header, "lists", MSGPACK_OBJECT_BIN);
     out->limits = span_field(header, "limits", MSGPACK_OBJECT_BIN);
     *signature = span_field(header, "signature", MSGPACK_OBJECT_BIN);
     if (!pk_span_equal(span_field(header, "key", MSGPACK_OBJECT_BIN),
@@ -139,9 +143,11 @@ static plankey_status parse_header(pk_span header, pk_entry *out, pk_span *signa
     plankey_status status = pk_document_read(&document, header);
     if (status == PLANKEY_OK) {
         status = read_header(pk_document_root(&document), out, signature);
+    } else if (status == PLANKEY_INVALID) {
+        status = damaged("its header is unreadable");
     }
     pk_document_free(&document);
-    return status == PLANKEY_INVALID ? damaged("its header is unreadable") : status;
+    return status;
 }
 
 plankey_status pk_entry_peek(pk_span data, const pk_place *place, pk_entry *out) {
@@ -159,7 +165,11 @@ plankey_status pk_entry_decode(pk_span data, const pk_place *place, pk_span secr
     *out = (pk_entry){.place = *place};
     PK_TRY(read_prefix(data, &header, &out->payload.size));
     pk_span covered = {data.data, PK_ENTRY_PREFIX + header.size + out->payload.size};
-    if (data.size != covered.size + PK_XXH128_SIZE) {
+    if (data.size > covered.size + PK_XXH128_SIZE) {
+        return damaged("it is longer than the %zu bytes that it should have",
+                       covered.size + PK_XXH128_SIZE);
+    }
+    if (data.size < covered.size + PK_XXH128_SIZE) {
         return damaged("it has %zu bytes, and should have %zu", data.size,
                        covered.size + PK_XXH128_SIZE);
     }

@@ -21,11 +21,13 @@ typedef struct pk_entry {
     pk_place place;
     pk_span kind; /* "bytes", "plan", "request", or "context" for an attachment */
     int64_t time;
+    uint32_t token; /* random, so that a writer can tell its own entry; 0 if absent */
     double seconds;
     pk_span writer;
     pk_span label;
     pk_span source; /* the key that this entry leads to, or is a copy of */
     pk_span parts;  /* digests that find the nearest context; opaque to the cache */
+    pk_span lists;  /* the index lists that the entry belongs on */
     pk_span limits; /* the memory that a plan was made for; opaque to the cache */
     pk_span payload;
 } pk_entry;
@@ -43,11 +45,11 @@ static inline bool pk_entry_source(const pk_entry *entry, plankey_key *out) {
 plankey_status pk_entry_encode(const pk_entry *entry, pk_span secret, plankey_bytes **out);
 
 /* Verifies that `data` is whole, signed if there is a secret, and written for `place`. Damage is
- * PLANKEY_UNFIT, with the cause as the error. */
+ * PLANKEY_INVALID, with the cause as the error. */
 plankey_status pk_entry_decode(pk_span data, const pk_place *place, pk_span secret, pk_entry *out);
 
-/* Reads the header from the first bytes alone, so it vouches for nothing. The payload has a size
- * but no data. */
+/* Reads the header from the first bytes alone, and verifies nothing. The payload has a size but no
+ * data. */
 plankey_status pk_entry_peek(pk_span data, const pk_place *place, pk_entry *out);
 
 #endif

@@ -9,6 +9,7 @@ typedef struct eviction {
     const pk_progress *progress;
     const plankey_key *spared; /* two, or NULL */
     uint64_t trigger;          /* nothing goes for its size unless the cache is larger than this */
+    bool automatic;            /* it follows a put, and no user asked for it */
     plankey_gc *gc;
 } eviction;
 
@@ -16,9 +17,9 @@ typedef struct eviction {
 static plankey_status date_by_header(plankey_cache *cache, pk_listed *listed) {
     pk_object object;
     plankey_status status = pk_cache_peek(cache, listed, &object);
-    listed->used = status == PLANKEY_OK ? object.entry.time : 0;
+    listed->used = object.state == PK_WHOLE ? object.entry.time : 0;
     plankey_bytes_free(object.bytes);
-    return status == PLANKEY_MISS || status == PLANKEY_UNFIT ? PLANKEY_OK : status;
+    return status;
 }
 
 static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
@@ -29,7 +30,10 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
     for (size_t i = 0; i < count; i++) {
         gc->kept_bytes += items[i].size;
         gc->kept_entries += pk_listed_counts(&items[i]);
-        PK_TRY(items[i].used ? PLANKEY_OK : date_by_header(self->cache, &items[i]));
+        if (!items[i].used) {
+            PK_TRY(
+                pk_step_over(self->cache, self->progress, date_by_header(self->cache, &items[i])));
+        }
     }
     pk_buffer_sort(list, sizeof *items, pk_listed_oldest_first);
     bool full = gc->kept_bytes > self->trigger;
@@ -38,11 +42,15 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
         if (!old && !(full && gc->kept_bytes > gc->max_size)) {
             break;
         }
-        if (self->spared && (memcmp(&self->spared[0], &items[i].key, sizeof items[i].key) == 0 ||
-                             memcmp(&self->spared[1], &items[i].key, sizeof items[i].key) == 0)) {
+        if (self->spared && (pk_same_key(&self->spared[0], &items[i].key) ||
+                             pk_same_key(&self->spared[1], &items[i].key))) {
             continue;
         }
-        PK_TRY(pk_cache_remove_listed(self->cache, &items[i]));
+        plankey_status status = pk_cache_remove_listed(self->cache, &items[i]);
+        PK_TRY(pk_step_over(self->cache, self->progress, status));
+        if (status != PLANKEY_OK) {
+            continue;
+        }
         gc->removed_entries += pk_listed_counts(&items[i]);
         gc->kept_entries -= pk_listed_counts(&items[i]);
         gc->removed_bytes += items[i].size;
@@ -61,19 +69,35 @@ static plankey_status evict(const eviction *self) {
     if (status == PLANKEY_OK) {
         status = remove_oldest(self, &list);
     }
+    /* What cannot be removed now would otherwise be tried again at every put. */
+    uint64_t kept = self->gc->kept_bytes;
+    if (self->automatic && (status != PLANKEY_OK || kept > self->trigger)) {
+        kept = self->gc->max_size;
+    }
     /* A difference, so that what others put meanwhile still counts. A directory that never was a
      * cache gets no counters. */
-    if (status == PLANKEY_OK && counted && (list.size || before[PK_BYTES])) {
-        pk_counters_add(cache, PK_BYTES,
-                        (int64_t)(self->gc->kept_bytes - (uint64_t)before[PK_BYTES]));
+    if (counted && (self->automatic || (status == PLANKEY_OK && (list.size || before[PK_BYTES])))) {
+        pk_counters_add(cache, PK_BYTES, (int64_t)(kept - (uint64_t)before[PK_BYTES]));
         pk_counters_add(cache, PK_MEASURES, 1);
         pk_counters_flush(cache);
     }
     pk_buffer_free(&list);
     if (status == PLANKEY_OK && cache->store.sweep) {
-        status = cache->store.sweep(cache->self, &self->gc->removed_leftovers);
+        status = pk_step_over(cache, self->progress,
+                              cache->store.sweep(cache->self, &self->gc->removed_leftovers));
     }
     return status;
+}
+
+/* Without counters, a process measures once in each twentieth of the limit that it writes. Where in
+ * that span is left to chance, so that many short processes measure as often as one long one. */
+static bool measure_is_due(plankey_cache *cache) {
+    uint64_t span = (cache->max_size / 20) + 1;
+    uint64_t written = atomic_exchange(&cache->unmeasured, 0);
+    uint64_t unset = 0;
+    atomic_compare_exchange_strong(&cache->measure_phase, &unset, 1 + (pk_random() % span));
+    uint64_t before = atomic_fetch_add(&cache->measure_phase, written);
+    return before / span != (before + written) / span;
 }
 
 void pk_evict_if_full(plankey_cache *cache, const plankey_key spared[2]) {
@@ -81,15 +105,18 @@ void pk_evict_if_full(plankey_cache *cache, const plankey_key spared[2]) {
     if (cache->max_size == UINT64_MAX) {
         return;
     }
-    /* Without counters, every put has to measure. Two evictions at once can leave the estimate
-     * negative, which reads as huge here and so is measured again. */
-    bool estimated = pk_counters_read(cache, totals) == PLANKEY_OK && totals[PK_MEASURES] > 0;
-    if (estimated && (uint64_t)totals[PK_BYTES] <= cache->max_size) {
+    /* Two evictions at once can leave the estimate negative, which reads as huge here and so is
+     * measured again. */
+    bool due = measure_is_due(cache);
+    bool counted = pk_counters_read(cache, totals) == PLANKEY_OK;
+    bool estimated = counted && totals[PK_MEASURES] > 0;
+    if (estimated ? (uint64_t)totals[PK_BYTES] <= cache->max_size : !counted && !due) {
         return;
     }
     /* Freeing a tenth pays for the listing with as many puts, so a put's cost stays constant. */
     plankey_gc gc = {.max_size = cache->max_size - (cache->max_size / 10)};
-    eviction self = {cache, NULL, spared, estimated ? gc.max_size : cache->max_size, &gc};
+    uint64_t trigger = cache->max_size - (counted ? 0 : cache->max_size / 20);
+    eviction self = {cache, NULL, spared, estimated ? gc.max_size : trigger, true, &gc};
     char name[PK_NAME_SIZE];
     void *lease = NULL;
     (void)snprintf(name, sizeof name, "%s/eviction", cache->realm);
@@ -110,7 +137,7 @@ plankey_status pk_cache_gc(plankey_cache *cache, const pk_progress *progress, pl
     if (!(gc->max_age_seconds >= 0)) {
         return pk_invalid(PK_FIELD(NULL, "max_age_seconds"), "must not be negative");
     }
-    plankey_status status = evict(&(eviction){cache, progress, NULL, work.max_size, &work});
+    plankey_status status = evict(&(eviction){cache, progress, NULL, work.max_size, false, &work});
     work.size = gc->size;
     work.max_size = gc->max_size;
     *gc = work;
@@ -120,9 +147,11 @@ plankey_status pk_cache_gc(plankey_cache *cache, const pk_progress *progress, pl
 plankey_status plankey_cache_gc(plankey_cache *cache, plankey_gc *gc) {
     plankey_gc own;
     PK_TRY(pk_sized_copy(&own, sizeof own, gc, "plankey_gc"));
-    plankey_status status = pk_cache_gc(cache, NULL, &own);
+    pk_error skipped = {0};
+    pk_progress progress = pk_progress_keeping(&skipped);
+    plankey_status status = pk_cache_gc(cache, &progress, &own);
     if (gc) {
         memcpy(gc, &own, own.size < sizeof own ? own.size : sizeof own);
     }
-    return status;
+    return status == PLANKEY_OK ? pk_error_raise(&skipped) : status;
 }

@@ -1,9 +1,24 @@
 /* Single flight: one process computes while the others wait. Leases only save work here; which
- * bytes everyone gets is decided by the slots. */
+ * bytes everyone gets is decided by the slots.
+ *
+ * After a miss a caller goes through these states, and leaves any of them on a hit:
+ *
+ *   waiting for the first lease   It polls the slots and the lease. With the lease it claims the
+ *                                 retry lease too, and then:
+ *     - it never had to wait      It computes, under the first lease alone.
+ *     - it had to wait            So the last holder stored nothing for it. It computes under the
+ *                                 retry lease alone, and lets the next waiter move up.
+ *     - the retry lease is taken  It lets the next waiter move up, and goes on to:
+ *   waiting for the retry lease   If that holder stores nothing for it either, the cause is likely
+ * to last (a full disk, a plan that never fits). It computes with no lease, as all the other
+ * waiters do. With one lease they would queue, and the last would wait for all the others.
+ *
+ * When the wait runs out, or the store has no lease to give, it computes at once. */
 #include "base/system.h"
 #include "base/text.h"
 #include "cache/slots.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -96,6 +111,18 @@ static plankey_status look_again(pk_walk *walk, plankey_result **out) {
     return pk_walk_find(walk, PLANKEY_HIT, out);
 }
 
+/* The last look before computing. Another process may have published since the one before, and a
+ * network file system may still remember each slot that was empty then. */
+static plankey_status look_afresh(pk_walk *walk, plankey_result **out) {
+    plankey_status status = PLANKEY_MISS;
+    for (unsigned slot = UINT_MAX; status == PLANKEY_MISS && slot != walk->place.slot;) {
+        slot = walk->place.slot;
+        pk_cache_refresh(walk->cache, &walk->place);
+        status = look_again(walk, out);
+    }
+    return status;
+}
+
 /* Goes on from a claim that gave `claimed`. Ends with a hit, or with PLANKEY_MISS once the lease is
  * held or there is no use in waiting for it. */
 static plankey_status await_lease(flight *self, lease *wanted, plankey_status claimed,
@@ -108,8 +135,7 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
     for (bool first_poll = true; claimed != PLANKEY_INTERRUPTED; first_poll = false) {
         double waited = pk_clock() - self->start;
         if (claimed != PLANKEY_EXISTS || !(waited < limit)) {
-            /* The last holder may have published between the look-up and the lease. */
-            return look_again(walk, out);
+            return look_afresh(walk, out);
         }
         tell_of_wait(self, wanted, waited);
         PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
@@ -123,11 +149,7 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
     return claimed;
 }
 
-/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute.
- *
- * If the first holder stores nothing, one waiter tries again, under a second lease. If that stores
- * nothing either, the cause is likely to last (a full disk, a plan that never fits), and the rest
- * compute together. With one lease they would queue, and the last would wait for all the others. */
+/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute. */
 static plankey_status await_turn(flight *self, plankey_result **out) {
     plankey_cache *cache = self->walk.cache;
     char hex[PLANKEY_HEX_SIZE];

@@ -1,35 +1,82 @@
 #include "cache/listing.h"
 
+#include "base/system.h"
 #include "base/text.h"
 
+#include <math.h>
+
+static void keep_first(void *first) {
+    pk_error_keep(first, PLANKEY_STORE);
+}
+
+pk_progress pk_progress_keeping(pk_error *first) {
+    return (pk_progress){.skipped = keep_first, .user = first};
+}
+
+static void report_skipped(const pk_progress *progress) {
+    if (progress && progress->skipped) {
+        progress->skipped(progress->user);
+    }
+}
+
+plankey_status pk_step_over(plankey_cache *cache, const pk_progress *progress,
+                            plankey_status status) {
+    if (status != PLANKEY_STORE) {
+        return status;
+    }
+    /* A store that works can say that it has no object of some name. */
+    pk_error failure = {0};
+    plankey_bytes *bytes = NULL;
+    pk_name name;
+    stpcpy(stpcpy(name.text, cache->realm), "/none");
+    pk_error_keep(&failure, status);
+    bool works = cache->store.get(cache->self, name.text, 1, false, &bytes) == PLANKEY_MISS;
+    plankey_bytes_free(bytes);
+    pk_error_raise(&failure);
+    if (works) {
+        report_skipped(progress);
+    }
+    return works ? PLANKEY_OK : status;
+}
+
 typedef struct scan {
-    const plankey_cache *cache;
+    plankey_cache *cache;
     const pk_progress *progress;
+    pk_scan_limits *limits;
     pk_name prefix;
     pk_buffer *out;
 } scan;
 
+/* Adds an item for one object, whose `end` is for now twice its slot, plus one for an attachment.
+ */
 static plankey_status collect(void *user, const char *name, uint64_t size, int64_t used) {
     scan *self = user;
+    size_t count = PK_LENGTH(self->out, pk_listed);
     pk_place place;
     if (strncmp(name, self->prefix.text, strlen(self->prefix.text)) != 0 ||
         !pk_name_parse(self->cache->realm, name, &place)) {
         return PLANKEY_OK;
     }
-    pk_listed listed = {place.key, !place.attachment, place.attachment, place.slot + 1, size, used};
+    if (count == self->limits->objects ||
+        (count % 256 == 255 && pk_clock() > self->limits->deadline)) {
+        self->limits->reached = true;
+        return PLANKEY_INTERRUPTED;
+    }
+    bool cleared = size == strlen(PK_CLEARED_TEXT);
+    pk_listed listed = {
+        place.key, !cleared && !place.attachment,       !cleared && place.attachment,
+        cleared,   (2 * place.slot) + place.attachment, size,
+        used};
     pk_buffer_append(self->out, &listed, sizeof listed);
-    pk_progress_report(self->progress, PK_LENGTH(self->out, pk_listed), 0);
+    pk_progress_report(self->progress, count + 1, 0);
     return pk_buffer_status(self->out);
 }
 
-/* For items that each stand for one object. */
 static int compare_objects(const void *a, const void *b) {
     const pk_listed *left = a;
     const pk_listed *right = b;
     int order = memcmp(&left->key, &right->key, sizeof left->key);
-    return order ? order
-                 : (int)((2 * left->end) + left->attachments) -
-                       (int)((2 * right->end) + right->attachments);
+    return order ? order : (int)left->end - (int)right->end;
 }
 
 int pk_listed_oldest_first(const void *a, const void *b) {
@@ -53,20 +100,20 @@ static void merge(pk_buffer *list) {
     pk_listed last = {0};
     pk_buffer_sort(list, sizeof *items, compare_objects);
     for (size_t i = 0; i < count; i++) {
-        bool repeat = compare_objects(&last, &items[i]) == 0;
+        bool repeat = i && compare_objects(&last, &items[i]) == 0;
         last = items[i];
-        if (kept == 0 || memcmp(&items[kept - 1].key, &last.key, sizeof last.key) != 0) {
-            items[kept++] = last;
-            continue;
+        if (kept == 0 || !pk_same_key(&items[kept - 1].key, &last.key)) {
+            items[kept++] = (pk_listed){.key = last.key};
         }
         pk_listed *whole = &items[kept - 1];
         if (!repeat) {
             whole->size += last.size;
             whole->entries += last.entries;
             whole->attachments += last.attachments;
-            whole->end = last.end;
+            whole->cleared += last.cleared;
+            whole->end = (last.end / 2) + 1;
         }
-        whole->used = whole->used > items[i].used ? whole->used : items[i].used;
+        whole->used = whole->used > last.used ? whole->used : last.used;
     }
     list->size = kept * sizeof *items;
 }
@@ -84,29 +131,52 @@ static plankey_status lower_hex(const char *prefix, char out[PLANKEY_HEX_SIZE]) 
     return PLANKEY_OK;
 }
 
+static plankey_status list_pages(scan *self) {
+    enum { MOST_FAILURES = 256 };
+    plankey_cache *cache = self->cache;
+    pk_scan_limits *limits = self->limits;
+    plankey_bytes *cursor = NULL;
+    plankey_status status = PLANKEY_OK;
+    bool more = cache->mode != PLANKEY_MODE_OFF;
+    for (size_t pages = 1, failures = 0; more; pages++) {
+        plankey_bytes *next = NULL;
+        status = cache->store.list(cache->self, self->prefix.text, cursor, collect, self, &next);
+        plankey_bytes_free(cursor);
+        cursor = next;
+        if (status == PLANKEY_STORE && next && ++failures < MOST_FAILURES) {
+            report_skipped(self->progress);
+            status = PLANKEY_OK;
+        }
+        more = next && status == PLANKEY_OK;
+        if (more && (pages == limits->pages || pk_clock() > limits->deadline)) {
+            limits->reached = true;
+            more = false;
+        }
+    }
+    plankey_bytes_free(cursor);
+    merge(self->out);
+    return limits->reached ? PLANKEY_OK : status;
+}
+
 plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_progress *progress,
                              pk_buffer *out) {
     char hex[PLANKEY_HEX_SIZE];
+    pk_scan_limits none = {SIZE_MAX, SIZE_MAX, INFINITY, false};
     PK_TRY(lower_hex(prefix, hex));
-    scan self = {cache, progress, pk_name_prefix(cache->realm, hex), out};
-    plankey_bytes *cursor = NULL;
-    plankey_status status = PLANKEY_OK;
-    for (bool more = cache->mode != PLANKEY_MODE_OFF; more;) {
-        plankey_bytes *next = NULL;
-        status = cache->store.list(cache->self, self.prefix.text, cursor, collect, &self, &next);
-        plankey_bytes_free(cursor);
-        cursor = next;
-        more = next && status == PLANKEY_OK;
-    }
-    plankey_bytes_free(cursor);
-    merge(out);
-    return status;
+    return list_pages(&(scan){cache, progress, &none, pk_name_prefix(cache->realm, hex), out});
+}
+
+plankey_status pk_cache_sample(plankey_cache *cache, pk_scan_limits *limits,
+                               const pk_progress *progress, pk_buffer *out) {
+    return list_pages(&(scan){cache, progress, limits, pk_name_prefix(cache->realm, ""), out});
 }
 
 plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plankey_list_fn visit,
                                   void *user) {
     pk_buffer list = {0};
-    plankey_status status = pk_cache_scan(cache, prefix, NULL, &list);
+    pk_error skipped = {0};
+    pk_progress progress = pk_progress_keeping(&skipped);
+    plankey_status status = pk_cache_scan(cache, prefix, &progress, &list);
     for (size_t i = 0; status == PLANKEY_OK && i < PK_LENGTH(&list, pk_listed); i++) {
         const pk_listed *listed = &PK_ITEMS(&list, pk_listed)[i];
         if (pk_listed_counts(listed)) {
@@ -114,37 +184,29 @@ plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plan
         }
     }
     pk_buffer_free(&list);
-    return status;
+    return status == PLANKEY_OK ? pk_error_raise(&skipped) : status;
 }
 
 plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out) {
-    plankey_status status = PLANKEY_MISS;
+    pk_object_state state = PK_EMPTY;
     *out = (pk_object){0};
-    for (unsigned slot = 0; listed->entries && slot < listed->end; slot++) {
-        plankey_status read =
-            pk_cache_read(cache, &(pk_place){listed->key, slot, false}, PK_READ_HEADER, out);
-        status = read == PLANKEY_MISS ? status : read;
-        if (read != PLANKEY_MISS && read != PLANKEY_UNFIT) {
-            break;
-        }
+    for (unsigned slot = 0; listed->entries && slot < listed->end && state != PK_WHOLE; slot++) {
+        plankey_bytes_free(out->bytes);
+        PK_TRY(pk_cache_read(cache, &(pk_place){listed->key, slot, false}, PK_READ_HEADER, out));
+        state = out->state == PK_WHOLE || out->state == PK_DAMAGED ? out->state : state;
     }
-    return status;
-}
-
-plankey_status pk_cache_remove_object(plankey_cache *cache, const pk_place *place) {
-    plankey_status status =
-        cache->store.remove(cache->self, pk_name_object(cache->realm, place).text);
-    return status == PLANKEY_MISS ? PLANKEY_OK : status;
+    out->state = state;
+    return PLANKEY_OK;
 }
 
 /* The last slot goes first, so that being cut short leaves no gap. In each slot the attachment goes
  * first, or a new entry there could be left with the old one's. */
 plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed) {
     for (unsigned slot = listed->end; slot-- > 0;) {
-        if (listed->attachments) {
+        if (listed->attachments || listed->cleared) {
             PK_TRY(pk_cache_remove_object(cache, &(pk_place){listed->key, slot, true}));
         }
-        if (listed->entries) {
+        if (listed->entries || listed->cleared) {
             PK_TRY(pk_cache_remove_object(cache, &(pk_place){listed->key, slot, false}));
         }
     }
@@ -167,15 +229,13 @@ plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key
         plankey_status status =
             pk_cache_read(cache, &(pk_place){*key, slot, false}, PK_READ_HEADER, &object);
         plankey_bytes_free(object.bytes);
-        if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
-            end = slot + 1;
-        } else if (status == PLANKEY_STORE) {
+        if (status == PLANKEY_STORE) {
             /* What cannot be read may still be removable, and blocks its key until it is gone. */
             end = slot + LONGEST_GAP < PK_SLOTS ? slot + LONGEST_GAP : PK_SLOTS;
             break;
-        } else if (status != PLANKEY_MISS) {
-            return status;
         }
+        PK_TRY(status);
+        end = object.state == PK_EMPTY ? end : slot + 1;
     }
     /* A crash may have left the first slot's attachment without its entry. */
     PK_TRY(end ? pk_cache_remove_slots(cache, key, end)

@@ -5,17 +5,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char request_mark[8] = {'r', 'e', 'q', 'u', 'e', 's', 't', '1'};
+enum { MARK_SIZE = 8, MARK_AT = PLANKEY_KEY_SIZE - MARK_SIZE };
 
-plankey_status pk_request_key(const plankey_key *context, plankey_key *out) {
-    plankey_status status = plankey_key_of_bytes(context->bytes, sizeof context->bytes, out);
-    memcpy(out->bytes + PLANKEY_KEY_SIZE - sizeof request_mark, request_mark, sizeof request_mark);
+static const char *const marks[] = {[PK_KEY_REQUEST] = "request1", [PK_KEY_INDEX] = "nearest1"};
+
+plankey_status pk_marked_key(pk_key_role role, const void *data, size_t size, plankey_key *out) {
+    plankey_status status = plankey_key_of_bytes(data, size, out);
+    memcpy(out->bytes + MARK_AT, marks[role], MARK_SIZE);
     return status;
 }
 
-bool pk_is_request_key(const plankey_key *key) {
-    const uint8_t *end = key->bytes + PLANKEY_KEY_SIZE - sizeof request_mark;
-    return memcmp(end, request_mark, sizeof request_mark) == 0;
+pk_key_role pk_role_of(const plankey_key *key) {
+    if (memcmp(key->bytes + MARK_AT, marks[PK_KEY_REQUEST], MARK_SIZE) == 0) {
+        return PK_KEY_REQUEST;
+    }
+    return memcmp(key->bytes + MARK_AT, marks[PK_KEY_INDEX], MARK_SIZE) == 0 ? PK_KEY_INDEX
+                                                                             : PK_KEY_PLAIN;
 }
 
 void pk_name_realm(const char *secret_id, char out[PK_REALM_SIZE]) {

@@ -4,6 +4,8 @@
 
 #include <plankey/key.h>
 
+#include <string.h>
+
 #define PK_KIND_CONTEXT "context"
 
 enum { PK_ENTRY_VERSION = 1, PK_REALM_SIZE = 32, PK_NAME_SIZE = 128 };
@@ -12,10 +14,21 @@ enum { PK_ENTRY_VERSION = 1, PK_REALM_SIZE = 32, PK_NAME_SIZE = 128 };
  */
 enum { PK_SLOTS = 1024 };
 
-/* The key that a request is stored under, given its own key as a context. It ends in a fixed mark,
- * so that a listing can tell requests from plans without reading them. */
-plankey_status pk_request_key(const plankey_key *context, plankey_key *out);
-bool pk_is_request_key(const plankey_key *key);
+/* The cache keeps two things of its own beside users' entries. Their keys end in a fixed mark, so
+ * that a listing can tell them apart without reading them. */
+typedef enum pk_key_role { PK_KEY_PLAIN, PK_KEY_REQUEST, PK_KEY_INDEX } pk_key_role;
+
+/* The key for a request, from its own key as a context, or for an index list, from its id. */
+plankey_status pk_marked_key(pk_key_role role, const void *data, size_t size, plankey_key *out);
+pk_key_role pk_role_of(const plankey_key *key);
+
+static inline bool pk_is_request_key(const plankey_key *key) {
+    return pk_role_of(key) == PK_KEY_REQUEST;
+}
+
+static inline bool pk_same_key(const plankey_key *a, const plankey_key *b) {
+    return memcmp(a, b, sizeof *a) == 0;
+}
 
 /* Which object. An attachment is what its slot's entry was computed from; hits never read it. */
 typedef struct pk_place {

@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cache/eviction.h"
+#include "cache/index.h"
 #include "store/process.h"
 
 #include <stdio.h>
@@ -10,48 +11,6 @@
 
 /* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
 enum { MAX_VANISHED = 6 };
-
-static plankey_status fetch(plankey_cache *cache, const pk_place *place, size_t limit, bool use,
-                            plankey_bytes **out) {
-    plankey_bytes_free(*out);
-    *out = NULL;
-    PK_TRY(
-        cache->store.get(cache->self, pk_name_object(cache->realm, place).text, limit, use, out));
-    return *out ? PLANKEY_OK : pk_fail(PLANKEY_STORE, "the store reported an object and gave none");
-}
-
-static plankey_status read_header(plankey_cache *cache, const pk_place *place, pk_object *out) {
-    PK_TRY(fetch(cache, place, PK_HEADER_READ, false, &out->bytes));
-    plankey_status status = pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
-    if (status != PLANKEY_UNFIT || plankey_bytes_size(out->bytes) < PK_HEADER_READ) {
-        return status;
-    }
-    PK_TRY(fetch(cache, place, PK_ENTRY_PREFIX + PK_MAX_HEADER, false, &out->bytes));
-    return pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
-}
-
-static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bool use,
-                                 pk_object *out) {
-    PK_TRY(fetch(cache, place, PK_MAX_ENTRY + 1, use, &out->bytes));
-    return pk_entry_decode(pk_bytes_span(out->bytes), place, pk_buffer_span(&cache->secret),
-                           &out->entry);
-}
-
-plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
-                             pk_object *out) {
-    *out = (pk_object){0};
-    if (cache->mode == PLANKEY_MODE_OFF) {
-        return PLANKEY_MISS;
-    }
-    bool use = reading == PK_READ_TO_USE && cache->mode == PLANKEY_MODE_READ_WRITE;
-    plankey_status status = reading == PK_READ_HEADER ? read_header(cache, place, out)
-                                                      : read_whole(cache, place, use, out);
-    if (status != PLANKEY_OK) {
-        plankey_bytes_free(out->bytes);
-        out->bytes = NULL;
-    }
-    return status;
-}
 
 /* Takes `bytes`, even if it fails. */
 static plankey_status make_result(const pk_walk *walk, plankey_bytes *bytes,
@@ -83,6 +42,7 @@ void pk_walk_init(pk_walk *walk, plankey_cache *cache, const plankey_key *key,
     walk->cache = cache;
     walk->call = call;
     walk->place = (pk_place){.key = *key};
+    walk->token = 0;
     walk->judged = 0;
     walk->damaged = 0;
     walk->refused = 0;
@@ -124,64 +84,58 @@ static plankey_status serve(const pk_walk *walk, plankey_bytes *bytes, pk_span p
 }
 
 plankey_status pk_walk_find(pk_walk *walk, plankey_outcome outcome, plankey_result **out) {
-    pk_reading reading = walk->call->inspecting ? PK_READ_WHOLE : PK_READ_TO_USE;
+    bool counts_as_use = !walk->call->inspecting;
     *out = NULL;
     for (; walk->place.slot < PK_SLOTS; walk->place.slot++) {
         pk_object object;
-        plankey_status status = pk_cache_read(walk->cache, &walk->place, reading, &object);
-        bool whole = status == PLANKEY_OK;
-        if (whole) {
-            status = pk_call_judge(walk->call, object.entry.payload, &object.entry);
-        }
-        if (status == PLANKEY_OK) {
-            return serve(walk, object.bytes, object.entry.payload, object.entry.seconds, outcome,
-                         out);
+        const pk_entry *entry = &object.entry;
+        plankey_status status = pk_cache_read(
+            walk->cache, &walk->place, counts_as_use ? PK_READ_TO_USE : PK_READ_WHOLE, &object);
+        if (status == PLANKEY_OK && object.state == PK_WHOLE) {
+            /* A write whose reply was lost is sent again, and then finds its own name taken. */
+            bool own = walk->token && entry->token == walk->token;
+            status = own ? PLANKEY_OK : pk_call_judge(walk->call, entry->payload, entry);
+            if (status == PLANKEY_OK) {
+                if (counts_as_use) {
+                    pk_cache_touch(walk->cache, &walk->place);
+                }
+                return serve(walk, object.bytes, entry->payload, entry->seconds,
+                             own ? PLANKEY_STORED : outcome, out);
+            }
         }
         plankey_bytes_free(object.bytes);
-        if (status != PLANKEY_UNFIT) {
-            return status;
+        bool refused = object.state == PK_WHOLE && status == PLANKEY_UNFIT;
+        PK_TRY(refused ? PLANKEY_OK : status);
+        if (object.state == PK_EMPTY) {
+            break;
         }
-        pass_over(walk, !whole);
+        if (object.state != PK_CLEARED) {
+            pass_over(walk, !refused);
+        }
     }
     return PLANKEY_MISS;
 }
 
-/* Gives the bytes that were published. */
-static plankey_status write_object(plankey_cache *cache, const pk_entry *entry, pk_place place,
-                                   plankey_bytes **out) {
-    pk_entry placed = *entry;
-    placed.place = place;
-    PK_TRY(pk_entry_encode(&placed, pk_buffer_span(&cache->secret), out));
-    plankey_status status = cache->store.put(cache->self, pk_name_object(cache->realm, &place).text,
-                                             plankey_bytes_data(*out), plankey_bytes_size(*out));
-    if (status == PLANKEY_OK) {
-        pk_counters_add(cache, PK_BYTES, (int64_t)plankey_bytes_size(*out));
-    } else {
-        plankey_bytes_free(*out);
-        *out = NULL;
-    }
-    return status;
-}
-
-/* The entry stands without its attachment, so a failure here only costs an explanation. */
-static void write_attachment(plankey_cache *cache, const pk_entry *attachment, pk_place place) {
+/* Writes the entry into the walk's empty slot; PLANKEY_EXISTS if that has been taken meanwhile. */
+static plankey_status fill_slot(const pk_walk *walk, pk_entry *entry, plankey_result **out) {
     plankey_bytes *bytes = NULL;
-    place.attachment = true;
-    if (attachment && attachment->payload.size <= PLANKEY_MAX_BYTES) {
-        write_object(cache, attachment, place, &bytes);
-        plankey_bytes_free(bytes);
-    }
+    entry->place = walk->place;
+    PK_TRY(pk_cache_write(walk->cache, entry, &bytes));
+    pk_span whole = pk_bytes_span(bytes);
+    pk_span payload = {whole.data + whole.size - PK_ENTRY_CHECKSUM - entry->payload.size,
+                       entry->payload.size};
+    return serve(walk, bytes, payload, entry->seconds, PLANKEY_STORED, out);
 }
 
-plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_entry *attachment,
-                               plankey_result **out) {
+/* Ends with the entry stored, another found, or an uncached result. */
+static plankey_status find_or_fill(pk_walk *walk, pk_entry *entry, plankey_result **out) {
     plankey_cache *cache = walk->cache;
-    plankey_bytes *bytes = NULL;
     unsigned lost_slot = PK_SLOTS;
-    /* From the start, since a repair may have emptied an earlier slot meanwhile. */
-    walk->place.slot = 0;
+    unsigned vanished = 0;
     bool emptied = false;
-    for (unsigned vanished = 0; !bytes;) {
+    /* From the start, since the key may have been removed meanwhile. */
+    walk->place.slot = 0;
+    for (;;) {
         plankey_status status = pk_walk_find(walk, PLANKEY_FOUND, out);
         if (status != PLANKEY_MISS) {
             return status;
@@ -189,15 +143,15 @@ plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_en
         if (pk_cache_require_writable(cache) != PLANKEY_OK) {
             return pk_walk_uncached(walk, entry->payload, entry->seconds, PLANKEY_MISS, out);
         }
-        if (walk->place.slot == PK_SLOTS && !emptied) {
+        if (walk->place.slot == PK_SLOTS && emptied) {
+            pk_error_format(NULL, "all %d slots of the key are taken; %s", PK_SLOTS, walk->reason);
+            return pk_walk_uncached(walk, entry->payload, entry->seconds, PLANKEY_EXISTS, out);
+        }
+        if (walk->place.slot == PK_SLOTS) {
             PK_TRY(pk_cache_remove_slots(cache, &walk->place.key, PK_SLOTS));
             emptied = true;
             walk->place.slot = 0;
             continue;
-        }
-        if (walk->place.slot == PK_SLOTS) {
-            pk_error_format(NULL, "all %d slots of the key are taken; %s", PK_SLOTS, walk->reason);
-            return pk_walk_uncached(walk, entry->payload, entry->seconds, PLANKEY_EXISTS, out);
         }
         if (walk->place.slot == lost_slot) {
             if (++vanished > MAX_VANISHED) {
@@ -207,19 +161,45 @@ plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_en
             pk_sleep(0.002 * (1U << vanished));
         }
         lost_slot = walk->place.slot;
-        status = write_object(cache, entry, walk->place, &bytes);
-        if (status != PLANKEY_OK && status != PLANKEY_EXISTS) {
+        status = fill_slot(walk, entry, out);
+        if (status != PLANKEY_EXISTS) {
             return status;
         }
+        pk_cache_refresh(cache, &walk->place);
     }
-    write_attachment(cache, attachment, walk->place);
-    plankey_key spared[] = {walk->place.key, walk->place.key};
-    pk_entry_source(entry, &spared[1]);
-    pk_evict_if_full(cache, spared);
-    pk_span whole = pk_bytes_span(bytes);
-    pk_span payload = {whole.data + whole.size - PK_ENTRY_CHECKSUM - entry->payload.size,
-                       entry->payload.size};
-    return serve(walk, bytes, payload, entry->seconds, PLANKEY_STORED, out);
+}
+
+/* The entry stands without its attachment, so a failure here only costs an explanation. */
+static void write_attachment(const pk_walk *walk, pk_entry attachment) {
+    pk_object there = {0};
+    attachment.place = (pk_place){walk->place.key, walk->place.slot, true};
+    attachment.token = walk->token;
+    /* The slot's last entry may have left its own behind. */
+    if (attachment.payload.size <= PLANKEY_MAX_BYTES &&
+        pk_cache_write(walk->cache, &attachment, NULL) == PLANKEY_EXISTS &&
+        pk_cache_read(walk->cache, &attachment.place, PK_READ_HEADER, &there) == PLANKEY_OK &&
+        !(there.state == PK_WHOLE && there.entry.token == walk->token) &&
+        pk_cache_remove_object(walk->cache, &attachment.place) == PLANKEY_OK) {
+        (void)pk_cache_write(walk->cache, &attachment, NULL);
+    }
+    plankey_bytes_free(there.bytes);
+}
+
+plankey_status pk_walk_publish(pk_walk *walk, const pk_entry *entry, const pk_entry *attachment,
+                               plankey_result **out) {
+    pk_entry own = *entry;
+    own.token = walk->token = (uint32_t)pk_random() | 1U << 31;
+    PK_TRY(find_or_fill(walk, &own, out));
+    if (*out && (*out)->outcome == PLANKEY_STORED) {
+        plankey_key spared[] = {walk->place.key, walk->place.key};
+        if (attachment) {
+            write_attachment(walk, *attachment);
+            pk_index_add(walk->cache, &own);
+        }
+        pk_entry_source(entry, &spared[1]);
+        pk_evict_if_full(walk->cache, spared);
+    }
+    return PLANKEY_OK;
 }
 
 static pk_span span_if_any(const plankey_bytes *bytes) {
@@ -248,11 +228,13 @@ plankey_status pk_walk_offer(pk_walk *walk, pk_span payload, double seconds, pla
     }
     if (status == PLANKEY_OK) {
         entry.parts = span_if_any(extras.parts);
+        entry.lists = span_if_any(extras.lists);
         entry.limits = span_if_any(extras.limits);
         attachment.payload = span_if_any(extras.attachment);
         status = pk_walk_publish(walk, &entry, extras.attachment ? &attachment : NULL, out);
     }
     plankey_bytes_free(extras.parts);
+    plankey_bytes_free(extras.lists);
     plankey_bytes_free(extras.limits);
     plankey_bytes_free(extras.attachment);
     return status;
@@ -271,7 +253,7 @@ void pk_walk_count(const pk_walk *walk, const plankey_result *result) {
     } else if (!walk->damaged) {
         return; /* the flush is left to the look-up that follows */
     }
-    pk_counters_add(cache, PK_DAMAGED, walk->damaged);
+    pk_counters_add(cache, PK_DAMAGED_READS, walk->damaged);
     pk_counters_flush_if_due(cache);
 }
 

@@ -3,7 +3,7 @@
 #ifndef PK_CACHE_SLOTS_H
 #define PK_CACHE_SLOTS_H
 
-#include "cache/cache.h"
+#include "cache/objects.h"
 
 struct plankey_result {
     plankey_bytes *bytes;
@@ -19,6 +19,7 @@ typedef struct pk_walk {
     plankey_cache *cache;
     const pk_call *call;
     pk_place place;   /* the first slot that is not ruled out */
+    uint32_t token;   /* of the entry that the call is publishing, or 0 */
     unsigned judged;  /* the slots below this have been counted in the next two */
     unsigned damaged; /* how many slots were passed over for this cause */
     unsigned refused;

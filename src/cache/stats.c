@@ -16,13 +16,15 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
     pk_buffer_free(&list);
     PK_TRY(status);
 
+    /* The first try also adds this process's counts, which a full or read-only store refuses. */
     status = pk_counters_read(cache, totals);
-    PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
+    status = status == PLANKEY_STORE ? pk_counters_read(cache, totals) : status;
+    PK_TRY(pk_step_over(cache, progress, status == PLANKEY_MISS ? PLANKEY_OK : status));
     if (status == PLANKEY_OK) {
         own.counted = true;
         own.hits = (uint64_t)totals[PK_HITS];
         own.misses = (uint64_t)totals[PK_MISSES];
-        own.damaged = (uint64_t)totals[PK_DAMAGED];
+        own.damaged = (uint64_t)totals[PK_DAMAGED_READS];
         own.seconds_saved = (double)totals[PK_SAVED_MICROSECONDS] / 1e6;
     }
     memset(stats, 0, own.size);
@@ -31,5 +33,8 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
 }
 
 plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats) {
-    return pk_cache_stats(cache, NULL, stats);
+    pk_error skipped = {0};
+    pk_progress progress = pk_progress_keeping(&skipped);
+    PK_TRY(pk_cache_stats(cache, &progress, stats));
+    return pk_error_raise(&skipped);
 }

@@ -44,14 +44,17 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
         const pk_listed *listed = &PK_ITEMS(list, pk_listed)[i];
         pk_object object = {0};
         plankey_status status =
-            pk_listed_counts(listed) ? pk_cache_peek(cli->cache, listed, &object) : PLANKEY_MISS;
-        if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
-            print_row(cli, listed, status == PLANKEY_OK ? &object.entry : &damaged, rows++ == 0);
-        } else if (status != PLANKEY_MISS) {
+            pk_listed_counts(listed) ? pk_cache_peek(cli->cache, listed, &object) : PLANKEY_OK;
+        if (status == PLANKEY_OK && object.state != PK_EMPTY) {
+            print_row(cli, listed, object.state == PK_WHOLE ? &object.entry : &damaged,
+                      rows++ == 0);
+        }
+        plankey_bytes_free(object.bytes);
+        status = pk_step_over(cli->cache, progress, status);
+        if (status != PLANKEY_OK) {
             pk_buffer_clear(&cli->out);
             return status;
         }
-        plankey_bytes_free(object.bytes);
         pk_progress_report(progress, i + 1, count);
     }
     pk_buffer_puts(&cli->out, cli->options[PK_OPT_JSON] ? "]\n" : "");

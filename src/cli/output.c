@@ -45,10 +45,15 @@ static void show_progress(void *user, size_t done, size_t total) {
     progress.shown = true;
 }
 
+static void note_skipped(void *user) {
+    (void)user;
+    pk_note("skipped: %s", plankey_error_message());
+}
+
 pk_progress pk_progress_begin(const char *verb) {
     progress.verb = is_capable_terminal(STDERR_FILENO) ? verb : NULL;
     progress.next = pk_clock() + 0.2;
-    return (pk_progress){show_progress, NULL};
+    return (pk_progress){show_progress, note_skipped, NULL};
 }
 
 void pk_progress_end(void) {

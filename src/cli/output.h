@@ -9,7 +9,8 @@
 /* Prints "plankey: ..." on standard error, with control characters escaped. */
 void pk_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Shows "verb done/total" once work has lasted a moment, if standard error is a terminal. */
+/* Shows "verb done/total" once work has lasted a moment, if standard error is a terminal, and notes
+ * each failure that the work steps over. */
 pk_progress pk_progress_begin(const char *verb);
 void pk_progress_end(void);
 

@@ -148,28 +148,32 @@ static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     }
 }
 
-/* PLANKEY_MISS if the slot is empty, PLANKEY_UNFIT if it is damaged. */
-static plankey_status show_slot(pk_cli *cli, const pk_place *place) {
+/* `first` says whether no slot has been printed yet. A slot that a repair has cleared is left out.
+ */
+static plankey_status show_slot(pk_cli *cli, const pk_place *place, bool first,
+                                pk_object_state *state) {
     slot_view view = {0};
     pk_buffer *out = &cli->out;
     plankey_status status = pk_cache_read(cli->cache, place, PK_READ_WHOLE, &view.object);
-    bool damaged = status == PLANKEY_UNFIT;
-    if (status == PLANKEY_OK) {
+    bool whole = view.object.state == PK_WHOLE;
+    *state = view.object.state;
+    if (whole) {
         status = load_plan(cli->cache, &view);
     }
-    if ((status == PLANKEY_OK || damaged) && cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(out, "%s\n{\"slot\":%u", place->slot ? "," : "", place->slot);
-        pk_json_text(out, ",\"damage\":", pk_span_of(damaged ? plankey_error_message() : NULL));
-        if (!damaged) {
+    bool shown = status == PLANKEY_OK && (whole || *state == PK_DAMAGED);
+    if (shown && cli->options[PK_OPT_JSON]) {
+        pk_buffer_printf(out, "%s\n{\"slot\":%u", first ? "" : ",", place->slot);
+        pk_json_text(out, ",\"damage\":", pk_span_of(whole ? NULL : plankey_error_message()));
+        if (whole) {
             print_json(out, &view);
         }
         pk_buffer_puts(out, "}");
-    } else if (damaged) {
-        pk_buffer_printf(out, "%sslot      %u is damaged: %s\n", place->slot ? "\n" : "",
-                         place->slot, plankey_error_message());
-    } else if (status == PLANKEY_OK) {
-        pk_buffer_puts(out, place->slot ? "\n" : "");
+    } else if (shown && whole) {
+        pk_buffer_puts(out, first ? "" : "\n");
         print_text(out, &view, cli->options[PK_OPT_ALL]);
+    } else if (shown) {
+        pk_buffer_printf(out, "%sslot      %u is damaged: %s\n", first ? "" : "\n", place->slot,
+                         plankey_error_message());
     }
     free(view.used);
     plankey_context_free(view.context);
@@ -185,17 +189,18 @@ plankey_status pk_cli_show(pk_cli *cli) {
     pk_buffer_printf(&cli->out, json ? "{\"key\":\"%s\",\"slots\":[" : "key       %s\n",
                      pk_key_hex(&place.key).text);
     cli->negative = true;
-    for (; place.slot < PK_SLOTS; place.slot++) {
-        plankey_status status = show_slot(cli, &place);
-        if (status == PLANKEY_MISS && place.slot) {
-            break;
-        }
-        if (status != PLANKEY_OK && status != PLANKEY_UNFIT) {
-            pk_buffer_clear(&cli->out);
-            return status == PLANKEY_MISS ? pk_fail(status, "nothing is stored for this key")
-                                          : status;
-        }
-        cli->negative = cli->negative && status != PLANKEY_OK;
+    bool any = false;
+    plankey_status status = PLANKEY_OK;
+    for (pk_object_state state = PK_WHOLE;
+         status == PLANKEY_OK && state != PK_EMPTY && place.slot < PK_SLOTS; place.slot++) {
+        status = show_slot(cli, &place, !any, &state);
+        any = any || state == PK_WHOLE || state == PK_DAMAGED;
+        cli->negative = cli->negative && state != PK_WHOLE;
+    }
+    if (status != PLANKEY_OK || !any) {
+        pk_buffer_clear(&cli->out);
+        return status == PLANKEY_OK ? pk_fail(PLANKEY_MISS, "nothing is stored for this key")
+                                    : status;
     }
     pk_buffer_puts(&cli->out, json ? "]}\n" : "");
     return PLANKEY_OK;

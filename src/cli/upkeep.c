@@ -1,6 +1,6 @@
 /* plankey verify, plankey copy, plankey gc, plankey rm. */
 #include "cache/eviction.h"
-#include "cache/transfer.h"
+#include "cache/survey.h"
 #include "cli/arguments.h"
 #include "cli/input.h"
 #include "cli/output.h"
@@ -37,22 +37,34 @@ static void print_survey_json(pk_cli *cli, const pk_survey *survey, const char *
                      survey->problems ? "" : "{\"problems\":[", survey->whole, name, count);
 }
 
+/* Whatever could not be listed or repaired makes the answer no, as damage does. */
+static void note_incomplete(void *incomplete) {
+    pk_note("skipped: %s", plankey_error_message());
+    *(bool *)incomplete = true;
+}
+
+static pk_progress begin_survey(const char *verb, bool *incomplete) {
+    return (pk_progress){pk_progress_begin(verb).report, note_incomplete, incomplete};
+}
+
 plankey_status pk_cli_verify(pk_cli *cli) {
     bool repair = cli->options[PK_OPT_REPAIR];
-    pk_progress progress = pk_progress_begin("verifying");
+    bool incomplete = false;
+    pk_progress progress = begin_survey("verifying", &incomplete);
     pk_survey survey = {.progress = &progress, .problem = print_problem, .user = cli};
     PK_TRY(pk_cli_cache(cli));
     plankey_status status = pk_cache_verify(cli->cache, repair, &survey);
-    bool repaired = repair && status == PLANKEY_OK;
+    bool repaired = survey.repaired == survey.problems;
     if (cli->options[PK_OPT_JSON] && (status == PLANKEY_OK || survey.problems)) {
-        print_survey_json(cli, &survey, "repaired", repaired ? survey.problems : 0);
+        print_survey_json(cli, &survey, "repaired", survey.repaired);
     } else if (status == PLANKEY_OK) {
-        const char *remedy = repair ? ", repaired" : "; --repair clears them";
+        const char *remedy = repaired ? ", repaired" : ", of which some remain";
+        remedy = repair ? remedy : "; --repair clears damage";
         pk_buffer_printf(&cli->out, "%zu whole %s, %zu problem%s%s\n", survey.whole,
                          entries(survey.whole), survey.problems, pk_plural(survey.problems),
                          survey.problems ? remedy : "");
     }
-    cli->negative = survey.problems && !repaired;
+    cli->negative = !repaired || incomplete;
     return status;
 }
 
@@ -66,7 +78,8 @@ static plankey_status require_present(const plankey_cache *cache) {
 }
 
 plankey_status pk_cli_copy(pk_cli *cli) {
-    pk_progress progress = pk_progress_begin("copying");
+    bool incomplete = false;
+    pk_progress progress = begin_survey("copying", &incomplete);
     pk_survey survey = {.progress = &progress, .problem = print_problem, .user = cli};
     plankey_cache *to = NULL;
     if (!*cli->operands[0] || !*cli->operands[1]) {
@@ -74,8 +87,21 @@ plankey_status pk_cli_copy(pk_cli *cli) {
     }
     PK_TRY(pk_cli_open(cli, cli->operands[0], &cli->cache));
     PK_TRY(require_present(cli->cache));
-    PK_TRY(pk_cli_open(cli, cli->operands[1], &to));
-    plankey_status status = pk_cache_copy(cli->cache, to, &survey);
+    pk_buffer keys = {0};
+    plankey_status status = PLANKEY_OK;
+    for (size_t i = 2; i < cli->operand_count && status == PLANKEY_OK; i++) {
+        plankey_key key = {0};
+        status = pk_read_key(cli, cli->operands[i], &key);
+        pk_buffer_append(&keys, &key, sizeof key);
+    }
+    status = status == PLANKEY_OK ? pk_buffer_status(&keys) : status;
+    status = status == PLANKEY_OK ? pk_cli_open(cli, cli->operands[1], &to) : status;
+    if (status == PLANKEY_OK) {
+        status = pk_cache_copy(cli->cache, to, PK_ITEMS(&keys, plankey_key),
+                               PK_LENGTH(&keys, plankey_key), &survey);
+    }
+    pk_buffer_free(&keys);
+    cli->negative |= incomplete;
     if (cli->options[PK_OPT_JSON] && (status == PLANKEY_OK || survey.problems)) {
         print_survey_json(cli, &survey, "copied", survey.copied);
     } else if (status == PLANKEY_OK) {

@@ -6,6 +6,7 @@
 #include "diff/diff.h"
 #include "planner/nearest.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 struct plankey_explanation {
@@ -23,6 +24,9 @@ static void summarise(const plankey_cache *cache, const pk_nearest *nearest,
         const char *why = nearest->others
                               ? "the cache holds no context of this planner to compare with"
                               : "the cache is empty";
+        why = nearest->partial
+                  ? "the part of the cache that was searched holds no context of this planner"
+                  : why;
         out->finding = PLANKEY_FINDING_EMPTY;
         pk_buffer_puts(&out->summary, cache->mode == PLANKEY_MODE_OFF ? "the cache is off" : why);
         return;
@@ -38,10 +42,9 @@ static void summarise(const plankey_cache *cache, const pk_nearest *nearest,
     if (count > NAMED) {
         pk_buffer_printf(&out->summary, "; and %zu more", count - NAMED);
     }
-    if (nearest->examined < nearest->others) {
-        pk_buffer_printf(&out->summary, " (nearest of the newest %zu of %zu entries)",
-                         nearest->examined, nearest->others);
-    }
+    pk_buffer_puts(&out->summary, nearest->partial
+                                      ? " (the nearest in the part of the cache that was searched)"
+                                      : "");
 }
 
 /* Says what the key's own slots hold; PLANKEY_MISS if they hold nothing. */
@@ -77,8 +80,13 @@ static plankey_status explain(const pk_job *request, pk_job *real, bool with_slo
     }
     plankey_status status = with_slots ? explain_slots(real, self) : PLANKEY_MISS;
     if (status == PLANKEY_MISS) {
+        /* With nobody to tell of it, an unreadable entry counts only if no other will do. */
+        pk_error unreadable = {0};
+        pk_progress quiet = pk_progress_keeping(&unreadable);
+        nearest.progress = nearest.progress ? nearest.progress : &quiet;
         nearest.own = &real->key;
         status = pk_find_nearest(request, real, &nearest);
+        status = status == PLANKEY_OK && !nearest.diff ? pk_error_raise(&unreadable) : status;
         self->diff = nearest.diff;
         self->nearest = nearest.key;
         summarise(real->cache, &nearest, self);
@@ -95,9 +103,10 @@ static plankey_status explain(const pk_job *request, pk_job *real, bool with_slo
 
 plankey_status pk_explain_run(const pk_job *request, pk_job *real, plankey_outcome outcome,
                               plankey_explanation **out) {
+    double seconds = real->call.options.explain_seconds;
     *out = NULL;
     return explain(request, real, outcome == PLANKEY_UNCACHED,
-                   (pk_nearest){.seconds = real->call.options.explain_seconds}, out);
+                   (pk_nearest){.seconds = seconds > 0 ? seconds : INFINITY}, out);
 }
 
 plankey_status pk_explain(plankey_cache *cache, plankey_context *context,
@@ -107,7 +116,10 @@ plankey_status pk_explain(plankey_cache *cache, plankey_context *context,
     *out = NULL;
     plankey_status status = pk_job_init(&job, cache, context, options);
     if (status == PLANKEY_OK) {
-        pk_nearest nearest = {.progress = progress, .seconds = job.call.options.wait_seconds};
+        double seconds = job.call.options.wait_seconds;
+        pk_nearest nearest = {.progress = progress,
+                              .seconds = seconds != 0 ? seconds : INFINITY,
+                              .thorough = seconds > 0};
         status = explain(NULL, &job, true, nearest, out);
     }
     pk_job_free(&job);

@@ -60,6 +60,9 @@ plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out) {
     pk_sketch sketch;
     PK_TRY(pk_sketch_of(job->context, &sketch));
     PK_TRY(plankey_bytes_new(&sketch, sizeof sketch, &out->parts));
+    pk_sketch_lists lists =
+        pk_sketch_lists_of(&sketch, pk_context_is_general(job->context), pk_role_of(&job->key));
+    PK_TRY(plankey_bytes_new(&lists, sizeof lists, &out->lists));
     return pk_context_snapshot(job->context, &out->attachment);
 }
 

@@ -15,7 +15,7 @@ plankey_status pk_request_init(pk_job *request, plankey_cache *cache, plankey_co
     PK_TRY(pk_job_init(request, cache, context, options));
     PK_TRY(pk_context_require_exact(context));
     plankey_key own = request->key;
-    return pk_request_key(&own, &request->key);
+    return pk_marked_key(PK_KEY_REQUEST, &own, sizeof own, &request->key);
 }
 
 static plankey_status digest_of(pk_span payload, plankey_key *out) {
@@ -105,7 +105,7 @@ static plankey_status same_lead(void *user, pk_span payload, const pk_entry *sto
     const lead *self = user;
     plankey_key real;
     bool same =
-        !stored || (pk_entry_source(stored, &real) && memcmp(&real, self->real, sizeof real) == 0 &&
+        !stored || (pk_entry_source(stored, &real) && pk_same_key(&real, self->real) &&
                     pk_span_equal(payload, self->digest) &&
                     (!self->limits || pk_span_equal(stored->limits, pk_bytes_span(self->limits))));
     return same ? PLANKEY_OK : pk_fail(PLANKEY_UNFIT, "it leads to another plan");
@@ -120,9 +120,16 @@ static plankey_status describe(void *user, pk_extras *out) {
     return pk_job_describe_context(self->request, out);
 }
 
-/* A general plan uses all of a budget that it does not mention, so the request needs each one. */
+/* A plan found by request is checked against the request, which so needs sizes of its own. A
+ * general plan uses all of a budget that it does not mention, so there the request needs each one.
+ */
 static plankey_status check_budgets(const pk_job *request, const pk_job *real) {
     const pk_names *needed = &real->context->budgets.names;
+    if (!pk_context_is_general(real->context) && !pk_limits_count(&request->limits)) {
+        return pk_fail_at(
+            PLANKEY_UNFIT, PK_FIELD(NULL, "budgets"),
+            "the context has available memory, and the request has no budget that decides it");
+    }
     for (size_t i = 0; pk_context_is_general(request->context) && i < pk_names_count(needed); i++) {
         pk_span name = pk_names_get(needed, i);
         if (pk_amounts_find(&request->context->budgets, name) < 0) {

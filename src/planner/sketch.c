@@ -66,20 +66,23 @@ static void add_table_parts(const plankey_context *context, uint64_t *sums) {
     add_lists(context, sums);
 }
 
+enum { HALF = (PK_SKETCH_DIGESTS - PK_SKETCH_TABLES) / 2, NO_HALF = 2 };
+
 /* Adds each value that lies `levels` below `value`, or ends above that, to the group of its path.
- */
-static void add_inputs(pk_span value, uint64_t path, unsigned levels, uint64_t *sums) {
-    pk_type type = pk_encoded_type(value);
+ * The children of the first container that has several go to the two halves of the groups in turn,
+ * so that any change within one child leaves the other half alone. */
+static void add_inputs(pk_span value, uint64_t path, unsigned levels, size_t half, uint64_t *sums) {
+    bool map = pk_encoded_type(value) == PK_TYPE_MAP;
     pk_cursor cursor = pk_cursor_open(value);
+    bool deals = half == NO_HALF && cursor.left > (map ? 2 : 1);
     if (levels == 0 || cursor.left == 0) {
-        sums[PK_SKETCH_TABLES + (path % (PK_SKETCH_DIGESTS - PK_SKETCH_TABLES))] +=
-            hash_span(value, path);
+        sums[PK_SKETCH_TABLES + (half % 2 * HALF) + (path % HALF)] += hash_span(value, path);
         return;
     }
-    for (int64_t index = 0; cursor.left; index++) {
+    for (size_t index = 0; cursor.left; index++) {
         uint64_t step =
-            type == PK_TYPE_MAP ? hash_span(pk_cursor_next(&cursor), path) : hash_int(index, path);
-        add_inputs(pk_cursor_next(&cursor), step, levels - 1, sums);
+            map ? hash_span(pk_cursor_next(&cursor), path) : hash_int((int64_t)index, path);
+        add_inputs(pk_cursor_next(&cursor), step, levels - 1, deals ? index % 2 : half, sums);
     }
 }
 
@@ -89,7 +92,7 @@ static void add_general_parts(const plankey_context *context, uint64_t *sums) {
         sums[PK_SKETCH_AVAILABLE] += hash_int(pk_memory_step(pk_amounts_size(budgets, i)),
                                               hash_span(pk_names_get(&budgets->names, i), 0));
     }
-    add_inputs(pk_buffer_span(&context->inputs), 0, 4, sums);
+    add_inputs(pk_buffer_span(&context->inputs), 0, 4, NO_HALF, sums);
 }
 
 static void shorten(uint64_t digest, uint8_t out[4]) {
@@ -128,12 +131,36 @@ static unsigned weight(size_t part) {
     return part >= PK_SKETCH_TABLES && part < PK_SKETCH_CONSTRAINTS ? 48 : 32;
 }
 
-unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b, bool general) {
+unsigned pk_sketch_distance(uint64_t differences, bool general) {
     unsigned distance = 0;
     for (size_t i = 0; i < PK_SKETCH_DIGESTS; i++) {
-        if (memcmp(a->digests[i], b->digests[i], sizeof a->digests[i]) != 0) {
+        if (differences >> i & 1) {
             distance += general ? 1 : weight(i);
         }
     }
     return distance;
+}
+
+uint64_t pk_sketch_differences(const pk_sketch *a, const pk_sketch *b) {
+    uint64_t differences = 0;
+    for (size_t i = 0; i < PK_SKETCH_DIGESTS; i++) {
+        differences |= (uint64_t)(memcmp(a->digests[i], b->digests[i], sizeof a->digests[i]) != 0)
+                       << i;
+    }
+    return differences;
+}
+
+pk_sketch_lists pk_sketch_lists_of(const pk_sketch *sketch, bool general, pk_key_role role) {
+    size_t half = general ? HALF : PK_SKETCH_GROUPS / 2;
+    pk_sketch_lists lists;
+    for (size_t i = 0; i < PK_SKETCH_LISTS; i++) {
+        uint64_t id = hash(sketch->planner, sizeof sketch->planner, (i << 8) + role);
+        if (i < 2) {
+            id = hash(&sketch->digests[PK_SKETCH_TABLES + (i * half)],
+                      half * sizeof sketch->digests[0], id);
+        }
+        shorten(id, lists.ids[i]);
+        shorten(id >> 32, lists.ids[i] + 4);
+    }
+    return lists;
 }

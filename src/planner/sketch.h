@@ -3,7 +3,7 @@
 #ifndef PK_PLANNER_SKETCH_H
 #define PK_PLANNER_SKETCH_H
 
-#include "base/buffer.h"
+#include "cache/index.h"
 
 #include <plankey/context.h>
 
@@ -34,8 +34,21 @@ bool pk_sketch_read(pk_span parts, const pk_sketch *wanted, pk_sketch *out);
 
 plankey_status pk_sketch_of(plankey_context *context, pk_sketch *out);
 
+/* The index lists that a context's entry goes on. Two have the entries that share one half of its
+ * tables or inputs, so that one of them survives any one change. The last has the entries of its
+ * planner. Requests have lists of their own. */
+enum { PK_SKETCH_LISTS = 3 };
+typedef struct pk_sketch_lists {
+    uint8_t ids[PK_SKETCH_LISTS][PK_LIST_ID_SIZE];
+} pk_sketch_lists;
+
+pk_sketch_lists pk_sketch_lists_of(const pk_sketch *sketch, bool general, pk_key_role role);
+
+/* A bit for each digest that differs. */
+uint64_t pk_sketch_differences(const pk_sketch *a, const pk_sketch *b);
+
 /* 0 for equal sketches. In table contexts causes weigh more than their effects, and other tables
  * most of all. */
-unsigned pk_sketch_distance(const pk_sketch *a, const pk_sketch *b, bool general);
+unsigned pk_sketch_distance(uint64_t differences, bool general);
 
 #endif

@@ -1,5 +1,6 @@
 #include "planner/stored.h"
 
+#include "cache/objects.h"
 #include "context/context.h"
 
 static plankey_status read_attachment(plankey_cache *cache, pk_place place, plankey_context **out) {
@@ -8,24 +9,25 @@ static plankey_status read_attachment(plankey_cache *cache, pk_place place, plan
     place.attachment = true;
     plankey_status status = pk_cache_read(cache, &place, PK_READ_WHOLE, &object);
     if (status == PLANKEY_OK) {
-        status = pk_context_restore(object.entry.payload, out);
+        status =
+            object.state == PK_WHOLE ? pk_context_restore(object.entry.payload, out) : PLANKEY_MISS;
     }
     if (status == PLANKEY_OK) {
         status = plankey_context_key(*out, &key);
     }
     if (status == PLANKEY_OK && pk_is_request_key(&place.key)) {
         plankey_key own = key;
-        status = pk_request_key(&own, &key);
+        status = pk_marked_key(PK_KEY_REQUEST, &own, sizeof own, &key);
     }
-    if (status == PLANKEY_OK && memcmp(&key, &place.key, sizeof key) != 0) {
-        status = PLANKEY_UNFIT;
+    if (status == PLANKEY_OK && !pk_same_key(&key, &place.key)) {
+        status = PLANKEY_MISS;
     }
     if (status != PLANKEY_OK) {
         plankey_context_free(*out);
         *out = NULL;
     }
     plankey_bytes_free(object.bytes);
-    return status == PLANKEY_UNFIT || status == PLANKEY_INVALID ? PLANKEY_MISS : status;
+    return status == PLANKEY_INVALID ? PLANKEY_MISS : status;
 }
 
 plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry,
@@ -49,13 +51,14 @@ plankey_status pk_key_context(plankey_cache *cache, const plankey_key *key, plan
     for (pk_place place = {.key = *key}; place.slot < PK_SLOTS; place.slot++) {
         pk_object object;
         plankey_status status = pk_cache_read(cache, &place, PK_READ_HEADER, &object);
-        if (status == PLANKEY_MISS) {
+        if (status == PLANKEY_OK && object.state == PK_EMPTY) {
             return pk_fail(PLANKEY_MISS, place.slot ? "no context is kept for this key"
                                                     : "nothing is stored for this key");
         }
-        if (status == PLANKEY_OK || status == PLANKEY_UNFIT) {
+        if (status == PLANKEY_OK) {
             pk_entry nameless = {.place = place};
-            status = pk_entry_context(cache, status == PLANKEY_OK ? &object.entry : &nameless, out);
+            status =
+                pk_entry_context(cache, object.state == PK_WHOLE ? &object.entry : &nameless, out);
         }
         plankey_bytes_free(object.bytes);
         if (status != PLANKEY_MISS) {

@@ -11,7 +11,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { TOUCH_SECONDS = 3600, ATTEMPTS = 3 };
+enum { TOUCH_SECONDS = 3600, ATTEMPTS = 5 };
+
+bool pk_directory_retry(int code, int attempt) {
+    if ((code != ESTALE && code != EBUSY && code != EINTR) || attempt + 1 == ATTEMPTS) {
+        return false;
+    }
+    pk_sleep(0.002 * attempt * attempt);
+    return true;
+}
 
 plankey_status pk_directory_path(const void *self, const char *folder, const char *name,
                                  const char *ending, pk_file_path *out) {
@@ -68,7 +76,7 @@ int pk_directory_create(const pk_file_path *path, int flags) {
 }
 
 /* What is no regular file reads as an empty object: damage, which the cache steps over. */
-static int read_object(const char *path, size_t limit, bool use, plankey_bytes **out) {
+static int read_object(const char *path, size_t limit, plankey_bytes **out) {
     struct stat info;
     size_t got = 0;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
@@ -89,9 +97,6 @@ static int read_object(const char *path, size_t limit, bool use, plankey_bytes *
     }
     if (code == 0) {
         pk_bytes_narrow(*out, 0, got);
-        if (use && pk_wall_clock() - info.st_mtime >= TOUCH_SECONDS) {
-            futimens(fd, NULL); /* fails on a read-only cache, which nobody evicts from */
-        }
     } else {
         plankey_bytes_free(*out);
         *out = NULL;
@@ -103,12 +108,14 @@ static int read_object(const char *path, size_t limit, bool use, plankey_bytes *
 static plankey_status get(void *self, const char *name, size_t limit, bool use,
                           plankey_bytes **out) {
     pk_file_path path;
-    int code = ESTALE;
+    int code = 0;
+    int attempt = 0;
+    (void)use;
     *out = NULL;
     PK_TRY(pk_directory_path(self, NULL, name, "", &path));
-    for (int attempt = 0; attempt < ATTEMPTS && (code == ESTALE || code == EINTR); attempt++) {
-        code = read_object(path.text, limit, use, out);
-    }
+    do {
+        code = read_object(path.text, limit, out);
+    } while (pk_directory_retry(code, attempt++));
     if (code == ENOENT) {
         return PLANKEY_MISS;
     }
@@ -116,6 +123,39 @@ static plankey_status get(void *self, const char *name, size_t limit, bool use,
         return pk_no_memory();
     }
     return code ? pk_fail_errno(PLANKEY_STORE, code, "cannot read %s", path.text) : PLANKEY_OK;
+}
+
+static void touch(void *self, const char *name) {
+    pk_file_path path;
+    struct stat info;
+    if (pk_directory_path(self, NULL, name, "", &path) == PLANKEY_OK &&
+        stat(path.text, &info) == 0 && pk_wall_clock() - info.st_mtime >= TOUCH_SECONDS) {
+        utimensat(AT_FDCWD, path.text, NULL,
+                  0); /* fails on a read-only cache, which nobody evicts from */
+    }
+}
+
+/* NFS checks what it remembers of a folder when the folder is opened. FUSE asks again about a name
+ * that is to be created, and a link to a folder never is. */
+static void refresh(void *self, const char *name) {
+    pk_file_path path;
+    if (pk_directory_path(self, NULL, name, "", &path) != PLANKEY_OK) {
+        return;
+    }
+    for (char *slash = path.text + strlen(self); slash;) {
+        *slash = '\0';
+        int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd >= 0) {
+            close(fd);
+        }
+        *slash = '/';
+        slash = strchr(slash + 1, '/');
+        pk_file_path child = path;
+        child.text[slash ? (size_t)(slash - path.text) : strlen(path.text)] = '\0';
+        if (fd < 0 || linkat(AT_FDCWD, self, AT_FDCWD, child.text, 0) == 0) {
+            return;
+        }
+    }
 }
 
 /* Where there is no fsync, a crash may leave a torn entry, which its checksum gives away. */
@@ -146,19 +186,13 @@ static int write_and_close(int fd, const void *data, size_t size, struct stat *i
 static int publish(const pk_file_path *from, const pk_file_path *to, const struct stat *written) {
     struct stat found;
     int code = link(from->text, to->text) == 0 ? 0 : errno;
-    if (code == ENOENT) {
-        code = make_folders_for(to);
-        if (code == 0 && link(from->text, to->text) != 0) {
-            code = errno;
-        }
-    }
     /* Over NFS, link() may report a failure after it succeeded. */
     if (code && lstat(to->text, &found) == 0 && found.st_ino == written->st_ino &&
         found.st_dev == written->st_dev) {
         return 0;
     }
     /* A file system without hard links may still rename without replacing. */
-    if ((code == EPERM || code == ENOTSUP || code == ENOSYS) && make_folders_for(to) == 0) {
+    if (code == EPERM || code == ENOTSUP || code == ENOSYS) {
         if (renameat2(AT_FDCWD, from->text, AT_FDCWD, to->text, RENAME_NOREPLACE) == 0) {
             return 0;
         }
@@ -167,24 +201,35 @@ static int publish(const pk_file_path *from, const pk_file_path *to, const struc
     return code;
 }
 
-static plankey_status put(void *self, const char *name, const void *data, size_t size) {
-    pk_file_path path;
-    pk_file_path temporary;
+/* Writes a temporary file beside `path`, since some file systems link only within a folder, and has
+ * `finish` give it that name. Returns 0 or an errno value. */
+static int write_beside(const pk_file_path *path, pk_span data,
+                        int (*finish)(const pk_file_path *, const pk_file_path *,
+                                      const struct stat *)) {
+    pk_file_path temporary = *path;
     struct stat written;
-    char random[33];
-    (void)snprintf(random, sizeof random, "%016" PRIx64 "%016" PRIx64, pk_random(), pk_random());
-    PK_TRY(pk_directory_path(self, NULL, name, "", &path));
-    PK_TRY(pk_directory_path(self, PK_TEMPORARY_FOLDER, random, ".tmp", &temporary));
-
+    (void)snprintf(strrchr(temporary.text, '/'), 40, "/.%016" PRIx64 "%016" PRIx64 ".tmp",
+                   pk_random(), pk_random());
     int fd = pk_directory_create(&temporary, O_WRONLY | O_EXCL);
     if (fd < 0) {
-        return pk_fail_errno(PLANKEY_STORE, errno, "cannot write in %s", (const char *)self);
+        return errno;
     }
-    int code = write_and_close(fd, data, size, &written);
+    int code = write_and_close(fd, data.data, data.size, &written);
     if (code == 0) {
-        code = publish(&temporary, &path, &written);
+        code = finish(&temporary, path, &written);
     }
     unlink(temporary.text);
+    return code;
+}
+
+static plankey_status put(void *self, const char *name, const void *data, size_t size) {
+    pk_file_path path;
+    int code = 0;
+    int attempt = 0;
+    PK_TRY(pk_directory_path(self, NULL, name, "", &path));
+    do {
+        code = write_beside(&path, (pk_span){data, size}, publish);
+    } while (pk_directory_retry(code, attempt++));
     if (code == 0) {
         sync_folder_of(path);
         return PLANKEY_OK;
@@ -193,15 +238,69 @@ static plankey_status put(void *self, const char *name, const void *data, size_t
                           : pk_fail_errno(PLANKEY_STORE, code, "cannot write %s", path.text);
 }
 
+/* An empty folder may have taken an object's name. */
+static int remove_path(const char *path) {
+    int code = unlink(path) == 0 ? 0 : errno;
+    if (code == EISDIR) {
+        code = rmdir(path) == 0 ? 0 : errno;
+    }
+    return code;
+}
+
 static plankey_status remove_object(void *self, const char *name) {
     pk_file_path path;
+    int code = 0;
+    int attempt = 0;
     PK_TRY(pk_directory_path(self, NULL, name, "", &path));
-    if (unlink(path.text) == 0) {
-        return PLANKEY_OK;
+    do {
+        code = remove_path(path.text);
+    } while (pk_directory_retry(code, attempt++));
+    if (code == ENOENT || code == ESTALE) {
+        return PLANKEY_MISS;
     }
-    return errno == ENOENT || errno == ESTALE
-               ? PLANKEY_MISS
-               : pk_fail_errno(PLANKEY_STORE, errno, "cannot remove %s", path.text);
+    return code ? pk_fail_errno(PLANKEY_STORE, code, "cannot remove %s", path.text) : PLANKEY_OK;
+}
+
+static int rename_over(const pk_file_path *from, const pk_file_path *to,
+                       const struct stat *written) {
+    int code = rename(from->text, to->text) == 0 ? 0 : errno;
+    if (code == EISDIR) {
+        code = rmdir(to->text) == 0 ? publish(from, to, written) : errno;
+    }
+    return code;
+}
+
+/* Writing into the very file that was compared cannot hurt one that takes its name meanwhile. Only
+ * what cannot be written into, such as a link or another user's file, is renamed over. */
+static plankey_status replace(void *self, const char *name, size_t limit, const plankey_bytes *old,
+                              const void *data, size_t size) {
+    pk_file_path path;
+    struct stat opened;
+    struct stat named;
+    plankey_bytes *now = NULL;
+    PK_TRY(pk_directory_path(self, NULL, name, "", &path));
+    bool regular = lstat(path.text, &named) == 0 && S_ISREG(named.st_mode) && named.st_nlink == 1;
+    int fd =
+        regular ? open(path.text, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK) : -1;
+    plankey_status status = get(self, name, limit, false, &now);
+    bool same = status == PLANKEY_OK && pk_span_equal(pk_bytes_span(now), pk_bytes_span(old)) &&
+                (fd < 0 || (fstat(fd, &opened) == 0 && lstat(path.text, &named) == 0 &&
+                            opened.st_ino == named.st_ino));
+    int code = 0;
+    plankey_bytes_free(now);
+    if (same && fd >= 0) {
+        code = ftruncate(fd, (off_t)size) == 0 ? pk_write_fully(fd, data, size) : errno;
+    } else if (same) {
+        code = write_beside(&path, (pk_span){data, size}, rename_over);
+    }
+    if (fd >= 0 && close(fd) != 0 && code == 0) {
+        code = errno;
+    }
+    PK_TRY(status);
+    PK_TRY(code && code != EEXIST
+               ? pk_fail_errno(PLANKEY_STORE, code, "cannot overwrite %s", path.text)
+               : PLANKEY_OK);
+    return same ? PLANKEY_OK : PLANKEY_MISS;
 }
 
 const plankey_store_vtable pk_directory_vtable = {
@@ -216,6 +315,9 @@ const plankey_store_vtable pk_directory_vtable = {
     .sweep = pk_directory_sweep,
     .close = free,
     .holder = pk_directory_holder,
+    .touch = touch,
+    .refresh = refresh,
+    .replace = replace,
 };
 
 plankey_status pk_directory_open(const char *path, pk_store *out) {

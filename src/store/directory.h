@@ -1,7 +1,8 @@
 /* The directory store. Below its root:
  *
  *   NAME                      an object; the slashes in its name make folders
- *   plankey-tmp/HEX.tmp       an object that is being written
+ *   FOLDER/.HEX.tmp           an object that is being written, beside its name
+ *   plankey-tmp/HEX.tmp       the same, as release 1.0 has it
  *   plankey-locks/NAME.lock   a lease
  *   plankey-counters/NAME     counters
  *
@@ -36,6 +37,10 @@ typedef struct pk_file_path {
 /* ROOT/FOLDER/NAME+ENDING, with NAME's slashes as dots; or ROOT/NAME if `folder` is NULL. */
 plankey_status pk_directory_path(const void *self, const char *folder, const char *name,
                                  const char *ending, pk_file_path *out);
+
+/* Whether to try again after this errno value, which network file systems give in passing. It
+ * pauses before it says so. `attempt` counts from 0. */
+bool pk_directory_retry(int code, int attempt);
 
 /* open() with O_CREAT that makes missing folders. Returns -1 and sets errno if it fails. */
 int pk_directory_create(const pk_file_path *path, int flags);

@@ -18,18 +18,37 @@ typedef struct listing {
     void *user;
     pk_file_path path;
     size_t root_size; /* with the slash */
-    bool links;       /* whether symbolic links count as objects */
+    bool leftovers;   /* whether to visit nothing but regular files */
+    bool only_hidden; /* whether to look for hidden files instead of objects */
+    pk_error failure; /* the first folder or file that could not be listed */
+    size_t failures;
+    size_t deep_failures; /* those below the folder that all the names start with */
 } listing;
 
 static bool gone(int code) {
     return code == ENOENT || code == ESTALE;
 }
 
+/* Records that self->path cannot be listed, and lets the listing go on. */
+static plankey_status skip(listing *self, int code) {
+    if (code == ENOMEM) {
+        return pk_no_memory();
+    }
+    if (code && !gone(code)) {
+        pk_error_keep(&self->failure,
+                      pk_fail_errno(PLANKEY_STORE, code, "cannot list %s", self->path.text));
+        const char *slash = strchr(self->path.text + self->root_size, '/');
+        self->failures++;
+        self->deep_failures += slash && slash[1];
+    }
+    return PLANKEY_OK;
+}
+
 static plankey_status list_folder(listing *self);
 
 /* Readers take a link for the file that it leads to, as in a tree that a build system has staged,
- * and a link to anything else for an empty object. */
-static void describe_link(int folder, const char *child, struct stat *info) {
+ * and anything else that is no regular file for an empty object. */
+static void describe_other(int folder, const char *child, struct stat *info) {
     struct stat target;
     info->st_size = 0;
     if (fstatat(folder, child, &target, 0) == 0 && S_ISREG(target.st_mode)) {
@@ -48,22 +67,27 @@ static plankey_status list_child(listing *self, int folder, const char *child) {
         strncmp(name, self->prefix, size < prefix_size ? size : prefix_size) != 0) {
         return PLANKEY_OK;
     }
-    if (fstatat(folder, child, &info, AT_SYMLINK_NOFOLLOW) != 0) {
-        return gone(errno) ? PLANKEY_OK
-                           : pk_fail_errno(PLANKEY_STORE, errno, "cannot list %s", self->path.text);
+    int code = 0;
+    int attempt = 0;
+    do {
+        code = fstatat(folder, child, &info, AT_SYMLINK_NOFOLLOW) == 0 ? 0 : errno;
+    } while (pk_directory_retry(code, attempt++));
+    if (code) {
+        return skip(self, code);
     }
-    if (S_ISDIR(info.st_mode) && (size >= prefix_size || self->prefix[size] == '/')) {
+    /* The folders of objects have no dot in their names, so one that has holds an object's name. */
+    if (S_ISDIR(info.st_mode) && !strchr(child, '.')) {
+        bool wanted = size >= prefix_size || self->prefix[size] == '/';
         memcpy(name + size, "/", 2);
-        return list_folder(self);
+        return wanted ? list_folder(self) : PLANKEY_OK;
     }
-    bool link = self->links && S_ISLNK(info.st_mode);
-    if (link) {
-        describe_link(folder, child, &info);
+    if (size < prefix_size || (self->leftovers && !S_ISREG(info.st_mode))) {
+        return PLANKEY_OK;
     }
-    if ((link || S_ISREG(info.st_mode)) && size >= prefix_size) {
-        return self->visit(self->user, name, (uint64_t)info.st_size, info.st_mtime);
+    if (!S_ISREG(info.st_mode)) {
+        describe_other(folder, child, &info);
     }
-    return PLANKEY_OK;
+    return self->visit(self->user, name, (uint64_t)info.st_size, info.st_mtime);
 }
 
 static bool is_private(const char *name) {
@@ -71,13 +95,28 @@ static bool is_private(const char *name) {
            strcmp(name, PK_COUNTER_FOLDER) == 0;
 }
 
+/* Hidden files are temporary ones, or the .nfs files that stand in for removed ones. Of the others,
+ * those without a dot may be folders. */
+static bool is_wanted(const listing *self, const struct dirent *child) {
+    const char *dot = strchr(child->d_name, '.');
+    if (dot == child->d_name) {
+        return self->only_hidden && strlen(child->d_name) > 2;
+    }
+    return !is_private(child->d_name) && !(self->only_hidden && dot);
+}
+
 /* self->path ends with a slash. */
 static plankey_status list_folder(listing *self) {
     size_t size = strlen(self->path.text);
     plankey_status status = PLANKEY_OK;
-    DIR *folder = opendir(self->path.text);
+    DIR *folder = NULL;
+    int code = 0;
+    int attempt = 0;
+    do {
+        folder = opendir(self->path.text);
+        code = folder ? 0 : errno;
+    } while (pk_directory_retry(code, attempt++));
     int fd = folder ? dirfd(folder) : -1;
-    int code = fd >= 0 ? 0 : errno;
     while (fd >= 0 && status == PLANKEY_OK) {
         errno = 0;
         const struct dirent *child = readdir(folder);
@@ -85,8 +124,7 @@ static plankey_status list_folder(listing *self) {
             code = errno;
             break;
         }
-        /* The dot also skips the .nfs files that stand in for removed ones. */
-        if (child->d_name[0] != '.' && !is_private(child->d_name)) {
+        if (is_wanted(self, child)) {
             stpcpy(self->path.text + size, child->d_name);
             status = list_child(self, fd, child->d_name);
             self->path.text[size] = '\0';
@@ -95,21 +133,28 @@ static plankey_status list_folder(listing *self) {
     if (folder) {
         closedir(folder);
     }
-    if (code && !gone(code)) {
-        return pk_fail_errno(PLANKEY_STORE, code, "cannot list %s", self->path.text);
-    }
-    return status;
+    return status == PLANKEY_OK ? skip(self, code) : status;
 }
 
-/* One page holds everything, since objects are handed over as they are read. */
+/* One page holds everything, since objects are handed over as they are read. If some could not be
+ * listed and others could, it fails with a cursor, which leads to an empty page. */
 plankey_status pk_directory_list(void *self, const char *prefix, const plankey_bytes *cursor,
                                  plankey_store_visit_fn visit, void *user, plankey_bytes **next) {
-    listing state = {.prefix = prefix, .visit = visit, .user = user, .links = true};
-    (void)cursor;
+    listing state = {.prefix = prefix, .visit = visit, .user = user};
     *next = NULL;
+    if (cursor) {
+        return PLANKEY_OK;
+    }
     PK_TRY(pk_directory_path(self, NULL, "", "", &state.path));
     state.root_size = strlen(state.path.text);
-    return list_folder(&state);
+    PK_TRY(list_folder(&state));
+    if (state.failures == 0) {
+        return PLANKEY_OK;
+    }
+    PK_TRY(state.deep_failures == state.failures ? plankey_bytes_new(NULL, 0, next) : PLANKEY_OK);
+    return state.failures == 1 ? pk_error_raise(&state.failure)
+                               : pk_fail(PLANKEY_STORE, "%s; nor %zu more", state.failure.message,
+                                         state.failures - 1);
 }
 
 typedef struct sweep {
@@ -119,7 +164,11 @@ typedef struct sweep {
 
 static plankey_status sweep_temporary(void *user, const char *name, uint64_t size, int64_t used) {
     sweep *self = user;
-    const char *file = name + strlen(PK_TEMPORARY_FOLDER "/");
+    const char *slash = strrchr(name, '/');
+    if (!slash || (self->listing.only_hidden && slash[1] != '.')) {
+        return PLANKEY_OK;
+    }
+    const char *file = slash + 1 + self->listing.only_hidden;
     bool ours = strspn(file, "0123456789abcdef") == 32 && strcmp(file + 32, ".tmp") == 0;
     (void)size;
     if (ours && pk_wall_clock() - used >= ABANDONED_SECONDS) {
@@ -147,20 +196,23 @@ static plankey_status sweep_lock(void *user, const char *name, uint64_t size, in
 }
 
 plankey_status pk_directory_sweep(void *self, uint64_t *removed) {
-    static const char *const folders[] = {PK_TEMPORARY_FOLDER, PK_LOCK_FOLDER};
-    static const plankey_store_visit_fn visits[] = {sweep_temporary, sweep_lock};
-    sweep state = {.listing = {.prefix = "", .user = &state, .root_size = strlen(self) + 1}};
+    static const char *const folders[] = {PK_TEMPORARY_FOLDER, PK_LOCK_FOLDER, "."};
+    static const plankey_store_visit_fn visits[] = {sweep_temporary, sweep_lock, sweep_temporary};
+    sweep state = {.listing = {.user = &state, .root_size = strlen(self) + 1, .leftovers = true}};
+    listing *walk = &state.listing;
     *removed = 0;
     for (size_t i = 0; i < PK_COUNT(folders); i++) {
         struct stat info;
-        pk_file_path *path = &state.listing.path;
-        state.listing.visit = visits[i];
-        PK_TRY(pk_directory_path(self, NULL, folders[i], "", path));
-        if (lstat(path->text, &info) == 0 && S_ISDIR(info.st_mode)) {
-            PK_TRY(pk_directory_path(self, NULL, folders[i], "/", path));
-            PK_TRY(list_folder(&state.listing));
+        walk->visit = visits[i];
+        walk->only_hidden = folders[i][0] == '.';
+        walk->prefix = walk->only_hidden ? "plankey-v" : "";
+        PK_TRY(pk_directory_path(self, NULL, folders[i], "", &walk->path));
+        if (lstat(walk->path.text, &info) == 0 && S_ISDIR(info.st_mode)) {
+            PK_TRY(walk->only_hidden ? pk_directory_path(self, NULL, "", "", &walk->path)
+                                     : pk_directory_path(self, NULL, folders[i], "/", &walk->path));
+            PK_TRY(list_folder(walk));
         }
         *removed = state.removed;
     }
-    return PLANKEY_OK;
+    return pk_error_raise(&walk->failure);
 }

@@ -22,8 +22,7 @@ plankey_status pk_remote_init(pk_remote *remote, const char *url) {
 }
 
 plankey_status pk_remote_report(const pk_remote *remote, plankey_status status) {
-    if (status == PLANKEY_STORE &&
-        strncmp(plankey_error_message(), remote->location, strlen(remote->location)) != 0) {
+    if (status == PLANKEY_STORE) {
         pk_error_prefix(remote->location);
     }
     return status;
@@ -71,6 +70,15 @@ static void begin_pause(pk_remote *remote, double start, double last_pause) {
 /* 10 to 20 ms, then 40 to 80, so that a cluster's retries do not all arrive together. */
 static double retry_delay(int tries) {
     return 0.01 * tries * tries * (1 + ((double)(pk_random() % 1024) / 1024));
+}
+
+plankey_status pk_remote_try_aside(pk_remote *remote, pk_attempt_fn try_once, void *user) {
+    double now = pk_clock();
+    double resume_at = atomic_load(&remote->resume_at);
+    if (now < resume_at) {
+        return refuse(remote, resume_at - now);
+    }
+    return try_once(user, &(pk_attempt){now + remote->timeout, PK_FAULT_PASSING});
 }
 
 plankey_status pk_remote_run(pk_remote *remote, pk_attempt_fn try_once, void *user) {

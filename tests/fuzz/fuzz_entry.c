@@ -10,7 +10,7 @@ static void read_at(pk_span data, pk_place place) {
     plankey_context *context = NULL;
     plankey_status peeked = pk_entry_peek(data, &place, &header);
     REQUIRE(pk_entry_decode(data, &place, pk_span_of("no entry is signed with this"), &entry) ==
-            PLANKEY_UNFIT);
+            PLANKEY_INVALID);
     if (pk_entry_decode(data, &place, (pk_span){0}, &entry) == PLANKEY_OK) {
         REQUIRE(peeked == PLANKEY_OK && header.payload.size == entry.payload.size);
         REQUIRE(entry.payload.data + entry.payload.size + PK_ENTRY_CHECKSUM ==

@@ -7,7 +7,7 @@
  * and come back.
  */
 #include "base/system.h"
-#include "cache/transfer.h"
+#include "cache/survey.h"
 #include "support/suite.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The directory store on a file system that misbehaves as NFS and Lustre may: each fault at each
  * call. The linker sends the library's calls through the wrappers here (see tests/CMakeLists.txt).
  */
-#include "cache/cache.h"
+#include "cache/objects.h"
 #include "support/files.h"
 #include "support/suite.h"
 
@@ -33,7 +33,8 @@ static const fault faults[] = {
     {FROM_THEN, EIO},     {FROM_THEN, EDQUOT},  {FROM_THEN, ESTALE}, {FROM_THEN, ENOENT},
     {FROM_THEN, ENOSYS},  {FROM_THEN, ENOLCK},  {FROM_THEN, EROFS},  {FROM_THEN, EACCES},
     {FROM_THEN, EPERM},   {FROM_THEN, EINVAL},  {REPLY_LOST, EIO},   {REPLY_LOST, EEXIST},
-    {REPLY_LOST, ENOENT}, {REPLY_LOST, ESTALE}, {SHORT, 0},          {NO_LOCKS, 0},
+    {REPLY_LOST, ENOENT}, {REPLY_LOST, ESTALE}, {SHORT, 0},          {ONCE, EBUSY},
+    {REPLY_LOST, EBUSY},  {NO_LOCKS, 0},
 };
 
 static struct {
@@ -84,7 +85,14 @@ static size_t portion(size_t size) {
     return lasting(SHORT) && size > 97 ? 97 : size;
 }
 
-WRAP(int, link, (const char *from, const char *to), real_link(from, to))
+/* As on BeeGFS and AFS, a link works only within a folder. */
+static bool in_one_folder(const char *from, const char *to) {
+    size_t size = (size_t)(strrchr(to, '/') - to);
+    return strrchr(from, '/') == from + size && strncmp(from, to, size) == 0;
+}
+
+WRAP(int, link, (const char *from, const char *to),
+     in_one_folder(from, to) ? real_link(from, to) : (errno = EXDEV, -1))
 WRAP(int, unlink, (const char *path), real_unlink(path))
 WRAP(int, mkdir, (const char *path, mode_t mode), real_mkdir(path, mode))
 WRAP(int, renameat2, (int a, const char *from, int b, const char *to, unsigned flags),
@@ -94,7 +102,8 @@ WRAP(int, lstat64, (const char *path, struct stat *info), real_lstat64(path, inf
 WRAP(int, fstat64, (int fd, struct stat *info), real_fstat64(fd, info))
 WRAP(int, fstatat64, (int fd, const char *path, struct stat *info, int flags),
      real_fstatat64(fd, path, info, flags))
-WRAP(int, futimens, (int fd, const struct timespec *times), real_futimens(fd, times))
+WRAP(int, utimensat, (int fd, const char *path, const struct timespec *times, int flags),
+     real_utimensat(fd, path, times, flags))
 WRAP(int, flock, (int fd, int operation), lasting(NO_LOCKS) ? 0 : real_flock(fd, operation))
 WRAP(ssize_t, read, (int fd, void *data, size_t size), real_read(fd, data, portion(size)))
 WRAP(ssize_t, write, (int fd, const void *data, size_t size), real_write(fd, data, portion(size)))
@@ -216,8 +225,8 @@ static void check_aftermath(findings *found, plankey_cache *cache) {
     plankey_status status =
         pk_cache_read(cache, &(pk_place){.key = new_key}, PK_READ_WHOLE, &object);
     plankey_bytes_free(object.bytes);
-    expect(found, status != PLANKEY_UNFIT, "a torn entry was published");
-    expect(found, status == PLANKEY_OK || found->outcome == PLANKEY_UNCACHED,
+    expect(found, status == PLANKEY_OK && object.state != PK_DAMAGED, "a torn entry was published");
+    expect(found, object.state == PK_WHOLE || found->outcome == PLANKEY_UNCACHED,
            "an entry was reported as shared and is not there");
 }
 
@@ -266,13 +275,17 @@ static plankey_outcome run(const char *root, fault kind, long at, const char *vi
 }
 
 START_TEST(no_fault_at_any_call_gives_wrong_bytes_or_a_hang) {
-    static const char *const reached[] = {
-        "<open64>",  "<read>",     "<write>",   "<fsync>",     "<close>",     "<link>",  "<unlink>",
-        "<fstat64>", "<futimens>", "<opendir>", "<readdir64>", "<fstatat64>", "<flock>", "<mkdir>"};
+    static const char *const reached[] = {"<open64>",    "<read>",    "<write>",     "<fsync>",
+                                          "<close>",     "<link>",    "<unlink>",    "<fstat64>",
+                                          "<utimensat>", "<opendir>", "<readdir64>", "<fstatat64>",
+                                          "<flock>",     "<mkdir>"};
     const char *root = quick_directory();
     long at = 0;
     do {
-        run(root, faults[_i], at++, NULL);
+        plankey_outcome outcome = run(root, faults[_i], at++, NULL);
+        bool passing = faults[_i].manner != FROM_THEN &&
+                       (faults[_i].code == EBUSY || faults[_i].code == ESTALE);
+        ck_assert_msg(!passing || outcome == PLANKEY_STORED, "no second try at %s", plan.victim);
     } while (plan.victim);
     for (size_t i = 0; i < PK_COUNT(reached); i++) {
         assert_contains(plan.seen, reached[i]);
@@ -284,7 +297,7 @@ static const struct {
     const char *function;
     int code;
 } lacks[] = {{"<flock>", ENOSYS},    {"<flock>", ENOLCK}, {"<link>", EPERM},
-             {"<fsync>", EINVAL},    {"<fsync>", ENOSYS}, {"<futimens>", EPERM},
+             {"<fsync>", EINVAL},    {"<fsync>", ENOSYS}, {"<utimensat>", EPERM},
              {"<renameat2>", EINVAL}};
 
 START_TEST(a_file_system_that_lacks_a_feature_still_stores) {

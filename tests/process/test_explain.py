@@ -107,7 +107,7 @@ def test_empty_hit_unfit_and_damaged(cli, tmp_path, save, small, small_plan):
     assert finding(0)[0] == "hit"
     small["reservation"]["available"][1]["hbm"] -= 3 << 20
     assert finding()[0] == "unfit" and "does not fit rank 1 by 3 MiB" in finding()[1]
-    next((tmp_path / "cache").rglob("*.0")).write_bytes(b"")
+    next((tmp_path / "cache").rglob("*.0.context")).with_suffix("").write_bytes(b"")
     assert finding()[0] == "damaged"
     assert "is damaged" in cli("show", save(small), status=1).stdout
     assert json.loads(cli("stats", "--json").stdout)["misses"] == 0

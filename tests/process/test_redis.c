@@ -42,7 +42,7 @@ END_TEST
 /* The commands and keys that docs/deployment.md lists. */
 #define ACCOUNT                                                                                    \
     "user ann on >p@ss/word ~team:* +get +getrange +set +del +strlen +scan +select +eval "         \
-    "+pexpire +multi +exec +hget +hincrby\n"
+    "+pexpire +hget +hincrby\n"
 
 static const struct {
     const char *configuration, *login, *database, *cause;
@@ -109,25 +109,14 @@ START_TEST(keys_have_the_prefix_database_and_expiry) {
 }
 END_TEST
 
-static void use(pk_store store, const char *name, plankey_status expected) {
-    plankey_bytes *bytes = NULL;
-    assert_status(store.vtable->get(store.self, name, SIZE_MAX, true, &bytes), expected);
-    plankey_bytes_free(bytes);
-}
-
-START_TEST(a_use_is_recorded_in_the_round_trip_of_its_read) {
+START_TEST(a_use_is_recorded_even_after_the_server_has_evicted_its_time) {
     test_redis server = test_redis_start(scratch_directory(), "");
-    pk_store store = open_store(30, "%s", server.url);
-    use(store, "plankey-v1/ab/absent.0", PLANKEY_MISS);
-    ck_assert_int_eq(ask_number(&server, "DBSIZE"), 0);
+    pk_store store = open_store(30, "%s?ttl=1h", server.url);
     assert_ok(put_text(store, NAME, "plan"));
-    test_redis_ask(&server, "SET " NAME ":used 1000 EX 500");
+    test_redis_ask(&server, "DEL " NAME ":used");
     assert_holds(store, NAME, "plan");
-    ck_assert_int_eq(ask_number(&server, "GET " NAME ":used"), 1000);
-
-    long before = test_redis_info(&server, "total_writes_processed");
-    use(store, NAME, PLANKEY_OK);
-    ck_assert_int_eq(test_redis_info(&server, "total_writes_processed") - before, 1 + 1);
+    ck_assert_int_eq(ask_number(&server, "DBSIZE"), 1);
+    store.vtable->touch(store.self, NAME);
     ck_assert_int_gt(ask_number(&server, "GET " NAME ":used"), pk_wall_clock() - 300);
     ck_assert_int_gt(ask_number(&server, "TTL " NAME ":used"), 0);
     close_store(store);
@@ -224,7 +213,7 @@ void add_tests(TCase *tests) {
                         (int)PK_COUNT(refused));
     tcase_add_loop_test(tests, logs_in_or_says_why_not, 0, (int)PK_COUNT(logins));
     tcase_add_test(tests, keys_have_the_prefix_database_and_expiry);
-    tcase_add_test(tests, a_use_is_recorded_in_the_round_trip_of_its_read);
+    tcase_add_test(tests, a_use_is_recorded_even_after_the_server_has_evicted_its_time);
     tcase_add_test(tests, a_key_of_another_type_reads_as_damage);
     tcase_add_test(tests, a_holder_retakes_a_lost_lease_and_spares_anothers);
     tcase_add_test(tests, a_forked_child_leaves_the_connection_and_lease_alone);

@@ -52,7 +52,7 @@ def test_ls_stats_and_rm(cli, cache, keys):
 
     cli("rm", keys[0], "absent.json", status=2)
     assert report(cli, "rm", keys[0], "0" * 64, keys[1][:8], status=1) == {"removed": keys[:2]}
-    assert [path.name[:64] for path in cache.glob("plankey-v1/*/*")] == [keys[2]] * 2
+    assert [len(list(cache.rglob(f"{key}*"))) for key in keys] == [0, 0, 2]
 
 
 def test_gc_by_age_then_size(cli, cache, keys):
@@ -73,13 +73,15 @@ def test_gc_by_age_then_size(cli, cache, keys):
 def test_gc_clears_only_abandoned_leftovers(cli, cache, keys):
     old, young = (cache / "plankey-tmp" / f"{digit * 32}.tmp" for digit in "01")
     dead, held = (cache / "plankey-locks" / f"plankey-v1.{k[:2]}.{k}.lock" for k in keys[:2])
-    dead.parent.mkdir(exist_ok=True)
-    for path in (old, young, dead, held):
+    beside = entry(cache, keys[0]).with_name(f".{'2' * 32}.tmp")
+    for path in (old, young, dead, held, beside):
+        path.parent.mkdir(exist_ok=True)
         path.touch()
     age(old, 1)
+    age(beside, 1)
     with held.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert report(cli, "gc")["removed_leftovers"] == 2
+        assert report(cli, "gc")["removed_leftovers"] == 3 and not beside.exists()
     assert [path.exists() for path in (old, young, dead, held)] == [False, True, False, True]
 
 

@@ -255,6 +255,13 @@ def test_accept_refuses_fresh_and_stored_plans(cache, verdict, reason):
     assert cache.plan(never, never, accept=accept, request=job("cheap")).plan == {"value": "good"}
 
 
+@pytest.mark.parametrize("verdict", [(False, "why"), ["too slow"], ValueError("no")])
+def test_accept_takes_no_answer_that_is_true_by_accident(cache, verdict):
+    with pytest.raises(InvalidError, match="accept: expected True, False or a reason"):
+        cache.plan(job(), gives(1), accept=lambda _: verdict)
+    assert cache.list() == []
+
+
 def test_an_unfit_fresh_plan_is_returned_and_not_stored(cache):
     outcome = cache.plan(job(gpu=1), gives("large", gpu=2))
     assert (outcome.plan["value"], outcome.shared, cache.list()) == ("large", False, [])
@@ -313,7 +320,9 @@ def test_of_several_processes_one_plans(cache, tmp_path):
     for racer in racers:
         racer.join()
     assert (tmp_path / "log").read_text() == "x"
-    assert len([path for path in files(cache) if path.suffix in (".0", ".1")]) == 2
+    assert not [
+        path for path in files(cache) if path.suffix == ".1" and b"nearest1".hex() not in path.name
+    ]
 
 
 def test_threads_may_share_a_context(tmp_path, small, small_plan):
@@ -376,8 +385,12 @@ def test_a_request_with_other_sizes_than_its_context_never_serves_a_plan_that_is
 
 
 def test_a_request_may_be_of_the_other_kind(cache, small, small_plan):
-    cache.plan(small, lambda: small_plan, request=job("cheap"))
-    assert cache.plan(never, never, request=job("cheap")).plan == small_plan
+    outcome = cache.plan(small, lambda: small_plan, request=job("cheap"))
+    assert "the request was not stored: budgets" in outcome.reason
+    cache.plan(small, never, request=job("cheap", hbm=GIB))
+    assert cache.plan(never, never, request=job("cheap", hbm=GIB)).plan == small_plan
+    with pytest.raises(ZeroDivisionError):
+        cache.plan(lambda: 1 / 0, never, request=job("cheap", hbm=GIB - 1))
     cache.plan(job(gpu=1), gives(1, gpu=1), request=small)
     assert cache.plan(never, never, request=small).plan["value"] == 1
 

@@ -93,17 +93,17 @@ START_TEST(one_caller_probes_after_a_pause) {
 }
 END_TEST
 
-START_TEST(a_failure_names_its_store_once) {
+START_TEST(a_failure_names_its_store) {
     pk_remote remote;
     assert_ok(pk_remote_init(&remote, "redis://ann:hunter2@host:1/2?ttl=1d"));
     plankey_status status = plankey_error_set(PLANKEY_STORE, "it broke");
-    assert_status(pk_remote_report(&remote, pk_remote_report(&remote, status)), PLANKEY_STORE);
+    assert_status(pk_remote_report(&remote, status), PLANKEY_STORE);
     ck_assert_str_eq(plankey_error_message(), "redis://host:1/2: it broke");
 }
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, a_failure_names_its_store_once);
+    tcase_add_test(tests, a_failure_names_its_store);
     tcase_add_test(tests, retries_share_one_deadline);
     tcase_add_loop_test(tests, each_kind_of_failure_has_its_tries_and_pause, 0,
                         (int)PK_COUNT(kinds));

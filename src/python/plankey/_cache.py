@@ -47,6 +47,17 @@ def _plan_of(data: bytes) -> dict[str, Any]:
     return plan
 
 
+def _refusal(verdict: object) -> str | None:
+    """The reason, if this answer of `accept` refuses a plan."""
+    if verdict and isinstance(verdict, str):
+        return verdict
+    # NumPy's and PyTorch's booleans have `item`. A list or an exception is true only by accident.
+    if not (verdict is None or isinstance(verdict, int | str) or hasattr(verdict, "item")):
+        kind = type(verdict).__name__
+        raise InvalidError(f"accept: expected True, False or a reason as a str, not {kind}")
+    return None if verdict else f"accept returned {verdict!r}"
+
+
 def _byte_limit(value: float | None) -> int:
     return 0 if value is None else max(1, int(min(_amount("max_size", value), _NO_LIMIT)))
 
@@ -218,10 +229,7 @@ class Cache:
             if accept is None:
                 unseen[data] = plan
                 return None
-            verdict = accept(plan)
-            if verdict and isinstance(verdict, str):
-                return verdict
-            return None if verdict else f"accept returned {verdict!r}"
+            return _refusal(accept(plan))
 
         data, outcome, key, seconds, failed, reason = _core.cache_plan(
             self._handle,

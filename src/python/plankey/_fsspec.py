@@ -4,6 +4,7 @@ import os
 import queue
 import re
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -26,6 +27,13 @@ _WHOLE = 1 << 29
 # The HTTP status for a range of an object that has no first byte.
 _EMPTY = 416
 
+# The first botocore that knows conditional writes. s3fs drops the condition in silence before it.
+_BOTOCORE = (1, 35, 2)
+
+
+class _Refused(Exception):
+    """Says why an operation cannot work, though the store is up and others may."""
+
 
 def open_backend(url: str) -> "Backend":
     """Imports what the URL needs, and contacts nothing."""
@@ -42,7 +50,8 @@ def open_backend(url: str) -> "Backend":
         raise ValueError(f"neither plankey nor fsspec knows the scheme {scheme}://") from None
     if scheme in _EXTRAS and not rest.partition("/")[0]:
         raise ValueError("the URL names no bucket")
-    return (_S3Backend if _EXTRAS.get(scheme) == "s3" else Backend)(kind, f"{scheme}://{rest}")
+    backend = {"s3": _S3Backend, "gcs": _GoogleBackend}.get(_EXTRAS.get(scheme, ""), Backend)
+    return backend(kind, f"{scheme}://{rest}")
 
 
 class Backend:
@@ -105,7 +114,7 @@ class Backend:
     def _describe(self, error: Exception) -> str:
         if isinstance(error, TimeoutError) or type(error).__name__ == "FSTimeoutError":
             return _TIMED_OUT
-        return f"{type(error).__name__}: {error}"
+        return str(error) if isinstance(error, _Refused) else f"{type(error).__name__}: {error}"
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
@@ -135,6 +144,13 @@ class Backend:
             return False
         return True
 
+    def _replace(self, call: "_Calls", name: str, change: tuple[int, bytes, bytes]) -> bool:
+        limit, old, data = change
+        if self._get(call, name, limit) != old:
+            return False
+        call("pipe_file", self._path(name), data)
+        return True
+
     def _remove(self, call: "_Calls", name: str, _: bytes) -> None:
         try:
             call("rm_file", self._path(name))
@@ -158,6 +174,34 @@ class Backend:
             elif info["name"].strip("/") != self._path(directory).strip("/"):
                 rest.append(name)
         return objects, " ".join(rest).encode()
+
+
+class _GoogleBackend(Backend):
+    """gcsfs raises one error for a missing object and a missing bucket."""
+
+    _bucket_exists = False
+
+    def _get(self, call: "_Calls", name: str, limit: int) -> object:
+        data = super()._get(call, name, limit)
+        if data is None:
+            self._require_bucket(call)
+        return data
+
+    def _page(self, call: "_Calls", prefix: str, cursor: bytes) -> _Page:
+        self._require_bucket(call)
+        return super()._page(call, prefix, cursor)
+
+    def _require_bucket(self, call: "_Calls") -> None:
+        bucket = self._root.partition("/")[0]
+        try:
+            if not self._bucket_exists:
+                call("call", "GET", "b/{}/o", bucket, maxResults=1)
+        except FileNotFoundError:
+            raise _Refused(f"the bucket {bucket} does not exist") from None
+        except OSError as error:
+            if not _is_forbidden(error):  # an account may read objects that it cannot list
+                raise
+        self._bucket_exists = True
 
 
 class _S3Backend(Backend):
@@ -192,6 +236,13 @@ class _S3Backend(Backend):
             raise
 
     def _put(self, call: "_Calls", name: str, data: bytes) -> bool:
+        version = sys.modules["botocore"].__version__
+        if tuple(map(int, re.findall(r"\d+", version)[:3])) < _BOTOCORE:
+            needed = ".".join(map(str, _BOTOCORE))
+            raise _Refused(
+                f"botocore {version} cannot write only if a name is free, so racing processes "
+                f"would get different plans: install {needed} or later"
+            )
         bucket, _, key = self._path(name).partition("/")
         if not self._conditional and self._get(call, name, 1) is not None:
             return False
@@ -208,12 +259,36 @@ class _S3Backend(Backend):
             return False
         return True
 
+    def _replace(self, call: "_Calls", name: str, change: tuple[int, bytes, bytes]) -> bool:
+        limit, old, data = change
+        bucket, _, key = self._path(name).partition("/")
+        try:
+            tag = call("call_s3", "head_object", Bucket=bucket, Key=key)["ETag"]
+            if self._get(call, name, limit) != old:
+                return False
+            condition = {"IfMatch": tag} if self._conditional else {}
+            call("call_s3", "put_object", Bucket=bucket, Key=key, Body=data, **condition)
+        except OSError as error:
+            status, _ = _s3_answer(error)
+            if status == 501:
+                return super()._replace(call, name, change)
+            if status not in (404, 412):
+                raise
+            return False
+        return True
+
     def _page(self, call: "_Calls", prefix: str, cursor: bytes) -> _Page:
         bucket, _, root = self._path("").partition("/")
+        # A directory bucket lists only prefixes that end in a slash.
+        start = prefix[: prefix.rfind("/") + 1] if bucket.endswith("--x-s3") else prefix
         resume = {"ContinuationToken": cursor.decode()} if cursor else {}
-        page = call("call_s3", "list_objects_v2", Bucket=bucket, Prefix=root + prefix, **resume)
+        page = call("call_s3", "list_objects_v2", Bucket=bucket, Prefix=root + start, **resume)
         named = ((info["Key"][len(root) :], info) for info in page.get("Contents", []))
-        objects = [(name, o["Size"], _written(o)) for name, o in named if _NAME.fullmatch(name)]
+        objects = [
+            (name, info["Size"], _written(info))
+            for name, info in named
+            if _NAME.fullmatch(name) and name.startswith(prefix)
+        ]
         return objects, page["NextContinuationToken"].encode() if page.get("IsTruncated") else b""
 
 
@@ -257,12 +332,19 @@ def _s3_answer(error: Exception) -> tuple[int, str]:
     return status, response.get("Error", {}).get("Code") or ""
 
 
+def _is_forbidden(error: Exception) -> bool:
+    """gcsfs gives a 403 as a plain OSError, which only its text tells from others."""
+    return isinstance(error, PermissionError) or (
+        type(error) is OSError and str(error).startswith("Forbidden: ")
+    )
+
+
 def _fault(error: Exception) -> int:
     status, code = _s3_answer(error)
     # 409 is what S3 tells the second of two conditional writes that overlap.
     if status in (408, 409, 429) or status >= 500 or code == "RequestTimeout":
         return _store.PASSING
-    if status or isinstance(error, PermissionError):
+    if status or isinstance(error, _Refused) or _is_forbidden(error):
         return _store.REQUEST
     return _store.LASTING if "Credential" in type(error).__name__ else _store.PASSING
 

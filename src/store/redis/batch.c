@@ -39,6 +39,12 @@ plankey_status pk_redis_expect(const redisReply *reply, int type) {
         return pk_fail(PLANKEY_STORE, "the server is part of a Redis Cluster, which plankey cannot "
                                       "use; name a single server");
     }
+    if (pk_redis_is_error(reply, "NOPERM")) {
+        return pk_fail(PLANKEY_STORE,
+                       "the server refused: %.*s; plankey's guide to deployment lists the commands "
+                       "that an account needs",
+                       PK_SPAN_ARGS(pk_redis_text(reply)));
+    }
     if (reply->type == REDIS_REPLY_ERROR) {
         return pk_fail(PLANKEY_STORE, "the server refused: %.*s",
                        PK_SPAN_ARGS(pk_redis_text(reply)));

@@ -53,14 +53,12 @@ plankey_status pk_redis_try(pk_redis_client *self, pk_redis_batch *batch, pk_att
     if (!connection) {
         PK_TRY(pk_redis_connect(&self->settings, &self->tls, attempt, &connection));
     }
+    batch->tries++;
     plankey_status status = pk_redis_exchange(connection, batch, attempt);
     if (status == PLANKEY_OK && !met_a_replica(batch)) {
         give_back(self, connection);
     } else {
         pk_redis_disconnect(connection);
-    }
-    if (batch->once) {
-        attempt->fault = PK_FAULT_LASTING;
     }
     return status;
 }
@@ -76,5 +74,6 @@ static plankey_status try_call(void *user, pk_attempt *attempt) {
 }
 
 plankey_status pk_redis_run(pk_redis_client *self, pk_redis_batch *batch) {
-    return pk_remote_run(&self->remote, try_call, &(call){self, batch});
+    return (batch->aside ? pk_remote_try_aside : pk_remote_run)(&self->remote, try_call,
+                                                                &(call){self, batch});
 }

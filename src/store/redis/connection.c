@@ -72,9 +72,35 @@ static plankey_status read_reply(pk_redis_connection *self, size_t *total, void 
                : pk_fail(PLANKEY_STORE, "the server does not speak Redis's protocol");
 }
 
+/* A full server says so unasked, with no code of its own, and hangs up. */
+static bool is_turned_away(const redisReply *reply) {
+    static const char text[] = "ERR max number of clients";
+    return reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, text, sizeof text - 1) == 0;
+}
+
+static plankey_status turned_away(void) {
+    return pk_fail(PLANKEY_STORE, "the server has as many clients as its `maxclients` allows");
+}
+
+/* After a failure to send, which is what a server that has hung up causes. */
+static plankey_status explain_hang_up(pk_redis_connection *self, plankey_status status) {
+    pk_error failure = {0};
+    void *reply = NULL;
+    size_t total = 0;
+    pk_error_keep(&failure, status);
+    bool full = read_reply(self, &total, &reply) == PLANKEY_OK && is_turned_away(reply);
+    if (reply) {
+        freeReplyObject(reply);
+    }
+    return full ? turned_away() : pk_error_raise(&failure);
+}
+
 /* Errors that are about the server or the connection, whatever the command was. */
 static plankey_status check_server(const redisReply *reply, pk_attempt *attempt) {
     static const char *const lasting[] = {"NOAUTH", "DENIED", "LOADING", "BUSY", "MASTERDOWN"};
+    if (is_turned_away(reply)) {
+        return turned_away();
+    }
     for (size_t i = 0; i < PK_COUNT(lasting) && reply->type == REDIS_REPLY_ERROR; i++) {
         if (pk_redis_is_error(reply, lasting[i])) {
             attempt->fault = PK_FAULT_LASTING;
@@ -92,8 +118,9 @@ plankey_status pk_redis_exchange(pk_redis_connection *self, pk_redis_batch *batc
     }
     pk_span request = pk_buffer_span(&batch->request);
     self->socket.deadline = attempt->deadline;
-    PK_TRY(self->session ? pk_tls_send(self->session, request)
-                         : pk_socket_send(&self->socket, request));
+    plankey_status sent = self->session ? pk_tls_send(self->session, request)
+                                        : pk_socket_send(&self->socket, request);
+    PK_TRY(sent == PLANKEY_STORE ? explain_hang_up(self, sent) : sent);
     for (size_t i = 0, total = 0; i < batch->count; i++) {
         void *reply = NULL;
         PK_TRY(read_reply(self, &total, &reply));
@@ -108,7 +135,7 @@ static plankey_status refused_login(const redisReply *reply) {
     return pk_fail(PLANKEY_STORE, "%s",
                    pk_redis_is_error(reply, "WRONGPASS")
                        ? "the server rejected the user name or password"
-                       : "the server refused the login: it may use no password, or be full");
+                       : "the server refused the login: it may use no password");
 }
 
 /* In a round trip of its own: were SELECT to fail, a command behind it would use database 0. */
@@ -124,7 +151,7 @@ static plankey_status log_in(pk_redis_connection *self, const pk_redis_settings 
         PK_COMMAND(&batch, PK_WORD("SELECT"), pk_span_of(settings->database));
     }
     plankey_status status = batch.count ? pk_redis_exchange(self, &batch, attempt) : PLANKEY_OK;
-    bool answered = batch.replies.size > 0;
+    bool answered = batch.replies.size > 0 && !is_turned_away(pk_redis_reply(&batch, 0));
     if (answered && settings->password && pk_redis_reply(&batch, 0)->type != REDIS_REPLY_STATUS) {
         status = refused_login(pk_redis_reply(&batch, 0));
     }

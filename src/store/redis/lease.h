@@ -6,6 +6,7 @@
 
 /* The store's `lock` and `unlock`, for a pk_redis_client. */
 plankey_status pk_redis_lock(void *client, const char *name, void **out);
+plankey_status pk_redis_holder(void *client, const char *name, plankey_bytes **out);
 void pk_redis_unlock(void *client, void *held);
 
 #endif

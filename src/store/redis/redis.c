@@ -12,7 +12,7 @@
 typedef struct redis_store {
     pk_redis_client client; /* first, so that the store serves as a client */
 
-    /* Hashes of a name and the hour, for the uses that this process has recorded. */
+    /* Hashes of a name and the time, for the uses that this process has recorded. */
     _Atomic uint64_t recorded[256];
 } redis_store;
 
@@ -41,15 +41,34 @@ static plankey_status finish(request *self, plankey_status status) {
     return pk_remote_report(&self->client->remote, status);
 }
 
-/* Rides along with a read, once an hour for a name. XX leaves nothing behind on a miss, and the
- * reply is ignored, since a replica or a full server may still serve the read. */
-static void record_use(redis_store *store, request *self) {
-    int64_t now = pk_wall_clock();
-    uint64_t mark = XXH3_64bits_withSeed(self->name.data, self->name.size, (uint64_t)now / 3600);
+/* The words of a SET that make its key expire with the entries; NULL data if they never do. */
+typedef struct expiry {
+    pk_span word, time;
+} expiry;
+
+static expiry expiry_of(const request *self, pk_digits *digits) {
+    uint64_t ttl = self->client->settings.ttl_ms;
+    return ttl ? (expiry){PK_WORD("PX"), pk_redis_number(digits, (int64_t)ttl)}
+               : (expiry){{NULL, 0}, {NULL, 0}};
+}
+
+static void add_time_of_use(request *self) {
+    pk_digits digits[2];
+    expiry life = expiry_of(self, &digits[0]);
+    PK_COMMAND(&self->batch, PK_WORD("SET"), key_of(self, PK_REDIS_USED),
+               pk_redis_number(&digits[1], pk_wall_clock()), life.word, life.time);
+}
+
+/* At most every few seconds for a name. That also keeps the server from evicting the time of an
+ * entry in use, and brings it back if it has. A replica or a full server refuses, which is no harm.
+ */
+static void store_touch(void *user, const char *name) {
+    redis_store *store = user;
+    request self = {.client = user, .name = pk_span_of(name), .batch.aside = true};
+    uint64_t mark = XXH3_64bits_withSeed(name, self.name.size, (uint64_t)pk_wall_clock() / 4);
     if (atomic_exchange(&store->recorded[mark % PK_COUNT(store->recorded)], mark) != mark) {
-        pk_digits digits;
-        PK_COMMAND(&self->batch, PK_WORD("SET"), key_of(self, PK_REDIS_USED),
-                   pk_redis_number(&digits, now), PK_WORD("XX"), PK_WORD("KEEPTTL"));
+        add_time_of_use(&self);
+        (void)finish(&self, send_request(&self));
     }
 }
 
@@ -69,15 +88,13 @@ static plankey_status store_get(void *store, const char *name, size_t limit, boo
                                 plankey_bytes **out) {
     request self = {.client = store, .name = pk_span_of(name)};
     pk_digits last;
+    (void)use;
     bool partial = limit > 0 && limit < PLANKEY_MAX_BYTES;
     if (partial) {
         PK_COMMAND(&self.batch, PK_WORD("GETRANGE"), key_of(&self, ""), PK_WORD("0"),
                    pk_redis_number(&last, (int64_t)limit - 1));
     } else {
         PK_COMMAND(&self.batch, PK_WORD("GET"), key_of(&self, ""));
-    }
-    if (use) {
-        record_use(store, &self);
     }
     plankey_status status = send_request(&self);
     if (status == PLANKEY_OK && partial && pk_redis_reply(&self.batch, 0)->len == 0) {
@@ -94,14 +111,11 @@ static plankey_status store_get(void *store, const char *name, size_t limit, boo
 
 static plankey_status store_put(void *store, const char *name, const void *data, size_t size) {
     request self = {.client = store, .name = pk_span_of(name)};
-    pk_digits digits[2];
-    uint64_t ttl = self.client->settings.ttl_ms;
-    pk_span px = pk_span_of(ttl ? "PX" : NULL);
-    pk_span life = ttl ? pk_redis_number(&digits[0], (int64_t)ttl) : px;
+    pk_digits digits;
+    expiry life = expiry_of(&self, &digits);
     PK_COMMAND(&self.batch, PK_WORD("SET"), key_of(&self, ""), (pk_span){size ? data : "", size},
-               PK_WORD("NX"), px, life);
-    PK_COMMAND(&self.batch, PK_WORD("SET"), key_of(&self, PK_REDIS_USED),
-               pk_redis_number(&digits[1], pk_wall_clock()), px, life);
+               PK_WORD("NX"), life.word, life.time);
+    add_time_of_use(&self);
     plankey_status status = send_request(&self);
     if (status == PLANKEY_OK) {
         status = pk_redis_expect_set(pk_redis_reply(&self.batch, 0));
@@ -111,7 +125,9 @@ static plankey_status store_put(void *store, const char *name, const void *data,
 
 static plankey_status store_remove(void *store, const char *name) {
     request self = {.client = store, .name = pk_span_of(name)};
-    PK_COMMAND(&self.batch, PK_WORD("DEL"), key_of(&self, ""), key_of(&self, PK_REDIS_USED));
+    /* Apart, since a cluster refuses one command on two keys, even with a single shard. */
+    PK_COMMAND(&self.batch, PK_WORD("DEL"), key_of(&self, ""));
+    PK_COMMAND(&self.batch, PK_WORD("DEL"), key_of(&self, PK_REDIS_USED));
     plankey_status status = send_request(&self);
     if (status == PLANKEY_OK) {
         status = pk_redis_expect(pk_redis_reply(&self.batch, 0), REDIS_REPLY_INTEGER);
@@ -122,15 +138,28 @@ static plankey_status store_remove(void *store, const char *name) {
     return finish(&self, status);
 }
 
-static plankey_status read_totals(const pk_redis_batch *batch, int64_t *totals, size_t count) {
-    /* A command that was refused says why in its own reply; EXEC says only that it gave up. */
-    for (size_t i = 0; i + 1 < batch->count; i++) {
-        PK_TRY(pk_redis_expect(pk_redis_reply(batch, i), REDIS_REPLY_STATUS));
+/* What is no string reads as empty, as in store_get. */
+#define REPLACE                                                                                    \
+    "local start = redis.pcall('GETRANGE', KEYS[1], 0, ARGV[1] - 1) "                              \
+    "if type(start) ~= 'string' then start = '' end "                                              \
+    "return start == ARGV[2] and redis.call('SET', KEYS[1], ARGV[3], 'XX', 'KEEPTTL')"
+
+static plankey_status store_replace(void *store, const char *name, size_t limit,
+                                    const plankey_bytes *old, const void *data, size_t size) {
+    request self = {.client = store, .name = pk_span_of(name)};
+    pk_digits digits;
+    PK_COMMAND(&self.batch, PK_WORD("EVAL"), PK_WORD(REPLACE), PK_WORD("1"), key_of(&self, ""),
+               pk_redis_number(&digits, (int64_t)limit), pk_bytes_span(old), (pk_span){data, size});
+    plankey_status status = send_request(&self);
+    if (status == PLANKEY_OK) {
+        status = pk_redis_expect_set(pk_redis_reply(&self.batch, 0));
     }
-    const redisReply *values = pk_redis_reply(batch, batch->count - 1);
-    PK_TRY(pk_redis_expect(values, REDIS_REPLY_ARRAY));
-    for (size_t i = 0; i < count && i < values->elements; i++) {
-        const redisReply *value = values->element[i];
+    return finish(&self, status == PLANKEY_EXISTS ? PLANKEY_MISS : status);
+}
+
+static plankey_status read_totals(const pk_redis_batch *batch, int64_t *totals) {
+    for (size_t i = 0; i < batch->count; i++) {
+        const redisReply *value = pk_redis_reply(batch, i);
         if (value->type == REDIS_REPLY_ERROR) {
             return pk_redis_expect(value, REDIS_REPLY_INTEGER);
         }
@@ -140,16 +169,16 @@ static plankey_status read_totals(const pk_redis_batch *batch, int64_t *totals, 
     return PLANKEY_OK;
 }
 
-/* The counters are the fields 0, 1, 2... of a hash. */
+/* The counters are the fields 0, 1, 2... of a hash. They are not in a transaction, since a full
+ * server refuses even reads there. An addition whose reply is lost must not be sent again. */
 static plankey_status store_count(void *store, const char *name, const int64_t *deltas,
                                   int64_t *totals, size_t count) {
-    request self = {.client = store, .name = pk_span_of(name), .batch.once = deltas != NULL};
+    request self = {.client = store, .name = pk_span_of(name), .batch.aside = true};
     pk_span key = key_of(&self, ":count");
-    PK_COMMAND(&self.batch, PK_WORD("MULTI"));
     for (size_t i = 0; i < count; i++) {
         pk_digits digits[2];
         pk_span field = pk_redis_number(&digits[0], (int64_t)i);
-        if (deltas) {
+        if (deltas && deltas[i]) {
             PK_COMMAND(&self.batch, PK_WORD("HINCRBY"), key, field,
                        pk_redis_number(&digits[1], deltas[i]));
         } else {
@@ -157,9 +186,8 @@ static plankey_status store_count(void *store, const char *name, const int64_t *
         }
         totals[i] = 0;
     }
-    PK_COMMAND(&self.batch, PK_WORD("EXEC"));
     plankey_status status = send_request(&self);
-    return finish(&self, status == PLANKEY_OK ? read_totals(&self.batch, totals, count) : status);
+    return finish(&self, status == PLANKEY_OK ? read_totals(&self.batch, totals) : status);
 }
 
 static void store_set_timeout(void *store, double seconds) {
@@ -183,6 +211,9 @@ static const plankey_store_vtable vtable = {
     .set_timeout = store_set_timeout,
     .close = store_close,
     .poll_ms = 1000, /* 256 waiters then send under 1,000 requests a second, arrival included */
+    .holder = pk_redis_holder,
+    .touch = store_touch,
+    .replace = store_replace,
 };
 
 plankey_status pk_redis_open(const char *url, pk_store *out) {

@@ -36,7 +36,8 @@ static plankey_status from_exception(plankey_status status) {
     return status;
 }
 
-/* One operation of the back end, whose arguments are a name and either `limit` or `data`. */
+/* One operation of the back end. Its arguments are a name and either `limit` or `data`, or with
+ * `old` all three. */
 typedef struct call {
     object_store *store;
     const char *operation;
@@ -47,12 +48,23 @@ typedef struct call {
     /* Reads the result, with the GIL. */
     plankey_status (*receive)(const struct call *self, PyObject *result);
     void *out;
+    const plankey_bytes *old;
 } call;
 
+static PyObject *bytes_of(pk_span data) {
+    return PyBytes_FromStringAndSize(data.data, (Py_ssize_t)data.size);
+}
+
+static PyObject *argument_of(const call *self) {
+    if (self->old) {
+        return Py_BuildValue("nNN", (Py_ssize_t)*self->limit, bytes_of(pk_bytes_span(self->old)),
+                             bytes_of(self->data));
+    }
+    return self->limit ? PyLong_FromSize_t(*self->limit) : bytes_of(self->data);
+}
+
 static plankey_status try_with_gil(const call *self, pk_attempt *attempt) {
-    PyObject *argument =
-        self->limit ? PyLong_FromSize_t(*self->limit)
-                    : PyBytes_FromStringAndSize(self->data.data, (Py_ssize_t)self->data.size);
+    PyObject *argument = argument_of(self);
     PyObject *answer = argument ? PyObject_CallMethod(self->store->backend, "attempt", "dssO",
                                                       attempt->deadline - pk_clock(),
                                                       self->operation, self->name, argument)
@@ -107,7 +119,7 @@ static plankey_status store_get(void *store, const char *name, size_t limit, boo
     return run((call){store, "get", name, &limit, .receive = receive_object, .out = out});
 }
 
-/* Of a write, False means that the name was taken. */
+/* Of a write, False means that the name was taken, or that the object had changed. */
 static plankey_status receive_change(const call *self, PyObject *result) {
     (void)self;
     return result == Py_False ? pk_fail(PLANKEY_EXISTS, "the name is taken") : PLANKEY_OK;
@@ -119,6 +131,13 @@ static plankey_status store_put(void *store, const char *name, const void *data,
 
 static plankey_status store_remove(void *store, const char *name) {
     return run((call){store, "remove", name, .receive = receive_change});
+}
+
+static plankey_status store_replace(void *store, const char *name, size_t limit,
+                                    const plankey_bytes *old, const void *data, size_t size) {
+    plankey_status status =
+        run((call){store, "replace", name, &limit, {data, size}, receive_change, .old = old});
+    return status == PLANKEY_EXISTS ? PLANKEY_MISS : status;
 }
 
 typedef struct listed {
@@ -192,13 +211,17 @@ static const plankey_store_vtable vtable = {
     .list = store_list,
     .set_timeout = store_set_timeout,
     .close = store_close,
+    .replace = store_replace,
 };
 
 /* The URL as fsspec reads it, which is without escapes. */
 static plankey_status plain_url(const char *url, pk_buffer *out) {
     pk_url parts;
     PK_TRY(pk_url_parse(url, &parts));
-    if (parts.user.data || parts.query.size) {
+    /* Azure writes a container where others write a user: abfs://container@account. */
+    bool container = pk_url_has_scheme(url, "abfs") || pk_url_has_scheme(url, "abfss") ||
+                     pk_url_has_scheme(url, "az");
+    if ((parts.user.data && !container) || parts.password.data || parts.query.size) {
         return pk_invalid(NULL, "an object store's URL takes no credentials or options: they come "
                                 "from the environment or from fsspec's configuration");
     }

@@ -1,0 +1,152 @@
+/* Copying entries from one cache to another. */
+#include "cache/slots.h"
+#include "cache/survey.h"
+
+#include <stdlib.h>
+
+typedef struct transfer {
+    plankey_cache *from;
+    plankey_cache *to;
+    pk_survey *survey;
+    pk_buffer chosen;   /* plankey_key, sorted; empty for all */
+    pk_buffer arrivals; /* arrival */
+} transfer;
+
+/* An entry that the target has taken, or had already. */
+typedef struct arrival {
+    pk_place place;
+    bool copied;
+} arrival;
+
+/* Also for whatever starts with a key. */
+static int compare_keys(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(plankey_key));
+}
+
+static bool holds_key(const pk_buffer *sorted, size_t item_size, const plankey_key *key) {
+    return sorted->size &&
+           bsearch(key, sorted->data, sorted->size / item_size, item_size, compare_keys);
+}
+
+/* The target builds its own index lists as entries arrive. */
+static plankey_status is_wanted(const transfer *self, const pk_listed *listed, bool *wanted) {
+    pk_key_role role = pk_role_of(&listed->key);
+    *wanted = role != PK_KEY_INDEX &&
+              (!self->chosen.size || holds_key(&self->chosen, sizeof(plankey_key), &listed->key));
+    if (*wanted || role != PK_KEY_REQUEST) {
+        return PLANKEY_OK;
+    }
+    plankey_status status = PLANKEY_OK;
+    for (unsigned slot = 0; slot < listed->end && status == PLANKEY_OK && !*wanted; slot++) {
+        pk_object request;
+        plankey_key plan;
+        status = pk_cache_read(self->from, &(pk_place){listed->key, slot, false}, PK_READ_HEADER,
+                               &request);
+        *wanted = request.state == PK_WHOLE && pk_entry_source(&request.entry, &plan) &&
+                  holds_key(&self->chosen, sizeof plan, &plan);
+        plankey_bytes_free(request.bytes);
+    }
+    return pk_step_over(self->from, self->survey->progress, status);
+}
+
+static plankey_status same_contents(void *self, pk_span payload, const pk_entry *stored) {
+    const pk_entry *entry = self;
+    bool same = pk_span_equal(payload, entry->payload) &&
+                pk_span_equal(stored->source, entry->source) &&
+                pk_span_equal(stored->limits, entry->limits);
+    return same ? PLANKEY_OK : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
+}
+
+/* Publishes an entry in the target, unless a slot there has the same contents. */
+static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *attachment) {
+    pk_call call = {.inspecting = true, .check = same_contents, .self = entry};
+    pk_walk walk;
+    plankey_result *result = NULL;
+    pk_walk_init(&walk, self->to, &entry->place.key, &call);
+    PK_TRY(pk_walk_publish(&walk, entry, attachment, &result));
+    plankey_outcome outcome = plankey_result_outcome(result);
+    plankey_result_free(result);
+    if (outcome == PLANKEY_UNCACHED) {
+        pk_survey_report(self->survey, &entry->place, "the target's slots are all taken");
+    } else if (pk_role_of(&entry->place.key) == PK_KEY_PLAIN) {
+        arrival next = {entry->place, outcome == PLANKEY_STORED};
+        self->survey->copied += next.copied;
+        pk_buffer_append(&self->arrivals, &next, sizeof next);
+    }
+    return pk_buffer_status(&self->arrivals);
+}
+
+static plankey_status copy_slot(transfer *self, const pk_listed *listed, unsigned slot) {
+    pk_object entry;
+    pk_object attachment = {0};
+    plankey_status status = pk_survey_read(self->survey, self->from, listed,
+                                           &(pk_place){listed->key, slot, false}, &entry);
+    if (status == PLANKEY_OK) {
+        status = pk_survey_read(self->survey, self->from, listed,
+                                &(pk_place){listed->key, slot, true}, &attachment);
+    }
+    if (status == PLANKEY_OK && entry.state == PK_WHOLE) {
+        status =
+            publish(self, &entry.entry, attachment.state == PK_WHOLE ? &attachment.entry : NULL);
+    }
+    plankey_bytes_free(entry.bytes);
+    plankey_bytes_free(attachment.bytes);
+    return status;
+}
+
+static plankey_status copy_keys(transfer *self, const pk_buffer *list) {
+    size_t count = PK_LENGTH(list, pk_listed);
+    for (size_t i = 0; i < PK_LENGTH(&self->chosen, plankey_key); i++) {
+        const plankey_key *key = &PK_ITEMS(&self->chosen, plankey_key)[i];
+        if (!holds_key(list, sizeof(pk_listed), key)) {
+            pk_survey_report(self->survey, &(pk_place){.key = *key},
+                             "nothing is stored for this key");
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        const pk_listed *listed = &PK_ITEMS(list, pk_listed)[i];
+        bool wanted = false;
+        PK_TRY(is_wanted(self, listed, &wanted));
+        for (unsigned slot = 0; wanted && slot < listed->end; slot++) {
+            PK_TRY(copy_slot(self, listed, slot));
+        }
+        pk_progress_report(self->survey->progress, i + 1, count);
+    }
+    return PLANKEY_OK;
+}
+
+/* A target with a size limit makes room for later entries by evicting earlier ones. */
+static plankey_status report_evicted(const transfer *self) {
+    pk_buffer kept = {0};
+    plankey_status status = pk_cache_scan(self->to, NULL, self->survey->progress, &kept);
+    for (size_t i = 0; status == PLANKEY_OK && i < PK_LENGTH(&self->arrivals, arrival); i++) {
+        const arrival *next = &PK_ITEMS(&self->arrivals, arrival)[i];
+        if (!holds_key(&kept, sizeof(pk_listed), &next->place.key)) {
+            self->survey->copied -= next->copied;
+            pk_survey_report(
+                self->survey, &next->place,
+                "the target evicted it to stay under its size limit; raise PLANKEY_MAX_SIZE");
+        }
+    }
+    pk_buffer_free(&kept);
+    return status;
+}
+
+plankey_status pk_cache_copy(plankey_cache *from, plankey_cache *to, const plankey_key *keys,
+                             size_t count, pk_survey *survey) {
+    transfer self = {.from = from, .to = to, .survey = survey};
+    pk_buffer list = {0};
+    PK_TRY(pk_cache_require_writable(to));
+    pk_buffer_append(&self.chosen, keys, count * sizeof *keys);
+    pk_buffer_sort(&self.chosen, sizeof *keys, compare_keys);
+    plankey_status status = pk_buffer_status(&self.chosen);
+    status = status == PLANKEY_OK ? pk_cache_scan(from, NULL, survey->progress, &list) : status;
+    status = status == PLANKEY_OK ? copy_keys(&self, &list) : status;
+    if (status == PLANKEY_OK && to->max_size != UINT64_MAX) {
+        status = report_evicted(&self);
+    }
+    pk_buffer_free(&list);
+    pk_buffer_free(&self.chosen);
+    pk_buffer_free(&self.arrivals);
+    return status;
+}
