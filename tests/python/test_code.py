@@ -1,5 +1,6 @@
 """plankey.code: what counts, what does not, and what is refused."""
 
+import copy
 import functools
 import importlib
 import os
@@ -206,6 +207,7 @@ it = A(), clock
     identity = walk.finish()
     assert not identity.unknown
     assert [str(item) for item in identity.trusted] == ["what time.time gives in clock"]
+    assert code(hooked.f) != code(hooked)
     for both in ([hooked, bare], [bare, hooked]):
         with pytest.raises(plankey.InvalidError, match=r"time\.time"):
             code(both)
@@ -310,6 +312,7 @@ PATCHES = {
 def test_a_survey_names_a_patch_made_before_or_after_it(library, name):
     early = Survey(library)
     assert not early.patches
+    copy.deepcopy(library.Model())  # Which leaves a note in the class.
     assert not early.refresh()
     with PATCHES[name](library):
         assert early.refresh()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +48,9 @@ from plankey.torchrec import CachedPlanner, hash_planner_context_inputs
 
 # TorchRec's hash puts an edge here.
 EDGE = 150 * GIB
+
+# What the first release gave for the second job of each stock pair in DIFFERENT, on TorchRec 1.8.0.
+FROZEN = json.loads((Path(__file__).parents[1] / "vectors/torchrec-keys.json").read_text())
 
 
 def sharded_with(**fused_params):
@@ -256,6 +260,8 @@ def test_other_inputs_get_their_own_plan(kind, tmp_path):
     assert spelled_out(second.plan) == spelled_out(DIFFERENT[kind][1]().uncached())
     if not any(word in kind for word in ("proposer", "partitioner", "cost", "callback", "timeout")):
         assert hashed(first) != hashed(second)
+    if "callback" not in kind and "user's" not in kind:
+        assert {"context_key": other.key.hex(), "hash": f"{hashed(second):064x}"} == FROZEN[kind]
 
 
 @pytest.mark.parametrize(

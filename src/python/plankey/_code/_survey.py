@@ -17,6 +17,7 @@ from ._values import MISSING
 from ._walk import BOOKKEEPING
 
 _NOTES = BOOKKEEPING | {"__dataclass_fields__", "__match_args__", "__slots__", "__hash__"}
+_LEFT_BY_USE = {"__slotnames__", "__annotations__", "__warningregistry__"}
 _FUNCTION_FIELDS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 _IS_FUNCTION = 0x2  # The flag that the body of a class lacks.
 
@@ -69,21 +70,15 @@ class Survey:
 
     def refresh(self) -> bool:
         """Brings `patches` and `data` up to date. Returns whether anything was rebound."""
-        now = self._snapshot()
-        if len(now) == len(self._before):
-            changed = itertools.compress(
-                zip(now, self._before, strict=True), map(operator.is_not, now, self._before)
-            )
-            if all(_libraries.unrouted(a) is _libraries.unrouted(b) for a, b in changed):
-                return False
+        is_same = all(map(operator.is_, self._details(), self._before))
+        if is_same and all(map(_holds_the_same, self._spaces, self._copies)):
+            return False
         self._inspect()
         return True
 
-    def _snapshot(self) -> list[object]:
-        chain = itertools.chain.from_iterable
+    def _details(self) -> list[object]:
         return [
-            *chain([space.values() for space in self._spaces]),
-            *chain(map(_FUNCTION_FIELDS, self._functions)),
+            *itertools.chain.from_iterable(map(_FUNCTION_FIELDS, self._functions)),
             *[space.get(name) for space, name in self._borrowed],
             *[cls.__bases__ for cls in self._classes],
         ]
@@ -99,7 +94,8 @@ class Survey:
         else:
             self._namespace(self.module, self._body, self.module.__name__)
             self._calls_through_modules()
-        self._before = self._snapshot()
+        self._before = self._details()
+        self._copies = [dict(space) for space in self._spaces]
 
     def _namespace(self, owner: Any, body: CodeType, prefix: str) -> None:
         space = vars(owner)
@@ -270,6 +266,16 @@ class Survey:
                     self._borrowed.append((vars(owner), step))
                     if _is_code(item) and not self._is_from(item, owner.__name__):
                         self.patches[f"{owner.__name__}.{step}"] = item
+
+
+def _holds_the_same(space: Mapping[str, Any], copy: dict[str, Any]) -> bool:
+    if len(space) == len(copy) and all(map(operator.is_, space.values(), copy.values())):
+        return True
+    return all(
+        _libraries.unrouted(space.get(name, MISSING))
+        is _libraries.unrouted(copy.get(name, MISSING))
+        for name in (space.keys() | copy.keys()) - _LEFT_BY_USE
+    )
 
 
 def _is_annotation(item: object) -> bool:

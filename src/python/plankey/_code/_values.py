@@ -183,6 +183,8 @@ class Values(abc.ABC):
             return self._contents(thing, cls, place)
         if cls is abc.abstractclassmethod:
             cls = classmethod
+        if cls is types.MethodType:
+            self.hooked |= _has_hook(type(thing.__self__))
         if cls in _WRAPPERS:
             if cls is functools.partial:
                 self._hold(thing, place)
@@ -229,9 +231,7 @@ class Values(abc.ABC):
 
     def _object(self, thing: Any, cls: type, place: str, is_entry: bool) -> str:
         if cls not in self._layouts:
-            has_hook = any(vars(base).get("__plankey__") for base in cls.__mro__)
-            has_hook = has_hook and cls.__plankey__ is not None  # type: ignore[attr-defined]
-            self._layouts[cls] = _libraries.native_base(cls), _slots(cls), has_hook
+            self._layouts[cls] = _libraries.native_base(cls), _slots(cls), _has_hook(cls)
         native, slots, has_hook = self._layouts[cls]
         if is_native_enum(cls):
             return f"{self.kind(cls, place)}({int(thing)})"
@@ -241,7 +241,8 @@ class Values(abc.ABC):
         if has_hook:
             self.hooked = True
             self.entries[self.label(f"{place}.__plankey__()")] = _core.key(thing).hex()[:32]
-        if cls.__module__.startswith("omegaconf.") and hasattr(cls, "__len__"):
+        package = str(cls.__module__).partition(".")[0]
+        if package == "omegaconf" and hasattr(cls, "__len__"):
             # Its items may be computed from the environment, so this reads them as code would.
             items = dict(thing) if isinstance(thing, Mapping) else list(thing)
             return f"{self.kind(cls, place)}({self.text(items, place)})"
@@ -259,7 +260,7 @@ class Values(abc.ABC):
                 found[name] = member.__get__(thing)
             except AttributeError:
                 continue
-        if cls.__module__.startswith("pathlib"):  # The rest is filled in as it is used.
+        if package == "pathlib":  # The rest is filled in as it is used.
             found = {"path": str(thing)}
         for name, item in self.state(thing, found).items():
             if is_entry:
@@ -307,6 +308,12 @@ class Values(abc.ABC):
             if callable(thing) and isinstance(name := getattr(thing, "__name__", None), str):
                 return self.refuse(place, f"the native function {name}")
             return self.refuse(place, f"a {class_name(type(thing))}")
+
+
+def _has_hook(cls: type) -> bool:
+    """The nearest base that names the hook decides, and may set it to None."""
+    hooks = (vars(base)["__plankey__"] for base in cls.__mro__ if "__plankey__" in vars(base))
+    return next(hooks, None) is not None
 
 
 def is_native_enum(cls: type) -> bool:

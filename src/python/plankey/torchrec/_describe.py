@@ -10,7 +10,9 @@ import dataclasses
 import enum
 import functools
 import sys
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy
@@ -292,7 +294,7 @@ class Describer:
             return self._unless_shared("topology", thing)
         if _has_hook(thing):
             return self._object(thing)
-        if isinstance(thing, Mapping):
+        if cls is dict or isinstance(thing, Mapping):
             self._note_container(thing)
             pairs = self._items(list(thing.items()))
             if all(type(key) is str and key[:1] != "$" for key in thing):
@@ -334,10 +336,13 @@ class Describer:
 
     def _note_container(self, thing: Any) -> None:
         cls = type(thing)
-        if cls.__module__.partition(".")[0] not in _CONTAINERS or hasattr(cls, "__missing__"):
+        is_known = cls.__module__.partition(".")[0] in _CONTAINERS and is_named_truly(cls)
+        if (not is_known and cls is not MappingProxyType) or cls is defaultdict:
             self._note(thing)
 
     def _items(self, things: Any) -> list[Any]:
+        if _SCALARS.issuperset(map(type, things)):
+            return list(things)
         described = []
         for index, item in enumerate(things):
             try:

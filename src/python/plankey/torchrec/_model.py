@@ -135,10 +135,11 @@ class Model:
             if tensor is None:
                 continue
             kind = type(tensor).__qualname__, tensor.dtype, tensor.requires_grad, tensor.is_meta
-            facts.append((name, self.places.get(id(tensor)), tuple(tensor.shape), kind))
+            shape = None if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
+            facts.append((name, self.places.get(id(tensor)), shape, kind))
             for key, item in vars(tensor).items():
                 group.parameter_data.append(_Rest(key, f"{place}.{name}.{key}", item))
-            if name in module._buffers and not tensor.is_meta:
+            if name in module._buffers and shape is not None and not tensor.is_meta:
                 contents = f"the contents of {place}.{name}", tensor.detach()
                 group.rest.extend(_Rest(route, *contents) for route in (name, *_BUFFER_ROUTES))
         return facts

@@ -20,7 +20,7 @@ from torchrec.distributed.types import ModuleSharder, ShardingPlanner
 from plankey._code import Identity, Walk, is_from_module
 
 from . import _code
-from ._describe import PLANNER_STATE, is_audited, state_of
+from ._describe import PLANNER_STATE, is_audited, memory_of, state_of
 from ._model import Model
 
 # Modules that count by name in any TorchRec: they log, or hold a finished plan.
@@ -114,6 +114,10 @@ class Parts:
         """The enumerator, the sharders and the constraints, with all plain data of the model."""
         walk = _Walk(self)
         self._add_estimating(walk)
+        walk.settle()
+        if walk.reads(("devices", "_devices")):
+            # The rest of a request holds memory in steps, and a search space may show each byte.
+            walk.add("exact memory", memory_of(self.planner._topology))
         return walk.finish_with(tables)
 
     def enumerator(self) -> Identity:
@@ -131,14 +135,14 @@ class Parts:
         """
         walk = _Walk(self)
         walk.keep_out(self.planner._enumerator, *self.sharders)
-        if self.audited:
+        if self.audited and is_audited(type(self.planner)):
             walk.keep_out(self.planner)
-            walk.add_planner_class()
             for place, thing in roots.items():
                 walk.add(place, thing)
         else:
             walk.add_planner()
             walk.add_others(roots)
+        if not self.audited:
             self.model.offer_others(walk, modules)
         walk.settle()
         if walk.went_out or walk.reads(_OWN_ESTIMATES, own=True) or walk.reads(_ESTIMATES):
@@ -182,16 +186,10 @@ class _Walk(Walk):
     def keep_out(self, *things: Any) -> None:
         self._outside.update(map(id, things))
 
-    def add_planner_class(self) -> None:
-        cls = type(self._planner)
-        self.mention(dir(planners.EmbeddingShardingPlanner), "plan")
-        if not is_audited(cls) or not self._parts.audited:
-            self.entries["planner's class"] = self.kind(cls, "planner")
-
     def add_planner(self) -> None:
-        if self._parts.audited:
-            self.add_planner_class()
-        self.mention(["plan"], "the caller")
+        # The walk does not see which methods of a subclass audited code calls.
+        called = dir(planners.EmbeddingShardingPlanner) if self._parts.audited else ["plan"]
+        self.mention(called, "plan")
         self.add("planner", self._planner)
         self._add_options()
 

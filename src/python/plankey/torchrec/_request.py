@@ -7,6 +7,7 @@ and what most tables share is written once.
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,7 @@ def unusual_order(sharder: Any, device: str) -> list[str] | None:
     """A sharder's types, unless they are in the stock order. The first of two that tie wins."""
     kinds = list(sharder.sharding_types(device))
     code = getattr(sharder.sharding_types, "__code__", None)
-    is_stock = getattr(sharder.sharding_types, "__module__", "").startswith("torchrec.")
+    is_stock = str(getattr(sharder.sharding_types, "__module__", "")).startswith("torchrec.")
     if is_stock and code and "set" in code.co_names:
         return None  # They come out of a set, in an order that only the hash seed decides.
     order: tuple[str, ...] = _ORDER
@@ -139,11 +140,13 @@ def _configs(describer: Describer, module: nn.Module) -> dict[str, Any] | list[A
     if not rows or any(row.keys() != rows[0].keys() for row in rows):
         return [describer.fields(row, "configs", skip=_INITIALISATION) for row in rows]
     names = [str(index) for index in range(len(rows))]
-    return {
-        field: _column(names, [describer.value(row[field]) for row in rows])
-        for field in rows[0]
-        if field not in _INITIALISATION
-    }
+    described = {}
+    for field in sorted(rows[0].keys() - _INITIALISATION):
+        values = [row[field] for row in rows]
+        if all(map(operator.is_, values, values[1:])):
+            values = values[:1]
+        described[field] = _column(names[: len(values)], list(map(describer.value, values)))
+    return described
 
 
 def _module(describer: Describer, sharded: Sharded) -> dict[str, Any]:

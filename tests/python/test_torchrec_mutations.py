@@ -1,0 +1,138 @@
+"""Changes one thing at a time in users' parts and in TorchRec, and compares with no cache."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torchrec
+from torchrec_generated import BLIND, KNOBS, PARTS, generate
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_change_to_a_part_gets_its_own_plan(part, tmp_path, monkeypatch):
+    monkeypatch.setenv("PART_NUMBER", "")
+    rng = random.Random(part)
+    start = {knob: rng.randrange(1000) for knob in KNOBS}
+    first = generate(part, start)()
+    assert first.run(tmp_path).shared
+    for knob in KNOBS:
+        make = generate(part, {**start, knob: start[knob] + rng.choice([1, 2, 5, 7])})
+        job = make()
+        assert job.run(tmp_path).shared
+        assert job.plan == make().uncached(), knob
+        assert job.plan != first.plan or (knob == "attribute" and part in BLIND), knob
+    moved = generate(part, start, commented=True)()
+    assert (moved.run(tmp_path).hit, moved.enumerated) == (True, False)
+    assert moved.plan == first.plan
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_change_to_a_file_gets_its_own_plan(part, tmp_path, monkeypatch):
+    monkeypatch.setenv("PART_NUMBER", "")
+    file, plans = tmp_path / "number", []
+    make = generate(part, dict.fromkeys(KNOBS, 0), file=file)
+    for number in "12":
+        file.write_text(number)
+        job = make()
+        reason = job.run(tmp_path / "cache").reason
+        assert re.search(r"Numbered\.number: cannot identify what \S*open gives", reason)
+        assert job.plan == make().uncached()
+        plans.append(job.plan)
+    assert plans[0] != plans[1]
+
+
+PLANNER = "distributed/planner/"
+OPTIMIZER = 'optimizer_class = getattr(tensor, "_optimizer_classes", [None])[0]'
+
+# Each changes the stock job's plan.
+EDITS = {
+    "NoopPerfModel.rate": (PLANNER + "perf_models.py", "return max(perfs)", "return -max(perfs)"),
+    "to_sharding_plan": (
+        PLANNER + "planners.py",
+        "enforce_hbm=sharding_option.enforce_hbm",
+        "enforce_hbm=True",
+    ),
+    "Perf.total": (PLANNER + "types.py", "self.fwd_compute\n", "-1e9 * self.fwd_compute\n"),
+    "EmbeddingEnumerator._filter_sharding_types": (
+        PLANNER + "enumerators.py",
+        "if t != ShardingType.GRID_SHARD.value",
+        "if t == ShardingType.ROW_WISE.value",
+    ),
+}
+
+# It reads one more input, of which the precise request knows nothing.
+FORK = (
+    PLANNER + "shard_estimators.py",
+    OPTIMIZER,
+    f'{OPTIMIZER}; hbm_storage *= 1000 ** (sharder_data.fused_params.get("optimizer") == "adam")',
+)
+
+
+def copy_of_torchrec(root, *edits, commented=False):
+    package = root / "torchrec"
+    shutil.copytree(Path(torchrec.__file__).parent, package, copy_function=os.symlink)
+
+    def rewrite(name, change):
+        text = (package / name).read_text()
+        assert change(text) != text, name
+        (package / name).unlink()  # The link, not its target.
+        (package / name).write_text(change(text))
+
+    for name, old, new in edits:
+        rewrite(name, lambda text, old=old, new=new: text.replace(old, new))
+    for name in ("planners.py", "perf_models.py") if commented else ():
+        rewrite(PLANNER + name, lambda text: text.replace("\n    def ", "\n\n    # Hi.\n    def "))
+    return str(root)
+
+
+def plan_in_copies(seed, *runs):
+    script = Path(__file__).with_name("torchrec_copies.py")
+    environment = {"PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output(
+        [sys.executable, "-B", script],
+        input=json.dumps(runs).encode(),
+        env=os.environ | environment,
+    )
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_edits_to_a_copy_of_torchrec(tmp_path):
+    cache = str(tmp_path / "cache")
+
+    def run(name, *edits, parts=("stock",), commented=False):
+        return copy_of_torchrec(tmp_path / name, *edits, commented=commented), cache, parts
+
+    own = ("stock", "sharder", "enumerator", "proposer")
+    (stock, *_), *edited, (fork, adam, lr) = plan_in_copies(
+        "1",
+        run("stock", parts=own),
+        *[run(name, edit) for name, edit in EDITS.items()],
+        run("fork", FORK, parts=("stock", "adam", "lr")),
+    )
+    for name, [found] in zip(EDITS, edited, strict=True):
+        assert not found["hit"], name
+        assert found["plan"] == found["uncached"], name
+        assert found["plan"] != stock["plan"], name
+    assert fork["plan"] != adam["plan"] == adam["uncached"]
+    assert (lr["hit"], lr["enumerated"]) == (True, True)
+
+    def version(text):
+        return "version.py", torchrec.__version__, text
+
+    moved, [edit], [old] = plan_in_copies(
+        "2",
+        run("moved", version(torchrec.__version__ + "+cu128"), parts=own, commented=True),
+        run("moved edit", EDITS["NoopPerfModel.rate"], commented=True),
+        run("old", version("1.1.0")),
+    )
+    for found in (*moved, edit):
+        assert (found["hit"], found["enumerated"], found["reason"]) == (True, False, "")
+    assert edit["plan"] == edited[0][0]["plan"]
+    assert "needs TorchRec 1.2 or later" in old["reason"]
+    assert old["plan"] == old["uncached"]
