@@ -177,6 +177,75 @@ def test_a_difference_is_named():
     assert "first.bias" in change.path and change.path.endswith("dtype")
 
 
+def layers():
+    def expert():
+        return nn.Sequential(nn.Linear(4, 4, bias=False), nn.Dropout(0.0), nn.BatchNorm1d(4))
+
+    def layer():
+        return holding(gate=nn.Linear(4, 3), experts=nn.ModuleList(expert() for _ in range(3)))
+
+    return holding(layers=nn.ModuleList(layer() for _ in range(3)))
+
+
+def test_repeats_are_left_out_and_a_change_in_one_is_named():
+    model = layers()
+    before = structure(model)
+    paths = [*before["modules"], *before["tensors"]]
+    assert "layers.0.experts.0.0.weight" in paths
+    assert not [path for path in paths if "layers.1" in path or "experts.1" in path]
+    model.layers[2].experts[1][0].half()
+    assert str(plankey.diff(before, structure(model))).splitlines() == [
+        'tensors["layers.2.experts.1.0.weight"]: added '
+        '{"dtype": "float16", "shape": [4, 4], "requires_grad": true}'
+    ]
+    assert key(layers()).hex() == "VECTOR3"
+
+
+def test_passing_over_repeats_misses_nothing(monkeypatch):
+    def data(change):
+        return lambda _, expert: setattr(expert[0].weight, "data", change(expert[0].weight.data))
+
+    def setting(item):
+        return lambda _, expert: setattr(expert[1], "p", item)
+
+    def first(model):
+        return model.layers[0].gate
+
+    changes = [setting(item) for item in (0, False, -0.0, 0.5, None, (0.0,), [0.0, 1], "0.0")]
+    changes += [data(torch.t), data(torch.Tensor.half), data(lambda weight: weight.view(2, 8))]
+    changes += [
+        data(lambda _: torch.ones(5, 4)[1:]),
+        lambda _, expert: expert.eval(),
+        lambda _, expert: expert.append(nn.ReLU()),
+        lambda _, expert: expert.requires_grad_(False),
+        lambda _, expert: expert[2].register_forward_hook(print),
+        lambda _, expert: expert[2]._non_persistent_buffers_set.add("running_var"),
+        lambda _, expert: expert[2].register_buffer("running_var", torch.ones(4).to_sparse()),
+        lambda _, expert: setattr(expert, "1", nn.AlphaDropout(0.0)),
+        lambda _, expert: setattr(expert, "1", None),
+        lambda _, expert: setattr(expert[0], "more", 1),
+        lambda _, expert: setattr(expert[0], "bias", nn.Parameter(torch.ones(4))),
+        lambda _, expert: setattr(expert[2], "bias", None),
+        lambda _, expert: setattr(expert[2], "bias", expert[2].weight),
+        lambda _, expert: setattr(expert[2].bias, "data", expert[2].weight.data),
+        lambda _, expert: setattr(expert[0].weight, "partition_dim", 0),
+        lambda model, expert: setattr(model, "head", expert[0]),
+        lambda model, expert: setattr(model, "chosen", {expert}),
+        lambda model, expert: setattr(model, "chosen", {expert[0].weight}),
+        lambda model, expert: setattr(first(model), "weight", expert[0].weight),
+        lambda model, expert: setattr(first(model), "peer", [expert[0].weight.data]),
+    ]
+    models = [layers()]
+    for change in changes:
+        for layer, expert in (0, 0), (0, 1), (1, 0), (2, 2):
+            models.append(model := layers())
+            change(model, model.layers[layer].experts[expert])
+    assert_distinct(models)
+    quick = list(map(key, models))
+    monkeypatch.setattr("plankey.torch._repeats.Repeats.passes_over", lambda *_: False)
+    assert list(map(key, models)) == quick
+
+
 @dataclasses.dataclass
 class Settings:
     heads: int

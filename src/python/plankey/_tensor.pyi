@@ -33,5 +33,18 @@ def read_model(path: bytes, summed: bool, /) -> tuple[dict[str, Any], str]:
     If `summed`, they are a fingerprint's map. If not, each is [dtype, shape, file, offset].
     """
 
+def alike(
+    template: tuple[Any, ...],
+    module: object,
+    roles: dict[str, int],
+    ids: list[int],
+    tensors: list[Any],
+    /,
+) -> bool:
+    """Whether a module has the classes, settings and names of (class, __dict__, children).
+
+    It appends the id of each module, and each tensor, for the caller to check.
+    """
+
 def place(name: str, /) -> str:
     """A name as the path in an error message, safe to print."""

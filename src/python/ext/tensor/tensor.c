@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cli/model.h"
+#include "ext/tensor/modules.h"
 #include "key/hash.h"
 #include "tensor/digest.h"
 #include "tensor/fingerprint.h"
@@ -365,6 +366,7 @@ int pk_py_add_tensor(PyObject *submodule) {
         {"finish", finish, METH_O, NULL},
         {"digest", digest, METH_O, NULL},
         {"place", place, METH_O, NULL},
+        {"alike", pk_py_alike, METH_VARARGS, NULL},
         {"same", same, METH_VARARGS, NULL},
         {"read_model", read_model, METH_VARARGS, NULL},
         {0},

@@ -56,6 +56,7 @@ class Describer:
         # By id, where each module, tensor, storage and object was first met.
         self.places: dict[int, str] = {}
         self.alive: list[object] = []  # so that no other object takes one of those ids
+        self.in_sets: set[int] = set()  # the ids of those in a set, which gives them no place
         self.symbols: dict[str, object] = {}
         self.guards: set[str] = set()
         self.home: torch.device | None = None  # the accelerator that holds the graph's inputs
@@ -75,7 +76,9 @@ class Describer:
     def first_place(self, item: object, place: str) -> str | None:
         """Where the item was met before, if anywhere."""
         first = self.places.get(id(item))
-        if first is None and not self._in_set:  # a set's order differs between processes
+        if self._in_set:  # a set's order differs between processes
+            self.in_sets.add(id(item))
+        elif first is None:
             self.places[id(item)] = place
             self.alive.append(item)
         return first
@@ -134,6 +137,7 @@ class Describer:
             return self.held_tensor(item, place)
         if isinstance(item, torch.nn.Module):
             if self._in_set and id(item) not in self.places:
+                self.in_sets.add(id(item))
                 return Record("object", class_name(cls))
             return self.module(item, place)
         if isinstance(item, torch.fx.Graph):

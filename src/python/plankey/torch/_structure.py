@@ -9,17 +9,16 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from plankey import InvalidError, Record
+from plankey import InvalidError, Record, encode
 from plankey._rules import class_name
 from plankey.torch._describe import PLAIN, TENSORS, Describer, Reach
 from plankey.torch._graph import describe_graph
+from plankey.torch._repeats import BOOKKEEPING, HOOKS, Repeats, Tree, kind_of
 
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _COMPILER_MARKS = ("_compiled_call_impl", "_is_torch_compile")
 _TRACED = ("torch.fx.", "torch.export.")
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _PARTS = ("parameters", "buffers", "not_persistent", "children")
-_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 
 # A function that reads a module's settings, and the descriptions so far, by parts and settings.
 _Layout = tuple[Callable[[Any], Any], dict[object, Any]]
@@ -29,9 +28,14 @@ def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[
     """A value for a context's `inputs`: classes, names, settings, shapes, dtypes, ties and graphs.
 
     Weights do not count, nor do the devices that hold them, so a model on the meta device has the
-    structure of the real one.
+    structure of the real one. An entry that repeats the one in the layer before is left out.
     """
-    walk = _Walk()
+    return _structure(module, Repeats()) or _structure(module, None)
+
+
+def _structure(module: object, repeats: Repeats | None) -> dict[str, Any]:
+    """Empty if something that `repeats` passed over turns out to be tied."""
+    walk = _Walk(repeats)
     found: dict[str, Any] = {"modules": walk.modules, "tensors": walk.tensors}
     # A caller's fake mode would hide the contents of constants.
     with _disable_current_modes():
@@ -45,6 +49,9 @@ def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[
                 f"not {class_name(type(module)).removeprefix('builtins.')}"
             )
         walk.finish()
+    if repeats and not repeats.are_apart(walk.in_sets.union(walk.places)):
+        return {}
+    walk.drop_repeats()
     if walk.symbols:
         found |= {"symbols": walk.symbols, "guards": sorted(walk.guards)}
     return found
@@ -53,8 +60,10 @@ def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[
 class _Walk(Describer):
     """Walks the tree of modules first, so that any attribute can refer to any part of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeats: Repeats | None) -> None:
         super().__init__()
+        self._repeats = repeats
+        self._precedents: list[tuple[dict[str, object], str, object]] = []
         self.modules: dict[str, object] = {}
         self.tensors: dict[str, object] = {}
         self._unfinished: list[tuple[torch.nn.Module, str, dict[str, Any]]] = []
@@ -66,7 +75,7 @@ class _Walk(Describer):
             self.alive.append(module)
             while place in self.modules:  # as the keys 1 and "1" of one dict would have it
                 place += "'"
-            self._tree(module, place)
+            self._tree(module, place, None)
         return Record("module", self.places[id(module)])
 
     def graph(self, graph: torch.fx.Graph, place: str) -> object:
@@ -81,17 +90,18 @@ class _Walk(Describer):
             self.tensors[name] = self.value(item, name, Reach.PUBLIC if weight else Reach.ARGUMENT)
         return self.value(signature, "signature", Reach.PUBLIC)
 
-    def _tree(self, module: torch.nn.Module, place: str) -> None:
-        """Runs for each of tens of thousands of modules, of which few differ from all before."""
+    def _tree(self, module: torch.nn.Module, place: str, before: Tree | None) -> Tree:
+        """May run for tens of thousands of modules. `before` is the module's precedent."""
         self.places[id(module)] = place
-        held = module.__dict__
+        held, tree = module.__dict__, Tree(module)
         prefix = place + "." if place else ""
         parameters, buffers, children = held["_parameters"], held["_buffers"], held["_modules"]
+        tree.plain = True
         parts = (
-            self._tensors(parameters, prefix) if parameters else (),
-            self._tensors(buffers, prefix) if buffers else (),
+            self._tensors(parameters, prefix, tree) if parameters else (),
+            self._tensors(buffers, prefix, tree) if buffers else (),
             tuple(sorted(held["_non_persistent_buffers_set"])) if buffers else (),
-            self._children(children, prefix) if children else (),
+            self._children(children, prefix, tree, before) if children else (),
         )
         # Modules of one class, with equal parts and equal plain settings, share a description.
         try:
@@ -106,18 +116,49 @@ class _Walk(Describer):
             or held["_backward_pre_hooks"]
             or held["_backward_hooks"]
         ):
+            unfinished = len(self._unfinished)
             found = self._new_description(module, place, parts)
-        self.modules[place] = found
+            tree.plain &= unfinished == len(self._unfinished)
+        self.modules[place] = tree.entry = found
+        if before:
+            self._precedents.append((self.modules, place, before.entry))
+            for name in tree.tensors.keys() & before.tensors.keys():
+                self._precedents.append((self.tensors, prefix + name, before.tensors[name]))
+        return tree
 
-    def _children(self, children: dict[str, Any], prefix: str) -> tuple[str, ...]:
+    def _children(
+        self, children: dict[str, Any], prefix: str, tree: Tree, before: Tree | None
+    ) -> tuple[str, ...]:
+        last = None
         for name, child in children.items():
-            if id(child) in self.places:
-                self.modules[prefix + name] = Record("same", self.places[id(child)])
-            elif child is None:
-                self.modules[prefix + name] = None
-            else:
-                self._tree(child, prefix + name)
+            precedent = before and before.children.get(name)
+            if precedent is None and "0" <= name[-1:] <= "9":
+                precedent = last
+            tree.children[name] = last = self._child(child, prefix + name, precedent)
+            tree.plain &= last.plain
         return tuple(children)
+
+    def _child(self, child: Any, place: str, before: Tree | None) -> Tree:
+        if child is None or id(child) in self.places:
+            entry = None if child is None else Record("same", self.places[id(child)])
+            self.modules[place] = entry
+            if before:
+                self._precedents.append((self.modules, place, before.entry))
+            return Tree(child, entry)
+        if (
+            before
+            and before.children
+            and self._repeats
+            and self._repeats.passes_over(child, before)
+        ):
+            return before
+        return self._tree(child, place, before)
+
+    def drop_repeats(self) -> None:
+        for entries, place, precedent in self._precedents:
+            entry = entries[place]
+            if entry is precedent or encode(entry) == encode(precedent):
+                del entries[place]
 
     def _new_description(
         self, module: torch.nn.Module, place: str, parts: tuple[tuple[str, ...], ...]
@@ -131,14 +172,14 @@ class _Walk(Describer):
         name = class_name(cls)
         if isinstance(module, torch.fx.GraphModule):  # each has a class of its own, named at will
             name = f"torch.fx.GraphModule({cls.__name__})"
-        settings = {key: item for key, item in held.items() if key not in _BOOKKEEPING}
+        settings = {key: item for key, item in held.items() if key not in BOOKKEEPING}
         shown = {key: item for key, item in settings.items() if key not in _COMPILER_MARKS}
         found: dict[str, Any] = {"class": name, "attributes": shown}
         found |= {part: names for part, names in zip(_PARTS, parts, strict=True) if names}
 
         if (
             hasattr(cls, "__plankey__")
-            or any(held[hooks] for hooks in _HOOKS)
+            or any(held[hooks] for hooks in HOOKS)
             or not all(map(_is_plain, settings.values()))
         ):
             self._unfinished.append((module, place, found))
@@ -150,7 +191,7 @@ class _Walk(Describer):
                 known[parts, marshal.dumps(read(held), 2)] = found
         return found
 
-    def _tensors(self, tensors: dict[str, Any], prefix: str) -> tuple[str, ...]:
+    def _tensors(self, tensors: dict[str, Any], prefix: str, tree: Tree) -> tuple[str, ...]:
         places = self.places
         for name, tensor in tensors.items():
             place = prefix + name
@@ -158,7 +199,7 @@ class _Walk(Describer):
             if type(tensor) in TENSORS and not tensor.__dict__:
                 try:
                     storage = tensor.untyped_storage()
-                    kind = (tensor.dtype, tensor.shape, tensor.requires_grad)
+                    kind = kind_of(tensor)
                     usual = tensor.is_contiguous() and not tensor.storage_offset()
                 except RuntimeError:  # it is sparse or nested
                     usual = False
@@ -168,10 +209,12 @@ class _Walk(Describer):
                     found = self._usual_tensors.get(kind)
                     if found is None:
                         found = self._usual_tensors[kind] = self.tensor(tensor, place)
-                    self.tensors[place] = found
+                    self.tensors[place] = tree.tensors[name] = found
+                    tree.own_kinds.append(kind)
                     continue
-            if tensor is not None:
-                self.tensors[place] = self.held_tensor(tensor, place)
+            tree.plain &= tensor is None
+            entry = None if tensor is None else self.held_tensor(tensor, place)
+            self.tensors[place] = tree.tensors[name] = entry
         return tuple(tensors)
 
     def finish(self) -> None:
@@ -189,7 +232,7 @@ class _Walk(Describer):
                 found["attributes"] = self.attributes(settings, place, Reach.PUBLIC)
             # The keys of these dicts come from a counter of the process.
             if hooks := {
-                name.strip("_"): list(held[name].values()) for name in _HOOKS if held[name]
+                name.strip("_"): list(held[name].values()) for name in HOOKS if held[name]
             }:
                 found["hooks"] = self.attributes(hooks, place, Reach.PRIVATE)
 
