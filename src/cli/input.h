@@ -3,8 +3,7 @@
 #define PK_CLI_INPUT_H
 
 #include "cli/command.h"
-
-#include <plankey/plan.h>
+#include "cli/pin.h"
 
 /* If `status` is a failure, puts the file's name in front of the error. Returns `status`. */
 plankey_status pk_in_file(const char *path, plankey_status status);
@@ -20,6 +19,10 @@ plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context
 
 /* The key that an operand names: by itself, by a prefix, or as a context. Opens cli->cache. */
 plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out);
+
+/* The same, but a plan's or a pin's file is read into the empty `pin` instead, with no cache. Free
+ * it even if this fails. */
+plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key, pk_pin *pin);
 
 /* Like pk_read_value, for an open stream, whose first byte tells its format. */
 plankey_status pk_read_stream(int fd, pk_buffer *out);

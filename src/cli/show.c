@@ -4,52 +4,62 @@
 #include "cli/plan_json.h"
 #include "cli/plan_view.h"
 #include "context/state.h"
+#include "plan/boxes.h"
+#include "plan/estimates.h"
 #include "planner/stored.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
-/* One slot, with whatever could be read of it. */
+/* One slot or one file, with whatever could be read of it. */
 typedef struct slot_view {
     pk_object object;
-    plankey_plan *plan;
-    plankey_context *context;
+    pk_pin pin;
     plankey_memory *used;
     pk_rank_memory ranks;
 } slot_view;
 
-static size_t count_ranks(const plankey_plan *plan) {
-    int64_t last = -1;
-    for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
-        int64_t rank = PK_ITEMS(&plan->shards, pk_placed_shard)[i].rank;
-        last = rank > last ? rank : last;
+static void view_free(slot_view *view) {
+    free(view->used);
+    pk_pin_free(&view->pin);
+    plankey_bytes_free(view->object.bytes);
+}
+
+/* Sums up each rank's memory, and its time unless a pin's file gave that. */
+static plankey_status add_ranks(slot_view *view) {
+    pk_pin *pin = &view->pin;
+    pk_rank_memory *ranks = &view->ranks;
+    if (pk_plan_is_general(pin->plan)) {
+        return PLANKEY_OK;
     }
-    return (size_t)(last + 1);
+    ranks->count = pk_plan_rank_count(pin->plan);
+    if (pin->context && (size_t)pin->context->world_size >= ranks->count) {
+        PK_TRY(pin->times.size ? PLANKEY_OK
+                               : pk_plan_rank_times(pin->plan, pin->context, &pin->times));
+        ranks->count = (size_t)pin->context->world_size;
+        ranks->available = PK_ITEMS(&pin->context->available, plankey_memory);
+        ranks->times = pin->times.size ? PK_ITEMS(&pin->times, double) : NULL;
+        ranks->time_unit = pk_time_unit(pin->context);
+    }
+    ranks->used = view->used = calloc(ranks->count + 1, sizeof *view->used);
+    if (!view->used) {
+        return pk_no_memory();
+    }
+    pk_plan_rank_usage(pin->plan, view->used, ranks->count);
+    return PLANKEY_OK;
 }
 
 static plankey_status load_plan(plankey_cache *cache, slot_view *view) {
     const pk_entry *entry = &view->object.entry;
     plankey_status status =
-        plankey_plan_decode(entry->payload.data, entry->payload.size, &view->plan);
+        plankey_plan_decode(entry->payload.data, entry->payload.size, &view->pin.plan);
     if (status != PLANKEY_OK) {
         return status == PLANKEY_INVALID ? PLANKEY_OK : status;
     }
-    status = pk_entry_context(cache, entry, &view->context);
+    status = pk_entry_context(cache, entry, &view->pin.context);
     PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
-    if (pk_plan_is_general(view->plan)) {
-        return PLANKEY_OK;
-    }
-    view->ranks.count = count_ranks(view->plan);
-    if (view->context && (size_t)view->context->world_size >= view->ranks.count) {
-        view->ranks.count = (size_t)view->context->world_size;
-        view->ranks.available = PK_ITEMS(&view->context->available, plankey_memory);
-    }
-    view->ranks.used = view->used = calloc(view->ranks.count + 1, sizeof *view->used);
-    if (!view->used) {
-        return pk_no_memory();
-    }
-    pk_plan_rank_usage(view->plan, view->used, view->ranks.count);
-    return PLANKEY_OK;
+    return add_ranks(view);
 }
 
 static pk_hex source_hex(const pk_entry *entry) {
@@ -58,6 +68,31 @@ static pk_hex source_hex(const pk_entry *entry) {
         pk_hex_encode(entry->source.data, PLANKEY_KEY_SIZE, hex.text);
     }
     return hex;
+}
+
+static void print_plan_json(pk_buffer *out, const slot_view *view) {
+    if (pk_plan_is_general(view->pin.plan)) {
+        if (view->pin.context) {
+            pk_amounts_json(out, ",\"budgets\":", &view->pin.context->budgets);
+        }
+        pk_buffer_puts(out, ",\"plan\":");
+        pk_plan_json(out, view->pin.plan, PK_JSON_STRICT);
+        return;
+    }
+    pk_buffer_puts(out, ",\"ranks\":[");
+    for (size_t rank = 0; rank < view->ranks.count; rank++) {
+        pk_memory_json(out, rank ? ",\n{\"used\":" : "\n{\"used\":", &view->used[rank]);
+        if (view->ranks.available) {
+            pk_memory_json(out, ",\"available\":", &view->ranks.available[rank]);
+        }
+        if (view->ranks.times && isfinite((float)view->ranks.times[rank])) {
+            pk_buffer_printf(out, ",\"time\":%s",
+                             pk_format_float((double)(float)view->ranks.times[rank], true).text);
+        }
+        pk_buffer_puts(out, "}");
+    }
+    pk_buffer_puts(out, "],\"plan\":");
+    pk_plan_json(out, view->pin.plan, PK_JSON_STRICT);
 }
 
 static void print_json(pk_buffer *out, const slot_view *view) {
@@ -69,27 +104,9 @@ static void print_json(pk_buffer *out, const slot_view *view) {
     pk_json_text(out, ",\"writer\":", entry->writer);
     pk_json_text(out, ",\"label\":", entry->label);
     pk_json_text(out, ",\"source\":", pk_span_of(source.text[0] ? source.text : NULL));
-    if (!view->plan) {
-        return;
+    if (view->pin.plan) {
+        print_plan_json(out, view);
     }
-    if (pk_plan_is_general(view->plan)) {
-        if (view->context) {
-            pk_amounts_json(out, ",\"budgets\":", &view->context->budgets);
-        }
-        pk_buffer_puts(out, ",\"plan\":");
-        pk_plan_json(out, view->plan, PK_JSON_STRICT);
-        return;
-    }
-    pk_buffer_puts(out, ",\"ranks\":[");
-    for (size_t rank = 0; rank < view->ranks.count; rank++) {
-        pk_memory_json(out, rank ? ",\n{\"used\":" : "\n{\"used\":", &view->used[rank]);
-        if (view->ranks.available) {
-            pk_memory_json(out, ",\"available\":", &view->ranks.available[rank]);
-        }
-        pk_buffer_puts(out, "}");
-    }
-    pk_buffer_puts(out, "],\"plan\":");
-    pk_plan_json(out, view->plan, PK_JSON_STRICT);
 }
 
 static void print_field(pk_buffer *out, const char *name, pk_span text) {
@@ -119,6 +136,23 @@ static void print_context(pk_buffer *out, const plankey_context *context) {
     pk_buffer_printf(out, " rank%s\n", pk_plural((uint64_t)context->world_size));
 }
 
+static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
+    if (view->pin.context) {
+        print_context(out, view->pin.context);
+    }
+    if (view->pin.plan) {
+        print_field(out, "producer", pk_span_of(plankey_plan_producer(view->pin.plan)));
+    }
+    if (view->pin.plan && pk_plan_is_general(view->pin.plan)) {
+        pk_view_general(out, view->pin.plan, view->pin.context ? &view->pin.context->budgets : NULL, all);
+    } else if (view->pin.plan) {
+        pk_buffer_puts(out, out->size ? "\n" : "");
+        pk_view_tables(out, view->pin.plan, all);
+        pk_buffer_puts(out, "\n");
+        pk_view_ranks(out, &view->ranks, all);
+    }
+}
+
 static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     const pk_entry *entry = &view->object.entry;
     pk_buffer_printf(out, "slot      %u, %s of ", entry->place.slot,
@@ -132,20 +166,7 @@ static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     print_field(out, "label", entry->label);
     print_field(out, pk_is_request_key(&entry->place.key) ? "leads to" : "copy of",
                 pk_span_of(source_hex(entry).text));
-    if (view->context) {
-        print_context(out, view->context);
-    }
-    if (view->plan) {
-        print_field(out, "producer", pk_span_of(plankey_plan_producer(view->plan)));
-    }
-    if (view->plan && pk_plan_is_general(view->plan)) {
-        pk_view_general(out, view->plan, view->context ? &view->context->budgets : NULL, all);
-    } else if (view->plan) {
-        pk_buffer_puts(out, "\n");
-        pk_view_tables(out, view->plan, all);
-        pk_buffer_puts(out, "\n");
-        pk_view_ranks(out, &view->ranks, all);
-    }
+    print_plan_text(out, view, all);
 }
 
 /* `first` says whether no slot has been printed yet. A slot that a repair has cleared is left out.
@@ -175,17 +196,28 @@ static plankey_status show_slot(pk_cli *cli, const pk_place *place, bool first,
         pk_buffer_printf(out, "%sslot      %u is damaged: %s\n", first ? "" : "\n", place->slot,
                          plankey_error_message());
     }
-    free(view.used);
-    plankey_context_free(view.context);
-    plankey_plan_free(view.plan);
-    plankey_bytes_free(view.object.bytes);
+    view_free(&view);
     return status;
 }
 
-plankey_status pk_cli_show(pk_cli *cli) {
-    pk_place place = {0};
+static plankey_status show_file(pk_cli *cli, slot_view *view) {
+    pk_hex hex = pk_key_hex(&view->pin.key);
+    pk_span key = pk_span_of(view->pin.has_key ? hex.text : NULL);
+    PK_TRY(add_ranks(view));
+    if (cli->options[PK_OPT_JSON]) {
+        pk_json_text(&cli->out, "{\"key\":", key);
+        print_plan_json(&cli->out, view);
+        pk_buffer_puts(&cli->out, "}\n");
+    } else {
+        print_field(&cli->out, "key", key);
+        print_plan_text(&cli->out, view, cli->options[PK_OPT_ALL]);
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status show_key(pk_cli *cli, const plankey_key *key) {
+    pk_place place = {.key = *key};
     bool json = cli->options[PK_OPT_JSON];
-    PK_TRY(pk_read_key(cli, cli->operands[0], &place.key));
     pk_buffer_printf(&cli->out, json ? "{\"key\":\"%s\",\"slots\":[" : "key       %s\n",
                      pk_key_hex(&place.key).text);
     cli->negative = true;
@@ -204,4 +236,15 @@ plankey_status pk_cli_show(pk_cli *cli) {
     }
     pk_buffer_puts(&cli->out, json ? "]}\n" : "");
     return PLANKEY_OK;
+}
+
+plankey_status pk_cli_show(pk_cli *cli) {
+    slot_view file = {0};
+    plankey_key key;
+    plankey_status status = pk_read_key_or_plan(cli, cli->operands[0], &key, &file.pin);
+    if (status == PLANKEY_OK) {
+        status = file.pin.plan ? show_file(cli, &file) : show_key(cli, &key);
+    }
+    view_free(&file);
+    return status;
 }

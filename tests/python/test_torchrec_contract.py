@@ -169,7 +169,7 @@ def test_a_plan_stored_without_its_options_gets_them_from_the_search_space(kind,
         stored = plankey.decode(cache.get(key))
     del stored["params"]
     for table in stored["tables"]:
-        del table["params"]["option"], table["params"]["perf"]
+        del table["params"]["plankey.notes"]
     expected = left_behind(planned(JOBS[kind]()))["options"]
     with plankey.Cache(tmp_path / "old") as cache, install(cache) as installed:
         cache.put(key, plankey.encode(stored))

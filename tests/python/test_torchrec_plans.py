@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+import tempfile
 
 import pytest
 import torch
@@ -53,7 +54,7 @@ class Reporter:
 
 
 def loads_equal(make, cache, by_request=True):
-    """Returns the loaded shardings."""
+    """Through the cache and through a pin. Returns the loaded shardings."""
     expected = spelled_out(make().uncached())
     first, second = make(), make()
     miss, hit = first.run(cache), second.run(cache)
@@ -62,6 +63,13 @@ def loads_equal(make, cache, by_request=True):
     assert second.enumerated != by_request
     assert spelled_out(first.plan) == spelled_out(second.plan) == expected
     assert make().run(cache, verify=True).hit
+    writer, pinned = make(), make()
+    with tempfile.TemporaryDirectory() as folder:
+        writer.run(cache, pin=f"{folder}/pin.json")
+        served = pinned.run(f"{folder}/no cache", pin=f"{folder}/pin.json")
+    assert (served.hit, served.key, served.reason) == (True, hit.key, "")
+    assert spelled_out(pinned.plan) == expected
+    assert plankey.key(pinned.plan) == plankey.key(first.plan)
     return [sharding for module in second.plan.plan.values() for sharding in module.values()]
 
 

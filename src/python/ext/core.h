@@ -14,6 +14,7 @@ int pk_py_add_manage(PyObject *module);
 int pk_py_add_diff(PyObject *module);
 int pk_py_add_context(PyObject *module);
 int pk_py_add_planner(PyObject *module);
+int pk_py_add_pin(PyObject *module);
 
 /* plankey.InvalidError. */
 extern PyObject *pk_py_invalid_error;

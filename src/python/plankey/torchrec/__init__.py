@@ -26,6 +26,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     # First, since under the runner this imports our modules, and none may be half imported then.
     importlib.import_module("torchrec")
+    importlib.import_module("._form", __name__)
     globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
     return globals()[name]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import gc
 import threading
 import time
@@ -20,6 +21,8 @@ import plankey._reports  # Else the first hit would import it, which takes a thi
 from ._base import as_base
 from ._job import Job
 from ._lookup import Lookup, Outcome
+from ._pin import Pinning
+from ._pin_file import Place, for_call
 from ._plan import Codec
 from ._report import report
 from ._restore import Served
@@ -89,47 +92,97 @@ def decide(
     *,
     collective: bool,
     base_plan: Callable[..., ShardingPlan] | None = None,
+    number: int = 1,
 ) -> Decision:
     """`collective` says that the other ranks will get this plan, and do not look for their own.
 
     `base_plan` is the function to cache in place of `planner.plan`, which is already running.
+    `number` counts the calls that share these settings, each of which has a pin of its own.
     """
-    start = time.perf_counter()
     with contextlib.ExitStack() as stack:
         resume_collector = stack.enter_context(_collector_paused())
         stack.enter_context(_deciding(planner))
-        cache = settings.cache
-        if not isinstance(cache, plankey.Cache):
-            cache = stack.enter_context(plankey.Cache(cache))  # Closing writes its statistics.
+        cache = stack.enter_context(settings.opened_cache())
+        call = _Call(settings, cache, planner, module, sharders, base_plan)
+        if settings.pin is None:
+            decision = call.look_up(resume_collector)
+        else:
+            decision = call.use_pin(for_call(settings.pin, number), resume_collector)
+        assert decision.outcome is not None
+        in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        report(
+            decision.outcome,
+            call.seconds,
+            store_failed=call.store_failed,
+            must_agree=in_group and not collective,
+            is_pinned=call.is_pinned,
+        )
+        return decision
+
+
+class _Call:
+    def __init__(
+        self,
+        settings: Settings,
+        cache: plankey.Cache,
+        planner: Any,
+        module: nn.Module,
+        sharders: list[Any],
+        base_plan: Callable[..., ShardingPlan] | None,
+    ) -> None:
+        self._start = time.perf_counter()
+        self._settings = settings
+        self._cache = cache
+        self._inputs = planner, module, sharders
         keyed, run = (planner, None) if base_plan is None else as_base(planner, base_plan)
-        job = Job(keyed, module, sharders, settings.salt, plan=run)
+        self._job = Job(keyed, module, sharders, settings.salt, plan=run)
+        self.store_failed = False
+        self.is_pinned = False  # whether a pin gave the plan
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._start
+
+    def look_up(self, before_slow_work: Callable[[], None]) -> Decision:
+        settings, job, planner = self._settings, self._job, self._inputs[0]
         lookup = Lookup(
             job,
-            cache,
+            self._cache,
             strict=settings.strict,
             verify=settings.verify,
             wait_seconds=settings.wait,
             label=job_id() if settings.label is None else settings.label,
-            before_slow_work=resume_collector,
+            before_slow_work=before_slow_work,
         )
         plan, outcome = lookup.run()
-        decision = Decision(plan, outcome)
-        if lookup.data is not None:
-            decision = Decision(plan, outcome, lookup.data, lookup.codec)
-            search_space = vars(job).get("search_space")
-            served = Served(
-                planner, module, sharders, plan, lookup.codec, lookup.data, search_space
-            )
-            if outcome.hit:
-                _ = job.reserved  # The statistics read what the reservation found.
-                served.restore(plan, time.perf_counter() - start)
-            elif plan != lookup.own_plan:  # Another process stored its plan first.
-                planner._best_plan = served.options
-        in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-        report(
-            outcome,
-            time.perf_counter() - start,
-            store_failed=lookup.store_failed,
-            must_agree=in_group and not collective,
-        )
-        return decision
+        self.store_failed = lookup.store_failed
+        if lookup.data is None:
+            return Decision(plan, outcome)
+        search_space = vars(job).get("search_space")
+        served = Served(*self._inputs, plan, lookup.codec, lookup.data, search_space)
+        if outcome.hit:
+            _ = job.reserved  # The statistics read what the reservation found.
+            served.restore(plan, self.seconds)
+        elif plan != lookup.own_plan:  # Another process stored its plan first.
+            planner._best_plan = served.options
+        return Decision(plan, outcome, lookup.data, lookup.codec)
+
+    def use_pin(self, place: Place, before_slow_work: Callable[[], None]) -> Decision:
+        planner, module, sharders = self._inputs
+        pinning = Pinning(place, self._cache, self._job, module, sharders)
+        checked = pinning.find()
+        if checked is None:
+            plan, outcome, data, codec = self.look_up(before_slow_work)
+            assert outcome is not None
+            chosen = list(planner._best_plan or ()) if plan.plan else []
+            checked = pinning.keep(plan, chosen, data, outcome.key)
+            if checked is None:  # Whoever reads the file now gets this plan.
+                outcome = dataclasses.replace(outcome, shared=True, pin=pinning.name)
+                return Decision(plan, outcome, data, codec)
+        self.is_pinned = True
+        plan = checked.codec.decode(checked.data)
+        served = Served(*self._inputs, plan, checked.codec, checked.data, None)
+        served.options = checked.options
+        served.restore(plan, self.seconds)
+        outcome = Outcome(True, checked.pin.key, checked.drift, True, pin=checked.pin.name)
+        return Decision(plan, outcome, checked.data, checked.codec)

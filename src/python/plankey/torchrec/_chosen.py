@@ -1,4 +1,4 @@
-"""Keeps the options that a planner chose in the `params` of its stored plan, and rebuilds them.
+"""Keeps the options that a planner chose in the notes of its stored plan, and rebuilds them.
 
 The plan's `option` holds the fields of its first option, and a table's `option` those in which the
 table differs. A table's `perf` holds its shards' estimates, as runs of `[count, estimate]`. `order`
@@ -11,6 +11,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ import plankey
 
 from ._fields import Fields, Unstorable
 
+NOTES = "plankey.notes"  # the field of `params` that pins and diffs leave out
 COUNTS = ("num_proposals", "num_plans")
 TIERS = ("hbm", "ddr", "ssd")
 
@@ -40,6 +42,10 @@ def place_of(table: dict[str, Any]) -> tuple[str, str]:
     return path, table["fqn"][len(path) + 1 :]
 
 
+def storage_of(shard: Any) -> dict[str, int]:
+    return {tier: math.ceil(getattr(shard.storage, tier, 0)) for tier in TIERS}
+
+
 def add(stored: dict[str, Any], chosen: Sequence[Any], fields_of: _FieldsOf) -> None:
     """Adds the options to a stored plan, unless one of them is more than plain data."""
     with contextlib.suppress(Unstorable, plankey.InvalidError, *MALFORMED):
@@ -57,10 +63,10 @@ def add(stored: dict[str, Any], chosen: Sequence[Any], fields_of: _FieldsOf) -> 
                 k: v for k, v in own.items() if plankey.encode(v) != plankey.encode(common[k])
             }
         for table, params in zip(tables, dumped, strict=True):
-            table["params"] |= params
-        stored["params"]["option"] = common
+            table["params"][NOTES] = params
+        stored["params"][NOTES]["option"] = common
         if order != sorted(order):
-            stored["params"]["order"] = order
+            stored["params"][NOTES]["order"] = order
 
 
 def _dump(option: Any, table: dict[str, Any], fields_of: _FieldsOf) -> dict[str, Any]:
@@ -101,7 +107,7 @@ def rebuild(
 ) -> list[Any] | None:
     """None if the plan lacks its options. `locate` gives a table's module and its tensor."""
     with contextlib.suppress(Unstorable, *MALFORMED):
-        params, tables = stored["params"], stored["tables"]
+        params, tables = stored["params"][NOTES], stored["tables"]
         options = []
         for index in params.get("order") or range(len(tables)):
             table = tables[index]
@@ -109,13 +115,13 @@ def rebuild(
             module, tensor = locate(path, name)
             option = object.__new__(types.ShardingOption)
             vars(option).update(
-                fields_of(path, name).load(params["option"] | table["params"]["option"]),
+                fields_of(path, name).load(params["option"] | table["params"][NOTES]["option"]),
                 name=name,
                 _tensor=tensor,
                 _module=(path, module),
                 sharding_type=table["sharding_type"],
                 compute_kernel=table["compute_kernel"],
-                shards=_shards(table, table["params"]["perf"]),
+                shards=_shards(table, table["params"][NOTES]["perf"]),
             )
             options.append(option)
         return options

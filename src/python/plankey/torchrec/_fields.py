@@ -40,26 +40,35 @@ def _torchrecs_classes() -> dict[str, Any]:
     return {class_name(cls): cls for cls in vars(types).values() if _is_data(cls)}
 
 
-def find_live(source: Any, what: str) -> Any:
-    """What data cannot hold, from a table's constraint or option: its "stats", or a class."""
-    if what == "stats":
-        return getattr(getattr(source, "cache_params", None), "stats", None)
-    seen = set()
+def _live_classes(source: Any) -> dict[str, Any]:
+    found, seen = {}, set()
     pending = [getattr(source, f.name, None) for f in dataclasses.fields(types.ParameterSharding)]
     while pending:
         thing = pending.pop()
         if id(thing) in seen:
             continue
         seen.add(id(thing))
-        if _is_data(type(thing)) and class_name(type(thing)) == what:
-            return type(thing)
+        if _is_data(type(thing)):
+            found[class_name(type(thing))] = type(thing)
         if isinstance(thing, (list, tuple, set, frozenset)):
             pending += thing
         elif isinstance(thing, dict):
             pending += [*thing, *thing.values()]
         elif dataclasses.is_dataclass(thing):
             pending += attributes(thing).values()
-    return None
+    return found
+
+
+def data_classes(source: Any) -> dict[str, Any]:
+    """The classes that a table's stored fields may name, given its constraint or option."""
+    return _live_classes(source) | _torchrecs_classes()
+
+
+def find_live(source: Any, what: str) -> Any:
+    """What data cannot hold, from a table's constraint or option: its "stats", or a class."""
+    if what == "stats":
+        return getattr(getattr(source, "cache_params", None), "stats", None)
+    return _live_classes(source).get(what)
 
 
 class Fields:

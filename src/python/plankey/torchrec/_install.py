@@ -7,6 +7,7 @@ is its call of `super().plan`.
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable
@@ -29,6 +30,7 @@ class Installation:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._calls = itertools.count(1)
         self.last: Outcome | None = None
         """What the latest call did, as for `CachedPlanner.last`."""
 
@@ -100,6 +102,7 @@ def _wrap_plan(original: Callable[..., ShardingPlan]) -> Callable[..., ShardingP
             _call.or_default(sharders),
             collective=decisions is not None,
             base_plan=functools.partial(original, self),
+            number=next(latest[0]._calls),
         )
         if decisions is not None:
             decisions.append(decision)
@@ -123,8 +126,11 @@ def _wrap_collective_plan(original: Callable[..., ShardingPlan]) -> Callable[...
         if not current or (pg is None and not dist.is_initialized()):
             return original(self, module, sharders, pg)
         _record(None)
+        group = dist.group.WORLD if pg is None else pg
+        for installation in _active[-1:] if group.rank() != 0 else ():
+            next(installation._calls)  # This rank may be the first of a later call's group.
         decision = _collective.on_first_rank(
-            dist.group.WORLD if pg is None else pg,
+            group,
             lambda: _decide_for_all(self, module, _call.or_default(sharders)),
         )
         _record(decision.outcome)

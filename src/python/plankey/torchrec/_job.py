@@ -55,6 +55,10 @@ class Job:
     def keys(self) -> Keys:
         return Keys(self.planner, self._module, self._sharders, self._salt)
 
+    def trusting_keys(self) -> Keys:
+        """Keys that take on trust what cannot be identified. They describe, and must not look up."""
+        return Keys(self.planner, self._module, self._sharders, "unidentified")
+
     @functools.cached_property
     def has_own_plan(self) -> bool:
         """Such a `plan` may change the inputs, so no step can be run ahead of it."""

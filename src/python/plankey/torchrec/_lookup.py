@@ -26,7 +26,7 @@ class Outcome:
     """What a call of a CachedPlanner did."""
 
     hit: bool
-    """Whether the plan came from the cache, and the planner did not run."""
+    """Whether the plan came from the cache or a pin, and the planner did not run."""
 
     key: plankey.Key | None
     """The context key; None if the cache was bypassed."""
@@ -40,9 +40,19 @@ class Outcome:
     seconds_saved: float = 0.0
     """How long the work that a hit skipped took when it was done."""
 
+    pin: str | None = None
+    """The path or the key of the pin that the call served or wrote."""
+
 
 def _why(error: Exception) -> str:
     return str(error) if isinstance(error, (plankey.Error, Unstorable)) else repr(error)
+
+
+def refuse_if_required(cache: plankey.Cache, why_bypassed: str) -> None:
+    if cache.mode == "require":
+        raise plankey.MissError(
+            f"the cache cannot be used, and the mode require does not plan: {why_bypassed}"
+        )
 
 
 class _Bypass(Exception):
@@ -103,6 +113,7 @@ class Lookup:
         else:
             reason = "; ".join(filter(None, [outcome.reason, self._no_request, self._trusted()]))
             return plan, dataclasses.replace(outcome, reason=reason)
+        refuse_if_required(self._cache, reason)
         self._before_slow_work()
         # If the fault is in the planner's inputs, it raises its own error here.
         return self._job.plan(), Outcome(hit=False, key=None, reason=reason, shared=False)

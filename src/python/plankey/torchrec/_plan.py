@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from ._fields import Fields, Unstorable, find_live
 PRODUCER = "plankey.torchrec/1"
 
 # The fields of a ParameterSharding that a plan's own format holds.
-_PLACED = ("sharding_type", "compute_kernel", "ranks", "sharding_spec")
+PLACED = ("sharding_type", "compute_kernel", "ranks", "sharding_spec")
 
 
 class Builder:
@@ -47,7 +46,7 @@ class Builder:
             path, name = _chosen.place_of(table)
             sharding = types.ParameterSharding(kind, kernel, ranks, _spec(shards))
             fields = self.fields(path, name).load(table["params"]["fields"])
-            if not fields.keys().isdisjoint(_PLACED):
+            if not fields.keys().isdisjoint(PLACED):
                 raise Unstorable(f"the params of {fqn!r} would replace its checked shards")
             vars(sharding).update(fields)
             if path not in plan:
@@ -101,11 +100,11 @@ class Codec:
             for name, sharding in module_plan.items():
                 tables.append(self._table(path, name, sharding, options.get((path, name))))
                 shardings.append(sharding)
-        params = {name: int(getattr(self._planner, "_" + name)) for name in _chosen.COUNTS}
-        stored = {"producer": PRODUCER, "tables": tables, "params": params}
+        counts = {name: int(getattr(self._planner, "_" + name)) for name in _chosen.COUNTS}
+        stored = {"producer": PRODUCER, "tables": tables, "params": {_chosen.NOTES: counts}}
         rebuilt = self.builder.read(plankey.encode(stored))[2]
         for sharding, (fqn, kind, kernel, _, ranks, shards) in zip(shardings, rebuilt, strict=True):
-            if [kind, kernel, ranks, _spec(shards)] != [getattr(sharding, f) for f in _PLACED]:
+            if [kind, kernel, ranks, _spec(shards)] != [getattr(sharding, f) for f in PLACED]:
                 raise Unstorable(f"{fqn!r} was changed after the planner estimated its storage")
         _chosen.add(stored, chosen, self.builder.fields)
         return stored
@@ -137,7 +136,7 @@ class Codec:
                 "rank": int(shard.rank),
                 "size": [int(n) for n in shard.size],
                 "offset": [int(n) for n in shard.offset],
-                "storage": {k: math.ceil(getattr(shard.storage, k, 0)) for k in _chosen.TIERS},
+                "storage": _chosen.storage_of(shard),
             }
             for shard in option.shards
         ]
@@ -147,6 +146,6 @@ class Codec:
             "compute_kernel": option.compute_kernel,
             "shards": shards,
         }
-        rest = {k: v for k, v in vars(sharding).items() if k not in _PLACED}
+        rest = {k: v for k, v in vars(sharding).items() if k not in PLACED}
         fields = self.builder.fields(path, name).dump(rest)
         return {**table, "params": {"module": path, "fields": fields}}

@@ -18,7 +18,7 @@ from plankey._rules import class_name
 
 from . import _call, _collective
 from ._job import Job
-from ._lookup import Outcome
+from ._lookup import Outcome, refuse_if_required
 from ._report import report
 from ._settings import Settings
 
@@ -39,6 +39,8 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
     verify: enumerate on every hit, and raise plankey.Error if the two keys disagree.
     wait: the seconds to wait for another job that is planning for the same inputs; 1800 by default.
     label: a note that is kept with a new plan; by default, the id that the launcher gave the job.
+    pin: a path or a plankey.Key, whose plan is checked and served whatever the other inputs are. A
+        file that does not exist is written. A pin that is refused raises plankey.UnfitError.
 
     Any other attribute is read from `planner`. Like that, it is for one thread at a time.
     """
@@ -121,11 +123,15 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
 
     def _run_collectively(self, module: nn.Module, sharders: _Sharders, pg: Any) -> ShardingPlan:
         start = time.perf_counter()
-        plan = self.planner.collective_plan(module, _call.or_default(sharders), pg)
         reason = (
             f"{class_name(type(self.planner))} has only collective_plan; "
             "plankey.torchrec.install() caches an EmbeddingShardingPlanner inside it"
         )
+        if self._settings.pin is not None:
+            raise plankey.InvalidError(f"pin: {reason}")
+        with self._settings.opened_cache() as cache:
+            refuse_if_required(cache, reason)
+        plan = self.planner.collective_plan(module, _call.or_default(sharders), pg)
         self.last = Outcome(hit=False, key=None, reason=reason, shared=False)
         if pg.rank() == 0:
             report(self.last, time.perf_counter() - start, store_failed=False, must_agree=False)

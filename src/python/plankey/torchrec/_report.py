@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 _log = logging.getLogger("plankey.torchrec")
 
 
-def report(outcome: Outcome, seconds: float, *, store_failed: bool, must_agree: bool) -> None:
-    if outcome.key is None:
+def report(outcome: Outcome, seconds: float, *, store_failed: bool, must_agree: bool, is_pinned: bool = False) -> None:
+    if is_pinned:
+        line = f"served the pin {outcome.pin} in {seconds:.3f} s"
+    elif outcome.key is None:
         line = f"bypass, planned in {seconds:.3f} s"
     elif outcome.hit:
         line = f"hit {outcome.key.hex()} in {seconds:.3f} s, saved {outcome.seconds_saved:.1f} s"
@@ -22,10 +24,12 @@ def report(outcome: Outcome, seconds: float, *, store_failed: bool, must_agree: 
         line = f"miss {outcome.key.hex()}, planned in {seconds:.3f} s"
     if outcome.reason:
         line += f": {outcome.reason}"
+    if outcome.pin and not is_pinned:
+        line += f"; wrote the pin {outcome.pin}"
     may_diverge = must_agree and not outcome.shared
     if may_diverge:
         line += "; other ranks may have another plan, so use collective_plan"
-    amiss = outcome.key is None or store_failed or may_diverge
+    amiss = store_failed or may_diverge or (outcome.reason if is_pinned else outcome.key is None)
     level = logging.WARNING if amiss else logging.INFO
     _log.log(level, "%s", line)
     if sys.stderr and not _is_configured(level) and not _reaches_stderr(level):

@@ -72,13 +72,14 @@ class Served:
         self._enumerator = planner._enumerator
         self._enumerated = search_space is not None
         self._search_space = LazyList(self._enumerate) if search_space is None else search_space
-        self.options = LazyList(self._options)
+        self.options: list[Any] = LazyList(self._options)
 
     def restore(self, plan: Any, seconds: float) -> None:
         """`plan` is what the caller gets, and `seconds` what the call has taken."""
         planner = self._planner
+        counts = self._codec.builder.params.get(_chosen.NOTES, {})
         for name in _chosen.COUNTS:
-            setattr(planner, "_" + name, self._codec.builder.params.get(name, 0))
+            setattr(planner, "_" + name, counts.get(name, 0))
         if not self._enumerated:
             self._restore_enumerator()
         if hasattr(planner, "_search_space"):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from typing import Any
 
 import plankey
+
+from ._pin_file import place_of
 
 _LONGEST_LABEL = 200  # characters of a label that comes from the environment
 
@@ -38,6 +41,10 @@ class Settings:
     label: str | None = dataclasses.field(
         default=None, metadata=_flag("a note kept with a new plan; by default the job's id", "TEXT")
     )
+    pin: Any = dataclasses.field(  # given as a path or a key, and kept as a `Place`
+        default=None,
+        metadata=_flag("serve the plan of this file or key; write a file that is absent", "PIN", place_of),
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.wait, int | float) or not self.wait >= 0:
@@ -48,6 +55,14 @@ class Settings:
             plankey.Cache(self.cache).close()  # Refuses a bad URL now, and contacts nothing.
         if self.salt is not None:
             object.__setattr__(self, "salt", plankey.key(self.salt).hex())
+        if self.pin is not None:
+            object.__setattr__(self, "pin", place_of(self.pin))
+
+    def opened_cache(self) -> contextlib.AbstractContextManager[plankey.Cache]:
+        """Closes a cache that it has opened, which writes its statistics."""
+        if isinstance(self.cache, plankey.Cache):
+            return contextlib.nullcontext(self.cache)
+        return plankey.Cache(self.cache)
 
     @classmethod
     def of(cls, cache: Any, options: dict[str, Any]) -> Settings:

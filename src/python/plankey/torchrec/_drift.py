@@ -1,0 +1,88 @@
+"""What a pin is planned for, and how that has changed since."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import plankey
+from plankey import _core
+
+from . import _chosen, _code
+from ._describe import memory_of
+from ._job import Job
+from ._pin_file import Pin
+
+_NAMED = 8  # changes, in the one line that is logged
+
+# These stand for a whole search space or a whole model, which a pin does not have.
+_NOT_COMPARED = ("unconstrained_order", "inputs")
+
+
+def available(job: Job) -> list[dict[str, int]]:
+    return memory_of(job.reserved)
+
+
+def bare_context(job: Job, options: Sequence[Any]) -> plankey.Context:
+    """Enough to check a plan against, which can be made whatever the planner's parts are."""
+    topology = job.planner._topology
+    counts = {"world_size": topology.world_size, "local_world_size": topology.local_world_size}
+    counts["intra_group_size"] = getattr(topology, "intra_group_size", topology.local_world_size)
+    source = {
+        "planner": {"name": "torchrec", "version": _code.VERSION},
+        "topology": {
+            **{name: int(count) for name, count in counts.items()},
+            "compute_device": topology.compute_device,
+            "devices": memory_of(topology),
+        },
+        "batch_size": int(job.planner._batch_size),
+        "reservation": {"policy": "unknown", "available": available(job)},
+        "tables": [{"fqn": option.fqn, "shape": list(option.tensor.shape)} for option in options],
+        "search_space": [],
+    }
+    return plankey.Context(source)
+
+
+def context(job: Job, options: Sequence[Any]) -> plankey.Context:
+    """The job's context with only these options. It informs people, so it need not be complete."""
+    for keys in (job.keys, job.trusting_keys()):
+        with contextlib.suppress(Exception):
+            return keys.context(job.reserved, options)
+    return bare_context(job, options)
+
+
+def _size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def growth(pin: Pin, stored: dict[str, Any]) -> list[str]:
+    """Names the table whose estimate has grown most, or else shrunk most, if any has changed."""
+    changes = []
+    for then, now in zip(pin.plan["tables"], stored["tables"], strict=True):
+        for tier in _chosen.TIERS:
+            a, b = (sum(s["storage"][tier] for s in table["shards"]) for table in (then, now))
+            if a != b:
+                changes.append((b > a, abs(b - a), now["fqn"], tier, a, b))
+    if not changes:
+        return []
+    *_, fqn, tier, a, b = max(changes)
+    others = len({change[2] for change in changes}) - 1
+    more = f" (and that of {others} more table{'s' * (others > 1)})" if others else ""
+    return [f"the estimate of {fqn} went from {_size(a)} to {_size(b)} of {tier}{more}"]
+
+
+def _comparable(source: dict[str, Any]) -> dict[str, Any]:
+    planner = {k: v for k, v in source["planner"].items() if k not in _NOT_COMPARED}
+    return {**source, "planner": planner, "tables": []}
+
+
+def describe(pin: Pin, stored: dict[str, Any], today: plankey.Context) -> str:
+    """Empty if nothing has drifted."""
+    now = plankey.decode(_core.context_outline(today))
+    diff = plankey.diff_contexts(_comparable(pin.planned_for), _comparable(now))
+    lines = [line for line in str(diff).splitlines() if not line.startswith(" ")][:_NAMED]
+    if len(diff) > _NAMED:
+        lines.append(f"{len(diff) - _NAMED} more inputs changed")
+    return "; ".join(lines + growth(pin, stored))

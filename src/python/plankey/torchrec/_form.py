@@ -1,0 +1,69 @@
+"""The form of a ShardingPlan, for its key and its diffs. It decides keys, so it never changes.
+
+Data-parallel tables have the form of any dataclass, as in the first release.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from torchrec.distributed import types
+
+import plankey
+from plankey._rules import attribute_reader, class_name
+
+
+def _attributes(thing: Any) -> dict[str, Any]:
+    return attribute_reader(type(thing))(thing)
+
+
+def _ranges(ranks: Sequence[int]) -> str:
+    """ "0-7" or "2,5,6", so that a change of ranks is one line of a diff."""
+    runs = itertools.groupby(enumerate(map(int, ranks)), lambda pair: pair[1] - pair[0])
+    spans = ([rank for _, rank in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def _spec(spec: Any) -> Any:
+    if type(spec) is not types.EnumerableShardingSpec:
+        return spec
+    return "; ".join(
+        f"{list(map(int, s.shard_sizes))} at {list(map(int, s.shard_offsets))} on {s.placement}"
+        for s in spec.shards
+    )
+
+
+def _cache_params(params: Any) -> Any:
+    """Statistics that have no form of their own count by their attributes."""
+    stats = getattr(params, "stats", None)
+    try:
+        plankey.encode(stats)
+    except plankey.InvalidError:
+        record = plankey.Record(class_name(type(stats)), _attributes(stats))
+        return plankey.Record(class_name(type(params)), _attributes(params) | {"stats": record})
+    return params
+
+
+def _table(sharding: Any) -> dict[str, Any]:
+    fields = dict(vars(sharding), cache_params=_cache_params(sharding.cache_params))
+    if sharding.sharding_spec is not None:
+        fields["sharding_spec"] = _spec(sharding.sharding_spec)
+        fields["ranks"] = sharding.ranks and _ranges(sharding.ranks)
+    return fields
+
+
+def _plan(plan: Any) -> dict[str, Any]:
+    """Ranks set up sharded tables together, one after another, so their order counts."""
+    order = [
+        f"{path}.{name}"
+        for path, tables in plan.plan.items()
+        for name, sharding in (tables.items() if isinstance(tables, dict) else ())
+        if getattr(sharding, "sharding_spec", None) is not None
+    ]
+    return dict(vars(plan), order=order) if order else dict(vars(plan))
+
+
+plankey.register(types.ParameterSharding, _table)
+plankey.register(types.ShardingPlan, _plan)

@@ -1,0 +1,232 @@
+"""Finds a pin's choices among those that today's planner would have, and estimates only them."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import nn
+from torchrec.distributed.planner import enumerators, types
+
+import plankey
+
+from . import _chosen, _context
+from ._fields import Unstorable
+from ._pin_fields import Updater
+from ._pin_file import Pin
+from ._plan import Codec
+
+_FUSED, _CACHING = "fused", "fused_uvm_caching"
+_NAMED = 3  # tables, in one message
+
+
+class Options:
+    """One use of a planner's enumerator, which is narrowed to the choices of `pin`."""
+
+    def __init__(
+        self, pin: Pin, planner: Any, module: nn.Module, sharders: list[Any], codec: Codec
+    ) -> None:
+        self._pin = pin
+        self._planner = planner
+        self._module = module
+        self._sharders = sharders
+        self._codec = codec
+        self._enumerator = copy.copy(planner._enumerator)
+        self._is_estimated = True
+
+    def find(self) -> tuple[list[dict[str, Any]], list[Any]]:
+        """The pin's tables with today's storage, and their options. Raises UnfitError."""
+        pinned = self._pin.plan["tables"]
+        offered: dict[str, list[Any]] = {}
+        for option in self._enumerate(pinned):
+            offered.setdefault(option.fqn, []).append(option)
+        _require_same_tables(self._pin.planned_for["tables"], offered)
+        self._codec.options = {fqn: options[0] for fqn, options in offered.items()}
+        tables, chosen, stale = [], [], []
+        for table in pinned:
+            with _about(table):
+                updated, option, is_changed = self._choose(table, offered[table["fqn"]])
+            tables.append(updated)
+            chosen.append(option)
+            if is_changed or not self._is_estimated:
+                stale.append(option)
+        if stale:
+            self._enumerator.populate_estimates(stale)
+        return [self._restated(*pair) for pair in zip(tables, chosen, strict=True)], chosen
+
+    def _enumerate(self, tables: list[dict[str, Any]]) -> list[Any]:
+        kinds: dict[str, set[str]] = {}
+        kernels: dict[str, set[str]] = {}
+        for table in tables:
+            with _about(table):
+                short = _chosen.place_of(table)[1]
+            for name in (short, table["fqn"]):  # Enumerators use either.
+                kinds.setdefault(name, set()).add(table["sharding_type"])
+                kernels.setdefault(name, set()).add(table["compute_kernel"])
+        enumerator = self._enumerator
+        for method, wanted in (("_filter_sharding_types", kinds), ("_filter_compute_kernels", kernels)):
+            if hasattr(enumerator, method):
+                narrowed = functools.partial(_narrowed, getattr(enumerator, method), wanted)
+                setattr(enumerator, method, narrowed)
+        for memoising in (enumerator, self._planner._enumerator):
+            if getattr(memoising, "_last_stored_module", None) is not None:
+                memoising._last_stored_module = None
+        if getattr(enumerator.enumerate, "__globals__", None) is not vars(enumerators):
+            return list(enumerator.enumerate(module=self._module, sharders=self._sharders))
+
+        # TorchRec's own method ends by estimating the options and copying them, which can wait.
+        taken: list[Any] = []
+
+        def take(options: list[Any]) -> None:
+            taken.extend(options)
+            options.clear()
+
+        populate = enumerator.populate_estimates
+        enumerator.populate_estimates, self._is_estimated = take, False
+        enumerator.enumerate(module=self._module, sharders=self._sharders)
+        enumerator.populate_estimates = populate
+        return taken
+
+    def _choose(
+        self, table: dict[str, Any], offered: list[Any]
+    ) -> tuple[dict[str, Any], Any, bool]:
+        """The table with this release's fields, its option, and whether the pin changed that."""
+        fields = self._codec.builder.fields(*_chosen.place_of(table))
+        stored = Updater(fields, offered[0]).table(table["params"]["fields"])
+        settings = fields.load(stored)
+        same_kind = [o for o in offered if o.sharding_type == table["sharding_type"]]
+        _require_allowed("sharding type", table, same_kind, {o.sharding_type for o in offered})
+        kernel = table["compute_kernel"]
+        same = [option for option in same_kind if option.compute_kernel == kernel]
+        if not same and self._is_promoted(table, settings):
+            same = [option for option in same_kind if option.compute_kernel == _CACHING]
+        _require_allowed("compute kernel", table, same, {o.compute_kernel for o in same_kind})
+
+        # Of several, one that the pin leaves as it is comes first.
+        load_factor = getattr(settings.get("cache_params"), "load_factor", None)
+        same.sort(key=lambda option: option.cache_load_factor != load_factor)
+        option = next((option for option in same if _place(option, table["shards"])), None)
+        if option is None:
+            sizes = [shard["size"] for shard in table["shards"]]
+            today = [shard.size for shard in same[0].shards]
+            raise Unstorable(
+                f"the pin splits it {table['sharding_type']} into {_count(sizes)}, and today's "
+                f"topology and constraints would into {_count(today)}"
+            )
+        ranks = sorted(shard.rank for shard in option.shards)
+        if option.partition_by == types.PartitionByType.UNIFORM.value and len(set(ranks)) < len(ranks):
+            raise Unstorable(f"a {option.sharding_type} table needs one shard on each rank")
+        settings = {name: item for name, item in settings.items() if name in vars(option)}
+        before = {name: vars(option)[name] for name in settings}
+        is_changed = option.compute_kernel != kernel or _differ(before, settings)
+        vars(option).update(settings, compute_kernel=kernel)
+        params = {"module": table["params"]["module"], "fields": stored}
+        return {**table, "params": params}, option, is_changed
+
+    def _is_promoted(self, table: dict[str, Any], settings: dict[str, Any]) -> bool:
+        """The scale-up proposer moves a cached table into HBM whole, whatever its constraint says.
+
+        That stands if this planner could do so too, or if the constraint said no more back then.
+        """
+        cache = settings.get("cache_params")
+        if table["compute_kernel"] != _FUSED or cache is None or cache.load_factor is not None:
+            return False
+        constraints = self._pin.planned_for["constraints"]
+        kernels = constraints.get(_chosen.place_of(table)[1], {}).get("compute_kernels")
+        return _context.reestimates(self._planner) or bool(kernels and _FUSED not in kernels)
+
+    def _restated(self, table: dict[str, Any], option: Any) -> dict[str, Any]:
+        # TorchRec's estimator reads these from the constraint, so it may not have seen the pin's.
+        constraints = getattr(self._enumerator, "_constraints", None) or {}
+        seen = getattr(constraints.get(option.name), "key_value_params", None)
+        is_unseen = getattr(option, "key_value_params", None) not in (None, seen)
+        shards = []
+        for pinned, shard in zip(table["shards"], option.shards, strict=True):
+            storage = _chosen.storage_of(shard)
+            if is_unseen:
+                storage = {k: max(size, pinned["storage"][k]) for k, size in storage.items()}
+            shards.append({**pinned, "storage": storage})
+        return {**table, "shards": shards}
+
+
+@contextlib.contextmanager
+def _about(table: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except Unstorable as error:
+        raise plankey.UnfitError(f"{table['fqn']}: {error}") from None
+    except _chosen.MALFORMED as error:
+        raise plankey.InvalidError(f"{table['fqn']}: bad params: {error!r}") from None
+
+
+def _narrowed(
+    allow: Callable[..., list[str]],
+    wanted: dict[str, set[str]],
+    name: str,
+    *arguments: Any,
+    **keywords: Any,
+) -> list[str]:
+    """If something that is wanted is not allowed, the rest stays, so that a refusal can list it."""
+    allowed = allow(name, *arguments, **keywords)
+    if name not in wanted or wanted[name].difference(allowed):
+        return allowed
+    return [a for a in allowed if a in wanted[name]]
+
+
+def _differ(a: dict[str, Any], b: dict[str, Any]) -> bool:
+    """Cache statistics are copied with an option, and copies may not be equal or comparable."""
+    try:
+        return a != b
+    except Exception:
+        return True
+
+
+def _names(fqns: list[str]) -> str:
+    more = f" and {len(fqns) - _NAMED} more" if len(fqns) > _NAMED else ""
+    return ", ".join(fqns[:_NAMED]) + more
+
+
+def _require_same_tables(tables: list[dict[str, Any]], offered: dict[str, list[Any]]) -> None:
+    pinned = {table["fqn"]: table["shape"] for table in tables}
+    causes = []
+    if added := [fqn for fqn in offered if fqn not in pinned]:
+        causes.append(f"it lacks {_names(added)}, which the planner would shard")
+    if gone := [fqn for fqn in pinned if fqn not in offered]:
+        causes.append(f"it has {_names(gone)}, which the planner would not shard")
+    if causes:
+        raise plankey.UnfitError("; ".join(causes))
+    for fqn, shape in pinned.items():
+        if (today := list(offered[fqn][0].tensor.shape)) != shape:
+            raise plankey.UnfitError(f"{fqn}: its shape is {today}, and the pin is for {shape}")
+
+
+def _require_allowed(what: str, table: dict[str, Any], found: list[Any], others: set[str]) -> None:
+    if not found:
+        raise Unstorable(
+            f"the pin has the {what} {table[what.replace(' ', '_')]}, and today's sharders and "
+            f"constraints allow only {', '.join(sorted(others))}"
+        )
+
+
+def _count(sizes: list[list[int]]) -> str:
+    return f"{len(sizes)} shard{'s' * (len(sizes) != 1)}, the first of {list(sizes[0])}"
+
+
+def _place(option: Any, pinned: list[dict[str, Any]]) -> bool:
+    """If the option has the pin's boxes, gives its shards the pin's order and ranks."""
+    by_box: dict[tuple[int, ...], list[Any]] = {}
+    for shard in reversed(option.shards):
+        by_box.setdefault((*shard.offset, *shard.size), []).append(shard)
+    try:
+        shards = [by_box[(*placed["offset"], *placed["size"])].pop() for placed in pinned]
+    except LookupError:
+        return False
+    if len(shards) != len(option.shards):
+        return False
+    for shard, placed in zip(shards, pinned, strict=True):
+        shard.rank = placed["rank"]
+    option.shards = shards
+    return True
