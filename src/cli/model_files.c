@@ -130,7 +130,7 @@ static plankey_status add_listed(finder *self, const char *index, json_t *weight
 static plankey_status add_index(finder *self, const char *index) {
     json_t *weight_map = json_object();
     json_t *added = json_object();
-    plankey_status status = pk_index_read(index, weight_map);
+    plankey_status status = pk_model_index_read(index, weight_map);
     if (status == PLANKEY_OK) {
         status = pk_in_file(index, add_listed(self, index, weight_map, added));
     }
@@ -252,7 +252,7 @@ static plankey_status check_index(const finder *self, const char *index) {
     const json_t *file = NULL;
     const char *present = NULL;
     const char *absent = NULL;
-    if (has_type(index, S_IFREG) && pk_index_read(index, weight_map) == PLANKEY_OK) {
+    if (has_type(index, S_IFREG) && pk_model_index_read(index, weight_map) == PLANKEY_OK) {
         json_object_foreach(weight_map, tensor, file) {
             const char *name = json_string_value(file);
             *(json_object_get(self->named, name_of(name)) ? &present : &absent) = name;

@@ -41,7 +41,7 @@ static plankey_status add_entry(json_t *weight_map, pk_span name, pk_span encode
     return status;
 }
 
-plankey_status pk_index_parse(pk_span index, json_t *weight_map) {
+plankey_status pk_model_index_parse(pk_span index, json_t *weight_map) {
     pk_span map = pk_encoded_field(index, "weight_map");
     if (pk_encoded_type(index) != PK_TYPE_MAP || pk_encoded_type(map) != PK_TYPE_MAP) {
         return pk_invalid(NULL, "not a safetensors index: it lacks the object \"weight_map\"");
@@ -58,12 +58,12 @@ plankey_status pk_index_parse(pk_span index, json_t *weight_map) {
     return PLANKEY_OK;
 }
 
-plankey_status pk_index_read(const char *path, json_t *weight_map) {
+plankey_status pk_model_index_read(const char *path, json_t *weight_map) {
     pk_cli as_json = {.options = {[PK_OPT_FORMAT] = "json", [PK_OPT_VALUE] = ""}};
     pk_buffer value = {0};
     plankey_status status = pk_read_value(&as_json, path, &value);
     if (status == PLANKEY_OK) {
-        status = pk_in_file(path, pk_index_parse(pk_buffer_span(&value), weight_map));
+        status = pk_in_file(path, pk_model_index_parse(pk_buffer_span(&value), weight_map));
     }
     pk_buffer_free(&value);
     return status;

@@ -8,9 +8,9 @@
 
 /* Adds to the object `weight_map` each tensor's file, as a path from the index's folder that stays
  * within it. `index` is canonical msgpack. */
-plankey_status pk_index_parse(pk_span index, json_t *weight_map);
+plankey_status pk_model_index_parse(pk_span index, json_t *weight_map);
 
 /* The same for a JSON file, which an error names. */
-plankey_status pk_index_read(const char *path, json_t *weight_map);
+plankey_status pk_model_index_read(const char *path, json_t *weight_map);
 
 #endif

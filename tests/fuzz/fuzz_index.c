@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const json_t *file = NULL;
     pk_buffer_append(&index, data, size);
     if (pk_json_to_msgpack(&index) != PLANKEY_OK ||
-        pk_index_parse(pk_buffer_span(&index), weight_map) != PLANKEY_OK) {
+        pk_model_index_parse(pk_buffer_span(&index), weight_map) != PLANKEY_OK) {
         REQUIRE(is_inert(plankey_error_message()));
     }
     json_object_foreach(weight_map, tensor, file) {
