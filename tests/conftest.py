@@ -10,10 +10,20 @@ from pathlib import Path
 
 import pytest
 
+import plankey
+
 pytest_plugins = ["servers"]
 
 ROOT = Path(__file__).resolve().parent.parent
 FIRST_RELEASE = "6857c5a"
+BUILD = Path(os.environ.get("TESTS_BUILD", ROOT / ".build/dev"))
+DEV_CACHE = Path(os.environ.get("DEV_CACHE", ROOT / ".build"))
+SANITIZED = "TESTS_BUILD" in os.environ
+
+
+def pytest_collection_modifyitems(items):
+    if SANITIZED:
+        items[:] = [item for item in items if not item.get_closest_marker("unsanitized")]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,7 +32,13 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PLANKEY_")]:
             patch.delenv(name)
-        patch.setenv("PYTHONPATH", str(ROOT / "src/python"))  # for the programs that tests start
+        # For the programs that tests start. Of those, only Python needs the sanitizers loaded.
+        patch.setenv("PYTHONPATH", str(Path(plankey.__file__).parent.parent))
+        if SANITIZED:
+            patch.setattr(sys, "executable", str(BUILD / "python"))
+            patch.delenv("LD_PRELOAD")
+            patch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1:exitcode=99")
+            patch.setenv("UBSAN_OPTIONS", "exitcode=99")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("xdg")))
         yield
 
@@ -39,18 +55,16 @@ def samples():
 
 @pytest.fixture(scope="session")
 def executable():
-    """The command that `make dev` builds."""
-    return ROOT / ".build/dev/plankey"
+    """The command that `make dev` builds, or the sanitized one."""
+    return BUILD / "plankey"
 
 
 @pytest.fixture(scope="session")
 def first_release():
     """The folder of release 1.0, from this repository's history, built in its own `build`."""
-    folder = ROOT / ".build/first-release"
+    folder = DEV_CACHE / f"release-{FIRST_RELEASE}"
     folder.mkdir(parents=True, exist_ok=True)
-    options = f"-DPLANKEY_PYTHON=ON -DCMAKE_C_FLAGS=-g -DPython_EXECUTABLE={sys.executable}".split(
-        " ", 2
-    )
+    options = ["-DPLANKEY_PYTHON=ON", "-DCMAKE_C_FLAGS=-g", f"-DPython_EXECUTABLE={sys.executable}"]
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "done").exists():

@@ -1,8 +1,11 @@
 /* Copying entries from one cache to another. */
 #include "cache/slots.h"
 #include "cache/survey.h"
+#include "store/directory.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct transfer {
     plankey_cache *from;
@@ -132,10 +135,21 @@ static plankey_status report_evicted(const transfer *self) {
     return status;
 }
 
+/* A missing directory is an empty cache everywhere else, but here a typing mistake would look like
+ * a copy that worked. */
+static plankey_status require_present(const plankey_cache *cache) {
+    const char *path = plankey_cache_location(cache);
+    if (cache->store.get == pk_directory_vtable.get && access(path, F_OK) != 0) {
+        return pk_fail_errno(PLANKEY_INVALID, errno, "cannot copy from %s", path);
+    }
+    return PLANKEY_OK;
+}
+
 plankey_status pk_cache_copy(plankey_cache *from, plankey_cache *to, const plankey_key *keys,
                              size_t count, pk_survey *survey) {
     transfer self = {.from = from, .to = to, .survey = survey};
     pk_buffer list = {0};
+    PK_TRY(require_present(from));
     PK_TRY(pk_cache_require_writable(to));
     pk_buffer_append(&self.chosen, keys, count * sizeof *keys);
     pk_buffer_sort(&self.chosen, sizeof *keys, compare_keys);

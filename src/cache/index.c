@@ -74,9 +74,9 @@ void pk_index_add(plankey_cache *cache, const pk_entry *entry) {
     }
 }
 
-plankey_status pk_index_read(plankey_cache *cache, const uint8_t id[PK_LIST_ID_SIZE],
-                             plankey_status (*visit)(void *user, const pk_index_item *item),
-                             void *user) {
+plankey_status pk_index_visit(plankey_cache *cache, const uint8_t id[PK_LIST_ID_SIZE],
+                              plankey_status (*visit)(void *user, const pk_index_item *item),
+                              void *user) {
     pk_place place;
     pk_object list;
     pk_index_item item;

@@ -22,8 +22,8 @@ typedef struct pk_index_item {
 void pk_index_add(plankey_cache *cache, const pk_entry *entry);
 
 /* Visits the items of one list, the newest first. A list that is absent or damaged has none. */
-plankey_status pk_index_read(plankey_cache *cache, const uint8_t id[PK_LIST_ID_SIZE],
-                             plankey_status (*visit)(void *user, const pk_index_item *item),
-                             void *user);
+plankey_status pk_index_visit(plankey_cache *cache, const uint8_t id[PK_LIST_ID_SIZE],
+                              plankey_status (*visit)(void *user, const pk_index_item *item),
+                              void *user);
 
 #endif

@@ -4,6 +4,8 @@
 #include "base/system.h"
 #include "cli/arguments.h"
 #include "cli/output.h"
+#include "cli/report.h"
+#include "cli/spawn.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -42,7 +44,7 @@ static const subcommand subcommands[] = {
     {"explain", "CONTEXT", 1, 1, OPT(FORMAT) | OPT(JSON) | OPT(ALL), pk_cli_explain,
      "say why a context misses"},
     {"diff", "A B", 2, 2, OPT(FORMAT) | OPT(JSON) | OPT(VALUE) | OPT(PLANS) | OPT(ALL), pk_cli_diff,
-     "compare two contexts, plans, stored keys or values"},
+     "compare two contexts, plans, models, stored keys or values"},
     {"show", "KEY|FILE", 1, 1, OPT(FORMAT) | OPT(JSON) | OPT(ALL), pk_cli_show,
      "show a plan, its origin, and each rank's memory and time"},
     {"ls", "[PREFIX]", 0, 1, OPT(JSON), pk_cli_ls,
@@ -162,12 +164,19 @@ int pk_cli_main(int argc, char **argv, const pk_store_opener *opener) {
     }
     plankey_cache_close(cli.cache);
     pk_progress_end();
+    pk_error failure = {0};
+    pk_error_keep(&failure, status);
+    pk_error_keep(&failure, pk_report_print(&cli.out, &cli.json));
+    status = pk_error_raise(&failure);
 
     int code = cli.out.failed ? ENOMEM : pk_write_fully(STDOUT_FILENO, cli.out.data, cli.out.size);
     if (code && code != EPIPE && status == PLANKEY_OK) {
         status = pk_fail_errno(PLANKEY_FAILED, code, "cannot write the output");
     }
     pk_buffer_free(&cli.out);
+    pk_writer_release(&cli.json);
     free(operands);
-    return exit_status(&cli, status);
+    code = exit_status(&cli, status);
+    pk_spawn_raise_deferred();
+    return code;
 }

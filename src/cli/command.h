@@ -3,6 +3,7 @@
 #define PK_CLI_COMMAND_H
 
 #include "cache/cache.h"
+#include "canon/writer.h"
 
 enum { PK_EXIT_OK = 0, PK_EXIT_NO = 1, PK_EXIT_INPUT = 2, PK_EXIT_STORE = 3 };
 
@@ -37,6 +38,7 @@ typedef struct pk_cli {
 
     plankey_cache *cache; /* opened by pk_cli_cache */
     pk_buffer out;        /* standard output, written when the subcommand returns */
+    plankey_writer json;  /* the report for --json, which is printed after `out` */
 
     /* The answer is no, and the subcommand has said so itself: exit with 1. */
     bool negative;

@@ -1,14 +1,18 @@
 /* plankey diff, plankey explain. */
 #include "cli/compare.h"
 
+#include "cli/fingerprint.h"
 #include "cli/input.h"
 #include "cli/output.h"
 #include "cli/pin.h"
+#include "cli/report.h"
 #include "diff/diff.h"
 #include "planner/explain.h"
 #include "planner/stored.h"
 
 #include <plankey/planner.h>
+
+#include <math.h>
 
 enum { EXPLAIN_LINES = 20 };
 
@@ -130,6 +134,9 @@ static plankey_status diff_sides(pk_cli *cli, side *a, side *b, plankey_diff **o
     if (cli->options[PK_OPT_PLANS] && cli->options[PK_OPT_VALUE]) {
         return pk_invalid(NULL, "--plans and --value cannot be given together");
     }
+    if (!cli->options[PK_OPT_PLANS] && pk_cli_names_model(cli)) {
+        return pk_cli_diff_models(cli, out);
+    }
     PK_TRY(load_side(cli, a));
     PK_TRY(load_side(cli, b));
     if (cli->options[PK_OPT_PLANS] || a->is_pin || b->is_pin ||
@@ -152,8 +159,10 @@ plankey_status pk_cli_diff(pk_cli *cli) {
     if (diff) {
         cli->negative = plankey_diff_count(diff) > 0;
         if (cli->options[PK_OPT_JSON]) {
-            pk_buffer_printf(&cli->out, "{\"equal\":%s,", cli->negative ? "false" : "true");
-            pk_changes_json(&cli->out, diff);
+            plankey_write_map(&cli->json);
+            pk_report_bool(&cli->json, "equal", !cli->negative);
+            pk_report_changes(&cli->json, diff);
+            plankey_write_end(&cli->json);
         } else {
             pk_buffer_puts(&cli->out, plankey_diff_text(diff));
         }
@@ -174,12 +183,14 @@ static void print_explanation(pk_cli *cli, const plankey_key *key, const plankey
     pk_hex nearest = diff ? pk_key_hex(plankey_explanation_nearest(why)) : (pk_hex){""};
     cli->negative = plankey_explanation_finding(why) != PLANKEY_FINDING_HIT;
     if (cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(out, "{\"key\":\"%s\",\"finding\":\"%s\"", pk_key_hex(key).text,
-                         findings[plankey_explanation_finding(why)]);
-        pk_json_text(out, ",\"summary\":", pk_span_of(plankey_explanation_summary(why)));
-        pk_json_text(out, ",\"nearest\":", pk_span_of(diff ? nearest.text : NULL));
-        pk_buffer_puts(out, ",");
-        pk_changes_json(out, diff);
+        plankey_writer *json = &cli->json;
+        plankey_write_map(json);
+        pk_report_key(json, "key", key);
+        pk_report_text(json, "finding", pk_span_of(findings[plankey_explanation_finding(why)]));
+        pk_report_text(json, "summary", pk_span_of(plankey_explanation_summary(why)));
+        pk_report_key(json, "nearest", plankey_explanation_nearest(why));
+        pk_report_changes(json, diff);
+        plankey_write_end(json);
         return;
     }
     pk_buffer_printf(out, "%s %.12s: ", cli->negative ? "miss" : "hit", pk_key_hex(key).text);
@@ -200,6 +211,8 @@ plankey_status pk_cli_explain(pk_cli *cli) {
     plankey_context *context = NULL;
     plankey_explanation *explanation = NULL;
     pk_progress progress = pk_progress_begin("comparing");
+    plankey_call_options options = {.size = sizeof options,
+                                    .wait_seconds = cli->options[PK_OPT_ALL] ? INFINITY : 0};
     plankey_key key;
     PK_TRY(pk_read_context(cli, cli->operands[0], &context));
     plankey_status status = plankey_context_key(context, &key);
@@ -207,7 +220,7 @@ plankey_status pk_cli_explain(pk_cli *cli) {
         status = pk_cli_cache(cli);
     }
     if (status == PLANKEY_OK) {
-        status = pk_explain(cli->cache, context, NULL, &progress, &explanation);
+        status = pk_explain(cli->cache, context, &options, &progress, &explanation);
     }
     if (status == PLANKEY_OK) {
         print_explanation(cli, &key, explanation);

@@ -35,23 +35,18 @@ static plankey_status to_msgpack(pk_buffer *data, format kind, bool plain) {
     return plain ? pk_json_to_msgpack(data) : pk_json_layout_to_msgpack(data);
 }
 
+plankey_status pk_read_failure(int code) {
+    return code == EFBIG ? pk_invalid(NULL, "larger than the limit of 512 MiB")
+                         : pk_fail_errno(PLANKEY_INVALID, code, "cannot read it");
+}
+
 static plankey_status read_as(int fd, format kind, bool plain, pk_buffer *out) {
     int code = pk_read_to_end(fd, PLANKEY_MAX_BYTES, out);
-    if (code == EFBIG) {
-        return pk_invalid(NULL, "larger than the limit of 512 MiB");
-    }
-    if (code) {
-        return pk_fail_errno(PLANKEY_INVALID, code, "cannot read it");
-    }
-    return to_msgpack(out, kind, plain);
+    return code ? pk_read_failure(code) : to_msgpack(out, kind, plain);
 }
 
 plankey_status pk_read_contents(pk_buffer *data) {
     return to_msgpack(data, UNKNOWN, false);
-}
-
-plankey_status pk_read_stream(int fd, pk_buffer *out) {
-    return read_as(fd, UNKNOWN, false, out);
 }
 
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
@@ -130,7 +125,8 @@ static plankey_status key_or_plan_of(pk_span value, plankey_key *key, pk_pin *pi
     return status;
 }
 
-plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key, pk_pin *pin) {
+plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key,
+                                   pk_pin *pin) {
     pk_buffer value = {0};
     if (pk_cli_is_key(operand)) {
         return pk_cli_find_key(cli, operand, key);

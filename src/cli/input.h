@@ -8,6 +8,9 @@
 /* If `status` is a failure, puts the file's name in front of the error. Returns `status`. */
 plankey_status pk_in_file(const char *path, plankey_status status);
 
+/* The error for input whose reading failed with this errno value. */
+plankey_status pk_read_failure(int code);
+
 /* Reads a file, or standard input for "-", as one msgpack value that need not be canonical. */
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out);
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out);
@@ -24,10 +27,7 @@ plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out);
  * it even if this fails. */
 plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key, pk_pin *pin);
 
-/* Like pk_read_value, for an open stream, whose first byte tells its format. */
-plankey_status pk_read_stream(int fd, pk_buffer *out);
-
-/* The same, for what a file held, which is replaced. */
+/* Like pk_read_value, for bytes in memory, which it replaces. Their first byte tells the format. */
 plankey_status pk_read_contents(pk_buffer *data);
 
 #endif

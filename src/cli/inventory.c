@@ -1,6 +1,7 @@
 /* plankey ls, plankey stats. */
 #include "cache/stats.h"
 #include "cli/output.h"
+#include "cli/report.h"
 
 #include <inttypes.h>
 
@@ -9,15 +10,17 @@ static void print_row(pk_cli *cli, const pk_listed *listed, const pk_entry *entr
     pk_buffer *out = &cli->out;
     int64_t used = listed->used ? listed->used : entry->time;
     if (cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(out,
-                         "%s\n{\"key\":\"%s\",\"slots\":%u,\"bytes\":%" PRIu64 ",\"time\":%" PRId64
-                         ",\"used\":%" PRId64 ",\"seconds\":%s",
-                         first ? "" : ",", pk_key_hex(&listed->key).text, listed->entries,
-                         listed->size, entry->time, used,
-                         pk_format_float(entry->seconds, false).text);
-        pk_json_text(out, ",\"kind\":", entry->kind);
-        pk_json_text(out, ",\"label\":", entry->label);
-        pk_buffer_puts(out, "}");
+        plankey_writer *json = &cli->json;
+        plankey_write_map(json);
+        pk_report_key(json, "key", &listed->key);
+        pk_report_count(json, "slots", listed->entries);
+        pk_report_count(json, "bytes", listed->size);
+        pk_write_int_field(json, "time", entry->time);
+        pk_write_int_field(json, "used", used);
+        pk_report_float(json, "seconds", entry->seconds);
+        pk_report_text(json, "kind", entry->kind);
+        pk_report_text(json, "label", entry->label);
+        plankey_write_end(json);
         return;
     }
     char kind[16];
@@ -39,7 +42,9 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
     size_t count = PK_LENGTH(list, pk_listed);
     size_t rows = 0;
     pk_buffer_sort(list, sizeof(pk_listed), pk_listed_newest_first);
-    pk_buffer_puts(&cli->out, cli->options[PK_OPT_JSON] ? "[" : "");
+    if (cli->options[PK_OPT_JSON]) {
+        plankey_write_array(&cli->json);
+    }
     for (size_t i = 0; i < count; i++) {
         const pk_listed *listed = &PK_ITEMS(list, pk_listed)[i];
         pk_object object = {0};
@@ -57,7 +62,9 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
         }
         pk_progress_report(progress, i + 1, count);
     }
-    pk_buffer_puts(&cli->out, cli->options[PK_OPT_JSON] ? "]\n" : "");
+    if (cli->options[PK_OPT_JSON]) {
+        plankey_write_end(&cli->json);
+    }
     return PLANKEY_OK;
 }
 
@@ -73,26 +80,28 @@ plankey_status pk_cli_ls(pk_cli *cli) {
     return status;
 }
 
-static void print_stats_json(pk_buffer *out, const char *location, const plankey_stats *stats) {
-    pk_json_text(out, "{\"cache\":", pk_span_of(location));
-    pk_buffer_printf(out,
-                     ",\"entries\":%" PRIu64 ",\"bytes\":%" PRIu64 ",\"max_size\":", stats->entries,
-                     stats->bytes);
+static void report_stats(plankey_writer *json, const char *location, const plankey_stats *stats) {
+    static const char *const counters[] = {"hits", "misses", "damaged", "seconds_saved"};
+    const pk_span null = {0};
+    plankey_write_map(json);
+    pk_report_text(json, "cache", pk_span_of(location));
+    pk_report_count(json, "entries", stats->entries);
+    pk_report_count(json, "bytes", stats->bytes);
     if (stats->max_size == UINT64_MAX) {
-        pk_buffer_puts(out, "null");
+        pk_report_text(json, "max_size", null);
     } else {
-        pk_buffer_printf(out, "%" PRIu64, stats->max_size);
+        pk_report_count(json, "max_size", stats->max_size);
     }
     if (stats->counted) {
-        pk_buffer_printf(out,
-                         ",\"hits\":%" PRIu64 ",\"misses\":%" PRIu64 ",\"damaged\":%" PRIu64
-                         ",\"seconds_saved\":%s}\n",
-                         stats->hits, stats->misses, stats->damaged,
-                         pk_format_float(stats->seconds_saved, false).text);
-    } else {
-        pk_buffer_puts(out,
-                       ",\"hits\":null,\"misses\":null,\"damaged\":null,\"seconds_saved\":null}\n");
+        pk_report_count(json, "hits", stats->hits);
+        pk_report_count(json, "misses", stats->misses);
+        pk_report_count(json, "damaged", stats->damaged);
+        pk_report_float(json, "seconds_saved", stats->seconds_saved);
     }
+    for (size_t i = 0; !stats->counted && i < PK_COUNT(counters); i++) {
+        pk_report_text(json, counters[i], null);
+    }
+    plankey_write_end(json);
 }
 
 plankey_status pk_cli_stats(pk_cli *cli) {
@@ -102,7 +111,7 @@ plankey_status pk_cli_stats(pk_cli *cli) {
     PK_TRY(pk_cli_cache(cli));
     PK_TRY(pk_cache_stats(cli->cache, &progress, &stats));
     if (cli->options[PK_OPT_JSON]) {
-        print_stats_json(out, plankey_cache_location(cli->cache), &stats);
+        report_stats(&cli->json, plankey_cache_location(cli->cache), &stats);
         return PLANKEY_OK;
     }
     pk_buffer_puts(out, "cache       ");

@@ -2,8 +2,10 @@
 #include "canon/writer.h"
 #include "cli/input.h"
 #include "cli/output.h"
+#include "cli/report.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 typedef plankey_status (*printer)(pk_cli *cli, const void *canonical, size_t size);
 
@@ -45,8 +47,13 @@ static plankey_status print_key(pk_cli *cli, const void *canonical, size_t size)
     pk_hex hex = pk_key_hex(&key);
     if (cli->options[PK_OPT_JSON]) {
         /* As strings, since many JSON readers round integers this long. */
-        pk_buffer_printf(&cli->out, "{\"key\":\"%s\",\"int\":\"%s\",\"u64\":\"%" PRIu64 "\"}\n",
-                         hex.text, decimal, plankey_key_to_u64(&key));
+        char u64[24];
+        (void)snprintf(u64, sizeof u64, "%" PRIu64, plankey_key_to_u64(&key));
+        plankey_write_map(&cli->json);
+        pk_report_key(&cli->json, "key", &key);
+        pk_report_text(&cli->json, "int", pk_span_of(decimal));
+        pk_report_text(&cli->json, "u64", pk_span_of(u64));
+        plankey_write_end(&cli->json);
     } else {
         pk_buffer_printf(&cli->out, "%s\n", cli->options[PK_OPT_INT] ? decimal : hex.text);
     }

@@ -4,25 +4,23 @@
 #include "cli/arguments.h"
 #include "cli/input.h"
 #include "cli/output.h"
-#include "store/directory.h"
+#include "cli/report.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <unistd.h>
 
 static const char *entries(uint64_t count) {
     return count == 1 ? "entry" : "entries";
 }
 
-/* Problems gather in cli->out, as lines or as the items of a JSON array. */
 static void print_problem(void *user, const pk_place *place, const char *why) {
     pk_cli *cli = user;
     if (cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(&cli->out, "%s\n{\"key\":\"%s\",\"slot\":%u,\"part\":\"%s\"",
-                         cli->negative ? "," : "{\"problems\":[", pk_key_hex(&place->key).text,
-                         place->slot, place->attachment ? "context" : "entry");
-        pk_json_text(&cli->out, ",\"cause\":", pk_span_of(why));
-        pk_buffer_puts(&cli->out, "}");
+        plankey_write_map(&cli->json);
+        pk_report_key(&cli->json, "key", &place->key);
+        pk_report_count(&cli->json, "slot", place->slot);
+        pk_report_text(&cli->json, "part", pk_span_of(place->attachment ? "context" : "entry"));
+        pk_report_text(&cli->json, "cause", pk_span_of(why));
+        plankey_write_end(&cli->json);
     } else {
         pk_buffer_printf(&cli->out, "%s slot %u%s: %s\n", pk_key_hex(&place->key).text, place->slot,
                          place->attachment ? ", its context" : "", why);
@@ -30,11 +28,12 @@ static void print_problem(void *user, const pk_place *place, const char *why) {
     cli->negative = true;
 }
 
-/* Closes the array of problems, also after a failure, so that what is printed is valid JSON. */
-static void print_survey_json(pk_cli *cli, const pk_survey *survey, const char *name,
-                              size_t count) {
-    pk_buffer_printf(&cli->out, "%s],\"whole\":%zu,\"%s\":%zu}\n",
-                     survey->problems ? "" : "{\"problems\":[", survey->whole, name, count);
+/* Also after a failure, if problems were found before it. */
+static void end_report(pk_cli *cli, const pk_survey *survey, const char *name, size_t count) {
+    plankey_write_end(&cli->json);
+    pk_report_count(&cli->json, "whole", survey->whole);
+    pk_report_count(&cli->json, name, count);
+    plankey_write_end(&cli->json);
 }
 
 /* Whatever could not be listed or repaired makes the answer no, as damage does. */
@@ -43,20 +42,24 @@ static void note_incomplete(void *incomplete) {
     *(bool *)incomplete = true;
 }
 
-static pk_progress begin_survey(const char *verb, bool *incomplete) {
+static pk_progress begin_survey(pk_cli *cli, const char *verb, bool *incomplete) {
+    if (cli->options[PK_OPT_JSON]) {
+        plankey_write_map(&cli->json);
+        pk_report_array(&cli->json, "problems");
+    }
     return (pk_progress){pk_progress_begin(verb).report, note_incomplete, incomplete};
 }
 
 plankey_status pk_cli_verify(pk_cli *cli) {
     bool repair = cli->options[PK_OPT_REPAIR];
     bool incomplete = false;
-    pk_progress progress = begin_survey("verifying", &incomplete);
+    pk_progress progress = begin_survey(cli, "verifying", &incomplete);
     pk_survey survey = {.progress = &progress, .problem = print_problem, .user = cli};
     PK_TRY(pk_cli_cache(cli));
     plankey_status status = pk_cache_verify(cli->cache, repair, &survey);
     bool repaired = survey.repaired == survey.problems;
     if (cli->options[PK_OPT_JSON] && (status == PLANKEY_OK || survey.problems)) {
-        print_survey_json(cli, &survey, "repaired", survey.repaired);
+        end_report(cli, &survey, "repaired", survey.repaired);
     } else if (status == PLANKEY_OK) {
         const char *remedy = repaired ? ", repaired" : ", of which some remain";
         remedy = repair ? remedy : "; --repair clears damage";
@@ -68,25 +71,15 @@ plankey_status pk_cli_verify(pk_cli *cli) {
     return status;
 }
 
-/* A missing directory is an empty cache everywhere else, but here it would ship an empty image. */
-static plankey_status require_present(const plankey_cache *cache) {
-    const char *path = plankey_cache_location(cache);
-    if (cache->store.get == pk_directory_vtable.get && access(path, F_OK) != 0) {
-        return pk_fail_errno(PLANKEY_INVALID, errno, "cannot copy from %s", path);
-    }
-    return PLANKEY_OK;
-}
-
 plankey_status pk_cli_copy(pk_cli *cli) {
     bool incomplete = false;
-    pk_progress progress = begin_survey("copying", &incomplete);
+    pk_progress progress = begin_survey(cli, "copying", &incomplete);
     pk_survey survey = {.progress = &progress, .problem = print_problem, .user = cli};
     plankey_cache *to = NULL;
     if (!*cli->operands[0] || !*cli->operands[1]) {
         return pk_invalid(NULL, "FROM and TO must each name a cache");
     }
     PK_TRY(pk_cli_open(cli, cli->operands[0], &cli->cache));
-    PK_TRY(require_present(cli->cache));
     pk_buffer keys = {0};
     plankey_status status = PLANKEY_OK;
     for (size_t i = 2; i < cli->operand_count && status == PLANKEY_OK; i++) {
@@ -103,7 +96,7 @@ plankey_status pk_cli_copy(pk_cli *cli) {
     pk_buffer_free(&keys);
     cli->negative |= incomplete;
     if (cli->options[PK_OPT_JSON] && (status == PLANKEY_OK || survey.problems)) {
-        print_survey_json(cli, &survey, "copied", survey.copied);
+        end_report(cli, &survey, "copied", survey.copied);
     } else if (status == PLANKEY_OK) {
         pk_buffer_printf(&cli->out, "copied %zu of %zu whole %s; skipped %zu with problems\n",
                          survey.copied, survey.whole, entries(survey.whole), survey.problems);
@@ -125,12 +118,13 @@ plankey_status pk_cli_gc(pk_cli *cli) {
     PK_TRY(pk_cli_cache(cli));
     PK_TRY(pk_cache_gc(cli->cache, &progress, &gc));
     if (cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(&cli->out,
-                         "{\"removed_entries\":%" PRIu64 ",\"removed_bytes\":%" PRIu64
-                         ",\"removed_leftovers\":%" PRIu64 ",\"kept_entries\":%" PRIu64
-                         ",\"kept_bytes\":%" PRIu64 "}\n",
-                         gc.removed_entries, gc.removed_bytes, gc.removed_leftovers,
-                         gc.kept_entries, gc.kept_bytes);
+        plankey_write_map(&cli->json);
+        pk_report_count(&cli->json, "removed_entries", gc.removed_entries);
+        pk_report_count(&cli->json, "removed_bytes", gc.removed_bytes);
+        pk_report_count(&cli->json, "removed_leftovers", gc.removed_leftovers);
+        pk_report_count(&cli->json, "kept_entries", gc.kept_entries);
+        pk_report_count(&cli->json, "kept_bytes", gc.kept_bytes);
+        plankey_write_end(&cli->json);
     } else {
         pk_buffer_printf(
             &cli->out,
@@ -161,21 +155,26 @@ static plankey_status remove_keys(pk_cli *cli, pk_buffer *keys) {
         pk_buffer_append(keys, &key, status == PLANKEY_OK ? sizeof key : 0);
     }
     PK_TRY(pk_buffer_status(keys));
-    size_t removed = 0;
     plankey_status status = PLANKEY_OK;
     bool json = cli->options[PK_OPT_JSON];
-    pk_buffer_puts(&cli->out, json ? "{\"removed\":[" : "");
+    if (json) {
+        plankey_write_map(&cli->json);
+        pk_report_array(&cli->json, "removed");
+    }
     for (size_t i = 0; i < PK_LENGTH(keys, plankey_key) && status == PLANKEY_OK; i++) {
         pk_hex hex = pk_key_hex(&PK_ITEMS(keys, plankey_key)[i]);
         status = plankey_cache_remove(cli->cache, &PK_ITEMS(keys, plankey_key)[i]);
         if (status == PLANKEY_OK && json) {
-            pk_json_text(&cli->out, removed++ ? "," : "", pk_span_of(hex.text));
+            plankey_write_string(&cli->json, hex.text);
         } else if (status == PLANKEY_OK) {
             pk_buffer_printf(&cli->out, "removed %s\n", hex.text);
         }
         status = tolerate_miss(cli, hex.text, status);
     }
-    pk_buffer_puts(&cli->out, json ? "]}\n" : "");
+    if (json) {
+        plankey_write_end(&cli->json);
+        plankey_write_end(&cli->json);
+    }
     return status;
 }
 

@@ -86,7 +86,7 @@ static plankey_status consider_lists(search *self) {
         &self->wanted, pk_context_is_general(self->job->context), pk_role_of(&self->job->key));
     for (size_t i = 0; i < PK_SKETCH_LISTS; i++) {
         PK_TRY(pk_step_over(self->job->cache, self->nearest->progress,
-                            pk_index_read(self->job->cache, lists.ids[i], consider, self)));
+                            pk_index_visit(self->job->cache, lists.ids[i], consider, self)));
     }
     return PLANKEY_OK;
 }

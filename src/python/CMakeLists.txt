@@ -13,17 +13,10 @@ target_link_libraries(plankey_python PRIVATE plankey_command)
 # Another copy of the library in the process must neither see this one nor replace its functions.
 target_link_options(plankey_python PRIVATE LINKER:--exclude-libs,ALL)
 
-# Each folder in ext/ is a submodule: see ext/ext.h.
-foreach(folder placed store tensor torchrec)
-  file(GLOB found CONFIGURE_DEPENDS ext/${folder}/*.c)
-  if(found)
-    string(TOUPPER ${folder} name)
-    target_compile_definitions(plankey_python PRIVATE PK_PY_HAVE_${name})
-  endif()
-endforeach()
-
 if(SKBUILD)
   install(TARGETS plankey_python DESTINATION plankey)
+elseif(PLANKEY_SANITIZED_PYTHON)
+  include(${PROJECT_SOURCE_DIR}/tests/sanitized_python.cmake)
 else()
   set_target_properties(plankey_python PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/plankey)

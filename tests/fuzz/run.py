@@ -1,7 +1,13 @@
-"""Runs each fuzzer from seeds made of the vectors. Usage: run.py BUILD SECONDS JOBS [NAME]"""
+"""Runs each fuzzer from its corpus. Usage: run.py BUILD SECONDS JOBS [NAME]
+
+With 0 seconds it only replays the corpus. Otherwise it saves the smallest set of inputs that reach
+all that was reached, in corpus/NAME.xz, as a msgpack array.
+"""
 
 import itertools
 import json
+import lzma
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -29,9 +35,11 @@ def seeds():
         "json": [
             text.encode(e) for text in [*texts, json.dumps(small)] for e in ("utf-8", "utf-16")
         ],
-        "context": [msgpack.packb(small), msgpack.packb(load("empty.context.json"))]
+        "context": [
+            msgpack.packb(load(f"{name}.context.json")) for name in ("small", "empty", "general")
+        ]
         + [bytes.fromhex(row.get("canonical", "")) for row in load("contexts.json")],
-        "plan": [msgpack.packb(load("small.plan.json"))],
+        "plan": [msgpack.packb(load(f"{name}.plan.json")) for name in ("small", "general")],
         "pin": [
             (VECTORS / "small.pin.json").read_bytes(),
             msgpack.packb(load("small.pin.json")),
@@ -47,20 +55,34 @@ def seeds():
     }
 
 
+def fill(folder, inputs):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for number, data in enumerate(inputs):
+        (folder / str(number)).write_bytes(data)
+    return folder
+
+
 def fuzz(build, name, seconds):
     """Findings are left in the build folder, beside the fuzzer's log."""
-    corpus, log = build / "corpus" / name, build / f"{name}.log"
-    corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(seeds().get(name, [])):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    limits = [f"-max_total_time={seconds}", "-timeout=20", "-malloc_limit_mb=256", "-max_len=8192"]
-    command = [build / "tests" / f"fuzz_{name}", corpus, f"-artifact_prefix={build}/{name}-"]
+    saved, log = HERE / "corpus" / f"{name}.xz", build / f"{name}.log"
+    inputs = msgpack.unpackb(lzma.decompress(saved.read_bytes())) if saved.exists() else []
+    corpus = fill(build / "corpus" / name, [*seeds().get(name, []), *inputs])
+    command = [build / "tests" / f"fuzz_{name}", f"-artifact_prefix={build}/{name}-"]
+    command += ["-timeout=20", "-malloc_limit_mb=256", "-max_len=8192"]
+    length = f"-max_total_time={seconds}" if seconds else "-runs=0"
     with log.open("w") as output:
-        status = subprocess.run(command + limits, stdout=output, stderr=output).returncode
-    print(
-        f"{name}: {f'FAILED, see {log}' if status else log.read_text().splitlines()[-1]}",
-        flush=True,
-    )
+        status = subprocess.run([*command, length, corpus], stdout=output, stderr=output).returncode
+    lines = log.read_text(errors="replace").splitlines()
+    print(f"{name}:", *(["FAILED", *lines[-40:]] if status else lines[-1:]), sep="\n  ", flush=True)
+    if seconds and not status:
+        kept = fill(build / "corpus" / f"{name}-kept", [])
+        merge = [*command, "-merge=1", "-use_counters=0", kept, corpus]
+        subprocess.run(merge, capture_output=True, check=True)
+        saved.parent.mkdir(exist_ok=True)
+        saved.write_bytes(
+            lzma.compress(msgpack.packb(sorted(map(Path.read_bytes, kept.iterdir()))))
+        )
     return status
 
 
@@ -68,7 +90,7 @@ def main(build, seconds, jobs, only=""):
     names = sorted(path.stem.removeprefix("fuzz_") for path in HERE.glob("fuzz_*.c"))
     names = [name for name in names if only in name]
     with ThreadPoolExecutor(int(jobs)) as pool:
-        return any(list(pool.map(lambda name: fuzz(Path(build), name, seconds), names)))
+        return any(list(pool.map(lambda name: fuzz(Path(build), name, int(seconds)), names)))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -96,6 +97,47 @@ def test_run_stores_nothing_from_a_bad_command(cli, save, small, small_plan, scr
     assert message in done.stderr
     assert bool(done.stdout) == ("fit" in message)
     assert cli("ls").stdout == ""
+
+
+def test_run_returns_when_its_command_exits(cli, tmp_path, save, small, small_plan):
+    """The daemon holds the output open until this test lets it go."""
+    os.mkfifo(gate := tmp_path / "gate")
+    script = 'cat "$2" 2>&- & cat "$1"'
+    try:
+        done = cli("run", save(small), "--", "sh", "-c", script, "sh", save(small_plan), gate)
+    finally:
+        gate.write_text("")
+    assert json.loads(done.stdout) == small_plan
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_run_passes_a_signal_on(cli, executable, tmp_path, save, small, small_plan, number):
+    script = """if True:
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        print("ready", file=sys.stderr, flush=True)
+        print("got", int(signal.sigwait(signal.valid_signals())), file=sys.stderr)
+        print(open(sys.argv[1]).read())
+    """
+    command = [executable, "run", "--cache", tmp_path / "cache", save(small), "--"]
+    command += [sys.executable, "-c", script, save(small_plan)]
+    options = {
+        "stderr": subprocess.PIPE,
+        "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL),
+    }
+    with subprocess.Popen(command, text=True, **options) as process:
+        assert process.stderr.readline() == "ready\n"
+        process.send_signal(number)
+        said = process.stderr.read()
+    assert process.returncode == -number
+    assert f"got {int(number)}" in said and "nothing was stored" in said
+    assert cli("ls").stdout == ""
+
+
+def test_json_reports_are_valid_for_any_path(cli, tmp_path):
+    path = os.fsdecode(bytes(tmp_path) + b'/"caf\xe9\x1b')
+    report = json.loads(cli("stats", "--json", "--cache", path).stdout)
+    assert report["cache"].startswith(f'{tmp_path}/"caf') and report["entries"] == 0
 
 
 def test_a_store_failure_exits_3_but_never_stops_run(cli, save, small, small_plan):

@@ -50,7 +50,7 @@ static PyObject *run_command(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
 }
 
-__attribute__((unused)) static bool add_submodule(const char *name, int (*fill)(PyObject *)) {
+static bool add_submodule(const char *name, int (*fill)(PyObject *)) {
     PyObject *package = PyImport_AddModule("plankey");
     PyObject *submodule = package ? PyImport_AddModule(name) : NULL;
     return submodule && fill(submodule) == 0 &&
@@ -58,20 +58,11 @@ __attribute__((unused)) static bool add_submodule(const char *name, int (*fill)(
 }
 
 static int add_submodules(PyObject *module) {
-    bool added = true;
     (void)module;
-#ifdef PK_PY_HAVE_PLACED
-    added = added && add_submodule("plankey._placed", pk_py_add_placed);
-#endif
-#ifdef PK_PY_HAVE_STORE
-    added = added && add_submodule("plankey._store", pk_py_add_store);
-#endif
-#ifdef PK_PY_HAVE_TENSOR
-    added = added && add_submodule("plankey._tensor", pk_py_add_tensor);
-#endif
-#ifdef PK_PY_HAVE_TORCHREC
-    added = added && add_submodule("plankey._torchrec", pk_py_add_torchrec);
-#endif
+    bool added = add_submodule("plankey._placed", pk_py_add_placed) &&
+                 add_submodule("plankey._store", pk_py_add_store) &&
+                 add_submodule("plankey._tensor", pk_py_add_tensor) &&
+                 add_submodule("plankey._torchrec", pk_py_add_torchrec);
     return added ? 0 : -1;
 }
 
@@ -84,7 +75,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     static int (*const parts[])(PyObject *) = {
         pk_py_add_errors, pk_py_add_key,     pk_py_add_encode,  pk_py_add_decode,
         pk_py_add_array,  pk_py_add_context, pk_py_add_planner, pk_py_add_cache,
-        pk_py_add_manage, pk_py_add_diff,    pk_py_add_pin, add_submodules};
+        pk_py_add_manage, pk_py_add_diff,    pk_py_add_pin,     add_submodules};
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddStringConstant(module, "version", plankey_version()) < 0) {
         Py_CLEAR(module);
