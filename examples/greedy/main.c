@@ -23,6 +23,22 @@ static plankey_shard convert(const shard *part) {
                            .storage = {.hbm = part->hbm, .ddr = part->ddr}};
 }
 
+/* The regular shards go in with one call, and the rest one by one. The key would be the same if all
+ * went in one by one. */
+static void add_shards(plankey_context *context, const option *way) {
+    const shard *first = &way->shards[0];
+    const shard *second = way->regular > 1 ? first + 1 : first;
+    const int64_t step[] = {second->row - first->row, second->column - first->column};
+    plankey_shard converted = convert(first);
+    plankey_context_add_shards(context, &converted, step, (size_t)way->regular,
+                               (const double[]){first->compute_ms, first->comms_ms});
+    for (const shard *next = first + way->regular; next < first + way->shard_count; next++) {
+        converted = convert(next);
+        plankey_context_add_shard(context, &converted,
+                                  (const double[]){next->compute_ms, next->comms_ms});
+    }
+}
+
 /* Errors stick to the context and the writer, so none of these calls needs a check. */
 static void describe(const problem *inputs, plankey_memory device, plankey_writer *scratch,
                      plankey_context *context) {
@@ -59,11 +75,7 @@ static void describe(const problem *inputs, plankey_memory device, plankey_write
         plankey_context_add_constraint(context, name, scratch);
         for (const option *way = inputs->options[t]; way < inputs->options[t] + OPTIONS; way++) {
             plankey_context_add_option(context, name, way->type, way->kernel, NULL);
-            for (const shard *part = way->shards; part < way->shards + way->shard_count; part++) {
-                plankey_shard converted = convert(part);
-                plankey_context_add_shard(context, &converted,
-                                          (const double[]){part->compute_ms, part->comms_ms});
-            }
+            add_shards(context, way);
         }
     }
 }

@@ -15,9 +15,13 @@ static const double hbm_speed = 900e6;
 static const double uvm_speed = 30e6;
 static const double link_speed = 600e6;
 
+/* Splits a table by rows or by columns, not both. With `uvm` its weights stay in host memory. */
 static option split(const table *source, const char *type, int by_rows, int by_columns, bool uvm) {
-    option out = {type, uvm ? "fused_uvm" : "fused", by_rows * by_columns, {{0}}};
+    option out = {type, uvm ? "fused_uvm" : "fused", by_rows * by_columns, by_columns, {{0}}};
     int64_t block = (source->rows + by_rows - 1) / by_rows;
+    if (by_rows > 1) {
+        out.regular = (int)(source->rows / block); /* the rest have fewer rows, or none */
+    }
     for (int i = 0; i < out.shard_count; i++) {
         shard *part = &out.shards[i];
         part->row = block * (i % by_rows) < source->rows ? block * (i % by_rows) : source->rows;
@@ -37,7 +41,7 @@ static option split(const table *source, const char *type, int by_rows, int by_c
 }
 
 static option replicate(const table *source) {
-    option out = {"data_parallel", "dense", RANKS, {{0}}};
+    option out = {"data_parallel", "dense", RANKS, RANKS, {{0}}};
     int64_t weights = source->rows * DIMENSION * 4;
     for (int i = 0; i < RANKS; i++) {
         out.shards[i] =

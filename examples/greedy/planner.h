@@ -29,6 +29,7 @@ typedef struct option {
     const char *type;
     const char *kernel;
     int shard_count; /* with RANKS shards, each rank takes one */
+    int regular;     /* this many, from the first on, differ only by a constant step in offset */
     shard shards[RANKS];
 } option;
 

@@ -118,6 +118,14 @@ PLANKEY_API void plankey_context_add_option(plankey_context *context, const char
 PLANKEY_API void plankey_context_add_shard(plankey_context *context, const plankey_shard *shard,
                                            const double *perf);
 
+/* Adds a regular split in constant time: `count` shards that equal `first`, except that the offset
+ * of each is `step` more than that of the one before. `step` has one number for each dimension of
+ * the table, which may be negative; NULL is all zeros, as for replicas. All share the estimates
+ * `perf`. The key is the same as if each were added by itself, so a shorter last shard can follow
+ * with plankey_context_add_shard. A count of 0 does nothing. Since release 1.1. */
+PLANKEY_API void plankey_context_add_shards(plankey_context *context, const plankey_shard *first,
+                                            const int64_t *step, size_t count, const double *perf);
+
 /* Both kinds. */
 
 /* The canonical bytes, borrowed until the context is changed or freed. */

@@ -10,6 +10,7 @@
 #include <plankey/plankey.h>
 #include <plankey/value.hpp>
 
+#include <array>
 #include <exception>
 #include <functional>
 #include <map>
@@ -75,14 +76,23 @@ class Context : public detail::Handle<plankey_context, plankey_context_free> {
         plankey_context_add_option(get(), fqn, sharding_type, compute_kernel, params);
     }
     void add_shard(const plankey_shard &shard, const std::vector<double> &perf) {
-        if (perf.size() != perf_count_) {
-            throw Error(PLANKEY_INVALID, "a shard needs one number for each of the perf names");
-        }
-        plankey_context_add_shard(get(), &shard, perf.data());
+        plankey_context_add_shard(get(), &shard, estimates(perf));
+    }
+    /* `count` shards from `first` on, each with an offset that is `step` more than the last one's.
+     * A step of {} gives replicas. */
+    void add_shards(const plankey_shard &first, const std::array<int64_t, PLANKEY_MAX_DIMS> &step,
+                    size_t count, const std::vector<double> &perf) {
+        plankey_context_add_shards(get(), &first, step.data(), count, estimates(perf));
     }
 
   private:
     explicit Context(plankey_context *context) : Handle(context) {
+    }
+    const double *estimates(const std::vector<double> &perf) const {
+        if (perf.size() != perf_count_) {
+            throw Error(PLANKEY_INVALID, "a shard needs one number for each of the perf names");
+        }
+        return perf.data();
     }
     size_t perf_count_ = 0;
 };

@@ -13,6 +13,12 @@
 /* Room enough for a number, or for what precedes the contents of any other value. */
 enum { PK_HEAD_ROOM = 16 };
 
+/* pk_buffer_grow, without the call when the room is there already. */
+PK_INLINE bool pk_reserve(pk_buffer *buffer, size_t extra) {
+    return (!buffer->failed && extra <= buffer->capacity - buffer->size) ||
+           pk_buffer_grow(buffer, extra);
+}
+
 /* Makes room for a head and `size` more bytes. */
 bool pk_emit_reserve(plankey_writer *writer, size_t size);
 
@@ -103,6 +109,23 @@ PK_INLINE uint8_t *pk_put_float(uint8_t *at, double value) {
     bits = htobe64(bits);
     *at = 0xcb;
     return pk_copy_short(at + 1, &bits, sizeof bits);
+}
+
+/* A float, as `numbers` says: rounded or not, and as an integer if it is whole and counts by value.
+ */
+PK_INLINE uint8_t *pk_put_number(uint8_t *at, double value, pk_numbers numbers) {
+    if (numbers == PK_NUMBERS_SINGLE) {
+        value = (float)value;
+    }
+    if (numbers == PK_NUMBERS_EXACT || !(value >= -0x1p63 && value < 0x1p64)) {
+        return pk_put_float(at, value);
+    }
+    if (value >= 0x1p63) { /* every float this large is whole */
+        msgpack_pack_uint64(PK_PACKER(at), (uint64_t)value);
+        return at;
+    }
+    return (double)(int64_t)value == value ? pk_put_int(at, (int64_t)value)
+                                           : pk_put_float(at, value);
 }
 
 PK_INLINE uint8_t *pk_put_text(uint8_t *at, pk_span text) {

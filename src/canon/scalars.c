@@ -34,19 +34,9 @@ static void emit_uint(plankey_writer *writer, uint64_t value) {
 }
 
 PK_FLATTEN void plankey_write_float(plankey_writer *writer, double value) {
-    if (writer->numbers == PK_NUMBERS_SINGLE) {
-        value = (float)value;
-    }
-    bool by_value = writer->numbers != PK_NUMBERS_EXACT;
-    if (by_value && value >= 0 && value < 0x1p64 && (double)(uint64_t)value == value) {
-        emit_uint(writer, (uint64_t)value);
-    } else if (by_value && value < 0 && value >= -0x1p63 && (double)(int64_t)value == value) {
-        emit_int(writer, (int64_t)value);
-    } else {
-        uint8_t *at = pk_emit_begin(writer, 0);
-        if (at) {
-            pk_emit_end(writer, pk_put_float(at, value));
-        }
+    uint8_t *at = pk_emit_begin(writer, 0);
+    if (at) {
+        pk_emit_end(writer, pk_put_number(at, value, writer->numbers));
     }
 }
 
@@ -84,13 +74,29 @@ static bool magnitude_to_double(const uint8_t *digits, size_t size, double *out)
 }
 
 /* Refuses what is over the limit before reading it, and before msgpack-c can truncate its size. */
-static bool usable(plankey_writer *writer, const void *data, size_t size) {
+static plankey_status check_data(const void *data, size_t size, const pk_path *path) {
     if (size > PLANKEY_MAX_BYTES) {
-        pk_writer_fail(writer, pk_invalid(NULL, "%zu bytes is over the limit of 512 MiB", size));
-    } else if (!data && size) {
-        pk_writer_fail(writer, pk_invalid(NULL, "the data is NULL"));
+        return pk_invalid(path, "%zu bytes is over the limit of 512 MiB", size);
     }
-    return pk_writer_ok(writer) && (data || !size);
+    return data || !size ? PLANKEY_OK : pk_invalid(path, "the data is NULL");
+}
+
+plankey_status pk_check_text(pk_span text, const pk_path *path) {
+    if (!text.data) {
+        return pk_invalid(path, "the string is NULL");
+    }
+    PK_TRY(check_data(text.data, text.size, path));
+    size_t valid = pk_utf8_valid_prefix(text);
+    return valid == text.size ? PLANKEY_OK
+                              : pk_invalid(path, "the string is not UTF-8 at its byte %zu", valid);
+}
+
+/* Makes a failed check the writer's error, and says whether writing can go on. */
+static bool passes(plankey_writer *writer, plankey_status check) {
+    if (check != PLANKEY_OK) {
+        pk_writer_fail(writer, check);
+    }
+    return check == PLANKEY_OK && pk_writer_ok(writer);
 }
 
 void plankey_write_bigint(plankey_writer *writer, bool negative, const void *magnitude,
@@ -98,7 +104,7 @@ void plankey_write_bigint(plankey_writer *writer, bool negative, const void *mag
     const uint8_t *digits = magnitude;
     uint64_t low = 0;
     double rounded = 0;
-    if (!usable(writer, digits, size)) {
+    if (!passes(writer, check_data(digits, size, NULL))) {
         return;
     }
     for (; size && digits[0] == 0; size--) {
@@ -123,18 +129,8 @@ void plankey_write_bigint(plankey_writer *writer, bool negative, const void *mag
 }
 
 void plankey_write_string_n(plankey_writer *writer, const char *text, size_t size) {
-    if (!text) {
-        pk_writer_fail(writer, pk_invalid(NULL, "the string is NULL"));
-        return;
-    }
-    if (!usable(writer, text, size)) {
-        return;
-    }
-    size_t valid = pk_utf8_valid_prefix((pk_span){text, size});
-    if (valid < size) {
-        pk_writer_fail(writer, pk_invalid(NULL, "the string is not UTF-8 at its byte %zu", valid));
-    }
-    uint8_t *at = pk_emit_begin(writer, size);
+    bool ok = passes(writer, pk_check_text((pk_span){text, size}, NULL));
+    uint8_t *at = ok ? pk_emit_begin(writer, size) : NULL;
     if (at) {
         pk_emit_end(writer, pk_put_text(at, (pk_span){text, size}));
     }
@@ -145,7 +141,7 @@ void plankey_write_string(plankey_writer *writer, const char *text) {
 }
 
 void plankey_write_bytes(plankey_writer *writer, const void *data, size_t size) {
-    uint8_t *at = usable(writer, data, size) ? pk_emit_begin(writer, size) : NULL;
+    uint8_t *at = passes(writer, check_data(data, size, NULL)) ? pk_emit_begin(writer, size) : NULL;
     if (at) {
         msgpack_pack_bin(PK_PACKER(at), size);
         pk_emit_end(writer, pk_copy_short(at, data, size));

@@ -61,6 +61,9 @@ static inline bool pk_writer_ok(const plankey_writer *writer) {
 /* Sticks this thread's error to the writer, under the path of the value to be written next. */
 void pk_writer_fail(plankey_writer *writer, plankey_status status);
 
+/* PLANKEY_INVALID, under `path`, unless `text` can be written as a string. */
+plankey_status pk_check_text(pk_span text, const pk_path *path);
+
 /* Writes one value that is already canonical, and whose depth the caller has accounted for. */
 void pk_write_canonical(plankey_writer *writer, pk_span value);
 

@@ -64,10 +64,13 @@ plankey_status pk_context_check_size(size_t size) {
                                     : PLANKEY_OK;
 }
 
-plankey_status pk_values_add(pk_values *values, pk_span value) {
-    PK_TRY(pk_context_check_size(values->data.size + value.size));
-    bool added = pk_buffer_append(&values->data, value.data, value.size) &&
-                 pk_buffer_append(&values->ends, &values->data.size, sizeof(size_t));
+plankey_status pk_values_add(pk_values *values, const pk_span *pieces, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        PK_TRY(pk_context_check_size(values->data.size + pieces[i].size));
+        pk_buffer_append(&values->data, pieces[i].data, pieces[i].size);
+    }
+    bool added =
+        !values->data.failed && pk_buffer_append(&values->ends, &values->data.size, sizeof(size_t));
     return added ? PLANKEY_OK : pk_no_memory();
 }
 
@@ -258,7 +261,7 @@ plankey_status pk_add_constraint(plankey_context *context, pk_span table,
     PK_TRY(pk_writer_span_at(writer, path, &value));
     plankey_status status = pk_names_add(&context->constraint_names, table);
     PK_TRY(status == PLANKEY_EXISTS ? pk_invalid(path, "repeated key") : status);
-    return pk_values_add(&context->constraints, value);
+    return pk_values_add(&context->constraints, &value, 1);
 }
 
 void plankey_context_add_constraint(plankey_context *context, const char *table,

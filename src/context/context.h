@@ -23,10 +23,6 @@ pk_span pk_context_planner(const plankey_context *context, const char *field);
 void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
                            pk_span compute_kernel, const msgpack_object *params);
 
-/* plankey_context_add_shard, for estimates that are not all numbers. `perf` is NULL or a map. */
-void pk_context_add_shard(plankey_context *context, const plankey_shard *shard,
-                          const msgpack_object *perf);
-
 /* The error that has stuck, if any. */
 plankey_status pk_context_status(const plankey_context *context);
 

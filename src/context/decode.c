@@ -101,12 +101,11 @@ static plankey_status read_shard(plankey_context *context, const msgpack_object 
                                  const pk_path *path) {
     static const char *const names[] = {"size", "offset", "storage", "perf"};
     const msgpack_object *fields[PK_COUNT(names)];
-    plankey_shard shard = {0};
+    pk_run run = {.count = 1};
     size_t dims = context->space.dims;
     PK_TRY(pk_read_fields(object, path, names, PK_COUNT(names), 3, fields));
-    PK_TRY(pk_read_shard(fields, path, &shard, &dims));
-    pk_context_add_shard(context, &shard, fields[3]);
-    return pk_context_status(context);
+    PK_TRY(pk_read_shard(fields, path, &run.first, &dims));
+    return pk_add_run(context, &run, fields[3]);
 }
 
 static plankey_status read_run(plankey_context *context, const msgpack_object *object,
@@ -114,8 +113,7 @@ static plankey_status read_run(plankey_context *context, const msgpack_object *o
     pk_run run;
     const msgpack_object *perf = NULL;
     PK_TRY(pk_read_run(object, path, context->space.dims, &run, &perf));
-    pk_context_add_run(context, &run, perf);
-    return pk_context_status(context);
+    return pk_add_run(context, &run, perf);
 }
 
 /* In the source form an option names its table and lists shards. In the canonical form it stands

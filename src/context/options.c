@@ -1,68 +1,73 @@
-/* The search space: options stream in, and their shards fold into runs. */
+/* Building the search space. Each option is encoded as soon as it ends, and its shards are merged
+ * into runs as they arrive, so no list of shards is ever held. */
+#include "canon/emit.h"
 #include "context/state.h"
 
 static const pk_path search_space_path = {NULL, {"search_space", sizeof "search_space" - 1}, 0};
 
-/* The open option, by its place in the order of arrival, and its next shard. */
+/* For errors: the path of the open option, counted in order of arrival, and of its next shard. */
 #define OPTION_PATH(space) PK_INDEX(&search_space_path, PK_LENGTH(&(space)->options.ends, size_t))
-#define SHARD_PATH(space) PK_INDEX(PK_FIELD(OPTION_PATH(space), "shards"), (space)->shard_count)
+#define SHARD_PATH(space) PK_INDEX(PK_FIELD(OPTION_PATH(space), "shards"), count_shards(space))
 
-/* The levels around an option in the canonical form, and around a run's estimates. */
-enum { OPTION_DEPTH = 3, PERF_DEPTH = 6 };
+/* How many containers surround an option's params in the canonical form, and a run's estimates. */
+enum { PARAMS_DEPTH = 4, PERF_DEPTH = 6 };
 
-void pk_search_space_free(pk_search_space *space) {
-    pk_buffer_free(&space->perf_fields);
-    pk_buffer_free(&space->perf_names);
-    pk_buffer_free(&space->options.data);
-    pk_buffer_free(&space->options.ends);
-    pk_buffer_free(&space->tables);
-    pk_buffer_free(&space->run_perf);
-    pk_buffer_free(&space->raw_perf);
-    pk_writer_release(&space->option);
+/* Of the open option, so far. */
+static size_t count_shards(const pk_search_space *space) {
+    return (size_t)(space->shards_in_runs + space->run.count);
 }
 
-static void end_run(pk_search_space *space) {
-    plankey_writer *writer = &space->option;
-    const pk_run *run = &space->run;
-    const plankey_memory *storage = &run->first.storage;
-    if (run->count == 0) {
-        return;
+void pk_search_space_free(pk_search_space *space) {
+    pk_buffer *buffers[] = {&space->perf_fields,  &space->perf_names, &space->options.data,
+                            &space->options.ends, &space->tables,     &space->runs,
+                            &space->run_perf,     &space->new_perf,   &space->perf_numbers,
+                            &space->fields};
+    for (size_t i = 0; i < PK_COUNT(buffers); i++) {
+        pk_buffer_free(buffers[i]);
     }
-    plankey_write_array(writer);
-    plankey_write_int(writer, run->count);
-    pk_write_ints(writer, run->first.size, space->dims);
-    pk_write_ints(writer, run->first.offset, space->dims);
-    pk_write_ints(writer, run->step, space->dims);
-    pk_write_ints(writer, (const int64_t[]){storage->hbm, storage->ddr, storage->ssd}, PK_TIERS);
-    pk_write_canonical(writer, pk_buffer_span(&space->run_perf));
-    plankey_write_end(writer);
+}
+
+static plankey_status end_run(pk_search_space *space) {
+    if (space->run.count == 0) {
+        return PLANKEY_OK;
+    }
+    pk_run_append(&space->runs, &space->run, space->dims, pk_buffer_span(&space->run_perf));
+    space->run_count++;
+    space->shards_in_runs += space->run.count;
     space->run.count = 0;
+    return space->runs.failed ? pk_no_memory() : pk_context_check_size(space->runs.size);
+}
+
+/* An option is a map of four fields. "runs" has the shortest name, and so sorts first. */
+PK_FLATTEN static plankey_status end_option(pk_search_space *space) {
+    uint8_t head[2 * PK_HEAD_ROOM];
+    uint8_t *at = head;
+    PK_TRY(end_run(space));
+    msgpack_pack_map(PK_PACKER(at), 4);
+    at = pk_put_text(at, pk_span_of("runs"));
+    msgpack_pack_array(PK_PACKER(at), space->run_count);
+    const pk_span pieces[] = {{(const char *)head, (size_t)(at - head)},
+                              pk_buffer_span(&space->runs),
+                              pk_buffer_span(&space->fields)};
+    return pk_values_add(&space->options, pieces, PK_COUNT(pieces));
 }
 
 void pk_context_end_option(plankey_context *context) {
-    pk_search_space *space = &context->space;
-    pk_span option;
-    if (!space->open || context->error.status != PLANKEY_OK) {
-        return;
-    }
-    space->open = false;
-    end_run(space);
-    plankey_write_end(&space->option);
-    plankey_write_end(&space->option);
-    if (pk_error_keep(&context->error,
-                      pk_writer_span_at(&space->option, OPTION_PATH(space), &option))) {
-        pk_error_keep(&context->error, pk_values_add(&space->options, option));
+    if (context->space.open && context->error.status == PLANKEY_OK) {
+        context->space.open = false;
+        pk_error_keep(&context->error, end_option(&context->space));
     }
 }
 
-/* The names are checked, encoded and ordered once, as the keys of a map to their places. */
+/* Writing a map from each name to its index checks the names, encodes them and sorts them, once for
+ * all the shards that follow. */
 static plankey_status set_perf_names(plankey_context *context, const char *const *names,
                                      size_t count) {
     pk_search_space *space = &context->space;
     plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
     pk_document document;
     pk_buffer_clear(&space->perf_fields);
-    pk_buffer_clear(&space->raw_perf);
+    space->has_perf_numbers = false;
     plankey_write_map(writer);
     for (size_t i = 0; i < count; i++) {
         pk_write_int_field(writer, names ? names[i] : NULL, (int64_t)i);
@@ -90,40 +95,51 @@ void plankey_context_begin_search_space(plankey_context *context, const char *co
     }
 }
 
+/* Encodes the other three fields of an option, in canonical order, from checked strings and the
+ * canonical bytes of `params`. */
+PK_FLATTEN static plankey_status encode_fields(pk_buffer *out, pk_span params,
+                                               pk_span sharding_type, pk_span compute_kernel) {
+    enum { NAMES_AND_HEADS = 64 };
+    out->size = 0;
+    if (!pk_reserve(out,
+                    NAMES_AND_HEADS + params.size + sharding_type.size + compute_kernel.size)) {
+        return pk_no_memory();
+    }
+    uint8_t *at = pk_put_text(out->data, pk_span_of("params"));
+    at = pk_copy_short(at, params.data, params.size);
+    at = pk_put_text(pk_put_text(at, pk_span_of("sharding_type")), sharding_type);
+    at = pk_put_text(pk_put_text(at, pk_span_of("compute_kernel")), compute_kernel);
+    out->size = (size_t)(at - out->data);
+    return PLANKEY_OK;
+}
+
 static plankey_status begin_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
                                    pk_span compute_kernel, const msgpack_object *params) {
     pk_search_space *space = &context->space;
-    plankey_writer *writer = &space->option;
     const pk_path *path = OPTION_PATH(space);
-    pk_span ignored;
+    pk_span encoded = pk_span_of("\x80"); /* the empty map */
     if (!space->begun) {
         return pk_invalid(path, "call plankey_context_begin_search_space first");
     }
-    PK_TRY(pk_check_name(fqn, PK_FIELD(path, "fqn")));
-    PK_TRY(pk_check_open_map(params, PK_FIELD(path, "params")));
-    size_t table = pk_names_find(&context->table_names, fqn);
+    size_t table = fqn.data ? pk_names_find(&context->table_names, fqn) : PK_NOT_FOUND;
     if (table == PK_NOT_FOUND) {
+        PK_TRY(pk_check_name(fqn, PK_FIELD(path, "fqn")));
         return pk_invalid(PK_FIELD(path, "fqn"), "no table is named %.*s", PK_SPAN_ARGS(fqn));
     }
+    PK_TRY(pk_check_text(sharding_type, PK_FIELD(path, "sharding_type")));
+    PK_TRY(pk_check_text(compute_kernel, PK_FIELD(path, "compute_kernel")));
+    if (params) {
+        PK_TRY(pk_check_open_map(params, PK_FIELD(path, "params")));
+        pk_write_object(pk_context_scratch(context, PARAMS_DEPTH, PK_NUMBERS_BY_VALUE), params);
+        PK_TRY(pk_writer_span_at(&context->scratch, PK_FIELD(path, "params"), &encoded));
+    }
+    PK_TRY(encode_fields(&space->fields, encoded, sharding_type, compute_kernel));
     space->open = true;
     space->dims = PK_ITEMS(&context->shapes, pk_shape)[table].dims;
-    space->shard_count = 0;
-
-    plankey_writer_reset(writer);
-    writer->numbers = PK_NUMBERS_BY_VALUE;
-    writer->outer_depth = OPTION_DEPTH;
-    plankey_write_map(writer);
-    pk_write_text_field(writer, "sharding_type", sharding_type);
-    pk_write_text_field(writer, "compute_kernel", compute_kernel);
-    plankey_write_string(writer, "params");
-    pk_write_open_map(writer, params);
-    plankey_write_string(writer, "runs");
-    plankey_write_array(writer);
-    if (!pk_writer_ok(writer)) {
-        return pk_writer_span_at(writer, path, &ignored);
-    }
-    pk_buffer_append(&space->tables, &table, sizeof table);
-    return pk_buffer_status(&space->tables);
+    space->runs.size = 0;
+    space->run_count = 0;
+    space->shards_in_runs = 0;
+    return pk_buffer_append(&space->tables, &table, sizeof table) ? PLANKEY_OK : pk_no_memory();
 }
 
 void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
@@ -138,166 +154,185 @@ void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span shardi
 void plankey_context_add_option(plankey_context *context, const char *fqn,
                                 const char *sharding_type, const char *compute_kernel,
                                 const plankey_writer *params) {
-    pk_document document;
+    pk_document document = {0};
     const msgpack_object *map = NULL;
-    pk_context_end_option(context);
-    pk_error_keep(
-        &context->error,
-        pk_read_writer(params, PK_FIELD(OPTION_PATH(&context->space), "params"), &document, &map));
+    if (params) {
+        pk_context_end_option(context); /* so that an error has the new option's index */
+        pk_error_keep(&context->error,
+                      pk_read_writer(params, PK_FIELD(OPTION_PATH(&context->space), "params"),
+                                     &document, &map));
+    }
     pk_context_add_option(context, pk_span_of(fqn), pk_span_of(sharding_type),
                           pk_span_of(compute_kernel), map);
     pk_document_free(&document);
 }
 
-/* Takes in a shard whose estimates equal the run's, if it continues the run. */
-static inline bool extend_run(pk_search_space *space, const plankey_shard *shard) {
-    pk_run *run = &space->run;
-    if (run->count == 0 || shard->storage.hbm != run->first.storage.hbm ||
-        shard->storage.ddr != run->first.storage.ddr ||
-        shard->storage.ssd != run->first.storage.ssd) {
+/* Counts a shard into the open run if it continues that run, and says whether it did. The caller
+ * has found that their estimates are equal. The shard need not have been checked: it is refused if
+ * an offset is out of range, and all else in it must equal the run's first shard. */
+PK_INLINE bool extend_run(pk_run *run, const plankey_shard *shard, size_t dims) {
+    const plankey_shard *first = &run->first;
+    int64_t count = run->count;
+    int64_t bits = count + 1; /* of all that must stay from 0 to 2^62 - 1 */
+    if (count == 0 || shard->storage.hbm != first->storage.hbm ||
+        shard->storage.ddr != first->storage.ddr || shard->storage.ssd != first->storage.ssd) {
         return false;
     }
-    for (size_t i = 0; i < space->dims; i++) {
-        /* The run's last offset is in range, so one step more cannot overflow. */
-        int64_t next = run->first.offset[i] + (run->count * run->step[i]);
-        if (shard->size[i] != run->first.size[i] || (run->count > 1 && shard->offset[i] != next)) {
+    for (size_t i = 0; i < dims; i++) {
+        /* The run's last offset and its step are both below 2^62, so this cannot overflow. */
+        if (shard->size[i] != first->size[i] ||
+            (count > 1 && shard->offset[i] != first->offset[i] + (count * run->step[i]))) {
             return false;
         }
+        bits |= shard->offset[i];
     }
-    for (size_t i = 0; run->count == 1 && i < space->dims; i++) {
-        run->step[i] = shard->offset[i] - run->first.offset[i];
+    if ((uint64_t)bits >= PK_SIZE_LIMIT) {
+        return false;
     }
-    run->count++;
-    space->shard_count++;
+    for (size_t i = 0; count == 1 && i < dims; i++) { /* the second shard sets the step */
+        run->step[i] = shard->offset[i] - first->offset[i];
+    }
+    run->count = count + 1;
     return true;
 }
 
-/* `perf` holds the shard's estimates. */
-static plankey_status fold_shard(pk_search_space *space, const plankey_shard *shard,
-                                 const plankey_writer *perf) {
-    pk_span encoded;
-    PK_TRY(pk_writer_span_at(perf, PK_FIELD(SHARD_PATH(space), "perf"), &encoded));
-    if (pk_span_equal(encoded, pk_buffer_span(&space->run_perf)) && extend_run(space, shard)) {
-        return PLANKEY_OK;
-    }
-    end_run(space);
-    space->run = (pk_run){.count = 1, .first = *shard};
-    space->shard_count++;
-    return pk_writer_take(perf, NULL, &space->run_perf);
-}
-
-static plankey_status check_shard(const pk_search_space *space, const plankey_shard *shard) {
+static plankey_status check_run(const pk_search_space *space, const plankey_shard *first,
+                                int64_t count) {
     if (!space->open) {
         return pk_invalid(&search_space_path, "call plankey_context_add_option before its shards");
     }
-    return pk_check_shard(shard, space->dims, SHARD_PATH(space));
+    if (count >= PK_SIZE_LIMIT - (int64_t)count_shards(space)) {
+        return pk_invalid(OPTION_PATH(space), "an option must have fewer than 2^62 shards");
+    }
+    return pk_shard_in_range(first, space->dims)
+               ? PLANKEY_OK
+               : pk_check_shard(first, space->dims, SHARD_PATH(space));
 }
 
-static plankey_status add_numbers(plankey_context *context, const plankey_shard *shard,
-                                  const double *perf) {
-    pk_search_space *space = &context->space;
+/* Adds the shards of a checked run, whose estimates are in `new_perf`, with the same result as if
+ * they came one by one. Its first two shards may join the run that is open, even if that has
+ * another step. But after the third, the open run has this one's step, and the rest are a count. */
+static plankey_status add_run(pk_search_space *space, const pk_run *run) {
+    enum { ONE_BY_ONE = 3 };
+    if (!pk_span_equal(pk_buffer_span(&space->new_perf), pk_buffer_span(&space->run_perf))) {
+        PK_TRY(end_run(space));
+        pk_buffer spare = space->run_perf;
+        space->run_perf = space->new_perf;
+        space->new_perf = spare;
+    }
+    plankey_shard shard = run->first;
+    for (int64_t i = 0; i < run->count && i < ONE_BY_ONE; i++) {
+        for (size_t dim = 0; i && dim < space->dims; dim++) {
+            shard.offset[dim] += run->step[dim];
+        }
+        if (!extend_run(&space->run, &shard, space->dims)) {
+            PK_TRY(end_run(space));
+            space->run.count = 1;
+            space->run.first = shard;
+            memset(space->run.step, 0, sizeof space->run.step);
+        }
+    }
+    space->run.count += run->count > ONE_BY_ONE ? run->count - ONE_BY_ONE : 0;
+    return PLANKEY_OK;
+}
+
+/* Encodes a caller's estimates into `new_perf`, and keeps the numbers for is_last_perf. */
+PK_FLATTEN static plankey_status encode_perf(pk_search_space *space, const double *perf) {
+    const pk_perf_field *fields = PK_ITEMS(&space->perf_fields, pk_perf_field);
     size_t count = PK_LENGTH(&space->perf_fields, pk_perf_field);
-    pk_span raw = {(const char *)perf, count * sizeof *perf};
-    PK_TRY(check_shard(space, shard));
     if (count && !perf) {
         return pk_invalid(PK_FIELD(SHARD_PATH(space), "perf"), "the estimates are NULL");
     }
-    plankey_writer *writer = pk_context_scratch(context, PERF_DEPTH, PK_NUMBERS_SINGLE);
-    plankey_write_map(writer);
-    for (size_t i = 0; i < count; i++) {
-        const pk_perf_field *field = &PK_ITEMS(&space->perf_fields, pk_perf_field)[i];
-        pk_write_canonical(writer, field->name);
-        plankey_write_float(writer, perf[field->index]);
+    space->new_perf.size = 0;
+    space->perf_numbers.size = 0;
+    space->has_perf_numbers =
+        pk_buffer_append(&space->perf_numbers, perf, count * sizeof *perf) &&
+        pk_reserve(&space->new_perf, space->perf_names.size + ((count + 1) * PK_HEAD_ROOM));
+    if (!space->has_perf_numbers) {
+        return pk_no_memory();
     }
-    plankey_write_end(writer);
-    pk_buffer_clear(&space->raw_perf);
-    pk_buffer_append(&space->raw_perf, raw.data, raw.size);
-    PK_TRY(pk_buffer_status(&space->raw_perf));
-    return fold_shard(space, shard, writer);
+    uint8_t *at = space->new_perf.data;
+    msgpack_pack_map(PK_PACKER(at), count);
+    for (size_t i = 0; i < count; i++) {
+        at = pk_copy_short(at, fields[i].name.data, fields[i].name.size);
+        at = pk_put_number(at, perf[fields[i].index], PK_NUMBERS_SINGLE);
+    }
+    space->new_perf.size = (size_t)(at - space->new_perf.data);
+    return PLANKEY_OK;
+}
+
+static plankey_status add_shards(pk_search_space *space, const plankey_shard *first,
+                                 const int64_t *step, size_t count, const double *perf) {
+    pk_run run;
+    run.count = count < (size_t)PK_SIZE_LIMIT ? (int64_t)count : PK_SIZE_LIMIT;
+    PK_TRY(check_run(space, first, run.count));
+    run.first = *first;
+    for (size_t i = 0; i < PLANKEY_MAX_DIMS; i++) {
+        run.step[i] = step && i < space->dims ? step[i] : 0;
+    }
+    if (step && !pk_run_in_range(&run, space->dims)) {
+        return pk_invalid(PK_FIELD(SHARD_PATH(space), "offset"),
+                          "with this step, the offset of the last of %zu shards is not from 0 to "
+                          "2^62 - 1",
+                          count);
+    }
+    PK_TRY(encode_perf(space, perf));
+    return add_run(space, &run);
+}
+
+/* Not inlined, so that plankey_context_add_shard need not save registers for it on every call. */
+__attribute__((noinline)) void plankey_context_add_shards(plankey_context *context,
+                                                          const plankey_shard *first,
+                                                          const int64_t *step, size_t count,
+                                                          const double *perf) {
+    if (count && pk_context_edit(context)) {
+        pk_error_keep(&context->error, add_shards(&context->space, first, step, count, perf));
+    }
+}
+
+/* Whether `perf` has the very bits of the last shard's estimates. They are few, and a call to
+ * memcmp would cost more than these comparisons of a fixed size, which are inlined. */
+PK_INLINE bool is_last_perf(const pk_search_space *space, const double *perf) {
+    if (!space->has_perf_numbers || !perf) {
+        return space->has_perf_numbers && space->perf_numbers.size == 0;
+    }
+    const uint8_t *given = (const uint8_t *)perf;
+    const uint8_t *last = space->perf_numbers.data;
+    size_t size = space->perf_numbers.size;
+    for (; size >= 16; size -= 16) {
+        if (memcmp(given + size - 16, last + size - 16, 16) != 0) {
+            return false;
+        }
+    }
+    return size == 0 || memcmp(given, last, 8) == 0;
 }
 
 void plankey_context_add_shard(plankey_context *context, const plankey_shard *shard,
                                const double *perf) {
+    /* Most shards continue the open run, and are only counted. That needs no pk_context_edit:
+     * taking a key ends the option, so no key is remembered while a run is open. */
     pk_search_space *space = &context->space;
-    /* Most shards repeat their neighbour's estimates bit for bit, and need no encoding. While a run
-     * is open nothing is memoised, so there is nothing for an edit to drop either. */
-    if (space->raw_perf.size && perf && pk_shard_in_range(shard, space->dims) &&
-        memcmp(perf, space->raw_perf.data, space->raw_perf.size) == 0 && extend_run(space, shard)) {
-        return;
+    /* A planner's shards mostly lie in one large array, and waiting for that memory takes longer
+     * than all the rest. So ask early for what follows. A prefetch is harmless at any address. */
+    for (uintptr_t ahead = 2048; ahead < 2048 + 128; ahead += 64) {
+        __builtin_prefetch((const void *)((uintptr_t)shard + ahead));
     }
-    if (pk_context_edit(context)) {
-        pk_error_keep(&context->error, add_numbers(context, shard, perf));
+    bool counted = shard && is_last_perf(space, perf) &&
+                   /* Most tables have two dimensions, and the constant unrolls the loops. */
+                   (space->dims == 2 ? extend_run(&space->run, shard, 2)
+                                     : extend_run(&space->run, shard, space->dims));
+    if (!counted) {
+        plankey_context_add_shards(context, shard, NULL, 1, perf);
     }
 }
 
-static plankey_status add_map(plankey_context *context, const plankey_shard *shard,
-                              const msgpack_object *perf) {
+plankey_status pk_add_run(plankey_context *context, const pk_run *run, const msgpack_object *perf) {
     pk_search_space *space = &context->space;
-    PK_TRY(check_shard(space, shard));
-    PK_TRY(pk_check_open_map(perf, PK_FIELD(SHARD_PATH(space), "perf")));
+    const pk_path *path = PK_FIELD(SHARD_PATH(space), "perf");
+    PK_TRY(check_run(space, &run->first, run->count));
+    PK_TRY(pk_check_open_map(perf, path));
     pk_write_open_map(pk_context_scratch(context, PERF_DEPTH, PK_NUMBERS_SINGLE), perf);
-    pk_buffer_clear(&space->raw_perf);
-    return fold_shard(space, shard, &context->scratch);
-}
-
-void pk_context_add_shard(plankey_context *context, const plankey_shard *shard,
-                          const msgpack_object *perf) {
-    if (pk_context_edit(context)) {
-        pk_error_keep(&context->error, add_map(context, shard, perf));
-    }
-}
-
-plankey_shard pk_run_shard(const pk_run *run, size_t dims, int64_t index) {
-    plankey_shard shard = run->first;
-    for (size_t i = 0; i < dims; i++) {
-        shard.offset[i] += index * run->step[i];
-    }
-    return shard;
-}
-
-void pk_context_add_run(plankey_context *context, const pk_run *run, const msgpack_object *perf) {
-    pk_search_space *space = &context->space;
-    /* After three shards the open run has this run's step, however the first two were folded. */
-    for (int64_t i = 0; i < run->count && i < 3; i++) {
-        plankey_shard shard = pk_run_shard(run, space->dims, i);
-        pk_context_add_shard(context, &shard, perf);
-    }
-    if (run->count > 3 && pk_context_edit(context)) {
-        if (space->run.count > PK_SIZE_LIMIT - run->count) {
-            pk_error_keep(&context->error, pk_invalid(OPTION_PATH(space), "too many shards"));
-            return;
-        }
-        space->run.count += run->count - 3;
-    }
-}
-
-plankey_status pk_read_run(const msgpack_object *object, const pk_path *path, size_t dims,
-                           pk_run *run, const msgpack_object **perf) {
-    const msgpack_object *items = NULL;
-    size_t count = 0;
-    size_t tiers = PK_TIERS;
-    int64_t storage[PLANKEY_MAX_DIMS] = {0};
-    *run = (pk_run){0};
-    PK_TRY(pk_read_array(object, path, &items, &count));
-    if (count != PK_RUN_PERF + 1) {
-        return pk_invalid(path, "a run has %d items, not %zu", PK_RUN_PERF + 1, count);
-    }
-    PK_TRY(pk_read_int(&items[PK_RUN_COUNT], path, &run->count));
-    PK_TRY(pk_read_dims(&items[PK_RUN_SIZE], path, run->first.size, &dims));
-    PK_TRY(pk_read_dims(&items[PK_RUN_OFFSET], path, run->first.offset, &dims));
-    PK_TRY(pk_read_dims(&items[PK_RUN_STEP], path, run->step, &dims));
-    PK_TRY(pk_read_dims(&items[PK_RUN_STORAGE], path, storage, &tiers));
-    run->first.storage = (plankey_memory){storage[0], storage[1], storage[2]};
-    *perf = &items[PK_RUN_PERF];
-    PK_TRY(pk_check_shard(&run->first, dims, path));
-    PK_TRY(run->count ? pk_check_size(run->count, path) : pk_invalid(path, "an empty run"));
-    for (size_t i = 0; i < dims; i++) {
-        int64_t last = 0;
-        if (__builtin_mul_overflow(run->count - 1, run->step[i], &last) ||
-            __builtin_add_overflow(last, run->first.offset[i], &last) || last < 0 ||
-            last >= PK_SIZE_LIMIT) {
-            return pk_invalid(path, "the run's offsets are out of range");
-        }
-    }
-    return PLANKEY_OK;
+    PK_TRY(pk_writer_take(&context->scratch, path, &space->new_perf));
+    space->has_perf_numbers = false;
+    return add_run(space, run);
 }

@@ -4,6 +4,7 @@
 
 #include "context/amounts.h"
 #include "context/context.h"
+#include "context/runs.h"
 
 #include <plankey/diff.h>
 
@@ -18,24 +19,9 @@ typedef struct pk_values {
     pk_buffer ends; /* size_t */
 } pk_values;
 
-plankey_status pk_values_add(pk_values *values, pk_span value);
+/* Appends one value, whose bytes are the `count` pieces joined. */
+plankey_status pk_values_add(pk_values *values, const pk_span *pieces, size_t count);
 pk_span pk_values_get(const pk_values *values, size_t index);
-
-/* Neighbouring shards that are equal but for a constant step in offset. */
-typedef struct pk_run {
-    int64_t count;
-    plankey_shard first;
-    int64_t step[PLANKEY_MAX_DIMS];
-} pk_run;
-
-/* The items of a run in the canonical form. */
-enum { PK_RUN_COUNT, PK_RUN_SIZE, PK_RUN_OFFSET, PK_RUN_STEP, PK_RUN_STORAGE, PK_RUN_PERF };
-
-plankey_status pk_read_run(const msgpack_object *object, const pk_path *path, size_t dims,
-                           pk_run *run, const msgpack_object **perf);
-
-/* `index` is below the run's count. */
-plankey_shard pk_run_shard(const pk_run *run, size_t dims, int64_t index);
 
 /* One of the estimates that a C caller gives with each shard. */
 typedef struct pk_perf_field {
@@ -50,14 +36,22 @@ typedef struct pk_search_space {
     pk_values options;
     pk_buffer tables; /* size_t: the table of each option, the open one included */
 
-    /* The option that is being written, and its last run. */
+    /* The open option: the one that is taking shards. */
     bool open;
-    plankey_writer option;
-    size_t dims;
-    size_t shard_count;
+    size_t dims;      /* of its table */
+    pk_buffer fields; /* the canonical names and values of all its fields but "runs" */
+    pk_buffer runs;   /* the canonical forms of its finished runs */
+    size_t run_count;
+    int64_t shards_in_runs;
+
+    /* Its open run, which the next shard may continue. The count is 0 if there is none. */
     pk_run run;
-    pk_buffer run_perf; /* canonical */
-    pk_buffer raw_perf; /* doubles that are known to reduce to `run_perf` */
+    pk_buffer run_perf; /* the canonical map of the run's estimates */
+    pk_buffer new_perf; /* the same for the shards that are being added */
+
+    /* The doubles that `run_perf` was made from, if it was. Most shards repeat them. */
+    bool has_perf_numbers;
+    pk_buffer perf_numbers;
 } pk_search_space;
 
 /* A part that is a pk_buffer holds canonical bytes, and is empty while it is unset. */
@@ -162,8 +156,9 @@ plankey_status pk_add_constraint(plankey_context *context, pk_span table,
 plankey_status pk_add_table(plankey_context *context, pk_span fqn, const int64_t *shape,
                             size_t dims);
 
-/* Adds a whole run to the open option, without visiting each shard. The error sticks. */
-void pk_context_add_run(plankey_context *context, const pk_run *run, const msgpack_object *perf);
+/* Adds the shards of `run` to the open option, in constant time. If it has more than one, it must
+ * have passed pk_run_in_range. `perf` is the map of their estimates, or NULL. */
+plankey_status pk_add_run(plankey_context *context, const pk_run *run, const msgpack_object *perf);
 
 /* Ends the open option, if there is one. The error sticks. */
 void pk_context_end_option(plankey_context *context);

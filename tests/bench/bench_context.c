@@ -5,12 +5,80 @@
 
 #include <malloc.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-static void key_by_plankey(void *user) {
-    plankey_context *context = synthetic_context(user, 512);
+/* Frees the context. */
+static uint64_t take_key(plankey_context *context) {
     plankey_key key;
     bench_require(plankey_context_key(context, &key));
     plankey_context_free(context);
+    return plankey_key_to_u64(&key);
+}
+
+static void key_by_plankey(void *user) {
+    take_key(synthetic_context(user, 512));
+}
+
+/* What a planner holds if it knows its splits, and so needs no list of shards. Each option has
+ * three, of which some may be empty: equal blocks, a shorter one, and shards of no rows. */
+typedef struct split {
+    synthetic_shard first;
+    int64_t step[2];
+    size_t count;
+} split;
+
+typedef struct split_inputs {
+    synthetic shards;
+    split (*options)[3];
+} split_inputs;
+
+static split_inputs split_inputs_new(size_t tables, size_t ranks) {
+    split_inputs self = {synthetic_new(tables, ranks),
+                         calloc(tables * SYNTHETIC_OPTIONS, sizeof *self.options)};
+    if (!self.options) {
+        abort();
+    }
+    for (size_t i = 0; i < tables * SYNTHETIC_OPTIONS; i++) {
+        const synthetic_table *table = &self.shards.tables[i / SYNTHETIC_OPTIONS];
+        const synthetic_option *option = &table->options[i % SYNTHETIC_OPTIONS];
+        int64_t rows = table->shape[0];
+        int64_t block = option->shards[0].box.size[0];
+        size_t equal = block == rows ? option->count : (size_t)(rows / block);
+        size_t shorter = rows % block != 0;
+        const size_t counts[] = {equal, shorter, option->count - equal - shorter};
+        for (size_t j = 0, at = 0; at < option->count; at += counts[j++]) {
+            self.options[i][j] =
+                (split){option->shards[at], {j || block == rows ? 0 : block}, counts[j]};
+        }
+    }
+    return self;
+}
+
+static void split_inputs_free(split_inputs *self) {
+    synthetic_free(&self->shards);
+    free(self->options);
+}
+
+static plankey_context *context_of_splits(const split_inputs *inputs) {
+    plankey_context *context = synthetic_context(&(synthetic){.ranks = inputs->shards.ranks}, 512);
+    for (size_t t = 0; t < inputs->shards.table_count; t++) {
+        const synthetic_table *table = &inputs->shards.tables[t];
+        plankey_context_add_table(context, table->fqn, table->shape, 2);
+        for (size_t i = 0; i < SYNTHETIC_OPTIONS; i++) {
+            const synthetic_option *option = &table->options[i];
+            const split *splits = inputs->options[(t * SYNTHETIC_OPTIONS) + i];
+            plankey_context_add_option(context, table->fqn, option->type, option->kernel, NULL);
+            for (const split *s = splits; s < splits + 3; s++) {
+                plankey_context_add_shards(context, &s->first.box, s->step, s->count,
+                                           s->first.perf);
+            }
+        }
+    }
+    return context;
+}
+
+static void key_by_splits(void *user) {
+    take_key(context_of_splits(user));
 }
 
 static void pack_text(msgpack_packer *packer, const char *text) {
@@ -120,19 +188,39 @@ static void report_growth(void) {
     }
 }
 
-int main(void) {
-    static const size_t shapes[][2] = {{1770, 64}, {476, 256}};
-    for (size_t i = 0; i < PK_COUNT(shapes); i++) {
-        char name[128];
-        synthetic inputs = synthetic_new(shapes[i][0], shapes[i][1]);
-        bench_side plain = {key_by_packing, &inputs, 0};
-        bench_side ours = {key_by_plankey, &inputs, 0};
-        bench_pair(&plain, &ours, 15, 1);
-        snprintf(name, sizeof name, "plain packing and SHA-256 / key, %zu shards on %zu ranks",
-                 inputs.shard_count, inputs.ranks);
-        bench_at_least(name, plain.seconds, ours.seconds, 2);
-        synthetic_free(&inputs);
+static void report_key(size_t tables, size_t ranks) {
+    static const char *const ways[] = {"one by one", "a split at a time"};
+    split_inputs inputs = split_inputs_new(tables, ranks);
+    bench_side ours[] = {{key_by_plankey, &inputs.shards, 0}, {key_by_splits, &inputs, 0}};
+    if (take_key(context_of_splits(&inputs)) != take_key(synthetic_context(&inputs.shards, 512))) {
+        bench_require(plankey_error_set(PLANKEY_FAILED, "the two ways give different keys"));
     }
+    for (size_t way = 0; way < PK_COUNT(ways); way++) {
+        char name[128];
+        bench_side plain = {key_by_packing, &inputs.shards, 0};
+        bench_pair(&plain, &ours[way], 15, 1);
+        snprintf(name, sizeof name, "plain packing and SHA-256 / key, %zu shards on %zu ranks, %s",
+                 inputs.shards.shard_count, ranks, ways[way]);
+        bench_at_least(name, plain.seconds, ours[way].seconds, 3);
+    }
+    split_inputs_free(&inputs);
+}
+
+static void report_splits(void) {
+    split_inputs inputs[] = {split_inputs_new(500, 1024), split_inputs_new(500, 64)};
+    bench_side many = {key_by_splits, &inputs[0], 0};
+    bench_side few = {key_by_splits, &inputs[1], 0};
+    bench_pair(&many, &few, 15, 1);
+    bench_at_most("key of 500 tables, a split at a time, 1,024 ranks / 64", many.seconds,
+                  few.seconds, 1.5);
+    split_inputs_free(&inputs[0]);
+    split_inputs_free(&inputs[1]);
+}
+
+int main(void) {
+    report_key(1770, 64);
+    report_key(476, 256);
+    report_splits();
     report_memory(200, 64);
     report_memory(2000, 64);
     report_memory(200, 1024);

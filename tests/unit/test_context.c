@@ -135,7 +135,7 @@ START_TEST(a_regular_split_takes_one_run) {
     size_t size = 0;
     assert_ok(plankey_context_encode(context, &data, &size));
     ck_assert_uint_lt(size, 1200);
-    ck_assert_uint_lt(context->space.option.out.capacity, 1200);
+    ck_assert_uint_lt(context->space.runs.capacity, 1200);
     plankey_context_free(context);
 }
 END_TEST

@@ -257,6 +257,16 @@ START_TEST(a_table_context_has_the_key_of_its_source_form) {
                            "search_space", only(option));
     ck_assert(Context::decode(source.bytes()).key() == context.key());
 
+    Context at_once = Context::decode(source.bytes());
+    Context singly = Context::decode(source.bytes());
+    at_once.add_option("users", "row_wise", "fused");
+    singly.add_option("users", "row_wise", "fused");
+    at_once.add_shards({{250, 64}, {0, 0}, {64000, 0, 0}}, {250}, 4, {});
+    for (int64_t row = 0; row < 1000; row += 250) {
+        singly.add_shard({{250, 64}, {row, 0}, {64000, 0, 0}}, {});
+    }
+    ck_assert(at_once.key() == singly.key() && !(singly.key() == context.key()));
+
     Plan mine;
     mine.add_table("users", 2, "table_wise", "fused", fields("load_factor", 0.2));
     mine.add_shard(0, whole);
