@@ -25,9 +25,9 @@ def _array_library_rule(cls: type) -> Rule | None:
 
         return _numpy.rule_for(cls)
     if "torch" in libraries and "torch" in sys.modules:
-        from plankey.torch import _value
+        from plankey._forms import _torch
 
-        return _value.rule_for(cls)
+        return _torch.rule_for(cls)
     return None
 
 

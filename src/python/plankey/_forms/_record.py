@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plankey import _core
+from plankey._core import InvalidError, encode
 
 TYPE_CHECKING = False  # importing typing would double the time that importing plankey takes
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class Record:
 
     def __init__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):
-            raise _core.InvalidError(f"a record's name is a str, not {type(name).__name__}")
+            raise InvalidError(f"a record's name is a str, not {type(name).__name__}")
         self.name = name
         self.value = value
 
@@ -30,10 +30,10 @@ class Record:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Record):
             return NotImplemented
-        return _core.encode(self) == _core.encode(other)
+        return encode(self) == encode(other)
 
     def __hash__(self) -> int:
-        return hash(_core.encode(self))
+        return hash(encode(self))
 
 
 class Encoded(bytes):

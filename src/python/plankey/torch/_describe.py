@@ -17,8 +17,8 @@ from plankey import InvalidError, Record, decode, encode
 from plankey._code._bytecode import scan
 from plankey._forms import rules
 from plankey._rules import attribute_reader, class_name, native_base
-from plankey.torch._contents import dtype_name
-from plankey.torch._distributed import is_subclass
+from plankey._torch_reader.contents import dtype_name
+from plankey._forms._torch_distributed import is_subclass
 
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})

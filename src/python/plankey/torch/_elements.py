@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from plankey import InvalidError, _tensor
-from plankey.torch._contents import chunks, dtype_name, is_in_place, pieces
-from plankey.torch._shards import Box, Held
+from plankey._torch_reader.contents import chunks, dtype_name, is_in_place, pieces
+from plankey._torch_reader.shards import Box, Held
 
 # Elements. On more, PyTorch wakes its threads for each operator, which is slow on a busy host.
 _CHUNK = 1 << 15

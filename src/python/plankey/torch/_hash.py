@@ -8,10 +8,10 @@ import torch
 import torch.distributed as dist
 
 from plankey import InvalidError, _tensor
-from plankey.torch._contents import Piece, pieces
+from plankey._torch_reader.contents import Piece, pieces
 from plankey.torch._packed import require_visible
 from plankey.torch._ranks import is_distributed
-from plankey.torch._shards import held
+from plankey._torch_reader.shards import held
 from plankey.torch._state import gradients
 
 

@@ -6,8 +6,8 @@ import torch
 
 from plankey import InvalidError
 from plankey._rules import class_name
-from plankey.torch._contents import dtype_name, has_own_dispatch
-from plankey.torch._shards import is_dtensor, local_of, refuse
+from plankey._torch_reader.contents import dtype_name, has_own_dispatch
+from plankey._torch_reader.shards import is_dtensor, local_of, refuse
 
 # What describes a tensor, and the tensors that it is made of.
 Parts = tuple[dict[str, object], dict[str, torch.Tensor]]

@@ -8,8 +8,8 @@ import torch
 
 from plankey import InvalidError, Record, encode
 from plankey._rules import class_name
-from plankey.torch._distributed import MESH, native_classes, native_fields
-from plankey.torch._value import OPERATOR
+from plankey._forms._torch_distributed import MESH, native_classes, native_fields
+from plankey._forms._torch import OPERATOR
 
 _Build = Callable[[Any], object]
 

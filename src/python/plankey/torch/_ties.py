@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from plankey import InvalidError
-from plankey.torch._shards import held_of
+from plankey._torch_reader.shards import held_of
 
 
 class _Memory(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import torch
 
-from plankey.torch._shards import is_instance
+from plankey._torch_reader.shards import is_instance
 
 # Each wrapper's module, class, and the child in which it holds the model.
 _WRAPPERS = (

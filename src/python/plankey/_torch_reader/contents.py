@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from plankey import InvalidError
+from plankey._core import InvalidError
 
 Piece = tuple[str, tuple[int, ...], tuple[int, ...], int]
 

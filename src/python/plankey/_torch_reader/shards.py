@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from plankey import InvalidError, _tensor
-from plankey.torch._contents import readable
+from plankey._core import InvalidError
+from plankey._tensor import place as printable_path
+from plankey._torch_reader.contents import readable
 
 _PROTOCOL = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
@@ -27,7 +28,7 @@ class Held(NamedTuple):
 
 
 def refuse(name: str, cause: object) -> InvalidError:
-    place = _tensor.place(name)
+    place = printable_path(name)
     error = InvalidError(f"{place}: {cause}")
     error.path = place
     return error

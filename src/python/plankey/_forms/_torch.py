@@ -2,12 +2,13 @@
 
 import torch
 
-from plankey import InvalidError, _tensor
-from plankey._forms import Encoded
+from plankey._core import InvalidError
+from plankey._forms import _torch_distributed
+from plankey._forms._record import Encoded
+from plankey._tensor import encode as encode_tensor
 from plankey._rules import Rule
-from plankey.torch import _distributed
-from plankey.torch._contents import dtype_name, pieces
-from plankey.torch._shards import held_of
+from plankey._torch_reader.contents import dtype_name, pieces
+from plankey._torch_reader.shards import held_of
 
 
 def _encode(value: torch.Tensor) -> Encoded:
@@ -15,7 +16,7 @@ def _encode(value: torch.Tensor) -> Encoded:
     if held.sharded:
         raise InvalidError("no rank holds all of a sharded tensor: use plankey.torch.fingerprint")
     [tensor] = held.local
-    return Encoded(_tensor.encode(dtype_name(tensor.dtype), held.shape, pieces(tensor)))
+    return Encoded(encode_tensor(dtype_name(tensor.dtype), held.shape, pieces(tensor)))
 
 
 def _constant_name(constant: object) -> str:
@@ -46,4 +47,4 @@ def rule_for(cls: type) -> Rule | None:
         return Rule(OPERATOR, lambda operator: f"{operator.namespace}.{operator.name()}")
     if issubclass(cls, torch._library.custom_ops.CustomOpDef):
         return Rule(OPERATOR, lambda custom: str(custom._opoverload))
-    return _RULES.get(cls) or _distributed.rule_for(cls)
+    return _RULES.get(cls) or _torch_distributed.rule_for(cls)
