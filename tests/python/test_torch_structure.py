@@ -1,5 +1,6 @@
 """`structure` holds all that a planner can see of a model, and nothing of its weights."""
 
+import collections
 import dataclasses
 import functools
 import json
@@ -8,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 
 import pytest
 import torch
@@ -198,7 +200,36 @@ def test_repeats_are_left_out_and_a_change_in_one_is_named():
         'tensors["layers.2.experts.1.0.weight"]: added '
         '{"dtype": "float16", "shape": [4, 4], "requires_grad": true}'
     ]
-    assert key(layers()).hex() == "VECTOR3"
+    assert key(layers()).hex() == "ae63336c56870639e978f335019ed90cc99d1e0cf8d5d1f4f93871858d869e89"
+
+
+def expand(short):
+    """Puts back the entries that a structure leaves out, as docs/spec-tensors.md says."""
+    modules, tensors = dict(short["modules"]), dict(short["tensors"])
+
+    def join(path, name):
+        return f"{path}.{name}".lstrip(".")
+
+    def names(path, *kinds):
+        entry = modules.get(path)
+        return (
+            [name for kind in kinds for name in entry.get(kind, ())] if type(entry) is dict else []
+        )
+
+    def visit(path, precedent):
+        modules.setdefault(path, modules.get(precedent))
+        for name in names(path, "parameters", "buffers"):
+            tensors.setdefault(join(path, name), tensors.get(join(precedent, name)))
+        sibling = None
+        for name in names(path, "children"):
+            if name in names(precedent, "children"):
+                visit(join(path, name), join(precedent, name))
+            else:
+                visit(join(path, name), sibling if name[-1].isdigit() else None)
+            sibling = join(path, name)
+
+    visit("", None)
+    return {"modules": modules, "tensors": tensors}
 
 
 def test_passing_over_repeats_misses_nothing(monkeypatch):
@@ -241,9 +272,11 @@ def test_passing_over_repeats_misses_nothing(monkeypatch):
             models.append(model := layers())
             change(model, model.layers[layer].experts[expert])
     assert_distinct(models)
-    quick = list(map(key, models))
+    quick = list(map(structure, models))
     monkeypatch.setattr("plankey.torch._repeats.Repeats.passes_over", lambda *_: False)
-    assert list(map(key, models)) == quick
+    assert not plankey.diff(list(map(structure, models)), quick)
+    monkeypatch.setattr("plankey.torch._structure._ModuleDescriber.drop_repeats", lambda _: None)
+    assert not plankey.diff(list(map(structure, models)), list(map(expand, quick)))
 
 
 @dataclasses.dataclass
@@ -279,6 +312,88 @@ def test_settings_count_beside_a_similar_module():
     assert list(map(key, models())) == list(map(key, models()))
 
 
+@dataclasses.dataclass(eq=False)
+class Box:
+    item: object
+
+
+def local_list(item):
+    class Items(list):
+        def first(self):
+            return self[0]
+
+    return Items([item])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda item: {item},
+        lambda item: {frozenset([(item, 1)]), frozenset([2])},
+        lambda item: {(0, 1): item, (0, 2): None},
+        lambda item: {torch.float16: item, torch.int8: 1},
+        lambda item: {item: 1, (): 2},
+        lambda item: collections.OrderedDict(a=item),
+        lambda item: collections.defaultdict(lambda: item),
+        lambda item: collections.deque([item]),
+        lambda item: collections.UserDict(a=item),
+        lambda item: collections.ChainMap({}, {"a": item}),
+        lambda item: types.MappingProxyType({"a": item}),
+        lambda item: Record("mine", [item]),
+        local_list,
+        Box,
+    ],
+)
+def test_what_a_container_holds_counts_but_for_weights(wrap):
+    def models():
+        items = [Config(1), Config(2), scaling(1), scaling(2), torch.rand(1), torch.rand(2)]
+        return [holding(a=wrap(item)) for item in (*items, nn.Linear(1, 1), nn.Linear(1, 2))]
+
+    assert_distinct(models())
+    assert list(map(key, models())) == list(map(key, models()))
+
+
+def test_a_containers_own_settings_count():
+    items = [collections.deque(maxlen=1), collections.deque(maxlen=2), {(1,): 2}, {((1,), 2)}]
+    items += [collections.defaultdict(int), collections.defaultdict(list)]
+    assert_distinct(holding(a=item) for item in items)
+
+
+def test_the_order_of_a_set_does_not_count_though_its_members_share_and_refer_back():
+    def model(last=5):
+        shared, members = Config(0), [Config(heads) for heads in (0, 1, 2, 3, 4, last)]
+        for member in members:
+            member.shared, member.peers = shared, set(members[:3])
+        return holding(members=set(members), by_member=dict.fromkeys(set(members), 1))
+
+    models = [model() for _ in range(20)]  # all alive, so that their addresses differ
+    assert len(set(map(key, models))) == 1
+    assert key(model(6)) != key(models[0])
+
+
+def test_an_object_counts_fully_though_it_was_first_met_under_a_private_name():
+    boxes = Box(Config(1)), Box(Config(2))
+    assert_distinct(holding(_first=box, second=box) for box in boxes)
+
+
+class Returning(nn.Module):
+    def __init__(self, arrange):
+        super().__init__()
+        self.arrange = arrange
+
+    def forward(self, x):
+        return self.arrange(x.sin())
+
+
+def test_how_a_graph_arranges_its_inputs_and_results_counts():
+    ways = [lambda y: {"a": y}, lambda y: {"b": y}, lambda y: [y], lambda y: (y,), lambda y: y]
+    programs = [torch.export.export(Returning(way), (rows(),)) for way in ways]
+    assert_distinct(programs)
+    assert_distinct(program.module() for program in programs)
+    assert_distinct(make_fx(Returning(way))(rows()) for way in ways)
+    assert_distinct(make_fx(lambda named: [*named.values()])({name: rows()}) for name in "ab")
+
+
 class Ranked(nn.Module):
     def __init__(self, rank, heads):
         super().__init__()
@@ -290,6 +405,20 @@ class Ranked(nn.Module):
 
 def test_a_hook_chooses_the_settings():
     assert key(Ranked(0, 8)) == key(Ranked(1, 8)) != key(Ranked(0, 4))
+
+
+def test_a_registered_function_chooses_them_too():
+    class Placed(nn.Linear):
+        pass
+
+    def model(rank, width):
+        layer = Placed(1, width)
+        layer.rank = rank
+        return layer
+
+    assert key(model(0, 1)) != key(model(1, 1))
+    plankey.register(Placed, lambda layer: layer.out_features)
+    assert key(model(0, 1)) == key(model(1, 1)) != key(model(0, 2))
 
 
 def test_operators_and_arguments_count():

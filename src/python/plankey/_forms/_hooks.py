@@ -41,6 +41,12 @@ def owner_of_hook(cls: type) -> type | None:
     return next(owners, None)
 
 
+def has_hook(cls: type) -> bool:
+    """Whether the class has a hook, and has not disowned it with `__plankey__ = None`."""
+    owner = owner_of_hook(cls)
+    return owner is not None and (owner in _registered or vars(owner)["__plankey__"] is not None)
+
+
 def _code_of(member: object) -> types.CodeType | None:
     """The code behind a function, a decorated function or a property."""
     if isinstance(member, property):

@@ -5,8 +5,8 @@ import torch
 from plankey._core import InvalidError
 from plankey._forms import _torch_distributed
 from plankey._forms._record import Encoded
-from plankey._tensor import encode as encode_tensor
 from plankey._rules import Rule
+from plankey._tensor import encode as encode_tensor
 from plankey._torch_reader.contents import dtype_name, pieces
 from plankey._torch_reader.shards import held_of
 

@@ -9,11 +9,11 @@ import torch
 
 import plankey
 from plankey import InvalidError, _tensor
+from plankey._torch_reader.shards import Held, held, refuse
 from plankey.torch import _files
 from plankey.torch._elements import is_numeric, worst_element
 from plankey.torch._packed import dequantized
 from plankey.torch._ranks import first_lines
-from plankey._torch_reader.shards import Held, held, refuse
 from plankey.torch._state import Value, entries
 from plankey.torch._ties import ties
 from plankey.torch._wrappers import wrapper_note

@@ -5,7 +5,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from typing import Any
 
 import torch
@@ -15,15 +15,17 @@ from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 from plankey import InvalidError, Record, decode, encode
 from plankey._code._bytecode import scan
-from plankey._forms import rules
+from plankey._forms import Encoded, rules
+from plankey._forms._classes import BUILT_IN
+from plankey._forms._torch_distributed import is_subclass
 from plankey._rules import attribute_reader, class_name, native_base
 from plankey._torch_reader.contents import dtype_name
-from plankey._forms._torch_distributed import is_subclass
 
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
 _STAND_INS = (FakeTensor, FunctionalTensor)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_CONTAINERS = (collections.ChainMap, collections.UserDict, collections.UserList)
 _MAX_DEPTH = 32
 
 
@@ -53,17 +55,16 @@ class Describer:
     """Gives a canonical value for an object. `place` is its path, for errors and references."""
 
     def __init__(self) -> None:
-        # By id, where each module, tensor, storage and object was first met.
-        self.places: dict[int, str] = {}
+        # Where each module, tensor, storage and object was first met, by its id. An object that was
+        # met with a Reach is under that and its id, since each Reach tells more or less of it.
+        self.places: MutableMapping[object, str] = {}
         self.alive: list[object] = []  # so that no other object takes one of those ids
-        self.in_sets: set[int] = set()  # the ids of those in a set, which gives them no place
         self.symbols: dict[str, object] = {}
         self.guards: set[str] = set()
         self.home: torch.device | None = None  # the accelerator that holds the graph's inputs
         self._printed: dict[object, str] = {}
         self._shape_environments: set[object] = set()
         self._depth = 0
-        self._in_set = False
 
     def module(self, module: torch.nn.Module, place: str) -> object:
         """Describes a module that is held, but not as a child."""
@@ -73,13 +74,12 @@ class Describer:
         """Describes a graph that is held as any other attribute is."""
         raise NotImplementedError
 
-    def first_place(self, item: object, place: str) -> str | None:
-        """Where the item was met before, if anywhere."""
-        first = self.places.get(id(item))
-        if self._in_set:  # a set's order differs between processes
-            self.in_sets.add(id(item))
-        elif first is None:
-            self.places[id(item)] = place
+    def first_place(self, item: object, place: str, reach: Reach | None = None) -> str | None:
+        """Where the item was met before. If nowhere, it is now known to be at `place`."""
+        identity = id(item) if reach is None else (id(item), reach)
+        first = self.places.get(identity)
+        if first is None:
+            self.places[identity] = place
             self.alive.append(item)
         return first
 
@@ -117,12 +117,14 @@ class Describer:
             items = self.items(item, place, reach)
             # `x[0, 1]` is not `x[[0, 1]]`.
             return Record("tuple", items) if reach is Reach.ARGUMENT else items
-        if cls in (dict, immutable_dict, collections.defaultdict):
+        if cls is dict or cls is immutable_dict:
             return self._map(item, place, reach)
         if cls is set or cls is frozenset:
-            return self._set(item, place, reach)
-        if cls is collections.deque:
-            return self.items(item, place, reach)
+            return Record("set", self.items(self._sorted(item, place, reach), place, reach))
+        if cls is Record:
+            return Record(item.name, self.value(item.value, place, reach))
+        if cls is Encoded:
+            return decode(item)
         if cls is slice:
             return Record("slice", self.items((item.start, item.stop, item.step), place, reach))
         if item is ...:
@@ -136,9 +138,6 @@ class Describer:
                 return self.constant(item, place)
             return self.held_tensor(item, place)
         if isinstance(item, torch.nn.Module):
-            if self._in_set and id(item) not in self.places:
-                self.in_sets.add(id(item))
-                return Record("object", class_name(cls))
             return self.module(item, place)
         if isinstance(item, torch.fx.Graph):
             return self.graph(item, place)
@@ -149,50 +148,52 @@ class Describer:
         return self._instance(item, place, reach)
 
     def _map(self, items: dict[Any, Any], place: str, reach: Reach) -> object:
-        if reach is Reach.ARGUMENT:
-            return Record("dict", [self.items(pair, place, reach) for pair in items.items()])
-        if PLAIN.issuperset(map(type, items)):
+        if reach is not Reach.ARGUMENT and PLAIN.issuperset(map(type, items)):
             return {
                 name: self.value(item, f"{place}.{name}", reach) for name, item in items.items()
             }
-        return self._set(items.items(), place, reach)
+        keys = items if reach is Reach.ARGUMENT else self._sorted(items, place, reach)
+        return Record("dict", self.items(([key, items[key]] for key in keys), place, reach))
 
-    def _set(self, items: Iterable[object], place: str, reach: Reach) -> object:
-        outer, self._in_set = self._in_set, True
-        reach = Reach.PRIVATE if reach is Reach.PUBLIC else reach
-        described = [self.value(item, place, reach) for item in items]
-        self._in_set = outer
-        return Record("set", sorted(described, key=encode))
+    def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
+        """A set's members or a dict's keys, in an order that other processes find too."""
+        return sorted(members, key=lambda item: encode(_Outline(self).value(item, place, reach)))
 
     def _instance(self, item: Any, place: str, reach: Reach) -> object:
-        cls = type(item)
+        if (first := self.places.get((id(item), reach))) is not None:
+            return Record("same", first)
         try:
-            rule = rules[cls]
+            rule = rules[type(item)]
             form = rule.reduce(item)
         except InvalidError as error:
             if callable(item) and (function := self._function(item, place, reach)):
                 return function
             if reach is Reach.ARGUMENT:
                 raise InvalidError(f"{place}: {error}") from None
-            # Loggers, locks and the like belong to the process, and not to the model.
-            standard = str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
-            if reach is Reach.PRIVATE or standard or native_base(cls) is not object:
-                return Record("object", class_name(cls))
-            if (first := self.first_place(item, place)) is not None:
-                return Record("same", first)
-            held = attribute_reader(cls)(item)
-            return Record(class_name(cls), self.attributes(held, place, reach))
+            return self._formless(item, place, reach)
 
-        if rule.name is None:
-            return item
-        if type(form) is not dict or not all(type(name) is str for name in form):
-            return Record(rule.name, self.value(form, place, reach))
-        # Thousands of modules may hold one large config.
-        shareable = reach is not Reach.ARGUMENT and not rule.name.startswith("torch.")
-        if shareable and (first := self.first_place(item, place)) is not None:
-            return Record("same", first)
-        fields = {name: self.value(part, f"{place}.{name}", reach) for name, part in form.items()}
-        return Record(rule.name, fields)
+        if type(form) is dict and all(type(name) is str for name in form):
+            # Thousands of modules may hold one large config, which is described only once.
+            if reach is not Reach.ARGUMENT and not (rule.name or "").startswith("torch."):
+                self.first_place(item, place, reach)
+            form = {name: self.value(part, f"{place}.{name}", reach) for name, part in form.items()}
+        else:
+            form = self.value(form, place, reach)
+        return form if rule.name is None else Record(rule.name, form)
+
+    def _formless(self, item: object, place: str, reach: Reach) -> Record:
+        cls = type(item)
+        native = native_base(cls)
+        is_container = native in BUILT_IN or isinstance(item, _CONTAINERS)
+        # Loggers, locks and the like belong to the process, and not to the model.
+        standard = str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
+        if not is_container and (reach is Reach.PRIVATE or standard or native is not object):
+            return Record("object", class_name(cls))
+        self.first_place(item, place, reach)
+        held = self.attributes(attribute_reader(cls)(item), place, reach)
+        if native in BUILT_IN:
+            return Record(class_name(cls), [self.value(BUILT_IN[native](item), place, reach), held])
+        return Record(class_name(cls), held)
 
     def _function(self, item: Any, place: str, reach: Reach) -> Record | None:
         if name := importable_name(item):
@@ -212,8 +213,7 @@ class Describer:
             return None
 
         # A lambda or a nested function shares its name with others.
-        if (first := self.first_place(item, place)) is not None:
-            return Record("same", first)
+        self.first_place(item, place, reach)
         captured = {}
         for name, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
             try:
@@ -292,6 +292,32 @@ class Describer:
             except InvalidError as error:
                 raise InvalidError(f"{place}: {error}") from None
         return found
+
+
+class _Outline(Describer):
+    """Describes one member of a set for sorting, and leaves the real describer as it was.
+
+    Members with equal outlines may come in either order, which can only cause a miss.
+    """
+
+    def __init__(self, outer: Describer) -> None:
+        super().__init__()
+        self.places = collections.ChainMap({}, outer.places)
+        self.home, self._depth = outer.home, outer._depth
+        self._nesting: int = outer._nesting + 1 if isinstance(outer, _Outline) else 0
+
+    def module(self, module: torch.nn.Module, place: str) -> object:
+        return self.places.get(id(module)) or [
+            (class_name(type(part)), {n: v for n, v in vars(part).items() if type(v) in PLAIN})
+            for part in module.modules()
+        ]
+
+    def graph(self, graph: torch.fx.Graph, place: str) -> object:
+        return [node.name for node in graph.nodes]
+
+    def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
+        # With no limit, objects that hold sets of one another would be visited by every path.
+        return super()._sorted(members, place, reach) if self._nesting < 2 else []
 
 
 def _is_contiguous(tensor: torch.Tensor) -> bool:

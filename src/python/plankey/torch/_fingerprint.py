@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, final
 
 import plankey
 from plankey import InvalidError, _tensor
-from plankey.torch import _files
 from plankey._torch_reader.contents import dtype_name, pieces
+from plankey._torch_reader.shards import held, refuse
+from plankey.torch import _files
 from plankey.torch._ranks import DivergenceError, Ranks, first_lines
 from plankey.torch._replicas import merge_values, value_entry
-from plankey._torch_reader.shards import held, refuse
 from plankey.torch._state import Value, entries
 from plankey.torch._wrappers import wrapper_note
 

@@ -48,7 +48,23 @@ def describe_graph(describer: Describer, owner: object, graph: Any, place: str) 
         }
         if node.op == "get_attr":
             found["attribute"] = _attribute(describer, owner, node.target, at)
-    return {"order": list(nodes), "nodes": nodes}
+    described: dict[str, object] = {"order": list(nodes), "nodes": nodes}
+    if calling := getattr(graph._codegen, "pytree_info", None):
+        described["call"] = describe_call(describer, calling, f"{prefix}graph.call")
+    return described
+
+
+def describe_call(describer: Describer, calling: Any, place: str) -> object:
+    """How a graph's flat inputs and outputs nest in the tuples, dicts and objects of a call."""
+
+    def nesting(spec: Any) -> object:
+        if spec is None or spec.is_leaf():
+            return None
+        children = spec.children() if hasattr(spec, "children") else spec.children_specs
+        return [spec.type, spec.context, list(map(nesting, children))]
+
+    specs = {"inputs": nesting(calling.in_spec), "outputs": nesting(calling.out_spec)}
+    return describer.attributes(specs, place, Reach.PUBLIC)
 
 
 def _home(graph: Any) -> torch.device | None:

@@ -9,9 +9,9 @@ import torch.distributed as dist
 
 from plankey import InvalidError, _tensor
 from plankey._torch_reader.contents import Piece, pieces
+from plankey._torch_reader.shards import held
 from plankey.torch._packed import require_visible
 from plankey.torch._ranks import is_distributed
-from plankey._torch_reader.shards import held
 from plankey.torch._state import gradients
 
 

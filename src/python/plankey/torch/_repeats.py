@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 # All that describes a usual tensor: one that is contiguous, tied to none and has no attributes.
 kind_of = operator.attrgetter("dtype", "shape", "requires_grad")
 
-# As ext/tensor/modules.c numbers them.
+# What each entry of a module's `__dict__` is, as the enum `role` in ext/tensor/modules.c has it.
 _ROLES = dict.fromkeys(BOOKKEEPING, 5) | dict.fromkeys(HOOKS, 4)
 _ROLES |= {"_parameters": 0, "_buffers": 1, "_modules": 2, "_non_persistent_buffers_set": 3}
 
@@ -42,14 +43,14 @@ class Tree:
 
 
 class Repeats:
-    """It does not look for ties. Ask `are_apart` afterwards."""
+    """Skips repeated modules. It does not look for ties, so ask `are_apart` afterwards."""
 
     def __init__(self) -> None:
         self._ids: list[int] = []  # of the modules and storages that were passed over
         self._alive: list[object] = []
 
     def passes_over(self, module: torch.nn.Module, tree: Tree) -> bool:
-        """False proves nothing."""
+        """True if the module would be described just as `tree` is. False means "look closer"."""
         ids: list[int] = []
         tensors: list[torch.Tensor] = []
         if not (tree.plain and _tensor.alike(tree.template, module, _ROLES, ids, tensors)):
@@ -71,7 +72,7 @@ class Repeats:
         self._ids += map(id, storages)
         return True
 
-    def are_apart(self, others: set[int]) -> bool:
+    def are_apart(self, others: Iterable[object]) -> bool:
         """Whether nothing that was passed over is held twice, or is among these ids."""
         ids = set(self._ids)
         return len(ids) == len(self._ids) and ids.isdisjoint(others)

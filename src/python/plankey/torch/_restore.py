@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from plankey import InvalidError, Record, encode
-from plankey._rules import class_name
-from plankey._forms._torch_distributed import MESH, native_classes, native_fields
 from plankey._forms._torch import OPERATOR
+from plankey._forms._torch_distributed import MESH, native_classes, native_fields
+from plankey._rules import class_name
 
 _Build = Callable[[Any], object]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from plankey import InvalidError, encode
-from plankey.torch._packed import object_state, parts_of, require_visible
 from plankey._torch_reader.shards import awaited, is_checkpointable, is_instance, refuse
+from plankey.torch._packed import object_state, parts_of, require_visible
 from plankey.torch._wrappers import unwrapped
 
 Named = Iterator[tuple[str, Any]]

@@ -10,17 +10,19 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from plankey import InvalidError, Record, encode
+from plankey._forms import rules
+from plankey._forms._hooks import has_hook
 from plankey._rules import class_name
 from plankey.torch._describe import PLAIN, TENSORS, Describer, Reach
-from plankey.torch._graph import describe_graph
+from plankey.torch._graph import describe_call, describe_graph
 from plankey.torch._repeats import BOOKKEEPING, HOOKS, Repeats, Tree, kind_of
 
 _COMPILER_MARKS = ("_compiled_call_impl", "_is_torch_compile")
 _TRACED = ("torch.fx.", "torch.export.")
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
-_PARTS = ("parameters", "buffers", "not_persistent", "children")
+_MEMBERS = ("parameters", "buffers", "not_persistent", "children")
 
-# A function that reads a module's settings, and the descriptions so far, by parts and settings.
+# A function that reads a module's settings, and the descriptions so far, by members and settings.
 _Layout = tuple[Callable[[Any], Any], dict[object, Any]]
 
 
@@ -34,31 +36,36 @@ def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[
 
 
 def _structure(module: object, repeats: Repeats | None) -> dict[str, Any]:
-    """Empty if something that `repeats` passed over turns out to be tied."""
-    walk = _Walk(repeats)
-    found: dict[str, Any] = {"modules": walk.modules, "tensors": walk.tensors}
+    """Empty if a module or tensor that `repeats` skipped turns out to be held elsewhere too."""
+    describer = _ModuleDescriber(repeats)
+    found: dict[str, Any] = {"modules": describer.modules, "tensors": describer.tensors}
     # A caller's fake mode would hide the contents of constants.
     with _disable_current_modes():
         if isinstance(module, torch.nn.Module):
-            walk.module(module, "")
+            describer.module(module, "")
         elif isinstance(module, torch.export.ExportedProgram):
-            found["signature"] = walk.program(module)
+            found["signature"] = describer.program(module)
+            found["call"] = describe_call(describer, module.call_spec, "call")
         else:
             raise InvalidError(
                 "structure takes a Module, such as a graph's GraphModule, or an ExportedProgram, "
                 f"not {class_name(type(module)).removeprefix('builtins.')}"
             )
-        walk.finish()
-    if repeats and not repeats.are_apart(walk.in_sets.union(walk.places)):
+        describer.finish()
+    if repeats and not repeats.are_apart(describer.places):
         return {}
-    walk.drop_repeats()
-    if walk.symbols:
-        found |= {"symbols": walk.symbols, "guards": sorted(walk.guards)}
+    describer.drop_repeats()
+    if describer.symbols:
+        found |= {"symbols": describer.symbols, "guards": sorted(describer.guards)}
     return found
 
 
-class _Walk(Describer):
-    """Walks the tree of modules first, so that any attribute can refer to any part of it."""
+class _ModuleDescriber(Describer):
+    """Visits the tree of modules first, so that any attribute can refer to any part of it.
+
+    A module's *precedent* is the one that it would repeat in a regular model: the child with its
+    name in its parent's precedent, or else, if its name ends in a digit, the sibling before it.
+    """
 
     def __init__(self, repeats: Repeats | None) -> None:
         super().__init__()
@@ -97,16 +104,16 @@ class _Walk(Describer):
         prefix = place + "." if place else ""
         parameters, buffers, children = held["_parameters"], held["_buffers"], held["_modules"]
         tree.plain = True
-        parts = (
+        members = (
             self._tensors(parameters, prefix, tree) if parameters else (),
             self._tensors(buffers, prefix, tree) if buffers else (),
             tuple(sorted(held["_non_persistent_buffers_set"])) if buffers else (),
             self._children(children, prefix, tree, before) if children else (),
         )
-        # Modules of one class, with equal parts and equal plain settings, share a description.
+        # Modules of one class, with equal members and equal plain settings, share a description.
         try:
             read, known = self._layouts[type(module), len(held)]
-            found = known[parts, marshal.dumps(read(held), 2)]
+            found = known[members, marshal.dumps(read(held), 2)]
         except (KeyError, ValueError):
             found = None
         if (
@@ -117,7 +124,7 @@ class _Walk(Describer):
             or held["_backward_hooks"]
         ):
             unfinished = len(self._unfinished)
-            found = self._new_description(module, place, parts)
+            found = self._new_description(module, place, members)
             tree.plain &= unfinished == len(self._unfinished)
         self.modules[place] = tree.entry = found
         if before:
@@ -161,7 +168,7 @@ class _Walk(Describer):
                 del entries[place]
 
     def _new_description(
-        self, module: torch.nn.Module, place: str, parts: tuple[tuple[str, ...], ...]
+        self, module: torch.nn.Module, place: str, members: tuple[tuple[str, ...], ...]
     ) -> dict[str, Any]:
         cls, held = type(module), vars(module)
         if isinstance(module, torch.jit.ScriptModule):
@@ -173,12 +180,12 @@ class _Walk(Describer):
         if isinstance(module, torch.fx.GraphModule):  # each has a class of its own, named at will
             name = f"torch.fx.GraphModule({cls.__name__})"
         settings = {key: item for key, item in held.items() if key not in BOOKKEEPING}
-        shown = {key: item for key, item in settings.items() if key not in _COMPILER_MARKS}
-        found: dict[str, Any] = {"class": name, "attributes": shown}
-        found |= {part: names for part, names in zip(_PARTS, parts, strict=True) if names}
+        own = {key: item for key, item in settings.items() if key not in _COMPILER_MARKS}
+        found: dict[str, Any] = {"class": name, "attributes": own}
+        found |= {kind: names for kind, names in zip(_MEMBERS, members, strict=True) if names}
 
         if (
-            hasattr(cls, "__plankey__")
+            has_hook(cls)
             or any(held[hooks] for hooks in HOOKS)
             or not all(map(_is_plain, settings.values()))
         ):
@@ -188,7 +195,7 @@ class _Walk(Describer):
             layout: _Layout = (operator.itemgetter(*settings), {})
             read, known = self._layouts.setdefault((cls, len(held)), layout)
             with contextlib.suppress(KeyError):  # it has as many attributes, but other ones
-                known[parts, marshal.dumps(read(held), 2)] = found
+                known[members, marshal.dumps(read(held), 2)] = found
         return found
 
     def _tensors(self, tensors: dict[str, Any], prefix: str, tree: Tree) -> tuple[str, ...]:
@@ -223,8 +230,9 @@ class _Walk(Describer):
             graph = held.get("_graph", held.get("graph"))
             if isinstance(graph, torch.fx.Graph) and found["class"].startswith(_TRACED):
                 found["graph"] = describe_graph(self, module, graph, place)
-            if (hook := getattr(type(module), "__plankey__", None)) is not None:
-                found["attributes"] = self.value(hook(module), place, Reach.ARGUMENT)
+            if has_hook(type(module)):
+                form = rules[type(module)].reduce(module)
+                found["attributes"] = self.value(form, place, Reach.ARGUMENT)
             elif "graph" in found or found["class"] == _COMPILED:
                 # The graph or the child is the model, and the attributes are the tracer's.
                 found["attributes"] = {"training": module.training}
@@ -238,7 +246,7 @@ class _Walk(Describer):
 
 
 def _is_plain(item: object) -> bool:
-    """Bytes are left out, since marshal writes a NumPy number as it writes bytes."""
+    """Whether marshal tells this setting from all others. It writes NumPy's numbers as bytes."""
     if type(item) is tuple:
         return all(map(_is_plain, item))
     return type(item) in PLAIN and type(item) is not bytes
