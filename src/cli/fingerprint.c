@@ -5,6 +5,7 @@
 #include "cli/model.h"
 #include "cli/model_files.h"
 #include "cli/output.h"
+#include "cli/report.h"
 #include "diff/diff.h"
 
 static pk_progress progress;
@@ -32,10 +33,12 @@ plankey_status pk_cli_fingerprint(pk_cli *cli) {
     plankey_bytes *tensors = NULL;
     PK_TRY(read_model(cli->operands, cli->operand_count, hex, &tensors));
     if (cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(&cli->out, "{\"format\": \"%s\", \"fingerprint\": \"%s\", \"tensors\": ",
-                         PK_FINGERPRINT_FORMAT, hex);
-        pk_render_encoded(&cli->out, pk_bytes_span(tensors), PK_JSON_STRICT);
-        pk_buffer_puts(&cli->out, "}\n");
+        plankey_write_map(&cli->json);
+        pk_report_text(&cli->json, "format", pk_span_of(PK_FINGERPRINT_FORMAT));
+        pk_report_text(&cli->json, "fingerprint", pk_span_of(hex));
+        plankey_write_string(&cli->json, "tensors");
+        plankey_write_msgpack(&cli->json, plankey_bytes_data(tensors), plankey_bytes_size(tensors));
+        plankey_write_end(&cli->json);
     } else {
         pk_buffer_printf(&cli->out, "%s\n", hex);
     }
@@ -54,16 +57,20 @@ static pk_span text_field(pk_span map, const char *name) {
     return text;
 }
 
+/* Gives the map of tensors of a saved fingerprint, once it is seen to match the saved digest. */
 static plankey_status take_saved(pk_span saved, plankey_bytes **out) {
     char hex[PLANKEY_HEX_SIZE];
-    plankey_writer writer = {0};
+    plankey_writer *writer = NULL;
     pk_span tensors = pk_encoded_field(saved, "tensors");
     if (!pk_span_equal(text_field(saved, "format"), pk_span_of(PK_FINGERPRINT_FORMAT)) ||
         pk_encoded_type(tensors) != PK_TYPE_MAP) {
         return pk_invalid(NULL, "a model is compared only with a model or a saved fingerprint");
     }
-    plankey_write_msgpack(&writer, tensors.data, tensors.size);
-    PK_TRY(pk_writer_finish(&writer, out));
+    PK_TRY(plankey_writer_new(&writer));
+    plankey_write_msgpack(writer, tensors.data, tensors.size);
+    plankey_status status = pk_writer_finish(writer, out);
+    plankey_writer_free(writer);
+    PK_TRY(status);
     PK_TRY(pk_fingerprint_digest(pk_bytes_span(*out), hex));
     return pk_span_equal(text_field(saved, "fingerprint"), pk_span_of(hex))
                ? PLANKEY_OK
@@ -90,7 +97,7 @@ static plankey_status read_side(pk_cli *cli, char *operand, plankey_bytes **tens
     return status;
 }
 
-/* "float32 [3, 4] 0123456789ab", or NULL for a tensor that is absent. */
+/* Text such as "float32 [3, 4] 0123456789ab", or NULL for a tensor that is absent. */
 static const char *describe(pk_buffer *out, pk_span tensor) {
     pk_span shape = pk_encoded_field(tensor, "shape");
     pk_span digest = text_field(tensor, "digest");
@@ -107,7 +114,8 @@ static const char *describe(pk_buffer *out, pk_span tensor) {
     return tensor.size ? pk_buffer_string(out) : NULL;
 }
 
-static plankey_status diff_tensors(pk_span a, pk_span b, plankey_diff **out) {
+/* Unless the report is JSON, it prints the line that goes before the changes. */
+static plankey_status diff_tensors(pk_cli *cli, pk_span a, pk_span b, plankey_diff **out) {
     plankey_diff *diff = NULL;
     pk_buffer texts[2] = {{0}, {0}};
     pk_span key;
@@ -127,8 +135,8 @@ static plankey_status diff_tensors(pk_span a, pk_span b, plankey_diff **out) {
         pk_diff_add(diff, describe(&texts[0], tensors[0]), describe(&texts[1], tensors[1]));
         pk_diff_leave(diff, mark);
     }
-    if (plankey_diff_count(diff)) { /* the changes follow this line */
-        pk_buffer_printf(&diff->text, "%zu of %zu shared tensors agree\n", agreeing, shared);
+    if (plankey_diff_count(diff) && !cli->options[PK_OPT_JSON]) {
+        pk_buffer_printf(&cli->out, "%zu of %zu shared tensors agree\n", agreeing, shared);
     }
     plankey_status status = texts[0].failed || texts[1].failed ? pk_no_memory() : PLANKEY_OK;
     pk_buffer_free(&texts[0]);
@@ -144,7 +152,7 @@ plankey_status pk_cli_diff_models(pk_cli *cli, plankey_diff **out) {
         status = read_side(cli, cli->operands[1], &b);
     }
     if (status == PLANKEY_OK) {
-        status = diff_tensors(pk_bytes_span(a), pk_bytes_span(b), out);
+        status = diff_tensors(cli, pk_bytes_span(a), pk_bytes_span(b), out);
     }
     plankey_bytes_free(a);
     plankey_bytes_free(b);

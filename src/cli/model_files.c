@@ -7,6 +7,7 @@
 #include "cli/safetensors.h"
 #include "tensor/walk.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +20,6 @@
 
 #define WEIGHTS "*.safetensors"
 #define INDEX "*.safetensors.index*.json" /* a variant, such as fp16, comes before .json */
-#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
 /* A path that is too long is cut at a length that the system still refuses. */
 typedef struct path_text {
@@ -220,29 +220,57 @@ static plankey_status only_a_part(const char *path, const char *absent) {
                                        absent));
 }
 
-/* `name` with another number in place of the five `digits`. */
-static path_text renumbered(const char *name, const char *digits, long number) {
-    char text[24];
-    (void)snprintf(text, sizeof text, "%05ld", number);
-    return joined((pk_span){name, (size_t)(digits - name)}, text, digits + 5);
+/* The place of "2" in a name such as model-2-of-3.safetensors, with any leading zeros. */
+typedef struct numbering {
+    const char *name;
+    const char *digits;
+    int width;
+} numbering;
+
+static bool find_numbering(const char *name, numbering *out) {
+    enum { MOST_DIGITS = 9 };
+    for (const char *end = strstr(name, "-of-"); end; end = strstr(end + 1, "-of-")) {
+        const char *start = end;
+        while (start > name && isdigit((unsigned char)start[-1])) {
+            start--;
+        }
+        *out = (numbering){name, start, (int)(end - start)};
+        if (start < end && out->width <= MOST_DIGITS && isdigit((unsigned char)end[4])) {
+            return true;
+        }
+    }
+    return false;
 }
 
-/* NAME-00001-of-00003.safetensors needs the next, and the last needs the first. */
+static path_text renumbered(const numbering *file, long number, int width) {
+    char text[24];
+    (void)snprintf(text, sizeof text, "%0*ld", width, number);
+    return joined((pk_span){file->name, (size_t)(file->digits - file->name)}, text,
+                  file->digits + file->width);
+}
+
+/* A name such as model-12-of-61 does not tell whether lower numbers have leading zeros. */
+static bool has_number(const finder *self, const numbering *file, long number) {
+    return json_object_get(self->named, renumbered(file, number, file->width).text) ||
+           json_object_get(self->named, renumbered(file, number, 1).text);
+}
+
+/* Each numbered file needs the next, and the last needs the first. */
 static plankey_status check_numbered(const finder *self, const char *path) {
-    const char *name = name_of(path);
-    if (!is_named(name, "*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors")) {
+    numbering file;
+    if (!find_numbering(name_of(path), &file)) {
         return PLANKEY_OK;
     }
-    const char *digits = name + strlen(name) - strlen("00001-of-00003.safetensors");
-    long number = strtol(digits, NULL, 10);
-    long total = strtol(digits + strlen("00001-of-"), NULL, 10);
+    long number = strtol(file.digits, NULL, 10);
+    long total = strtol(file.digits + file.width + strlen("-of-"), NULL, 10);
     /* Some count from 0, to the total or to one less. */
-    bool from_zero = json_object_get(self->named, renumbered(name, digits, 0).text);
-    if (from_zero && number >= total - 1) {
+    if (has_number(self, &file, 0) && number >= total - 1) {
         return PLANKEY_OK;
     }
-    path_text next = renumbered(name, digits, number < total ? number + 1 : 1);
-    return json_object_get(self->named, next.text) ? PLANKEY_OK : only_a_part(path, next.text);
+    long next = number < total ? number + 1 : 1;
+    return has_number(self, &file, next)
+               ? PLANKEY_OK
+               : only_a_part(path, renumbered(&file, next, file.width).text);
 }
 
 /* An index that nobody named and that cannot be read says nothing. */

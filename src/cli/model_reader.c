@@ -111,7 +111,7 @@ void pk_model_reader_free(pk_model_reader *reader) {
     pk_safetensors_free(&reader->header);
 }
 
-/* Places count from the start of the data. */
+/* The work on one file. Offsets count from the end of its header. */
 typedef struct summing {
     const pk_model_reader *reader;
     const pk_safetensor *tensors;
@@ -135,13 +135,12 @@ static size_t ended_by(const summing *self, uint64_t place) {
 }
 
 static void sum_chunk(const summing *self, const uint8_t *chunk, uint64_t start, uint64_t end) {
-    pk_kernel_sum *kernel = pk_kernel_at(0)->sum;
     size_t index = ended_by(self, start);
     for (uint64_t at = start; at < end; index++) {
         const pk_safetensor *tensor = &self->tensors[index];
-        pk_rows rows = {chunk + (at - start), pk_smaller(end, tensor->end) - at, 1, 0};
-        pk_shared_sum_add(&self->sums[index], kernel(&rows, at - tensor->start, 0));
-        at += rows.size;
+        size_t size = pk_smaller(end, tensor->end) - at;
+        pk_sum_bytes(&self->sums[index], chunk + (at - start), size, at - tensor->start);
+        at += size;
     }
 }
 
@@ -181,11 +180,9 @@ static plankey_status sum_data(summing *self, pk_model_watch *watch) {
 static plankey_status keep_tensor(const summing *self, size_t index,
                                   plankey_fingerprint *fingerprint) {
     pk_layout layout;
-    pk_box box;
     PK_TRY(pk_safetensor_layout(&self->tensors[index], &layout));
-    PK_TRY(pk_box_init(&box, &layout, NULL, NULL));
-    pk_box_add_sum(&box, &self->sums[index], layout.bytes);
-    return pk_fingerprint_keep(fingerprint, pk_span_of(self->tensors[index].name), 0, &box);
+    return pk_fingerprint_add_sum(fingerprint, pk_span_of(self->tensors[index].name), &layout,
+                                  &self->sums[index]);
 }
 
 plankey_status pk_model_reader_sum(pk_model_reader *reader, pk_model_watch *watch,

@@ -1,5 +1,4 @@
-/* Reads one safetensors file: a regular one in parts side by side, and a pipe from front to back.
- */
+/* Reads one safetensors file: a regular one on several threads, and a pipe from front to back. */
 #ifndef PK_CLI_MODEL_READER_H
 #define PK_CLI_MODEL_READER_H
 

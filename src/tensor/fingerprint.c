@@ -73,6 +73,18 @@ plankey_status pk_fingerprint_keep(plankey_fingerprint *fingerprint, pk_span nam
     return PLANKEY_OK;
 }
 
+void pk_sum_bytes(pk_shared_sum *sum, const void *data, size_t size, uint64_t offset) {
+    pk_shared_sum_add(sum, pk_kernel_at(0)->sum(&(pk_rows){data, size, 1, 0}, offset, 0));
+}
+
+plankey_status pk_fingerprint_add_sum(plankey_fingerprint *fingerprint, pk_span name,
+                                      const pk_layout *layout, const pk_shared_sum *sum) {
+    pk_box box;
+    PK_TRY(pk_box_init(&box, layout, NULL, NULL));
+    pk_box_add_sum(&box, sum, layout->bytes);
+    return pk_fingerprint_keep(fingerprint, name, fingerprint->rank, &box);
+}
+
 static plankey_status add_view(plankey_fingerprint *fingerprint, pk_span name,
                                const plankey_tensor *tensor, const int64_t *shape,
                                const int64_t *offset) {

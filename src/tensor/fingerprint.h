@@ -29,6 +29,14 @@ struct plankey_fingerprint {
 plankey_status pk_fingerprint_keep(plankey_fingerprint *fingerprint, pk_span name, uint32_t rank,
                                    const pk_box *box);
 
+/* Adds to `sum` the `size` bytes at `data`, which are a tensor's contents from its byte `offset`
+ * on. Several threads may add to one sum at once. */
+void pk_sum_bytes(pk_shared_sum *sum, const void *data, size_t size, uint64_t offset);
+
+/* Keeps a whole tensor, each of whose bytes pk_sum_bytes has added to `sum` once. */
+plankey_status pk_fingerprint_add_sum(plankey_fingerprint *fingerprint, pk_span name,
+                                      const pk_layout *layout, const pk_shared_sum *sum);
+
 /* Forgets all but the first `count` boxes. */
 void pk_fingerprint_truncate(plankey_fingerprint *fingerprint, size_t count);
 

@@ -64,6 +64,35 @@ def test_saved_fingerprints_show_which_tensor_differs(cli, tmp_path):
     assert [change.path for change in changes] == ["bias.digest"]
 
 
+def test_diff_compares_models_by_tensor(cli, tmp_path):
+    same = {"same": torch.ones(2)}
+    a = same | {"bits": torch.tensor(0.0), "type": torch.ones(1), "gone": torch.ones(3)}
+    b = same | {"bits": torch.tensor(-0.0), "type": torch.ones(1).half(), "\x1b": torch.ones(3)}
+    first, folder, saved = tmp_path / "first", tmp_path / "folder", tmp_path / "saved.json"
+    folder.mkdir()
+    save_file(a, first)  # with no ending, as a download cache names it
+    save_file(b, folder / "model.safetensors")
+    fingerprint(a).save(saved)
+    old, new = ({k: v[:12] for k, v in fingerprint(side).tensors.items()} for side in (a, b))
+    for side in first, saved:
+        assert cli("diff", side, folder, status=1).stdout.splitlines() == [
+            "1 of 3 shared tensors agree",
+            '["\\u001b"]: added float32 [3] ' + new["\x1b"],
+            f"bits: float32 [] {old['bits']} -> float32 [] {new['bits']}",
+            f"gone: removed float32 [3] {old['gone']}",
+            f"type: float32 [1] {old['type']} -> float16 [1] {new['type']}",
+        ]
+        assert cli("diff", first, side).stdout == ""
+    report = json.loads(cli("diff", "--json", first, folder, status=1).stdout)
+    assert not report["equal"] and len(report["changes"]) == 4
+
+    saved.write_text(saved.read_text().replace('"gone"', '"edited"'))
+    assert "do not add up to its digest" in cli("diff", saved, folder, status=2).stderr
+    saved.write_text("[]")
+    assert "only with a model or a saved fingerprint" in cli("diff", first, saved, status=2).stderr
+    assert "No such file" in cli("diff", first, tmp_path / "absent", status=2).stderr
+
+
 def test_a_tensor_in_two_files_is_refused(cli, tmp_path):
     first, second = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
     save_file({"w": torch.ones(1)}, first)

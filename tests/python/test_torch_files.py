@@ -149,6 +149,24 @@ def test_an_index_tells_of_parts_whatever_their_names(folder, refused):
     assert fingerprint(folder / "x.safetensors") == fingerprint({"a": STATE["a"]})
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model-{:05}-of-000011.safetensors",
+        "model-{}-of-11.safetensors",
+        "model-{:02}-of-11.safetensors",
+        "best-of-n-{:05}-of-00011.fp16.safetensors",
+    ],
+)
+def test_files_are_numbered_in_many_ways(tmp_path, refused, name):
+    state = {str(number): torch.ones(1) for number in range(1, 12)}
+    for key, tensor in state.items():
+        save_file({key: tensor}, tmp_path / name.format(int(key)))
+    assert fingerprint(tmp_path) == fingerprint(state)
+    (tmp_path / name.format(10)).unlink()
+    refused(tmp_path, f"which also needs {name.format(10)}")
+
+
 @pytest.mark.parametrize("total", [1, 2])
 def test_parts_may_count_from_zero(folder, total):
     (folder / INDEX).unlink()
