@@ -1,6 +1,9 @@
 """Fingerprints and comparisons of whole training state, packed weights and wrapped modules."""
 
+import argparse
+import collections
 import copy
+import dataclasses
 import hashlib
 import io
 import json
@@ -116,6 +119,7 @@ def test_every_value_counts_and_survives_saving(tmp_path):
     values = [None, True, 1, 1.0, 0.0, -0.0, math.nan, 1 << 70, "1", "\0\x1b", b"1", [], [[]], [1]]
     values += [one, [one], [[one]], [None, one], {1: 2}, {1.5: 2}, {1, 2}, torch.float16]
     values += [np.ones(1, np.float32), io.BytesIO(b"2"), [io.BytesIO(b"2")], {(1, 2): one}]
+    values += [[{}], [{}, {}]]
     for index, value in enumerate(values):
         found = fingerprint({"x": value})
         found.save(tmp_path / "saved.json")
@@ -126,6 +130,49 @@ def test_every_value_counts_and_survives_saving(tmp_path):
             assert changed_names({"x": value}, {"x": other})
     assert str(compare({"x": one}, {"x": None})) == "x: type tensor against NoneType"
     assert "\x1b" not in str(compare({"x": "\x1b"}, {"x": ""}))
+
+
+@dataclasses.dataclass
+class Trainer:
+    model: object
+    optim: object
+    schedule: object
+    epoch: int
+
+
+def test_an_object_that_holds_state_counts_by_its_fields():
+    live = training()
+    pair = collections.namedtuple("Pair", reversed(live))(**live)
+    for holder in Trainer(**live), argparse.Namespace(**live), pair:
+        assert not changed_names(holder, live)
+        assert not changed_names({"runs": [holder]}, {"runs": [live]})
+    assert changed_names(Trainer(**live), Trainer(**live | {"epoch": 4})) == {"epoch"}
+    assert fingerprint(Trainer(**live), grads=True) == fingerprint(live, grads=True)
+    settings = argparse.Namespace(lr=0.1, more={"a": 1})
+    assert fingerprint({"args": settings}).tensors == {"args": plankey.key(settings).hex()}
+
+
+def test_mappings_of_other_libraries():
+    from omegaconf import OmegaConf
+    from tensordict import TensorDict
+
+    plain = {"a": torch.ones(2), "b": {"c": torch.zeros(2)}}
+    for rows in [], [2]:
+        assert not changed_names(TensorDict(plain, rows), plain)
+    config = OmegaConf.create({"lr": "${base}", "base": 0.1, "runs": [{"to": "???"}]})
+    resolved = {"lr": 0.1, "base": 0.1, "runs": [{"to": plankey.Record("missing", None)}]}
+    assert not changed_names({"config": config}, {"config": resolved})
+    with pytest.raises(InvalidError, match=r"^config: OmegaConf cannot resolve `lr`"):
+        fingerprint({"config": OmegaConf.create({"lr": "${absent}"})})
+
+
+def test_a_digest_of_nothing_warns():
+    model = nn.Module()
+    model.layers = [network()]
+    for call in fingerprint, hash_model:
+        with pytest.warns(RuntimeWarning, match="no parameter, buffer or other state") as caught:
+            call(model)
+        assert caught[0].filename == __file__
 
 
 class Counting(nn.Module):
@@ -149,6 +196,7 @@ def test_what_is_not_state_is_refused():
         (3, "not int"),
         ({1.5: torch.ones(1)}, "str or int keys"),
         ({"x": loop}, "nested deeper"),
+        ({"\udc80": 1}, "the name has a lone surrogate"),
     ]:
         with pytest.raises(InvalidError, match=cause):
             fingerprint(source)
@@ -212,13 +260,15 @@ def test_weights_that_a_call_cannot_see_are_an_error():
         hash_model(dynamic)
     file = io.BytesIO()
     torch.jit.save(torch.jit.script(dynamic), file)
-    own = nn.Module()
+    own, listed = nn.Module(), nn.Module()
+    listed.layers = [{"weight": dynamic[0].weight()}]
     own.packed = dynamic[0]._packed_params._packed_params
     for model, cause in [
         (torch.jit.trace(dynamic, torch.ones(1, 32)), "TorchScript hides"),
         (nn.Sequential(torch.jit.load(io.BytesIO(file.getvalue()))), "TorchScript hides"),
         (torch.jit.freeze(torch.jit.script(network().eval())), "frozen module"),
         (torch.ao.nn.quantized.PReLU(1.0, 0), "^weight: .*quantized weights"),
+        (listed, "^layers: .*quantized weights"),
         (own, "^packed: .*quantized weights"),
     ]:
         for call in hash_model, fingerprint, lambda model: compare(model, model):
@@ -230,7 +280,7 @@ def test_weights_that_a_call_cannot_see_are_an_error():
 
 def test_subclasses_that_flatten():
     from torchao.optim import AdamW8bit
-    from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, quantize_
+    from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, quantize_, to_nf4
 
     def model(config=Int8WeightOnlyConfig):
         made = network()
@@ -250,6 +300,9 @@ def test_subclasses_that_flatten():
     error = (network()[0].weight - a[0].weight.dequantize()).abs().max().item()
     assert result.different["0.weight"].error == pytest.approx(error)
     assert fingerprint(model(IntxWeightOnlyConfig)) == fingerprint(model(IntxWeightOnlyConfig))
+
+    dense = torch.randn(128, 128).bfloat16()
+    assert compare({"w": dense}, {"w": to_nf4(dense)}).different["w"].kind == "dtype"
 
     weight = nn.Parameter(torch.ones(64, 64))
     optimizer = AdamW8bit([weight])

@@ -14,7 +14,8 @@ import torch
 from torch import nn
 
 import plankey
-from plankey.torch import Fingerprint, _contents, fingerprint, hash_gradient, hash_model
+from plankey._torch_reader import contents
+from plankey.torch import Fingerprint, fingerprint, hash_gradient, hash_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(beta state|prototype|experimental|deprecated)")
 
@@ -156,8 +157,8 @@ VIEWS = {
 def test_a_view_equals_its_plain_copy(kind, chunk, monkeypatch):
     view = VIEWS[kind]()
     expected = digests(torch.empty(view.shape, dtype=view.dtype).copy_(view.detach().to_dense()))
-    monkeypatch.setattr(_contents, "_COPY_BYTES", chunk)
-    monkeypatch.setattr(_contents, "_VIEW_BYTES", 4 * chunk)
+    monkeypatch.setattr(contents, "_COPY_BYTES", chunk)
+    monkeypatch.setattr(contents, "_VIEW_BYTES", 4 * chunk)
     assert digests(view) == expected
 
 
@@ -166,11 +167,11 @@ def test_a_tensor_on_another_device_comes_over_in_chunks(monkeypatch):
     import torch._lazy.ts_backend
 
     torch._lazy.ts_backend.init()
-    monkeypatch.setattr(_contents, "_COPY_BYTES", 256)
+    monkeypatch.setattr(contents, "_COPY_BYTES", 256)
     host = torch.randn(10, 30)
     away = host.to("lazy")
     assert not away.is_cpu
-    assert [math.prod(shape) for _, shape, _, _ in _contents.pieces(away)] == [60] * 5
+    assert [math.prod(shape) for _, shape, _, _ in contents.pieces(away)] == [60] * 5
     assert digests(away) == digests(host)
 
 

@@ -120,7 +120,7 @@ def _packing(item: Any) -> object:
 
 
 def _packing_difference(name: str, a: Any, b: Any) -> Difference:
-    """Of two tensors whose parts do not correspond, such as one before and after quantization."""
+    """Of two tensors that are packed differently, such as before and after quantization."""
 
     def side(item: Any) -> tuple[object, list[int], Held | None]:
         if packing := _packing(item):
@@ -151,8 +151,8 @@ def _difference(name: str, a: Any, b: Any, rtol: float, atol: float) -> Differen
     return _tensor_difference(name, _held(name, a), _held(name, b), rtol, atol)
 
 
-def _without_parts(state: dict[str, Any], wholes: set[str]) -> dict[str, Any]:
-    """The parts of a tensor follow it."""
+def _without_inner(state: dict[str, Any], wholes: set[str]) -> dict[str, Any]:
+    """Drops the inner tensors of the packed ones named in `wholes`, which directly follow them."""
     kept, prefix = {}, None
     for name, item in state.items():
         if prefix is None or not name.startswith(prefix):
@@ -182,7 +182,7 @@ def compare(
     first = _files.stored(a) if files[0] else entries(a, unwrap)
     second = _files.stored(b) if files[1] else entries(b, unwrap)
     unlike = {n for n in first.keys() & second.keys() if _packing(first[n]) != _packing(second[n])}
-    first, second = _without_parts(first, unlike), _without_parts(second, unlike)
+    first, second = _without_inner(first, unlike), _without_inner(second, unlike)
 
     shared = [name for name in first if name in second]
     found = ((name, _difference(name, first[name], second[name], rtol, atol)) for name in shared)

@@ -24,7 +24,7 @@ class Worst(NamedTuple):
     b: Any
     place: tuple[int, ...]
     faults: int
-    excess: float  # how far past its tolerance it is; for integers, only a rank
+    excess: float  # how far past its tolerance it is; for integers, only good for sorting
 
 
 def is_numeric(dtype: torch.dtype) -> bool:
@@ -46,7 +46,7 @@ def _usable(chunk: torch.Tensor) -> torch.Tensor:
 
 
 def _same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """A quick test for the usual case. False proves nothing."""
+    """A quick test for the usual case. If it fails, the elements may still be equal."""
     if not all(is_in_place(side) and side.is_contiguous() for side in (a, b)):
         return False
     return all(

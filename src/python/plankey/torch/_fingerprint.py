@@ -15,6 +15,7 @@ from plankey import InvalidError, _tensor
 from plankey._torch_reader.contents import dtype_name, pieces
 from plankey._torch_reader.shards import held, refuse
 from plankey.torch import _files
+from plankey.torch._packed import warn_of_nothing
 from plankey.torch._ranks import DivergenceError, Ranks, first_lines
 from plankey.torch._replicas import merge_values, value_entry
 from plankey.torch._state import Value, entries
@@ -50,7 +51,7 @@ class Fingerprint:
         if not isinstance(other, Fingerprint):
             raise InvalidError(f"expected a Fingerprint, not {type(other).__name__}")
         a, b = self._tensors, other._tensors
-        changes = plankey.diff(_shown(a), _shown(b))
+        changes = plankey.diff(_for_diff(a), _for_diff(b))
         note = wrapper_note(a.keys() - b.keys(), b.keys() - a.keys()) or _tie_note(a, b)
         return dataclasses.replace(changes, _text=f"{changes}\n{note}") if note else changes
 
@@ -79,7 +80,8 @@ class Fingerprint:
         return f"<Fingerprint {self._hex}>"
 
 
-def _shown(tensors: dict[str, dict[str, Any]]) -> dict[str, object]:
+def _for_diff(tensors: dict[str, dict[str, Any]]) -> dict[str, object]:
+    """A short value stands for itself, so that a diff reads `0.1 -> 0.2`."""
     return {name: entry.get("value", entry) for name, entry in tensors.items()}
 
 
@@ -144,8 +146,9 @@ def _export(rank: int, named: Mapping[str, Any]) -> bytes:
     return plankey.encode([_tensor.export(rank, boxes), elsewhere, (rank, values)])
 
 
-def _finish(parts: list[bytes]) -> bytes:
-    exports, elsewhere, by_rank = zip(*map(plankey.decode, parts), strict=True)
+def _finish(from_ranks: list[bytes]) -> bytes:
+    """Merges what `_export` gave on each rank into [divergences, the map of tensors or None]."""
+    exports, elsewhere, by_rank = zip(*map(plankey.decode, from_ranks), strict=True)
     diverged, tensors = plankey.decode(_tensor.finish(exports))
     diverged_values, values = merge_values(by_rank, tensors or ())
     if diverged or diverged_values:
@@ -187,4 +190,6 @@ def fingerprint(
         for name, outliers, _ in diverged:
             odd[name] = sorted({*odd.get(name, ()), *outliers})
         raise DivergenceError(first_lines(message for _, _, message in diverged), odd)
+    if not tensors and (type(source) is not dict or source):  # a bare {} is empty on purpose
+        warn_of_nothing()
     return Fingerprint(tensors)

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from plankey import InvalidError, _tensor
 from plankey._torch_reader.contents import Piece, pieces
 from plankey._torch_reader.shards import held
-from plankey.torch._packed import require_visible
+from plankey.torch._packed import require_visible, warn_of_nothing
 from plankey.torch._ranks import is_distributed
 from plankey.torch._state import gradients
 
@@ -65,7 +65,10 @@ def hash_model(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = 
     it covers rank 0's local shards alone and is "" on other ranks; `fingerprint` covers them all.
     """
     require_visible(_module(model), in_state_dict=False)
-    return _hash([*model.named_parameters(), *model.named_buffers()], algo, per_tensor)
+    named = [*model.named_parameters(), *model.named_buffers()]
+    if not named:
+        warn_of_nothing()
+    return _hash(named, algo, per_tensor)
 
 
 def hash_gradient(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = False) -> str:

@@ -1,5 +1,6 @@
 """Weights that are more than one plain tensor: quantized, packed, or in a subclass."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -10,24 +11,25 @@ from plankey._torch_reader.contents import dtype_name, has_own_dispatch
 from plankey._torch_reader.shards import is_dtensor, local_of, refuse
 
 # What describes a tensor, and the tensors that it is made of.
-Parts = tuple[dict[str, object], dict[str, torch.Tensor]]
+Unpacked = tuple[dict[str, object], dict[str, torch.Tensor]]
 
 # PyTorch's kernels keep weights in C++ objects whose classes are named so.
 _PACKED = ("PackedParams", "CellParams", "OpContext")
+_REGISTERED = ("_parameters", "_buffers", "_modules")
 
 
-def _quantized(tensor: torch.Tensor) -> Parts:
+def _quantized(tensor: torch.Tensor) -> Unpacked:
     scheme = tensor.qscheme()
     about: dict[str, object] = {"qscheme": str(scheme).removeprefix("torch.")}
-    parts = {"int_repr": tensor.int_repr()}
+    inner = {"int_repr": tensor.int_repr()}
     if scheme in (torch.per_tensor_affine, torch.per_tensor_symmetric):
-        return about | {"scale": tensor.q_scale(), "zero_point": tensor.q_zero_point()}, parts
-    parts["scales"] = tensor.q_per_channel_scales()
-    parts["zero_points"] = tensor.q_per_channel_zero_points()
-    return about | {"axis": tensor.q_per_channel_axis()}, parts
+        return about | {"scale": tensor.q_scale(), "zero_point": tensor.q_zero_point()}, inner
+    inner["scales"] = tensor.q_per_channel_scales()
+    inner["zero_points"] = tensor.q_per_channel_zero_points()
+    return about | {"axis": tensor.q_per_channel_axis()}, inner
 
 
-def _flattened(tensor: Any) -> Parts:
+def _flattened(tensor: Any) -> Unpacked:
     try:
         names, context = tensor.__tensor_flatten__()
     except NotImplementedError:
@@ -37,7 +39,7 @@ def _flattened(tensor: Any) -> Parts:
 
 
 def _placed(whole: Any, local: torch.Tensor, name: str, part: torch.Tensor) -> torch.Tensor:
-    """A part of a DTensor's local tensor is sharded as that is, or else is the same everywhere."""
+    """An inner tensor of a DTensor's shard is split as the DTensor is, or is equal everywhere."""
     dims = {place.dim for place in whole.placements if hasattr(place, "dim")}
     if part.ndim == local.ndim and all(part.shape[dim] == local.shape[dim] for dim in dims):
         shape = [whole.shape[dim] if dim in dims else size for dim, size in enumerate(part.shape)]
@@ -53,12 +55,12 @@ def _placed(whole: Any, local: torch.Tensor, name: str, part: torch.Tensor) -> t
     )
 
 
-def _parts(tensor: Any) -> Parts | None:
+def _unpack(tensor: Any) -> Unpacked | None:
     if not has_own_dispatch(tensor):
         return _quantized(tensor) if tensor.is_quantized else None
     if is_dtensor(tensor):
         local = local_of(tensor)
-        if hasattr(local, "local_offsets") or not (found := _parts(local)):
+        if hasattr(local, "local_offsets") or not (found := _unpack(local)):
             return None
         return found[0], {
             name: _placed(tensor, local, name, part) for name, part in found[1].items()
@@ -67,17 +69,22 @@ def _parts(tensor: Any) -> Parts | None:
     return _flattened(tensor) if flattens else None
 
 
-def parts_of(tensor: torch.Tensor) -> Parts | None:
+def unpack(tensor: torch.Tensor) -> Unpacked | None:
     """None for a tensor that is only its elements, or that cannot be taken apart."""
-    if found := _parts(tensor):
+    if found := _unpack(tensor):
         found[0].update(dtype=dtype_name(tensor.dtype), shape=list(tensor.shape))
     return found
 
 
 def dequantized(tensor: torch.Tensor) -> torch.Tensor | None:
-    if tensor.is_quantized or type(tensor).dequantize is not torch.Tensor.dequantize:
-        return tensor.dequantize()
-    return None
+    """The plain numbers that a quantized tensor stands for, if its class offers them."""
+    if not tensor.is_quantized and type(tensor).dequantize is torch.Tensor.dequantize:
+        return None
+    try:
+        plain = tensor.dequantize()
+    except (TypeError, RuntimeError):  # it means something else by that name, or needs a GPU
+        return None
+    return plain if isinstance(plain, torch.Tensor) and not has_own_dispatch(plain) else None
 
 
 def object_state(packed: Any) -> object:
@@ -87,7 +94,11 @@ def object_state(packed: Any) -> object:
     return packed._get_method("__getstate__")()
 
 
-def _is_packed(item: Any) -> bool:
+def _is_packed(item: Any, levels: int = 2) -> bool:
+    """Whether it is quantized weights, or has some within `levels` of lists, tuples and dicts."""
+    if type(item) in (list, tuple, dict):
+        members = item.values() if type(item) is dict else item
+        return levels > 0 and any(_is_packed(member, levels - 1) for member in members)
     if type(item) is torch.ScriptObject:
         name = item._type().qualified_name()
         return any(word in name for word in _PACKED)
@@ -113,6 +124,16 @@ def _require_unpacked_script(place: str, module: Any) -> None:
             )
 
 
+def warn_of_nothing() -> None:
+    """For a digest that covers no entry. It blames the caller of the function that calls it."""
+    warnings.warn(
+        "there is no parameter, buffer or other state to cover, so all such inputs get one digest: "
+        "modules in a plain list or dict are not a model's children",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+
+
 def require_visible(root: torch.nn.Module, in_state_dict: bool) -> None:
     """Refuses weights that neither are parameters or buffers nor, if it counts, in a state dict."""
     script = None  # the prefix of the TorchScript module that was last checked, as a whole
@@ -124,7 +145,8 @@ def require_visible(root: torch.nn.Module, in_state_dict: bool) -> None:
             _require_unpacked_script(place, module)
             script = prefix
             continue
-        name = next((name for name, item in vars(module).items() if _is_packed(item)), None)
+        held = (pair for pair in vars(module).items() if pair[0] not in _REGISTERED)
+        name = next((name for name, item in held if _is_packed(item)), None)
         if name is None or (in_state_dict and _saves_more(module)):
             continue
         raise refuse(

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from plankey import Error, InvalidError, decode, encode
 
-_SHOWN = 8
+_MOST_NAMED = 8
 _GATHERED_AT_ONCE = 32 << 20  # bytes, from all ranks together
 
 
@@ -32,8 +32,8 @@ def is_distributed() -> bool:
 
 
 def name_ranks(ranks: list[int]) -> str:
-    more = f" and {len(ranks) - _SHOWN} more" if ranks[_SHOWN:] else ""
-    return f"rank{'s' if ranks[1:] else ''} {', '.join(map(str, ranks[:_SHOWN]))}{more}"
+    more = f" and {len(ranks) - _MOST_NAMED} more" if ranks[_MOST_NAMED:] else ""
+    return f"rank{'s' if ranks[1:] else ''} {', '.join(map(str, ranks[:_MOST_NAMED]))}{more}"
 
 
 def first_lines(lines: Iterable[str], most: int = 20) -> str:

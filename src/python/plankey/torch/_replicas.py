@@ -10,7 +10,7 @@ from plankey import _tensor
 from plankey._forms import Encoded
 from plankey.torch._ranks import name_ranks
 
-_LONGEST_SHOWN = 64  # encoded bytes
+_LONGEST_KEPT = 64  # encoded bytes
 
 
 def _is_json(value: object) -> bool:
@@ -25,7 +25,7 @@ def _is_json(value: object) -> bool:
 def value_entry(encoded: bytes) -> dict[str, object]:
     """A short value is kept beside its digest, so that a diff can show it."""
     entry: dict[str, object] = {"digest": plankey.key(Encoded(encoded)).hex()}
-    if len(encoded) <= _LONGEST_SHOWN:
+    if len(encoded) <= _LONGEST_KEPT:
         try:
             value = plankey.decode(encoded)
         except plankey.InvalidError:  # a map or set whose members Python would merge
