@@ -130,9 +130,9 @@ void plankey_bytes_free(plankey_bytes *bytes) {
     }
 }
 
-void pk_bytes_narrow(plankey_bytes *bytes, size_t offset, size_t size) {
-    bytes->data += offset;
-    bytes->size = size;
+void pk_bytes_point_at(plankey_bytes *bytes, pk_span data) {
+    bytes->data = (uint8_t *)data.data;
+    bytes->size = data.size;
 }
 
 pk_span pk_bytes_span(const plankey_bytes *bytes) {

@@ -76,8 +76,9 @@ void pk_buffer_free(pk_buffer *buffer);
 /* Moves the contents into *out. The buffer is left empty either way. */
 plankey_status pk_buffer_to_bytes(pk_buffer *buffer, plankey_bytes **out);
 
-/* Narrows `bytes` to a part of itself, without copying. */
-void pk_bytes_narrow(plankey_bytes *bytes, size_t offset, size_t size);
+/* Makes `bytes` stand for `data`, without copying. That is a part of its own memory, or memory that
+ * outlives it. */
+void pk_bytes_point_at(plankey_bytes *bytes, pk_span data);
 pk_span pk_bytes_span(const plankey_bytes *bytes);
 
 #endif

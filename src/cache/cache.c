@@ -60,13 +60,14 @@ static plankey_status apply_environment(plankey_cache_options *options) {
     return PLANKEY_OK;
 }
 
-static plankey_status choose_realm(plankey_cache *cache, const plankey_cache_options *options) {
+static plankey_status choose_top_folder(plankey_cache *cache,
+                                        const plankey_cache_options *options) {
     char id[PK_SECRET_ID_SIZE];
     PK_TRY(pk_secret_load((pk_span){options->secret, options->secret_size}, &cache->secret));
     if (cache->secret.size) {
         PK_TRY(pk_secret_id(pk_buffer_span(&cache->secret), id));
     }
-    pk_name_realm(cache->secret.size ? id : NULL, cache->realm);
+    pk_name_top_folder(cache->secret.size ? id : NULL, cache->top_folder);
     return PLANKEY_OK;
 }
 
@@ -105,12 +106,16 @@ static plankey_status attach_store(plankey_cache *cache, const char *url,
 static plankey_status set_up(plankey_cache *cache, const char *url,
                              const plankey_cache_options *given, const pk_store_opener *opener) {
     plankey_cache_options options;
+    cache->counters.store = &cache->store;
     PK_TRY(pk_sized_copy(&options, sizeof options, given, "plankey_cache_options"));
     PK_TRY(apply_environment(&options));
     cache->hits_required = options.mode == PLANKEY_MODE_REQUIRE;
     cache->mode = cache->hits_required ? PLANKEY_MODE_READ_WRITE : options.mode;
-    PK_TRY(choose_realm(cache, &options));
+    PK_TRY(choose_top_folder(cache, &options));
     PK_TRY(attach_store(cache, url, &options, opener));
+    cache->counters.name = cache->mode == PLANKEY_MODE_OFF ? NULL : cache->top_folder;
+    cache->counters.self = cache->self;
+    cache->counters.writable = cache->mode == PLANKEY_MODE_READ_WRITE;
     cache->locks = !options.no_locks && cache->store.lock && cache->mode == PLANKEY_MODE_READ_WRITE;
     if (options.max_size) {
         cache->max_size = options.max_size;
@@ -141,7 +146,7 @@ void plankey_cache_close(plankey_cache *cache) {
     if (!cache) {
         return;
     }
-    pk_counters_flush(cache);
+    pk_counters_flush(&cache->counters);
     if (cache->store.close) {
         cache->store.close(cache->self);
     }
@@ -162,17 +167,6 @@ plankey_status pk_cache_require_writable(const plankey_cache *cache) {
     if (cache->mode != PLANKEY_MODE_READ_WRITE) {
         return pk_invalid(NULL, "the cache is %s",
                           cache->mode == PLANKEY_MODE_OFF ? "off" : "read-only");
-    }
-    return PLANKEY_OK;
-}
-
-plankey_status pk_call_init(pk_call *call, const plankey_call_options *options) {
-    *call = (pk_call){0};
-    PK_TRY(pk_sized_copy(&call->options, sizeof call->options, options, "plankey_call_options"));
-    pk_span label = pk_span_of(call->options.label);
-    if (label.size > PK_MAX_LABEL || pk_utf8_valid_prefix(label) < label.size) {
-        return pk_invalid(PK_FIELD(NULL, "label"), "must be UTF-8 of at most %d bytes",
-                          PK_MAX_LABEL);
     }
     return PLANKEY_OK;
 }

@@ -1,5 +1,5 @@
 /* Copying entries from one cache to another. */
-#include "cache/slots.h"
+#include "cache/lookup.h"
 #include "cache/survey.h"
 #include "store/directory.h"
 
@@ -61,12 +61,12 @@ static plankey_status same_contents(void *self, pk_span payload, const pk_entry 
 }
 
 /* Publishes an entry in the target, unless a slot there has the same contents. */
-static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *attachment) {
+static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *saved_context) {
     pk_call call = {.inspecting = true, .check = same_contents, .self = entry};
-    pk_walk walk;
+    pk_lookup lookup;
     plankey_result *result = NULL;
-    pk_walk_init(&walk, self->to, &entry->place.key, &call);
-    PK_TRY(pk_walk_publish(&walk, entry, attachment, &result));
+    pk_lookup_init(&lookup, self->to, &entry->place.key, &call);
+    PK_TRY(pk_lookup_publish(&lookup, entry, saved_context, &result));
     plankey_outcome outcome = plankey_result_outcome(result);
     plankey_result_free(result);
     if (outcome == PLANKEY_UNCACHED) {
@@ -81,19 +81,19 @@ static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *a
 
 static plankey_status copy_slot(transfer *self, const pk_listed *listed, unsigned slot) {
     pk_object entry;
-    pk_object attachment = {0};
+    pk_object saved_context = {0};
     plankey_status status = pk_survey_read(self->survey, self->from, listed,
                                            &(pk_place){listed->key, slot, false}, &entry);
     if (status == PLANKEY_OK) {
         status = pk_survey_read(self->survey, self->from, listed,
-                                &(pk_place){listed->key, slot, true}, &attachment);
+                                &(pk_place){listed->key, slot, true}, &saved_context);
     }
     if (status == PLANKEY_OK && entry.state == PK_WHOLE) {
-        status =
-            publish(self, &entry.entry, attachment.state == PK_WHOLE ? &attachment.entry : NULL);
+        status = publish(self, &entry.entry,
+                         saved_context.state == PK_WHOLE ? &saved_context.entry : NULL);
     }
     plankey_bytes_free(entry.bytes);
-    plankey_bytes_free(attachment.bytes);
+    plankey_bytes_free(saved_context.bytes);
     return status;
 }
 

@@ -1,15 +1,16 @@
+#include "cache/counters.h"
+
+#include "base/error.h"
 #include "base/system.h"
-#include "cache/cache.h"
 
 enum { FLUSH_SECONDS = 2 };
 
-static bool counting(const plankey_cache *cache) {
-    return cache->store.count && cache->mode == PLANKEY_MODE_READ_WRITE;
+static bool counting(const pk_counters *counters) {
+    return counters->store->count && counters->writable;
 }
 
 /* What a forked child inherits is its parent's to report. */
-static pk_counters *own_counters(plankey_cache *cache) {
-    pk_counters *counters = &cache->counters;
+static pk_counters *own_counters(pk_counters *counters) {
     unsigned generation = pk_fork_generation();
     if (atomic_load(&counters->generation) != generation &&
         atomic_exchange(&counters->generation, generation) != generation) {
@@ -21,16 +22,16 @@ static pk_counters *own_counters(plankey_cache *cache) {
     return counters;
 }
 
-void pk_counters_add(plankey_cache *cache, pk_counter counter, int64_t amount) {
-    if (amount && counting(cache)) {
-        atomic_fetch_add(&own_counters(cache)->pending[counter], amount);
+void pk_counters_add(pk_counters *counters, pk_counter counter, int64_t amount) {
+    if (amount && counting(counters)) {
+        atomic_fetch_add(&own_counters(counters)->pending[counter], amount);
     }
 }
 
 /* With `read` false, the store is left alone if there is nothing to add. A batch that fails is
  * dropped, since the store may have applied it. */
-static plankey_status exchange(plankey_cache *cache, bool read, int64_t totals[PK_COUNTERS]) {
-    pk_counters *counters = own_counters(cache);
+static plankey_status exchange(pk_counters *counters, bool read, int64_t totals[PK_COUNTERS]) {
+    own_counters(counters);
     int64_t deltas[PK_COUNTERS];
     bool any = false;
     for (size_t i = 0; i < PK_COUNTERS; i++) {
@@ -41,33 +42,34 @@ static plankey_status exchange(plankey_cache *cache, bool read, int64_t totals[P
     if (!any && !read) {
         return PLANKEY_OK;
     }
-    return cache->store.count(cache->self, cache->realm, any ? deltas : NULL, totals, PK_COUNTERS);
+    return counters->store->count(counters->self, counters->name, any ? deltas : NULL, totals,
+                                  PK_COUNTERS);
 }
 
-void pk_counters_flush(plankey_cache *cache) {
+void pk_counters_flush(pk_counters *counters) {
     int64_t totals[PK_COUNTERS];
     pk_error earlier = {0};
-    if (counting(cache)) {
+    if (counting(counters)) {
         pk_error_keep(&earlier, PLANKEY_FAILED);
-        exchange(cache, false, totals);
+        exchange(counters, false, totals);
         pk_error_raise(&earlier);
     }
 }
 
-void pk_counters_flush_if_due(plankey_cache *cache) {
-    _Atomic int64_t *next = &own_counters(cache)->next_flush;
+void pk_counters_flush_if_due(pk_counters *counters) {
+    _Atomic int64_t *next = &own_counters(counters)->next_flush;
     int64_t now = pk_wall_clock();
     int64_t due = atomic_load(next);
     bool clock_went_back = due > now + FLUSH_SECONDS;
     if ((now >= due || clock_went_back) &&
         atomic_compare_exchange_strong(next, &due, now + FLUSH_SECONDS)) {
-        pk_counters_flush(cache);
+        pk_counters_flush(counters);
     }
 }
 
-plankey_status pk_counters_read(plankey_cache *cache, int64_t totals[PK_COUNTERS]) {
-    if (!cache->store.count || cache->mode == PLANKEY_MODE_OFF) {
+plankey_status pk_counters_read(pk_counters *counters, int64_t totals[PK_COUNTERS]) {
+    if (!counters->store->count || !counters->name) {
         return PLANKEY_MISS;
     }
-    return exchange(cache, true, totals);
+    return exchange(counters, true, totals);
 }

@@ -40,7 +40,7 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
         pk_write_text_field(writer, "label", entry->label);
     }
     write_bytes_field(writer, "lists", entry->lists.data, entry->lists.size);
-    write_bytes_field(writer, "parts", entry->parts.data, entry->parts.size);
+    write_bytes_field(writer, "parts", entry->digests.data, entry->digests.size);
     pk_write_int_field(writer, "token", entry->token);
     write_bytes_field(writer, "limits", entry->limits.data, entry->limits.size);
     write_bytes_field(writer, "source", entry->source.data, entry->source.size);
@@ -106,7 +106,7 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
     out->writer = span_field(header, "writer", MSGPACK_OBJECT_STR);
     out->label = span_field(header, "label", MSGPACK_OBJECT_STR);
     out->source = span_field(header, "source", MSGPACK_OBJECT_BIN);
-    out->parts = span_field(header, "parts", MSGPACK_OBJECT_BIN);
+    out->digests = span_field(header, "parts", MSGPACK_OBJECT_BIN);
     out->token = (uint32_t)(uint64_t)number_field(header, "token", 0);
     out->lists = span_field(header, "lists", MSGPACK_OBJECT_BIN);
     out->limits = span_field(header, "limits", MSGPACK_OBJECT_BIN);
@@ -116,7 +116,7 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
         return damaged("it was written for another key");
     }
     if (number_field(header, "slot", -1) != place->slot ||
-        pk_span_equal(out->kind, pk_span_of(PK_KIND_CONTEXT)) != place->attachment) {
+        pk_span_equal(out->kind, pk_span_of(PK_KIND_CONTEXT)) != place->saved_context) {
         return damaged("it was written under another name");
     }
     return PLANKEY_OK;
@@ -155,6 +155,7 @@ plankey_status pk_entry_peek(pk_span data, const pk_place *place, pk_entry *out)
     pk_span signature;
     *out = (pk_entry){.place = *place};
     PK_TRY(read_prefix(data, &header, &out->payload.size));
+    out->payload_at = PK_ENTRY_PREFIX + header.size;
     return parse_header(header, out, &signature);
 }
 
@@ -164,7 +165,8 @@ plankey_status pk_entry_decode(pk_span data, const pk_place *place, pk_span secr
     uint8_t digest[PLANKEY_KEY_SIZE];
     *out = (pk_entry){.place = *place};
     PK_TRY(read_prefix(data, &header, &out->payload.size));
-    pk_span covered = {data.data, PK_ENTRY_PREFIX + header.size + out->payload.size};
+    out->payload_at = PK_ENTRY_PREFIX + header.size;
+    pk_span covered = {data.data, out->payload_at + out->payload.size};
     if (data.size > covered.size + PK_XXH128_SIZE) {
         return damaged("it is longer than the %zu bytes that it should have",
                        covered.size + PK_XXH128_SIZE);

@@ -19,17 +19,18 @@ enum {
 /* Spans are borrowed, and an optional one that is absent is empty. */
 typedef struct pk_entry {
     pk_place place;
-    pk_span kind; /* "bytes", "plan", "request", or "context" for an attachment */
+    pk_span kind; /* "bytes", "plan", "request", or "context" for a saved context */
     int64_t time;
     uint32_t token; /* random, so that a writer can tell its own entry; 0 if absent */
     double seconds;
     pk_span writer;
     pk_span label;
-    pk_span source; /* the key that this entry leads to, or is a copy of */
-    pk_span parts;  /* digests that find the nearest context; opaque to the cache */
-    pk_span lists;  /* the index lists that the entry belongs on */
-    pk_span limits; /* the memory that a plan was made for; opaque to the cache */
+    pk_span source;  /* the key that this entry leads to, or is a copy of */
+    pk_span digests; /* for finding the nearest context; the header calls them "parts" */
+    pk_span lists;   /* the index lists that the entry belongs on */
+    pk_span limits;  /* the memory that a plan was made for; opaque to the cache */
     pk_span payload;
+    size_t payload_at; /* its offset in the object; set by reading */
 } pk_entry;
 
 /* The key in `source`; false if there is none. */

@@ -63,7 +63,7 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
 static plankey_status evict(const eviction *self) {
     plankey_cache *cache = self->cache;
     int64_t before[PK_COUNTERS];
-    bool counted = pk_counters_read(cache, before) == PLANKEY_OK;
+    bool counted = pk_counters_read(&cache->counters, before) == PLANKEY_OK;
     pk_buffer list = {0};
     plankey_status status = pk_cache_scan(cache, NULL, self->progress, &list);
     if (status == PLANKEY_OK) {
@@ -77,9 +77,9 @@ static plankey_status evict(const eviction *self) {
     /* A difference, so that what others put meanwhile still counts. A directory that never was a
      * cache gets no counters. */
     if (counted && (self->automatic || (status == PLANKEY_OK && (list.size || before[PK_BYTES])))) {
-        pk_counters_add(cache, PK_BYTES, (int64_t)(kept - (uint64_t)before[PK_BYTES]));
-        pk_counters_add(cache, PK_MEASURES, 1);
-        pk_counters_flush(cache);
+        pk_counters_add(&cache->counters, PK_BYTES, (int64_t)(kept - (uint64_t)before[PK_BYTES]));
+        pk_counters_add(&cache->counters, PK_MEASURES, 1);
+        pk_counters_flush(&cache->counters);
     }
     pk_buffer_free(&list);
     if (status == PLANKEY_OK && cache->store.sweep) {
@@ -108,7 +108,7 @@ void pk_evict_if_full(plankey_cache *cache, const plankey_key spared[2]) {
     /* Two evictions at once can leave the estimate negative, which reads as huge here and so is
      * measured again. */
     bool due = measure_is_due(cache);
-    bool counted = pk_counters_read(cache, totals) == PLANKEY_OK;
+    bool counted = pk_counters_read(&cache->counters, totals) == PLANKEY_OK;
     bool estimated = counted && totals[PK_MEASURES] > 0;
     if (estimated ? (uint64_t)totals[PK_BYTES] <= cache->max_size : !counted && !due) {
         return;
@@ -119,7 +119,7 @@ void pk_evict_if_full(plankey_cache *cache, const plankey_key spared[2]) {
     eviction self = {cache, NULL, spared, estimated ? gc.max_size : trigger, true, &gc};
     char name[PK_NAME_SIZE];
     void *lease = NULL;
-    (void)snprintf(name, sizeof name, "%s/eviction", cache->realm);
+    (void)snprintf(name, sizeof name, "%s/eviction", cache->top_folder);
     plankey_status locked =
         cache->locks ? cache->store.lock(cache->self, name, &lease) : PLANKEY_FAILED;
     if (locked != PLANKEY_EXISTS) {

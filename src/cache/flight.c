@@ -1,22 +1,25 @@
-/* Single flight: one process computes while the others wait. Leases only save work here; which
- * bytes everyone gets is decided by the slots.
+/* A lease is a lock that lapses when its holder dies. Leases only save work here: which bytes
+ * everyone gets is decided by the slots. Each key has two leases, "first" and "retry".
  *
- * After a miss a caller goes through these states, and leaves any of them on a hit:
+ * After a miss a caller goes through these states. In each wait it polls the slots too, and leaves
+ * as soon as it hits.
  *
- *   waiting for the first lease   It polls the slots and the lease. With the lease it claims the
- *                                 retry lease too, and then:
- *     - it never had to wait      It computes, under the first lease alone.
- *     - it had to wait            So the last holder stored nothing for it. It computes under the
- *                                 retry lease alone, and lets the next waiter move up.
- *     - the retry lease is taken  It lets the next waiter move up, and goes on to:
- *   waiting for the retry lease   If that holder stores nothing for it either, the cause is likely
- * to last (a full disk, a plan that never fits). It computes with no lease, as all the other
- * waiters do. With one lease they would queue, and the last would wait for all the others.
+ *   1. Wait for the first lease. With it, try for the retry lease, and go to:
+ *        2, if it had to wait for neither;
+ *        3, if it had to wait for the first lease, whose last holder so stored nothing for it;
+ *        4, if another process holds the retry lease.
+ *   2. Compute, holding only the first lease.
+ *   3. Compute, holding only the retry lease. The other waiters pass through to 4.
+ *   4. Wait for the retry lease, holding nothing, and go to 5.
+ *   5. Compute, holding nothing. Two computations have stored nothing, so the cause is likely to
+ *      last, such as a full disk. With one lease, the waiters would now compute one after another.
  *
- * When the wait runs out, or the store has no lease to give, it computes at once. */
+ * A caller also goes to 5 when its wait runs out, or the store has no lease to give. */
+#include "cache/flight.h"
+
 #include "base/system.h"
 #include "base/text.h"
-#include "cache/slots.h"
+#include "cache/lookup.h"
 
 #include <limits.h>
 #include <math.h>
@@ -36,7 +39,7 @@ typedef struct lease {
 } lease;
 
 typedef struct flight {
-    pk_walk walk;
+    pk_lookup lookup;
     double start;
     double next_notice; /* in seconds of waiting */
     lease first;
@@ -83,8 +86,8 @@ static double next_pause(double shortest, double waited) {
 }
 
 static void tell_of_wait(flight *self, const lease *wanted, double waited) {
-    plankey_cache *cache = self->walk.cache;
-    const plankey_call_options *options = &self->walk.call->options;
+    plankey_cache *cache = self->lookup.cache;
+    const plankey_call_options *options = &self->lookup.call->options;
     plankey_bytes *name = NULL;
     char holder[192] = "another process";
     char hex[PLANKEY_HEX_SIZE];
@@ -99,26 +102,26 @@ static void tell_of_wait(flight *self, const lease *wanted, double waited) {
         pk_text_escape_into(holder, sizeof holder, pk_bytes_span(name));
     }
     plankey_bytes_free(name);
-    plankey_key_to_hex(&self->walk.place.key, hex);
+    plankey_key_to_hex(&self->lookup.place.key, hex);
     (void)snprintf(message, sizeof message, "waiting for %s, which is working on %.12s (%s so far)",
                    holder, hex, pk_format_seconds(waited).text);
     options->waiting(options->user, message);
 }
 
 /* Goes on from the empty slot. If there was none, the holder of the lease empties the key. */
-static plankey_status look_again(pk_walk *walk, plankey_result **out) {
-    walk->place.slot %= PK_SLOTS;
-    return pk_walk_find(walk, PLANKEY_HIT, out);
+static plankey_status look_again(pk_lookup *lookup, plankey_result **out) {
+    lookup->place.slot %= PK_SLOTS;
+    return pk_lookup_find(lookup, PLANKEY_HIT, out);
 }
 
 /* The last look before computing. Another process may have published since the one before, and a
  * network file system may still remember each slot that was empty then. */
-static plankey_status look_afresh(pk_walk *walk, plankey_result **out) {
+static plankey_status look_afresh(pk_lookup *lookup, plankey_result **out) {
     plankey_status status = PLANKEY_MISS;
-    for (unsigned slot = UINT_MAX; status == PLANKEY_MISS && slot != walk->place.slot;) {
-        slot = walk->place.slot;
-        pk_cache_refresh(walk->cache, &walk->place);
-        status = look_again(walk, out);
+    for (unsigned slot = UINT_MAX; status == PLANKEY_MISS && slot != lookup->place.slot;) {
+        slot = lookup->place.slot;
+        pk_cache_refresh(lookup->cache, &lookup->place);
+        status = look_again(lookup, out);
     }
     return status;
 }
@@ -127,19 +130,19 @@ static plankey_status look_afresh(pk_walk *walk, plankey_result **out) {
  * held or there is no use in waiting for it. */
 static plankey_status await_lease(flight *self, lease *wanted, plankey_status claimed,
                                   plankey_result **out) {
-    pk_walk *walk = &self->walk;
-    plankey_cache *cache = walk->cache;
-    const plankey_call_options *options = &walk->call->options;
+    pk_lookup *lookup = &self->lookup;
+    plankey_cache *cache = lookup->cache;
+    const plankey_call_options *options = &lookup->call->options;
     double limit = options->wait_seconds != 0 ? options->wait_seconds : default_wait;
     double shortest = cache->store.poll_ms ? (double)cache->store.poll_ms / 1000 : 0.002;
     for (bool first_poll = true; claimed != PLANKEY_INTERRUPTED; first_poll = false) {
         double waited = pk_clock() - self->start;
         if (claimed != PLANKEY_EXISTS || !(waited < limit)) {
-            return look_afresh(walk, out);
+            return look_afresh(lookup, out);
         }
         tell_of_wait(self, wanted, waited);
         PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
-        plankey_status status = look_again(walk, out);
+        plankey_status status = look_again(lookup, out);
         if (status != PLANKEY_MISS) {
             return status;
         }
@@ -151,13 +154,13 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
 
 /* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute. */
 static plankey_status await_turn(flight *self, plankey_result **out) {
-    plankey_cache *cache = self->walk.cache;
+    plankey_cache *cache = self->lookup.cache;
     char hex[PLANKEY_HEX_SIZE];
     if (!cache->locks) {
         return PLANKEY_MISS;
     }
-    plankey_key_to_hex(&self->walk.place.key, hex);
-    self->first.name = self->retry.name = pk_name_prefix(cache->realm, hex);
+    plankey_key_to_hex(&self->lookup.place.key, hex);
+    self->first.name = self->retry.name = pk_name_prefix(cache->top_folder, hex);
     stpcpy(strchr(self->retry.name.text, '\0'), ".retry");
     self->start = pk_clock();
     plankey_status status = await_lease(self, &self->first, claim(cache, &self->first), out);
@@ -176,13 +179,13 @@ static plankey_status await_turn(flight *self, plankey_result **out) {
     return status;
 }
 
-static plankey_status compute_and_offer(pk_walk *walk, plankey_compute_fn compute, void *user,
+static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn compute, void *user,
                                         plankey_result **out) {
     plankey_bytes *fresh = NULL;
     double start = pk_clock();
     plankey_error_set(PLANKEY_FAILED, "the computation gave nothing to store");
     plankey_status status = compute(user, &fresh);
-    double seconds = pk_clock() - start + walk->call->options.compute_seconds;
+    double seconds = pk_clock() - start + lookup->call->options.compute_seconds;
     if (!fresh || (status != PLANKEY_OK && status != PLANKEY_UNFIT)) {
         plankey_bytes_free(fresh);
         return status == PLANKEY_OK ? PLANKEY_FAILED : status;
@@ -192,14 +195,14 @@ static plankey_status compute_and_offer(pk_walk *walk, plankey_compute_fn comput
         status = pk_fail(PLANKEY_UNFIT, "the payload is over the limit of 512 MiB");
     }
     if (status == PLANKEY_OK) {
-        status = pk_call_judge(walk->call, payload, NULL);
+        status = pk_call_judge(lookup->call, payload, NULL);
     }
     if (status == PLANKEY_OK) {
         /* Even after a failed look-up: the store may have come back meanwhile. */
-        status = pk_walk_offer(walk, payload, seconds, out);
+        status = pk_lookup_offer(lookup, payload, seconds, out);
     }
-    if (status == PLANKEY_UNFIT || (status == PLANKEY_STORE && !walk->call->options.strict)) {
-        status = pk_walk_uncached(walk, payload, seconds, status, out);
+    if (status == PLANKEY_UNFIT || (status == PLANKEY_STORE && !lookup->call->options.strict)) {
+        status = pk_lookup_uncached(lookup, payload, seconds, status, out);
     }
     plankey_bytes_free(fresh);
     return status;
@@ -219,18 +222,18 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
         return status == PLANKEY_MISS ? pk_required_miss(key, plankey_error_message()) : status;
     }
     flight self = {.next_notice = first_notice};
-    pk_walk_init(&self.walk, cache, key, call);
-    plankey_status status = pk_walk_find(&self.walk, PLANKEY_HIT, out);
+    pk_lookup_init(&self.lookup, cache, key, call);
+    plankey_status status = pk_lookup_find(&self.lookup, PLANKEY_HIT, out);
     if (status == PLANKEY_MISS) {
         status = await_turn(&self, out);
     }
     if (status == PLANKEY_MISS || (status == PLANKEY_STORE && !call->options.strict)) {
-        status = compute_and_offer(&self.walk, compute, user, out);
+        status = compute_and_offer(&self.lookup, compute, user, out);
     }
     release(cache, &self.retry);
     release(cache, &self.first);
     if (status == PLANKEY_OK) {
-        pk_walk_count(&self.walk, *out);
+        pk_lookup_count(&self.lookup, *out);
     }
     return status;
 }

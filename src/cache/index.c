@@ -1,5 +1,5 @@
-/* A list's payload is its items, one after another: two keys, one byte for the size of `parts`, and
- * `parts`. */
+/* A list's payload is its items, one after another: two keys, one byte for the size of the
+ * digests, and the digests. */
 #include "cache/index.h"
 
 enum { MOST_LISTS = 4, MOST_ITEMS = 32, SIZE_AT = 2 * PLANKEY_KEY_SIZE };
@@ -23,22 +23,22 @@ static bool next_item(pk_span *items, pk_index_item *out) {
     }
     memcpy(&out->key, items->data, PLANKEY_KEY_SIZE);
     memcpy(&out->plan, items->data + PLANKEY_KEY_SIZE, PLANKEY_KEY_SIZE);
-    out->parts = (pk_span){items->data + SIZE_AT + 1, (uint8_t)items->data[SIZE_AT]};
-    *items =
-        (pk_span){out->parts.data + out->parts.size, items->size - SIZE_AT - 1 - out->parts.size};
+    out->digests = (pk_span){items->data + SIZE_AT + 1, (uint8_t)items->data[SIZE_AT]};
+    *items = (pk_span){out->digests.data + out->digests.size,
+                       items->size - SIZE_AT - 1 - out->digests.size};
     return true;
 }
 
 static void append_item(pk_buffer *out, const pk_index_item *item) {
     pk_buffer_append(out, &item->key, PLANKEY_KEY_SIZE);
     pk_buffer_append(out, &item->plan, PLANKEY_KEY_SIZE);
-    pk_buffer_append(out, &(uint8_t){(uint8_t)item->parts.size}, 1);
-    pk_buffer_append(out, item->parts.data, item->parts.size);
+    pk_buffer_append(out, &(uint8_t){(uint8_t)item->digests.size}, 1);
+    pk_buffer_append(out, item->digests.data, item->digests.size);
 }
 
 static plankey_status add_to_list(plankey_cache *cache, const void *id, const pk_entry *entry) {
     pk_entry list = {.kind = pk_span_of("index"), .time = entry->time, .writer = entry->writer};
-    pk_index_item fresh = {entry->place.key, entry->place.key, entry->parts};
+    pk_index_item fresh = {entry->place.key, entry->place.key, entry->digests};
     pk_index_item item;
     pk_object old;
     pk_buffer items = {0};
@@ -55,7 +55,7 @@ static plankey_status add_to_list(plankey_cache *cache, const void *id, const pk
     status = status == PLANKEY_OK ? pk_buffer_status(&items) : status;
     if (status == PLANKEY_OK && old.state != PK_EMPTY) {
         status = pk_cache_remove_object(cache, &list.place);
-        pk_counters_add(cache, PK_BYTES,
+        pk_counters_add(&cache->counters, PK_BYTES,
                         status == PLANKEY_OK ? -(int64_t)plankey_bytes_size(old.bytes) : 0);
     }
     if (status == PLANKEY_OK) {
@@ -68,7 +68,7 @@ static plankey_status add_to_list(plankey_cache *cache, const void *id, const pk
 }
 
 void pk_index_add(plankey_cache *cache, const pk_entry *entry) {
-    size_t count = entry->parts.size <= UINT8_MAX ? entry->lists.size / PK_LIST_ID_SIZE : 0;
+    size_t count = entry->digests.size <= UINT8_MAX ? entry->lists.size / PK_LIST_ID_SIZE : 0;
     for (size_t i = 0; i < count && i < MOST_LISTS; i++) {
         (void)add_to_list(cache, entry->lists.data + (i * PK_LIST_ID_SIZE), entry);
     }

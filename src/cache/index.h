@@ -15,7 +15,7 @@ enum { PK_LIST_ID_SIZE = 8 };
 typedef struct pk_index_item {
     plankey_key key;
     plankey_key plan; /* the same, or the key that a request leads to */
-    pk_span parts;
+    pk_span digests;
 } pk_index_item;
 
 /* Puts a stored entry on each of its lists. A failure only costs an explanation. */

@@ -28,7 +28,7 @@ plankey_status pk_step_over(plankey_cache *cache, const pk_progress *progress,
     pk_error failure = {0};
     plankey_bytes *bytes = NULL;
     pk_name name;
-    stpcpy(stpcpy(name.text, cache->realm), "/none");
+    stpcpy(stpcpy(name.text, cache->top_folder), "/none");
     pk_error_keep(&failure, status);
     bool works = cache->store.get(cache->self, name.text, 1, false, &bytes) == PLANKEY_MISS;
     plankey_bytes_free(bytes);
@@ -47,14 +47,14 @@ typedef struct scan {
     pk_buffer *out;
 } scan;
 
-/* Adds an item for one object, whose `end` is for now twice its slot, plus one for an attachment.
+/* Adds an item for one object, whose `end` is for now twice its slot, plus one for a saved context.
  */
 static plankey_status collect(void *user, const char *name, uint64_t size, int64_t used) {
     scan *self = user;
     size_t count = PK_LENGTH(self->out, pk_listed);
     pk_place place;
     if (strncmp(name, self->prefix.text, strlen(self->prefix.text)) != 0 ||
-        !pk_name_parse(self->cache->realm, name, &place)) {
+        !pk_name_parse(self->cache->top_folder, name, &place)) {
         return PLANKEY_OK;
     }
     if (count == self->limits->objects ||
@@ -64,8 +64,8 @@ static plankey_status collect(void *user, const char *name, uint64_t size, int64
     }
     bool cleared = size == strlen(PK_CLEARED_TEXT);
     pk_listed listed = {
-        place.key, !cleared && !place.attachment,       !cleared && place.attachment,
-        cleared,   (2 * place.slot) + place.attachment, size,
+        place.key, !cleared && !place.saved_context,       !cleared && place.saved_context,
+        cleared,   (2 * place.slot) + place.saved_context, size,
         used};
     pk_buffer_append(self->out, &listed, sizeof listed);
     pk_progress_report(self->progress, count + 1, 0);
@@ -109,7 +109,7 @@ static void merge(pk_buffer *list) {
         if (!repeat) {
             whole->size += last.size;
             whole->entries += last.entries;
-            whole->attachments += last.attachments;
+            whole->saved_contexts += last.saved_contexts;
             whole->cleared += last.cleared;
             whole->end = (last.end / 2) + 1;
         }
@@ -163,12 +163,12 @@ plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_
     char hex[PLANKEY_HEX_SIZE];
     pk_scan_limits none = {SIZE_MAX, SIZE_MAX, INFINITY, false};
     PK_TRY(lower_hex(prefix, hex));
-    return list_pages(&(scan){cache, progress, &none, pk_name_prefix(cache->realm, hex), out});
+    return list_pages(&(scan){cache, progress, &none, pk_name_prefix(cache->top_folder, hex), out});
 }
 
 plankey_status pk_cache_sample(plankey_cache *cache, pk_scan_limits *limits,
                                const pk_progress *progress, pk_buffer *out) {
-    return list_pages(&(scan){cache, progress, limits, pk_name_prefix(cache->realm, ""), out});
+    return list_pages(&(scan){cache, progress, limits, pk_name_prefix(cache->top_folder, ""), out});
 }
 
 plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plankey_list_fn visit,
@@ -199,11 +199,11 @@ plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_o
     return PLANKEY_OK;
 }
 
-/* The last slot goes first, so that being cut short leaves no gap. In each slot the attachment goes
- * first, or a new entry there could be left with the old one's. */
+/* The last slot goes first, so that being cut short leaves no gap. In each slot the saved context
+ * goes first, or a new entry there could be left with the old one's. */
 plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed) {
     for (unsigned slot = listed->end; slot-- > 0;) {
-        if (listed->attachments || listed->cleared) {
+        if (listed->saved_contexts || listed->cleared) {
             PK_TRY(pk_cache_remove_object(cache, &(pk_place){listed->key, slot, true}));
         }
         if (listed->entries || listed->cleared) {
@@ -215,11 +215,11 @@ plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *lis
 
 plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *key, unsigned end) {
     return pk_cache_remove_listed(
-        cache, &(pk_listed){.key = *key, .entries = end, .attachments = end, .end = end});
+        cache, &(pk_listed){.key = *key, .entries = end, .saved_contexts = end, .end = end});
 }
 
-/* Asks for each name, since listing even one key may walk a whole remote store. It looks past a gap
- * of up to 8 slots, which is what release 1.0 leaves when it removes a key that has more. */
+/* Asks for each name, since listing even one key may go through a whole remote store. It looks past
+ * a gap of up to 8 slots, which is what release 1.0 leaves when it removes a key that has more. */
 plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key) {
     enum { LONGEST_GAP = 8 };
     unsigned end = 0;
@@ -237,7 +237,7 @@ plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key
         PK_TRY(status);
         end = object.state == PK_EMPTY ? end : slot + 1;
     }
-    /* A crash may have left the first slot's attachment without its entry. */
+    /* A crash may have left the first slot's saved context without its entry. */
     PK_TRY(end ? pk_cache_remove_slots(cache, key, end)
                : pk_cache_remove_object(cache, &(pk_place){*key, 0, true}));
     return end ? PLANKEY_OK : pk_fail(PLANKEY_MISS, "nothing is stored for this key");

@@ -7,7 +7,7 @@
 typedef struct pk_listed {
     plankey_key key;
     unsigned entries;
-    unsigned attachments;
+    unsigned saved_contexts;
     unsigned cleared; /* objects of either kind that a repair has cleared */
     unsigned end;     /* one past the last slot that has any of the three */
     uint64_t size;
@@ -69,7 +69,7 @@ plankey_status pk_cache_sample(plankey_cache *cache, pk_scan_limits *limits,
  * else empty. Free `bytes` either way. */
 plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out);
 
-/* Removes the entries and attachments of a key's slots below `end`. */
+/* Removes the entries and saved contexts of a key's slots below `end`. */
 plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *key, unsigned end);
 plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed);
 

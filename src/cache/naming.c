@@ -23,14 +23,14 @@ pk_key_role pk_role_of(const plankey_key *key) {
                                                                              : PK_KEY_PLAIN;
 }
 
-void pk_name_realm(const char *secret_id, char out[PK_REALM_SIZE]) {
-    (void)snprintf(out, PK_REALM_SIZE, "plankey-v%d%s%s", PK_ENTRY_VERSION, secret_id ? "-" : "",
-                   secret_id ? secret_id : "");
+void pk_name_top_folder(const char *secret_id, char out[PK_TOP_FOLDER_SIZE]) {
+    (void)snprintf(out, PK_TOP_FOLDER_SIZE, "plankey-v%d%s%s", PK_ENTRY_VERSION,
+                   secret_id ? "-" : "", secret_id ? secret_id : "");
 }
 
-pk_name pk_name_prefix(const char *realm, const char *hex) {
+pk_name pk_name_prefix(const char *top_folder, const char *hex) {
     pk_name name;
-    char *end = stpcpy(stpcpy(name.text, realm), "/");
+    char *end = stpcpy(stpcpy(name.text, top_folder), "/");
     if (strlen(hex) >= 2) {
         *end++ = hex[0];
         *end++ = hex[1];
@@ -40,21 +40,21 @@ pk_name pk_name_prefix(const char *realm, const char *hex) {
     return name;
 }
 
-pk_name pk_name_object(const char *realm, const pk_place *place) {
+pk_name pk_name_object(const char *top_folder, const pk_place *place) {
     char hex[PLANKEY_HEX_SIZE];
     char slot[16] = {'.', (char)('0' + place->slot)};
     if (place->slot > 9) {
         (void)snprintf(slot, sizeof slot, ".%u", place->slot);
     }
     plankey_key_to_hex(&place->key, hex);
-    pk_name name = pk_name_prefix(realm, hex);
+    pk_name name = pk_name_prefix(top_folder, hex);
     stpcpy(stpcpy(name.text + strlen(name.text), slot),
-           place->attachment ? "." PK_KIND_CONTEXT : "");
+           place->saved_context ? "." PK_KIND_CONTEXT : "");
     return name;
 }
 
-bool pk_name_parse(const char *realm, const char *name, pk_place *out) {
-    size_t hex_start = strlen(realm) + strlen("/ab/");
+bool pk_name_parse(const char *top_folder, const char *name, pk_place *out) {
+    size_t hex_start = strlen(top_folder) + strlen("/ab/");
     size_t slot_at = hex_start + PLANKEY_HEX_SIZE;
     size_t size = strlen(name);
     if (size <= slot_at || !pk_hex_decode(name + hex_start, PLANKEY_KEY_SIZE, out->key.bytes)) {
@@ -63,6 +63,6 @@ bool pk_name_parse(const char *realm, const char *name, pk_place *out) {
     char *rest = NULL;
     unsigned long slot = strtoul(name + slot_at, &rest, 10);
     out->slot = (unsigned)slot;
-    out->attachment = *rest != '\0';
-    return slot < PK_SLOTS && strcmp(pk_name_object(realm, out).text, name) == 0;
+    out->saved_context = *rest != '\0';
+    return slot < PK_SLOTS && strcmp(pk_name_object(top_folder, out).text, name) == 0;
 }

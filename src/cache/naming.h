@@ -1,4 +1,4 @@
-/* The names of objects: "plankey-v1/ab/ab…64 hex….0", with ".context" added for an attachment. */
+/* The names of objects: "plankey-v1/ab/ab…64 hex….0", with ".context" added for a saved context. */
 #ifndef PK_CACHE_NAMING_H
 #define PK_CACHE_NAMING_H
 
@@ -8,7 +8,7 @@
 
 #define PK_KIND_CONTEXT "context"
 
-enum { PK_ENTRY_VERSION = 1, PK_REALM_SIZE = 32, PK_NAME_SIZE = 128 };
+enum { PK_ENTRY_VERSION = 1, PK_TOP_FOLDER_SIZE = 32, PK_NAME_SIZE = 128 };
 
 /* Bounds the reads of one look-up. A writer that finds this many slots of no use empties the key.
  */
@@ -30,11 +30,11 @@ static inline bool pk_same_key(const plankey_key *a, const plankey_key *b) {
     return memcmp(a, b, sizeof *a) == 0;
 }
 
-/* Which object. An attachment is what its slot's entry was computed from; hits never read it. */
+/* Which object. A saved context is what its slot's entry was planned for; hits never read it. */
 typedef struct pk_place {
     plankey_key key;
     unsigned slot;
-    bool attachment;
+    bool saved_context;
 } pk_place;
 
 typedef struct pk_name {
@@ -43,15 +43,15 @@ typedef struct pk_name {
 
 /* The first part of every name. It sets format versions and secrets apart, so that they can share
  * a store. `secret_id` may be NULL. */
-void pk_name_realm(const char *secret_id, char out[PK_REALM_SIZE]);
+void pk_name_top_folder(const char *secret_id, char out[PK_TOP_FOLDER_SIZE]);
 
-pk_name pk_name_object(const char *realm, const pk_place *place);
+pk_name pk_name_object(const char *top_folder, const pk_place *place);
 
 /* What the names of keys that start with `hex`, of up to 64 lower-case digits, start with. With all
  * 64 it is also the name of the key's lease. */
-pk_name pk_name_prefix(const char *realm, const char *hex);
+pk_name pk_name_prefix(const char *top_folder, const char *hex);
 
 /* False for any name that pk_name_object does not give. */
-bool pk_name_parse(const char *realm, const char *name, pk_place *out);
+bool pk_name_parse(const char *top_folder, const char *name, pk_place *out);
 
 #endif

@@ -1,18 +1,22 @@
 #include "cache/objects.h"
 
 #include "base/text.h"
+#include "cache/direct.h"
 
 /* A longer object is read a second time, as far as its header says and no further. */
 enum { FIRST_READ = 8 << 20 };
 
 static pk_name name_of(const plankey_cache *cache, const pk_place *place) {
-    return pk_name_object(cache->realm, place);
+    return pk_name_object(cache->top_folder, place);
 }
 
 static plankey_status fetch(plankey_cache *cache, const pk_place *place, size_t limit, bool use,
                             plankey_bytes **out) {
     plankey_bytes_free(*out);
     *out = NULL;
+    if (cache->mode == PLANKEY_MODE_OFF) {
+        return PLANKEY_MISS;
+    }
     PK_TRY(cache->store.get(cache->self, name_of(cache, place).text, limit, use, out));
     return *out ? PLANKEY_OK : pk_fail(PLANKEY_STORE, "the store reported an object and gave none");
 }
@@ -30,9 +34,15 @@ static plankey_status read_header(plankey_cache *cache, const pk_place *place, p
 }
 
 static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bool use,
-                                 pk_object *out) {
-    PK_TRY(fetch(cache, place, FIRST_READ, use, &out->bytes));
-    if (plankey_bytes_size(out->bytes) >= FIRST_READ) {
+                                 const pk_destination *destination, pk_object *out) {
+    bool direct = destination && pk_can_read_directly(cache);
+    size_t limit = direct ? PK_DIRECT_SIZE : FIRST_READ;
+    PK_TRY(fetch(cache, place, limit, use, &out->bytes));
+    if (plankey_bytes_size(out->bytes) >= limit) {
+        if (direct &&
+            pk_read_directly(cache, place, pk_bytes_span(out->bytes), destination, &out->entry)) {
+            return PLANKEY_OK;
+        }
         PK_TRY(pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry));
         size_t size = out->entry.payload.size;
         if (size > PLANKEY_MAX_BYTES) {
@@ -49,16 +59,7 @@ static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bo
                            &out->entry);
 }
 
-plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
-                             pk_object *out) {
-    *out = (pk_object){.state = PK_EMPTY};
-    if (cache->mode == PLANKEY_MODE_OFF) {
-        return PLANKEY_OK;
-    }
-    bool use =
-        reading == PK_READ_TO_USE && cache->mode == PLANKEY_MODE_READ_WRITE && !cache->store.touch;
-    plankey_status status = reading == PK_READ_HEADER ? read_header(cache, place, out)
-                                                      : read_whole(cache, place, use, out);
+static plankey_status set_state(pk_object *out, plankey_status status) {
     if (status == PLANKEY_OK) {
         out->state = PK_WHOLE;
     } else if (status == PLANKEY_INVALID && out->bytes) {
@@ -68,6 +69,20 @@ plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_rea
         return status;
     }
     return PLANKEY_OK;
+}
+
+plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
+                             pk_object *out) {
+    *out = (pk_object){.state = PK_EMPTY};
+    return set_state(out, reading == PK_READ_HEADER ? read_header(cache, place, out)
+                                                    : read_whole(cache, place, false, NULL, out));
+}
+
+plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, const pk_call *call,
+                                 pk_object *out) {
+    bool use = !call->inspecting && cache->mode == PLANKEY_MODE_READ_WRITE && !cache->store.touch;
+    *out = (pk_object){.state = PK_EMPTY};
+    return set_state(out, read_whole(cache, place, use, call->destination, out));
 }
 
 void pk_cache_touch(plankey_cache *cache, const pk_place *place) {
@@ -89,7 +104,7 @@ plankey_status pk_cache_write(plankey_cache *cache, const pk_entry *entry, plank
     plankey_status status = cache->store.put(cache->self, name_of(cache, &entry->place).text,
                                              plankey_bytes_data(bytes), size);
     if (status == PLANKEY_OK) {
-        pk_counters_add(cache, PK_BYTES, (int64_t)size);
+        pk_counters_add(&cache->counters, PK_BYTES, (int64_t)size);
         cache->unmeasured += size;
     }
     if (status == PLANKEY_OK && out) {

@@ -3,6 +3,7 @@
 #define PK_CACHE_OBJECTS_H
 
 #include "cache/cache.h"
+#include "cache/call.h"
 
 /* What a repair leaves in place of a damaged object. To free the name would let a writer put
  * another plan in front of the one that later slots serve. No entry is this short. */
@@ -22,14 +23,18 @@ typedef struct pk_object {
 } pk_object;
 
 typedef enum pk_reading {
-    PK_READ_HEADER, /* so "whole" says only that the header reads */
-    PK_READ_WHOLE,
-    PK_READ_TO_USE /* whole; call pk_cache_touch if it is then served */
+    PK_READ_HEADER, /* the state PK_WHOLE then says only that the header could be read */
+    PK_READ_WHOLE
 } pk_reading;
 
 /* Fails only if the store does, or memory is short. Free `bytes` either way. */
 plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
                              pk_object *out);
+
+/* Reads a whole object for a call, which calls pk_cache_touch if it then serves it. The payload may
+ * be in the call's destination instead of `bytes`. */
+plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, const pk_call *call,
+                                 pk_object *out);
 
 /* Records a use of the object, against eviction. */
 void pk_cache_touch(plankey_cache *cache, const pk_place *place);

@@ -1,4 +1,6 @@
-#include "cache/slots.h"
+#include "cache/result.h"
+
+#include "base/error.h"
 
 #include <stdlib.h>
 

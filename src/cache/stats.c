@@ -17,8 +17,8 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
     PK_TRY(status);
 
     /* The first try also adds this process's counts, which a full or read-only store refuses. */
-    status = pk_counters_read(cache, totals);
-    status = status == PLANKEY_STORE ? pk_counters_read(cache, totals) : status;
+    status = pk_counters_read(&cache->counters, totals);
+    status = status == PLANKEY_STORE ? pk_counters_read(&cache->counters, totals) : status;
     PK_TRY(pk_step_over(cache, progress, status == PLANKEY_MISS ? PLANKEY_OK : status));
     if (status == PLANKEY_OK) {
         own.counted = true;

@@ -9,7 +9,7 @@ void pk_survey_report(pk_survey *survey, const pk_place *place, const char *why)
 plankey_status pk_survey_read(pk_survey *survey, plankey_cache *cache, const pk_listed *listed,
                               const pk_place *place, pk_object *out) {
     *out = (pk_object){.state = PK_EMPTY};
-    if (place->attachment && !listed->attachments && !listed->cleared) {
+    if (place->saved_context && !listed->saved_contexts && !listed->cleared) {
         return PLANKEY_OK;
     }
     plankey_status status = pk_cache_read(cache, place, PK_READ_WHOLE, out);
@@ -18,7 +18,7 @@ plankey_status pk_survey_read(pk_survey *survey, plankey_cache *cache, const pk_
         pk_survey_report(survey, place, plankey_error_message());
     }
     out->state = status == PLANKEY_OK ? out->state : PK_CLEARED;
-    survey->whole += out->state == PK_WHOLE && !place->attachment && pk_listed_counts(listed);
+    survey->whole += out->state == PK_WHOLE && !place->saved_context && pk_listed_counts(listed);
     return PLANKEY_OK;
 }
 
@@ -49,7 +49,7 @@ static plankey_status check_object(check *self, pk_place place) {
         status = mend(self, place, place.slot + 1, &object);
     }
     plankey_bytes_free(object.bytes);
-    if (status != PLANKEY_OK || place.attachment || object.state == PK_EMPTY) {
+    if (status != PLANKEY_OK || place.saved_context || object.state == PK_EMPTY) {
         return status;
     }
     if (object.state == PK_WHOLE && self->reachable < place.slot) {

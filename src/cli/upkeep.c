@@ -18,12 +18,12 @@ static void print_problem(void *user, const pk_place *place, const char *why) {
         plankey_write_map(&cli->json);
         pk_report_key(&cli->json, "key", &place->key);
         pk_report_count(&cli->json, "slot", place->slot);
-        pk_report_text(&cli->json, "part", pk_span_of(place->attachment ? "context" : "entry"));
+        pk_report_text(&cli->json, "part", pk_span_of(place->saved_context ? "context" : "entry"));
         pk_report_text(&cli->json, "cause", pk_span_of(why));
         plankey_write_end(&cli->json);
     } else {
         pk_buffer_printf(&cli->out, "%s slot %u%s: %s\n", pk_key_hex(&place->key).text, place->slot,
-                         place->attachment ? ", its context" : "", why);
+                         place->saved_context ? ", its context" : "", why);
     }
     cli->negative = true;
 }

@@ -1,7 +1,7 @@
 /* Why a context misses: what its own slots hold, or else how the nearest stored context differs. */
 #include "planner/explain.h"
 
-#include "cache/slots.h"
+#include "cache/lookup.h"
 #include "context/state.h"
 #include "diff/diff.h"
 #include "planner/nearest.h"
@@ -49,13 +49,13 @@ static void summarise(const plankey_cache *cache, const pk_nearest *nearest,
 
 /* Says what the key's own slots hold; PLANKEY_MISS if they hold nothing. */
 static plankey_status explain_slots(pk_job *job, plankey_explanation *out) {
-    pk_walk walk;
+    pk_lookup lookup;
     pk_call call = job->call;
     plankey_result *result = NULL;
     call.inspecting = true;
     call.check = job->context->exact ? call.check : NULL;
-    pk_walk_init(&walk, job->cache, &job->key, &call);
-    plankey_status status = pk_walk_find(&walk, PLANKEY_HIT, &result);
+    pk_lookup_init(&lookup, job->cache, &job->key, &call);
+    plankey_status status = pk_lookup_find(&lookup, PLANKEY_HIT, &result);
     plankey_result_free(result);
     if (status == PLANKEY_OK) {
         out->finding = PLANKEY_FINDING_HIT;
@@ -63,9 +63,9 @@ static plankey_status explain_slots(pk_job *job, plankey_explanation *out) {
                        job->context->exact
                            ? "a plan that fits is stored"
                            : "a plan is stored; canonical bytes cannot tell whether it fits");
-    } else if (status == PLANKEY_MISS && (walk.refused || walk.damaged)) {
-        out->finding = walk.refused ? PLANKEY_FINDING_UNFIT : PLANKEY_FINDING_DAMAGED;
-        pk_buffer_puts(&out->summary, walk.reason);
+    } else if (status == PLANKEY_MISS && (lookup.refused || lookup.damaged)) {
+        out->finding = lookup.refused ? PLANKEY_FINDING_UNFIT : PLANKEY_FINDING_DAMAGED;
+        pk_buffer_puts(&out->summary, lookup.reason);
         status = PLANKEY_OK;
     }
     return status;

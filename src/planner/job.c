@@ -1,7 +1,7 @@
 #include "planner/job.h"
 
 #include "context/context.h"
-#include "planner/sketch.h"
+#include "planner/digests.h"
 #include "planner/stored.h"
 
 plankey_status pk_job_read_plan(pk_job *job, pk_span payload, const pk_entry *stored) {
@@ -57,13 +57,13 @@ static plankey_status check(void *self, pk_span payload, const pk_entry *stored)
 }
 
 plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out) {
-    pk_sketch sketch;
-    PK_TRY(pk_sketch_of(job->context, &sketch));
-    PK_TRY(plankey_bytes_new(&sketch, sizeof sketch, &out->parts));
-    pk_sketch_lists lists =
-        pk_sketch_lists_of(&sketch, pk_context_is_general(job->context), pk_role_of(&job->key));
+    pk_digests digests;
+    PK_TRY(pk_digests_of(job->context, &digests));
+    PK_TRY(plankey_bytes_new(&digests, sizeof digests, &out->digests));
+    pk_digests_lists lists =
+        pk_digests_lists_of(&digests, pk_context_is_general(job->context), pk_role_of(&job->key));
     PK_TRY(plankey_bytes_new(&lists, sizeof lists, &out->lists));
-    return pk_context_snapshot(job->context, &out->attachment);
+    return pk_context_snapshot(job->context, &out->saved_context);
 }
 
 static plankey_status describe(void *self, pk_extras *out) {

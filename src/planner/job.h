@@ -3,6 +3,7 @@
 #define PK_PLANNER_JOB_H
 
 #include "cache/cache.h"
+#include "cache/call.h"
 #include "planner/limits.h"
 
 #define PK_KIND_PLAN "plan"

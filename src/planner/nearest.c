@@ -6,16 +6,15 @@
 #include "base/system.h"
 #include "context/context.h"
 #include "key/names.h"
-#include "planner/sketch.h"
+#include "planner/digests.h"
 #include "planner/stored.h"
 
 enum {
     MOST_LISTED = 1024, /* objects */
     MOST_PAGES = 16,
     MOST_HEADERS = 128,
-    MOST_COMPARED =
-        12,         /* in full, from each of the two sources; sketches only estimate a distance */
-    MOST_TRIED = 48 /* since a candidate may be gone, or of another planner */
+    MOST_COMPARED = 12, /* in full, from each of the two sources */
+    MOST_TRIED = 48     /* since a candidate may be gone, or of another planner */
 };
 
 typedef struct candidate {
@@ -38,7 +37,7 @@ typedef struct search {
     pk_nearest *nearest;
     const pk_job *job;
     sample *sample;
-    pk_sketch wanted;
+    pk_digests wanted;
     pk_names seen;        /* the keys of candidates so far */
     pk_buffer candidates; /* candidate, not yet compared */
 } search;
@@ -64,27 +63,28 @@ static pk_span key_span(const plankey_key *key) {
 
 static plankey_status consider(void *user, const pk_index_item *item) {
     search *self = user;
-    pk_sketch stored;
+    pk_digests stored;
     /* A request for the caller's own context differs in nothing that caused the miss. */
     if (pk_same_key(&item->key, &self->job->key) || pk_same_key(&item->plan, self->nearest->own) ||
-        !pk_sketch_read(item->parts, &self->wanted, &stored)) {
+        !pk_digests_read(item->digests, &self->wanted, &stored)) {
         return PLANKEY_OK;
     }
     plankey_status status = pk_names_add(&self->seen, key_span(&item->key));
     if (status != PLANKEY_OK) {
         return status == PLANKEY_EXISTS ? PLANKEY_OK : status;
     }
-    candidate next = {item->key, item->plan, pk_sketch_differences(&self->wanted, &stored),
+    candidate next = {item->key, item->plan, pk_digests_differences(&self->wanted, &stored),
                       .age = pk_names_count(&self->seen)};
-    next.distance = pk_sketch_distance(next.differences, pk_context_is_general(self->job->context));
+    next.distance =
+        pk_digests_distance(next.differences, pk_context_is_general(self->job->context));
     pk_buffer_append(&self->candidates, &next, sizeof next);
     return pk_buffer_status(&self->candidates);
 }
 
 static plankey_status consider_lists(search *self) {
-    pk_sketch_lists lists = pk_sketch_lists_of(
+    pk_digests_lists lists = pk_digests_lists_of(
         &self->wanted, pk_context_is_general(self->job->context), pk_role_of(&self->job->key));
-    for (size_t i = 0; i < PK_SKETCH_LISTS; i++) {
+    for (size_t i = 0; i < PK_DIGEST_LISTS; i++) {
         PK_TRY(pk_step_over(self->job->cache, self->nearest->progress,
                             pk_index_visit(self->job->cache, lists.ids[i], consider, self)));
     }
@@ -112,7 +112,7 @@ static plankey_status consider_header(search *self, const pk_listed *listed) {
     pk_object object;
     plankey_status status = pk_cache_peek(self->job->cache, listed, &object);
     if (status == PLANKEY_OK && object.state == PK_WHOLE) {
-        pk_index_item item = {listed->key, listed->key, object.entry.parts};
+        pk_index_item item = {listed->key, listed->key, object.entry.digests};
         pk_entry_source(&object.entry, &item.plan);
         status = consider(self, &item);
     }
@@ -126,8 +126,8 @@ static plankey_status consider_sample(search *self) {
     size_t count = PK_LENGTH(&self->sample->listed, pk_listed);
     for (size_t i = 0, headers = 0; i < count; i++) {
         const pk_listed *listed = &PK_ITEMS(&self->sample->listed, pk_listed)[i];
-        /* A listing that was cut short may have an entry without its attachment. */
-        if ((!listed->attachments && !nearest->partial) ||
+        /* A listing that was cut short may have an entry without its saved context. */
+        if ((!listed->saved_contexts && !nearest->partial) ||
             pk_role_of(&listed->key) != pk_role_of(&self->job->key) ||
             pk_names_find(&self->seen, key_span(&listed->key)) != PK_NOT_FOUND) {
             continue;
@@ -213,7 +213,7 @@ static plankey_status compare_candidates(search *self) {
 }
 
 static plankey_status search_both_sources(search *self) {
-    PK_TRY(pk_sketch_of(self->job->context, &self->wanted));
+    PK_TRY(pk_digests_of(self->job->context, &self->wanted));
     PK_TRY(consider_lists(self));
     PK_TRY(compare_candidates(self));
     if (is_settled(self->nearest)) {

@@ -2,7 +2,8 @@
 #include <plankey/planner.h>
 
 #include "base/system.h"
-#include "cache/slots.h"
+#include "cache/flight.h"
+#include "cache/lookup.h"
 #include "context/context.h"
 #include "plan/estimates.h"
 #include "planner/explain.h"

@@ -5,7 +5,7 @@
  * and the request's sizes at the time, and serves only that plan, to callers that have no less. */
 #include "planner/request.h"
 
-#include "cache/slots.h"
+#include "cache/lookup.h"
 #include "context/state.h"
 
 #define KIND_REQUEST "request"
@@ -26,7 +26,7 @@ typedef struct search {
     pk_job *request;
     pk_span digest; /* of the one plan that the current entry serves */
     pk_call call;   /* for the real context's slots */
-    pk_walk walk;
+    pk_lookup lookup;
     plankey_result *found;
 } search;
 
@@ -68,8 +68,8 @@ static plankey_status follow(void *user, pk_span payload, const pk_entry *entry)
         status = check_sizes(self->request, entry);
     }
     if (status == PLANKEY_OK) {
-        pk_walk_init(&self->walk, self->request->cache, &real, &self->call);
-        status = pk_walk_find(&self->walk, PLANKEY_HIT, &self->found);
+        pk_lookup_init(&self->lookup, self->request->cache, &real, &self->call);
+        status = pk_lookup_find(&self->lookup, PLANKEY_HIT, &self->found);
     }
     return status == PLANKEY_MISS ? pk_fail(PLANKEY_UNFIT, "it leads to no plan") : status;
 }
@@ -77,15 +77,15 @@ static plankey_status follow(void *user, pk_span payload, const pk_entry *entry)
 plankey_status pk_request_find(pk_job *request, plankey_result **out) {
     search self = {.request = request};
     pk_call call = {.uncounted_miss = true, .check = follow, .self = &self};
-    pk_walk walk;
+    pk_lookup lookup;
     plankey_result *entry = NULL;
     *out = NULL;
-    pk_walk_init(&walk, request->cache, &request->key, &call);
-    plankey_status status = pk_walk_find(&walk, PLANKEY_HIT, &entry);
-    pk_walk_count(&walk, NULL);
+    pk_lookup_init(&lookup, request->cache, &request->key, &call);
+    plankey_status status = pk_lookup_find(&lookup, PLANKEY_HIT, &entry);
+    pk_lookup_count(&lookup, NULL);
     if (status == PLANKEY_OK && self.found) {
         self.found->seconds = entry->seconds; /* which include building the real context */
-        pk_walk_count(&self.walk, self.found);
+        pk_lookup_count(&self.lookup, self.found);
         *out = self.found;
     } else {
         plankey_result_free(self.found);

@@ -1,12 +1,12 @@
 #include "planner/stored.h"
 
-#include "cache/objects.h"
 #include "context/context.h"
 
-static plankey_status read_attachment(plankey_cache *cache, pk_place place, plankey_context **out) {
+static plankey_status read_saved_context(plankey_cache *cache, pk_place place,
+                                         plankey_context **out) {
     pk_object object;
     plankey_key key;
-    place.attachment = true;
+    place.saved_context = true;
     plankey_status status = pk_cache_read(cache, &place, PK_READ_WHOLE, &object);
     if (status == PLANKEY_OK) {
         status =
@@ -37,11 +37,11 @@ plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry,
     plankey_status status = PLANKEY_MISS;
     *out = NULL;
     if (pk_is_request_key(&entry->place.key) || !pk_entry_source(entry, &source.key)) {
-        return read_attachment(cache, entry->place, out);
+        return read_saved_context(cache, entry->place, out);
     }
     /* Release 1.0 stored a request as a copy of the plan, with no context of its own. */
     for (; source.slot < OLD_SLOTS && status == PLANKEY_MISS; source.slot++) {
-        status = read_attachment(cache, source, out);
+        status = read_saved_context(cache, source, out);
     }
     return status;
 }

@@ -2,7 +2,7 @@
 #ifndef PK_PLANNER_STORED_H
 #define PK_PLANNER_STORED_H
 
-#include "cache/cache.h"
+#include "cache/lookup.h"
 
 #include <plankey/context.h>
 

@@ -96,7 +96,7 @@ static int read_object(const char *path, size_t limit, plankey_bytes **out) {
                    : ENOMEM;
     }
     if (code == 0) {
-        pk_bytes_narrow(*out, 0, got);
+        pk_bytes_point_at(*out, (pk_span){pk_bytes_span(*out).data, got});
     } else {
         plankey_bytes_free(*out);
         *out = NULL;

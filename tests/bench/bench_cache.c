@@ -1,6 +1,6 @@
 /* Hits, puts and explanations on a directory, against bare system calls on the same files. */
 #include "base/system.h"
-#include "cache/cache.h"
+#include "cache/objects.h"
 #include "store/directory.h"
 #include "support/bench.h"
 #include "support/files.h"
@@ -72,7 +72,7 @@ static void fill(filled *self, size_t count) {
     for (size_t i = 0; i < HOT; i++) {
         pk_place place = {.key = self->keys[i] = put_next(self, self->cache, PAYLOAD)};
         bench_require(pk_directory_path(self->root, NULL,
-                                        pk_name_object(self->cache->realm, &place).text, "",
+                                        pk_name_object(self->cache->top_folder, &place).text, "",
                                         &self->paths[i]));
     }
     sync();

@@ -43,7 +43,7 @@ static void measure_hits(const test_redis *server, size_t size) {
     self.bare = redisConnect("127.0.0.1", server->port);
     bench_require(plankey_cache_open(server->url, NULL, &self.cache));
     bench_require(plankey_cache_put(self.cache, &self.key, payload, size, NULL, NULL));
-    self.name = pk_name_object(self.cache->realm, &(pk_place){.key = self.key});
+    self.name = pk_name_object(self.cache->top_folder, &(pk_place){.key = self.key});
     bench_side ours = {hit, &self, 0};
     bench_side theirs = {bare_get, &self, 0};
     bench_pair(&ours, &theirs, 201, 10);

@@ -243,7 +243,7 @@ static plankey_cache *prepare(const char *root) {
     assert_ok(plankey_cache_put(cache, &old_key, OLD_PLAN, strlen(OLD_PLAN), NULL, NULL));
     assert_ok(plankey_cache_put(cache, &doomed_key, "", 0, NULL, NULL));
     snprintf(path, sizeof path, "%s/%s", root,
-             pk_name_object(cache->realm, &(pk_place){.key = old_key}).text);
+             pk_name_object(cache->top_folder, &(pk_place){.key = old_key}).text);
     ck_assert_int_eq(utimensat(AT_FDCWD, path, (struct timespec[2]){{1, 0}, {1, 0}}, 0), 0);
     return cache;
 }

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+import subprocess
 
 import plankey
 
@@ -61,3 +63,31 @@ def test_rm_takes_the_slots_that_it_leaves(cli, old_cli, tmp_path, save, small, 
     old_cli("rm", key)
     cli("rm", key)
     assert not list((tmp_path / "cache").rglob(f"{key}*"))
+
+
+# All that abidiff may report: new values of an enum, and new fields at the end of a struct that
+# starts with its own size.
+HARMLESS = re.compile(
+    r"""(Leaf|Changed\ leaf|Removed/Changed/Added\ \w+)\ .*summary:\ (?![1-9]\d*\ Removed).*\n
+    | 'enum\ .*\n\ \ type\ size\ hasn't\ changed\n\ \ \d+\ enumerator\ insertions?:\n(\ {4}.*\n)+
+    | 'struct\ plankey_(cache_options|call_options|store_vtable|stats|gc)\ .*\n
+      \ \ type\ size\ changed.*\n\ \ \d+\ data\ member\ insertions?:\n(\ {4}.*\n)+
+    | Leaf\ changes\ summary.*\n | \n""",
+    re.VERBOSE,
+)
+
+
+def test_its_programs_run_on_this_library(first_release, executable, tmp_path):
+    private = tmp_path / "private.abignore"
+    private.write_text("[suppress_type]\n  source_location_not_regexp = include/plankey/\n")
+
+    def breaks(old, new):
+        options = ["--no-added-syms", "--leaf-changes-only", "--harmless", "--fail-no-debug-info"]
+        command = ["abidiff", *options, "--suppressions", private, old, new]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode & 3 == 0, done.stderr
+        return HARMLESS.sub("", done.stdout)
+
+    old, new = first_release / "build/libplankey.so", executable.parent / "libplankey.so"
+    assert breaks(old, new) == ""
+    assert "data member deletions" in breaks(new, old) and "Removed functions" in breaks(new, old)

@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
@@ -259,3 +260,22 @@ def test_a_wait_ends_on_ctrl_c_or_after_its_limit(cache):
         return b"slow"
 
     assert cache.get_or_compute(KEY, hold_the_lock) == b"quick"
+
+
+@pytest.mark.parametrize("size", [(128 << 10) - 200, 128 << 10, 1 << 18, (1 << 18) + 1, 9_000_001])
+def test_a_large_payload_is_verified_in_every_piece(cache, tmp_path, size):
+    data = random.Random(size).randbytes(size)
+    cache.put(KEY, data)
+    (path,) = (tmp_path / "cache").rglob("*.0")
+    whole = path.read_bytes()
+    assert cache.get(KEY) == data
+    for at in (9, 40, 400, len(whole) // 2, len(whole) - 17, len(whole) - 1):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        assert cache.get(KEY) is None
+    for damaged in (whole[:-1], whole + b"!"):
+        path.write_bytes(damaged)
+        assert cache.get(KEY) is None
+    path.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    for other in (data[::-1], b"short"):  # in the next slot, behind the damage
+        assert cache.put(KEY, other) and cache.get(KEY) == other
+        path.with_suffix(".1").unlink()

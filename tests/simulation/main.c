@@ -223,9 +223,10 @@ static void live(void *user) {
     plankey_cache_close(self->cache);
 }
 
-static sim_object *object_of(sim_store *store, unsigned key, unsigned slot, bool attachment) {
+static sim_object *object_of(sim_store *store, unsigned key, unsigned slot, bool saved_context) {
     return sim_store_object(
-        store, pk_name_object("plankey-v1", &(pk_place){world.keys[key], slot, attachment}).text);
+        store,
+        pk_name_object("plankey-v1", &(pk_place){world.keys[key], slot, saved_context}).text);
 }
 
 /* Stores a few plans, and damages some, so that later ones lie behind damage. */

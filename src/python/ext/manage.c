@@ -1,7 +1,7 @@
 /* Statistics and eviction, for plankey.Cache. */
 #include "ext/core.h"
 
-#include "cache/counters.h"
+#include "cache/cache.h"
 
 #include <plankey/manage.h>
 
@@ -52,7 +52,7 @@ static PyObject *cache_flush(PyObject *module, PyObject *handle) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    pk_counters_flush(cache);
+    pk_counters_flush(&cache->counters);
     PyEval_RestoreThread(thread);
     return pk_py_check(PLANKEY_OK) < 0 ? NULL : Py_NewRef(Py_None);
 }

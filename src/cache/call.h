@@ -1,0 +1,52 @@
+/* The options of one call on a cache, with those that only the library's own code may set. */
+#ifndef PK_CACHE_CALL_H
+#define PK_CACHE_CALL_H
+
+#include "cache/entry.h"
+
+#include <plankey/cache.h>
+
+/* What a new entry keeps beside its payload: three fields of its header, and the context that is
+ * saved as an object of its own. Each may stay NULL. */
+typedef struct pk_extras {
+    plankey_bytes *digests;
+    plankey_bytes *lists;
+    plankey_bytes *limits;
+    plankey_bytes *saved_context;
+} pk_extras;
+
+/* Memory of the caller's that a large payload may be read into, which saves copying it later. */
+typedef struct pk_destination {
+    /* Gives `size` bytes that last until the next call of it, or NULL. */
+    void *(*reserve)(void *user, size_t size);
+    void *user;
+} pk_destination;
+
+typedef struct pk_call {
+    plankey_call_options options;
+
+    const char *kind;                  /* of a new entry; "bytes" if NULL */
+    const plankey_key *source;         /* the key that a new entry leads to, or NULL */
+    const pk_destination *destination; /* may be NULL */
+
+    /* Leave a miss out of the statistics, because another look-up follows. */
+    bool uncounted_miss;
+
+    /* Leave statistics and times of last use alone, because the call only inspects. */
+    bool inspecting;
+
+    /* Judges a payload before options.accept does. `stored` is its entry, or NULL if it is new. */
+    plankey_status (*check)(void *self, pk_span payload, const pk_entry *stored);
+
+    /* Called only if the call gets to publish. */
+    plankey_status (*describe)(void *self, pk_extras *out);
+    void *self;
+} pk_call;
+
+/* Checks and copies a caller's options, which may be NULL, and zeroes the rest. */
+plankey_status pk_call_init(pk_call *call, const plankey_call_options *options);
+
+/* Runs the call's `check` and `accept` on a payload. PLANKEY_UNFIT means that it was refused. */
+plankey_status pk_call_judge(const pk_call *call, pk_span payload, const pk_entry *stored);
+
+#endif

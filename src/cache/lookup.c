@@ -1,0 +1,302 @@
+#include "cache/lookup.h"
+
+#include "base/system.h"
+#include "base/text.h"
+#include "cache/eviction.h"
+#include "cache/index.h"
+#include "store/process.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
+enum { MAX_VANISHED = 6 };
+
+/* Takes `bytes`, even if it fails. */
+static plankey_status make_result(const pk_lookup *lookup, plankey_bytes *bytes,
+                                  plankey_outcome outcome, double seconds, const char *reason,
+                                  plankey_result **out) {
+    size_t size = strlen(reason) + 1;
+    *out = malloc(sizeof **out + size);
+    if (!*out) {
+        plankey_bytes_free(bytes);
+        return pk_no_memory();
+    }
+    **out = (plankey_result){
+        .bytes = bytes, .outcome = outcome, .seconds = seconds, .key = lookup->place.key};
+    memcpy((*out)->reason, reason, size);
+    return PLANKEY_OK;
+}
+
+plankey_status pk_lookup_uncached(const pk_lookup *lookup, pk_span payload, double seconds,
+                                  plankey_status why, plankey_result **out) {
+    plankey_bytes *bytes = NULL;
+    PK_TRY(plankey_bytes_new(payload.data, payload.size, &bytes));
+    PK_TRY(make_result(lookup, bytes, PLANKEY_UNCACHED, seconds, plankey_error_message(), out));
+    (*out)->status = why;
+    return PLANKEY_OK;
+}
+
+void pk_lookup_init(pk_lookup *lookup, plankey_cache *cache, const plankey_key *key,
+                    const pk_call *call) {
+    lookup->cache = cache;
+    lookup->call = call;
+    lookup->place = (pk_place){.key = *key};
+    lookup->token = 0;
+    lookup->judged = 0;
+    lookup->damaged = 0;
+    lookup->refused = 0;
+    lookup->reason[0] = '\0';
+}
+
+static void pass_over(pk_lookup *lookup, bool damaged) {
+    if (!lookup->refused && (!damaged || !lookup->damaged)) {
+        char text[sizeof lookup->reason + 64];
+        (void)snprintf(text, sizeof text, "the entry in slot %u %s: %s", lookup->place.slot,
+                       damaged ? "is damaged" : "is of no use here", plankey_error_message());
+        pk_text_escape_into(lookup->reason, sizeof lookup->reason, pk_span_of(text));
+    }
+    if (lookup->place.slot >= lookup->judged) {
+        lookup->judged = lookup->place.slot + 1;
+        ++*(damaged ? &lookup->damaged : &lookup->refused);
+    }
+}
+
+static plankey_status serve(const pk_lookup *lookup, plankey_bytes *bytes, pk_span payload,
+                            double seconds, plankey_outcome outcome, plankey_result **out) {
+    pk_bytes_point_at(bytes, payload);
+    return make_result(lookup, bytes, outcome, seconds, lookup->reason, out);
+}
+
+plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, plankey_result **out) {
+    *out = NULL;
+    for (; lookup->place.slot < PK_SLOTS; lookup->place.slot++) {
+        pk_object object;
+        const pk_entry *entry = &object.entry;
+        plankey_status status =
+            pk_cache_read_for(lookup->cache, &lookup->place, lookup->call, &object);
+        if (status == PLANKEY_OK && object.state == PK_WHOLE) {
+            /* A write whose reply was lost is sent again, and then finds its own name taken. */
+            bool own = lookup->token && entry->token == lookup->token;
+            status = own ? PLANKEY_OK : pk_call_judge(lookup->call, entry->payload, entry);
+            if (status == PLANKEY_OK) {
+                if (!lookup->call->inspecting) {
+                    pk_cache_touch(lookup->cache, &lookup->place);
+                }
+                return serve(lookup, object.bytes, entry->payload, entry->seconds,
+                             own ? PLANKEY_STORED : outcome, out);
+            }
+        }
+        plankey_bytes_free(object.bytes);
+        bool refused = object.state == PK_WHOLE && status == PLANKEY_UNFIT;
+        PK_TRY(refused ? PLANKEY_OK : status);
+        if (object.state == PK_EMPTY) {
+            break;
+        }
+        if (object.state != PK_CLEARED) {
+            pass_over(lookup, !refused);
+        }
+    }
+    return PLANKEY_MISS;
+}
+
+/* Writes the entry into the look-up's empty slot; PLANKEY_EXISTS if that has been taken meanwhile.
+ */
+static plankey_status fill_slot(const pk_lookup *lookup, pk_entry *entry, plankey_result **out) {
+    plankey_bytes *bytes = NULL;
+    entry->place = lookup->place;
+    PK_TRY(pk_cache_write(lookup->cache, entry, &bytes));
+    pk_span whole = pk_bytes_span(bytes);
+    pk_span payload = {whole.data + whole.size - PK_ENTRY_CHECKSUM - entry->payload.size,
+                       entry->payload.size};
+    return serve(lookup, bytes, payload, entry->seconds, PLANKEY_STORED, out);
+}
+
+/* Ends with the entry stored, another found, or an uncached result. */
+static plankey_status find_or_fill(pk_lookup *lookup, pk_entry *entry, plankey_result **out) {
+    plankey_cache *cache = lookup->cache;
+    unsigned lost_slot = PK_SLOTS;
+    unsigned vanished = 0;
+    bool emptied = false;
+    /* From the start, since the key may have been removed meanwhile. */
+    lookup->place.slot = 0;
+    for (;;) {
+        plankey_status status = pk_lookup_find(lookup, PLANKEY_FOUND, out);
+        if (status != PLANKEY_MISS) {
+            return status;
+        }
+        if (pk_cache_require_writable(cache) != PLANKEY_OK) {
+            return pk_lookup_uncached(lookup, entry->payload, entry->seconds, PLANKEY_MISS, out);
+        }
+        if (lookup->place.slot == PK_SLOTS && emptied) {
+            pk_error_format(NULL, "all %d slots of the key are taken; %s", PK_SLOTS,
+                            lookup->reason);
+            return pk_lookup_uncached(lookup, entry->payload, entry->seconds, PLANKEY_EXISTS, out);
+        }
+        if (lookup->place.slot == PK_SLOTS) {
+            PK_TRY(pk_cache_remove_slots(cache, &lookup->place.key, PK_SLOTS));
+            emptied = true;
+            lookup->place.slot = 0;
+            continue;
+        }
+        if (lookup->place.slot == lost_slot) {
+            if (++vanished > MAX_VANISHED) {
+                return pk_fail(PLANKEY_STORE, "%s is taken, and yet cannot be read",
+                               pk_name_object(cache->top_folder, &lookup->place).text);
+            }
+            pk_sleep(0.002 * (1U << vanished));
+        }
+        lost_slot = lookup->place.slot;
+        status = fill_slot(lookup, entry, out);
+        if (status != PLANKEY_EXISTS) {
+            return status;
+        }
+        pk_cache_refresh(cache, &lookup->place);
+    }
+}
+
+/* The entry stands without its saved context, so a failure here only costs an explanation. */
+static void write_saved_context(const pk_lookup *lookup, pk_entry saved_context) {
+    pk_object there = {0};
+    saved_context.place = (pk_place){lookup->place.key, lookup->place.slot, true};
+    saved_context.token = lookup->token;
+    /* The slot's last entry may have left its own behind. */
+    if (saved_context.payload.size <= PLANKEY_MAX_BYTES &&
+        pk_cache_write(lookup->cache, &saved_context, NULL) == PLANKEY_EXISTS &&
+        pk_cache_read(lookup->cache, &saved_context.place, PK_READ_HEADER, &there) == PLANKEY_OK &&
+        !(there.state == PK_WHOLE && there.entry.token == lookup->token) &&
+        pk_cache_remove_object(lookup->cache, &saved_context.place) == PLANKEY_OK) {
+        (void)pk_cache_write(lookup->cache, &saved_context, NULL);
+    }
+    plankey_bytes_free(there.bytes);
+}
+
+plankey_status pk_lookup_publish(pk_lookup *lookup, const pk_entry *entry,
+                                 const pk_entry *saved_context, plankey_result **out) {
+    pk_entry own = *entry;
+    own.token = lookup->token = (uint32_t)pk_random() | 1U << 31;
+    PK_TRY(find_or_fill(lookup, &own, out));
+    if (*out && (*out)->outcome == PLANKEY_STORED) {
+        plankey_key spared[] = {lookup->place.key, lookup->place.key};
+        if (saved_context) {
+            write_saved_context(lookup, *saved_context);
+            pk_index_add(lookup->cache, &own);
+        }
+        pk_entry_source(entry, &spared[1]);
+        pk_evict_if_full(lookup->cache, spared);
+    }
+    return PLANKEY_OK;
+}
+
+static pk_span span_if_any(const plankey_bytes *bytes) {
+    return bytes ? pk_bytes_span(bytes) : (pk_span){NULL, 0};
+}
+
+plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, double seconds,
+                               plankey_result **out) {
+    const pk_call *call = lookup->call;
+    pk_extras extras = {0};
+    char writer[192];
+    (void)snprintf(writer, sizeof writer, "%s, plankey " PLANKEY_VERSION, pk_this_process().text);
+    pk_entry saved_context = {
+        .kind = pk_span_of(PK_KIND_CONTEXT), .time = pk_wall_clock(), .writer = pk_span_of(writer)};
+    pk_entry entry = saved_context;
+    entry.kind = pk_span_of(call->kind ? call->kind : "bytes");
+    entry.seconds = seconds > 0 ? seconds : 0;
+    entry.label = pk_span_of(call->options.label);
+    entry.payload = payload;
+    if (call->source) {
+        entry.source = (pk_span){(const char *)call->source->bytes, PLANKEY_KEY_SIZE};
+    }
+    plankey_status status = PLANKEY_OK;
+    *out = NULL;
+    if (call->describe && lookup->cache->mode == PLANKEY_MODE_READ_WRITE) {
+        status = call->describe(call->self, &extras);
+    }
+    if (status == PLANKEY_OK) {
+        entry.digests = span_if_any(extras.digests);
+        entry.lists = span_if_any(extras.lists);
+        entry.limits = span_if_any(extras.limits);
+        saved_context.payload = span_if_any(extras.saved_context);
+        status =
+            pk_lookup_publish(lookup, &entry, extras.saved_context ? &saved_context : NULL, out);
+    }
+    plankey_bytes_free(extras.digests);
+    plankey_bytes_free(extras.lists);
+    plankey_bytes_free(extras.limits);
+    plankey_bytes_free(extras.saved_context);
+    return status;
+}
+
+void pk_lookup_count(const pk_lookup *lookup, const plankey_result *result) {
+    plankey_cache *cache = lookup->cache;
+    if (lookup->call->inspecting) {
+        return;
+    }
+    if (result && result->outcome == PLANKEY_HIT) {
+        pk_counters_add(&cache->counters, PK_HITS, 1);
+        pk_counters_add(&cache->counters, PK_SAVED_MICROSECONDS, (int64_t)(result->seconds * 1e6));
+    } else if (!lookup->call->uncounted_miss) {
+        pk_counters_add(&cache->counters, PK_MISSES, 1);
+    } else if (!lookup->damaged) {
+        return; /* the flush is left to the look-up that follows */
+    }
+    pk_counters_add(&cache->counters, PK_DAMAGED_READS, lookup->damaged);
+    pk_counters_flush_if_due(&cache->counters);
+}
+
+plankey_status pk_cache_get(plankey_cache *cache, const plankey_key *key, const pk_call *call,
+                            plankey_result **out) {
+    pk_lookup lookup;
+    pk_lookup_init(&lookup, cache, key, call);
+    plankey_status status = pk_lookup_find(&lookup, PLANKEY_HIT, out);
+    if (status == PLANKEY_OK || status == PLANKEY_MISS) {
+        pk_lookup_count(&lookup, *out);
+    }
+    if (status == PLANKEY_MISS) {
+        const char *absent =
+            cache->mode == PLANKEY_MODE_OFF ? "the cache is off" : "nothing is stored for this key";
+        plankey_error_set(status, lookup.reason[0] ? lookup.reason : absent);
+    }
+    return status;
+}
+
+plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_span payload,
+                            const pk_call *call, plankey_result **out) {
+    pk_lookup lookup;
+    plankey_result *result = NULL;
+    if (out) {
+        *out = NULL;
+    }
+    if (payload.size > PLANKEY_MAX_BYTES || (payload.size && !payload.data)) {
+        return pk_invalid(NULL, "the payload is NULL, or over the limit of 512 MiB");
+    }
+    PK_TRY(pk_call_judge(call, payload, NULL));
+    pk_lookup_init(&lookup, cache, key, call);
+    PK_TRY(pk_lookup_offer(&lookup, payload, call->options.compute_seconds, &result));
+    if (out) {
+        *out = result;
+    } else {
+        plankey_result_free(result);
+    }
+    return PLANKEY_OK;
+}
+
+plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
+                                 const plankey_call_options *options, plankey_result **out) {
+    pk_call call;
+    *out = NULL;
+    PK_TRY(pk_call_init(&call, options));
+    return pk_cache_get(cache, key, &call, out);
+}
+
+plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key, const void *data,
+                                 size_t size, const plankey_call_options *options,
+                                 plankey_result **out) {
+    pk_call call;
+    if (out) {
+        *out = NULL;
+    }
+    PK_TRY(pk_call_init(&call, options));
+    return pk_cache_put(cache, key, (pk_span){data, size}, &call, out);
+}

@@ -1,0 +1,89 @@
+"""public_interface.py COMMAND: prints what a program may rely on, a fact a line.
+
+A release keeps every line of the releases before it. So that a new optional parameter or flag only
+adds a line, each has its own.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+
+MODULES = ["plankey", "plankey.torch", "plankey.dcp", "plankey.torchrec"]
+PROTOCOLS = {"bool", "bytes", "enter", "exit", "getitem", "index", "int", "iter", "len"}
+
+
+def signature_facts(name, function):
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a class that keeps its base's constructor
+        return
+    required = []
+    for position, parameter in enumerate(
+        p for p in parameters if p.name != "self" and p.name[0] != "_"
+    ):
+        label = "" if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name
+        label = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(
+            parameter.kind, label
+        )
+        if parameter.kind is not parameter.KEYWORD_ONLY and not label.startswith("*"):
+            yield f"{name} takes {label or 'an argument'} at position {position}"
+        if label.startswith("*"):
+            yield f"{name} takes {label}"
+        elif parameter.default is parameter.empty:
+            required.append(label or str(position))
+        else:
+            default = (
+                "a function" if inspect.isfunction(parameter.default) else repr(parameter.default)
+            )
+            yield f"{name} takes {label}={default}"
+    yield f"{name} needs ({', '.join(required)})"
+
+
+def class_facts(name, cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("plankey")]
+    for base in cls.__mro__[1:-1]:
+        if (not base.__name__.startswith("_") and issubclass(cls, BaseException)) or (
+            base in cls.__bases__ and base not in ours
+        ):
+            yield f"{name} is a {base.__name__}"
+    members = {member for base in ours for member in vars(base)}
+    members |= (
+        {field.name for field in dataclasses.fields(cls)}
+        if dataclasses.is_dataclass(cls)
+        else set()
+    )
+    for member in members:
+        if not member.startswith("_") or (member.startswith("__") and member[2:-2] in PROTOCOLS):
+            yield f"{name} has {member}"
+        if not member.startswith("_") and inspect.isroutine(getattr(cls, member, None)):
+            yield from signature_facts(f"{name}.{member}", getattr(cls, member))
+
+
+def python_facts():
+    for module in map(importlib.import_module, MODULES):
+        for member in module.__all__:
+            name, thing = f"{module.__name__}.{member}", getattr(module, member)
+            yield f"{module.__name__} has {member}"
+            yield from signature_facts(name, thing)
+            if isinstance(thing, type):
+                yield from class_facts(name, thing)
+
+
+def command_facts(command):
+    def help_of(*words):
+        return subprocess.check_output([command, *words, "--help"], text=True)
+
+    for word in re.findall(r"^  (\w+)", help_of().split("Commands:")[1], re.MULTILINE):
+        for flag, value in re.findall(r"^  (--[\w-]+) ([A-Z]*)", help_of(word), re.MULTILINE):
+            yield f"command {word} takes {flag}{' VALUE' if value else ''}"
+
+
+def facts(command):
+    return {*python_facts(), *command_facts(command)}
+
+
+if __name__ == "__main__":
+    print(*sorted(facts(sys.argv[1])), sep="\n")

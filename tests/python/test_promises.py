@@ -1,0 +1,55 @@
+"""What earlier releases offered in Python and the command, and what their jobs stored."""
+
+import json
+import shutil
+from pathlib import Path
+
+import public_interface
+import release_job
+import torch
+
+import plankey
+
+VECTORS = Path(__file__).parent.parent / "vectors"
+PLAN = "1b2111ce4a5ed24e6af6ecd14e2c072d9ef094bb918cf27df6b83e50e29edd21"
+REQUEST = "9023f6f0e22232cbf55a56bc12ff678410650f9e2d96a86d37aefe274d641d99"
+LOAD_PLAN = "97d1ea875361c5b0ee9c9569073a1039379d921f4c79a61b0a81533b0c143398"
+
+
+def test_the_public_interface_is_the_frozen_one(executable):
+    lists = [path.read_text().splitlines() for path in VECTORS.glob("interface-*.txt")]
+    frozen, offered = set().union(*lists), public_interface.facts(executable)
+    assert sorted(frozen - offered) == [], "programs rely on these"
+    assert sorted(offered - frozen) == [], "add these to the list of the coming release"
+
+
+def test_the_command_reads_all_that_the_jobs_of_release_1_0_stored(cli, tmp_path):
+    shutil.copytree(VECTORS / "cache-v1-jobs", tmp_path / "cache")
+    assert json.loads(cli("verify", "--json").stdout) == {"problems": [], "whole": 3, "repaired": 0}
+    assert {row["key"] for row in json.loads(cli("ls", "--json").stdout)} == {
+        PLAN,
+        REQUEST,
+        LOAD_PLAN,
+    }
+    assert cli("get", PLAN).stdout == cli("get", REQUEST).stdout
+    assert all(
+        "3 tables, batch size 512, 4 cuda ranks" in cli("show", key).stdout
+        for key in (PLAN, REQUEST)
+    )
+    assert plankey.decode(cli("get", "--raw", LOAD_PLAN, text=False).stdout)
+
+
+def test_the_jobs_of_release_1_0_go_on(tmp_path):
+    with plankey.Cache(shutil.copytree(VECTORS / "cache-v1-jobs", tmp_path / "cache")) as cache:
+        placed, outcome = release_job.plan(cache)
+        assert outcome.hit and outcome.key.hex() == PLAN
+        assert placed == {
+            "users": ["table_row_wise", [0, 1]],
+            "films": ["table_row_wise", [2, 3]],
+            "days": ["data_parallel", [0, 1, 2, 3]],
+        }
+
+        # That release's load plans may be wrong, so the first load plans anew.
+        for hit in (False, True):
+            weights, outcome = release_job.load(cache, VECTORS / "checkpoint-v1")
+            assert torch.equal(weights, release_job.WEIGHTS) and outcome.hit == hit
