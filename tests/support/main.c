@@ -5,6 +5,16 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* On a disk, these tests spend most of their time in fsync. The Python tests and the soak use one.
+ */
+static bool memory_has_room(void) {
+    struct statvfs info;
+    return access("/dev/shm", W_OK) == 0 && statvfs("/dev/shm", &info) == 0 &&
+           (uint64_t)info.f_bavail * info.f_frsize >= UINT64_C(2) << 30;
+}
 
 int main(void) {
     static const char *const settings[] = {
@@ -15,7 +25,9 @@ int main(void) {
     }
 
     /* Open to all, since some tests go on as another user. */
-    char root[] = "/tmp/plankey-test-XXXXXX";
+    char in_memory[] = "/dev/shm/plankey-test-XXXXXX";
+    char on_disk[] = "/tmp/plankey-test-XXXXXX";
+    char *root = memory_has_room() ? in_memory : on_disk;
     if (!mkdtemp(root) || chmod(root, 0777) != 0 || setenv("TESTS_SCRATCH", root, 1) != 0) {
         return EXIT_FAILURE;
     }

@@ -27,28 +27,26 @@ int pk_py_to_cache(PyObject *handle, void *cache) {
 static PyObject *cache_open(PyObject *module, PyObject *arguments) {
     plankey_cache_options options = {.size = sizeof options};
     plankey_cache *cache = NULL;
-    const char *url = NULL;
-    const char *secret = NULL;
-    Py_ssize_t url_size = 0;
-    Py_ssize_t secret_size = 0;
+    pk_span url;
+    pk_span secret;
     unsigned long long max_size = 0;
     int mode = 0;
     int locks = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "z#ipKdz#", &url, &url_size, &mode, &locks, &max_size,
-                          &options.timeout_seconds, &secret, &secret_size)) {
+    if (!PyArg_ParseTuple(arguments, "O&ipKdO&", pk_py_to_optional_bytes, &url, &mode, &locks,
+                          &max_size, &options.timeout_seconds, pk_py_to_optional_bytes, &secret)) {
         return NULL;
     }
-    if (url && strlen(url) != (size_t)url_size) {
+    if (url.data && strlen(url.data) != url.size) {
         return pk_py_raise(pk_invalid(PK_FIELD(NULL, "url"), "has a NUL character"));
     }
     options.mode = (plankey_mode)mode;
     options.no_locks = !locks;
     options.max_size = max_size;
-    options.secret = secret;
-    options.secret_size = (size_t)secret_size;
+    options.secret = secret.data;
+    options.secret_size = secret.size;
     /* With the GIL, since opening reads the environment, which other threads may set. */
-    plankey_status status = pk_cache_open(url, &options, &pk_py_store_opener, &cache);
+    plankey_status status = pk_cache_open(url.data, &options, &pk_py_store_opener, &cache);
     PyObject *handle =
         pk_py_check(status) == 0 ? PyCapsule_New(cache, handle_name, close_handle) : NULL;
     if (!handle) {

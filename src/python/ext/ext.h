@@ -62,6 +62,18 @@ PyObject *pk_py_decode(pk_span data);
  * not change, so they can be read without the GIL. */
 PyObject *pk_py_borrow_bytes(PyObject *object, pk_span *out);
 
+/* Arguments and results with a size. Never use the formats "s#", "y#" and "z#": when built with
+ * Python 3.13's headers, they raise SystemError on earlier Pythons. */
+
+/* These fill a pk_span, which is borrowed from the object. Made for "O&", so 1 is success. */
+int pk_py_to_text(PyObject *str, void *span);
+int pk_py_to_bytes(PyObject *bytes, void *span);
+int pk_py_to_optional_bytes(PyObject *bytes_or_none, void *span);
+
+/* These are made for "N". A span whose data is NULL gives None. */
+PyObject *pk_py_from_text(pk_span text);
+PyObject *pk_py_from_bytes(pk_span bytes);
+
 /* Keys. */
 
 PyObject *pk_py_from_key(const plankey_key *key);

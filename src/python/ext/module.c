@@ -15,21 +15,6 @@ PyObject *pk_py_forms(const char *name, PyObject **slot) {
     return *slot;
 }
 
-PyObject *pk_py_borrow_bytes(PyObject *object, pk_span *out) {
-    PyObject *bytes = NULL;
-    if (PyBytes_Check(object)) {
-        bytes = Py_NewRef(object);
-    } else {
-        /* Through a view, since bytes() alone would also take a list of numbers. */
-        PyObject *view = PyMemoryView_FromObject(object);
-        bytes = view ? PyBytes_FromObject(view) : NULL;
-        Py_XDECREF(view);
-    }
-    *out = bytes ? (pk_span){PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes)}
-                 : (pk_span){NULL, 0};
-    return bytes;
-}
-
 static PyObject *run_command(PyObject *module, PyObject *arguments) {
     (void)module;
     Py_ssize_t count = PyTuple_Size(arguments);

@@ -155,11 +155,11 @@ static plankey_status receive_page(const call *self, PyObject *result) {
     page *out = self->out;
     PyObject *objects = NULL;
     const char *text = NULL;
-    Py_ssize_t size = 0;
-    if (!PyArg_ParseTuple(result, "O!y#", &PyList_Type, &objects, &text, &size)) {
+    pk_span next;
+    if (!PyArg_ParseTuple(result, "O!O&", &PyList_Type, &objects, pk_py_to_bytes, &next)) {
         return from_exception(PLANKEY_STORE);
     }
-    pk_buffer_append(&out->next, text, (size_t)size);
+    pk_buffer_append(&out->next, next.data, next.size);
     for (Py_ssize_t i = 0; i < PyList_Size(objects); i++) {
         listed object = {0};
         if (!PyArg_ParseTuple(PyList_GetItem(objects, i), "sKL", &text, &object.size,
@@ -233,9 +233,7 @@ static plankey_status plain_url(const char *url, pk_buffer *out) {
 static plankey_status open_backend(pk_span url, PyObject **out) {
     pk_py_scope scope = pk_py_enter();
     PyObject *module = PyImport_ImportModule("plankey._fsspec");
-    *out = module
-               ? PyObject_CallMethod(module, "open_backend", "s#", url.data, (Py_ssize_t)url.size)
-               : NULL;
+    *out = module ? PyObject_CallMethod(module, "open_backend", "N", pk_py_from_text(url)) : NULL;
     plankey_status status = *out ? PLANKEY_OK : from_exception(PLANKEY_INVALID);
     Py_XDECREF(module);
     pk_py_leave(scope);
