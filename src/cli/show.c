@@ -144,7 +144,8 @@ static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
         print_field(out, "producer", pk_span_of(plankey_plan_producer(view->pin.plan)));
     }
     if (view->pin.plan && pk_plan_is_general(view->pin.plan)) {
-        pk_view_general(out, view->pin.plan, view->pin.context ? &view->pin.context->budgets : NULL, all);
+        pk_view_general(out, view->pin.plan, view->pin.context ? &view->pin.context->budgets : NULL,
+                        all);
     } else if (view->pin.plan) {
         pk_buffer_puts(out, out->size ? "\n" : "");
         pk_view_tables(out, view->pin.plan, all);

@@ -21,7 +21,7 @@ from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backwa
 from torchrec_jobs import Job, bags, constrain, scale_up, spelled_out, topology
 
 import plankey
-from plankey.torchrec import install
+from plankey.torchrec import CachedPlanner, install
 
 RELEASE = tuple(map(int, torchrec.__version__.split(".")[:2]))
 CPU = torch.device("cpu")
@@ -214,6 +214,18 @@ def test_the_users_stats_are_called_as_planning_calls_them(installed):
     assert not calls["enumerate"]
 
 
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_pin_is_served_with_the_options_that_planning_chose(kind, tmp_path):
+    first, second = JOBS[kind](), JOBS[kind]()
+    for job in (first, second):
+        with install(plankey.Cache(tmp_path, mode="off"), pin=tmp_path / "plan.json") as installed:
+            planned(job)
+    assert (installed.last.hit, installed.last.reason) == (True, "")
+    assert spelled_out(second.plan) == spelled_out(first.plan)
+    shards = [[option.shards for option in job.planner._best_plan] for job in (first, second)]
+    assert shards[0] == shards[1]
+
+
 def optimized(optimizer):
     job = Job()
     apply_optimizer_in_backward(optimizer, job.module["sparse"].parameters(), {"lr": 0.1})
@@ -245,3 +257,29 @@ def test_a_miss_names_its_cause_first(cause, installed):
     first = installed.last.reason.splitlines()[0]
     assert re.search(cause, first)
     assert "search_space" not in first
+
+
+if RELEASE >= (1, 9):
+    from torchrec.distributed.planner import executor, provider
+
+    def test_torchrecs_executor_reports_a_hit_as_it_does_a_plan(tmp_path):
+        class Caching(provider.DefaultPlannerProvider):
+            def build_planner(self, *arguments, **keywords):
+                self.built = CachedPlanner(super().build_planner(*arguments, **keywords), tmp_path)
+                return self.built
+
+        def run(builder):
+            sharders = [EmbeddingBagCollectionSharder()]
+            request = types.ShardingPlanRequest(
+                small(), sharders, 2, 2, 512, compute_device="cuda", capture_search_space=True
+            )
+            session = types.PlannerSessionContext(request, {})
+            result = executor.DefaultPlannerExecutor(builder).run("any", session)
+            assert result.sharding_options and session.search_space["any"]
+            costs = result.estimated_max_hbm_bytes, result.sharding_options
+            return result.sharding_plan, costs, session.search_space
+
+        caching, expected = Caching(), run(None)
+        for hit in (False, True):
+            assert run(caching) == expected
+            assert caching.built.last.hit == hit, caching.built.last

@@ -7,11 +7,13 @@ import logging
 import pickle
 import sys
 import time
+import weakref
 
 import pytest
 import torch.distributed as dist
 from torchrec.distributed.planner import EmbeddingShardingPlanner
-from torchrec_jobs import Job, spelled_out
+from torchrec.distributed.planner.enumerators import EmbeddingEnumerator
+from torchrec_jobs import Job, spelled_out, topology
 
 import plankey
 from plankey.torchrec import CachedPlanner, install
@@ -147,6 +149,46 @@ def test_the_collector_runs_while_torchrec_plans_and_stays_as_it_was(tmp_path):
         assert not gc.isenabled()
     finally:
         gc.enable()
+
+
+def test_the_tables_are_freed_with_the_planner_and_not_by_a_later_collection(tmp_path):
+    for options in ({}, {"pin": tmp_path / "plan.json"}):
+        for _ in ("stores or writes", "serves"):
+            job = Job(stats=None)
+            with install(tmp_path, **options):
+                job.uncached()
+            weights = weakref.ref(job.module["sparse"].embedding_bags["t0"].weight)
+            gc.collect()  # TorchRec's own reservation leaves a cycle.
+            del job
+            assert weights() is None
+
+
+def test_an_enumerator_may_be_a_wrapper(tmp_path):
+    class Wrapper:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    def job():
+        return Job(enumerator=Wrapper(EmbeddingEnumerator(topology(), 512)), stats=None)
+
+    expected = job().uncached()
+    assert not job().run(tmp_path, salt=1).hit
+    for options in ({}, {"pin": tmp_path / "plan.json"}, {"pin": tmp_path / "plan.json"}):
+        again = job()
+        assert again.run(tmp_path, salt=1, **options).hit
+        assert again.plan == expected and again.planner._stats[0]._stats_table
+
+
+def test_a_relative_cache_stays_where_it_was_when_it_was_named(tmp_path, monkeypatch):
+    (tmp_path / "outputs").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with install("cache"):
+        monkeypatch.chdir("outputs")
+        Job().uncached()
+    assert counts(tmp_path / "cache") == (0, 1)
 
 
 def test_cached_planner_forwards_other_attributes(tmp_path):

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_torchrec_plans import every_field
-from test_torchrec_releases import run_with
+from test_torchrec_plans import every_field, tower
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec.distributed import types
+from torchrec.distributed.embedding_tower_sharding import EmbeddingTowerSharder
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import enumerators, shard_estimators
-from torchrec.distributed.planner.proposers import UniformProposer
+from torchrec.distributed.planner.proposers import EmbeddingOffloadScaleupProposer, UniformProposer
 from torchrec_jobs import (
     GIB,
     ROWS,
@@ -32,6 +32,7 @@ from torchrec_jobs import (
     stats,
     topology,
 )
+from torchrec_launch import launch
 
 import plankey
 from plankey.torchrec import CachedPlanner, _pin, install
@@ -61,6 +62,20 @@ def edit(pin, change):
     document = json.loads(pin.read_text())
     change(document)
     pin.write_text(json.dumps(document))
+
+
+def cache_fields(table):
+    return table["params"]["fields"]["cache_params"]["fields"]
+
+
+def move(pin, *ranks):
+    """Edits the ranks of the first table's shards."""
+
+    def change(document):
+        for shard, rank in zip(document["tables"][0]["shards"], ranks, strict=True):
+            shard["rank"] = rank
+
+    edit(pin, change)
 
 
 def test_a_pin_outlives_other_inputs_and_says_what_drifted(pin, cache, caplog):
@@ -140,6 +155,10 @@ class TableWise(EmbeddingBagCollectionSharder):
         return ["table_wise"]
 
 
+def columns():
+    return constrain("t1", sharding_types=["column_wise"], min_partition=64)
+
+
 REFUSALS = {
     "Adam": (
         lambda: {"module": with_adam()},
@@ -160,6 +179,10 @@ REFUSALS = {
         lambda: {"constraints": constrain(compute_kernels=["fused_uvm_caching"])},
         "sparse.t0: the pin has the compute kernel fused, .* only fused_uvm_caching",
     ),
+    "a kernel that the pinned type lacks": (
+        lambda: {"constraints": constrain("t2", compute_kernels=["fused"]) | columns()},
+        "sparse.t2: the pin has the sharding type data_parallel, .* only column_wise, ",
+    ),
     "a constraint's split": (
         lambda: {"constraints": constrain("t1", min_partition=128)},
         r"sparse.t1: the pin splits it column_wise into 2 shards.* into 1 shard,",
@@ -174,8 +197,8 @@ REFUSALS = {
 
 @pytest.mark.parametrize("cause", REFUSALS)
 def test_a_pin_is_refused_and_left_alone(cause, pin, cache):
-    columns = constrain("t1", sharding_types=["column_wise"], min_partition=64)
-    inputs = {"topology": topology(hbm_cap=GIB), "constraints": row_wise() | columns}
+    replicated = constrain("t2", sharding_types=["data_parallel"])
+    inputs = {"topology": topology(hbm_cap=GIB), "constraints": row_wise() | columns() | replicated}
     Job(**inputs).run(cache, pin=pin)
     text = pin.read_bytes()
     change, message = REFUSALS[cause]
@@ -188,12 +211,16 @@ def test_a_pin_is_refused_and_left_alone(cause, pin, cache):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t["shards"][0].update(rank=9), "rank 9 is out of range"),
-        (lambda t: t["shards"][0].update(rank=1), "needs one shard on each rank"),
+        (lambda t: t["shards"].reverse(), "with rows and ranks in order"),
         (lambda t: t["shards"].pop(1), "splits it row_wise into 3 shards"),
         (lambda t: t.pop("params"), "sparse.t0: bad params"),
         (lambda t: t["params"].update(module="dense"), "is not in the module 'dense'"),
         (lambda t: t["params"]["fields"].update(ranks=[0]), "would replace its checked shards"),
+        (lambda t: t["params"]["fields"].update(enforce_hbm="no"), "enforce_hbm must be a bool"),
+        (lambda t: t["params"]["fields"].update(output_dtype="FP16"), "must be a DataType"),
+        (lambda t: t["params"]["fields"].update(cache_params={}), "must be a CacheParams"),
+        (lambda t: cache_fields(t).update(load_factor="0.2"), "load_factor must be a float"),
+        (lambda t: cache_fields(t).update(load_factor=-1), "load_factor must be a number from 0"),
         (lambda t: t["params"]["fields"].update(new=1), "ParameterSharding.new, which this"),
         (
             lambda t: t["params"]["fields"].update(output_dtype={"type": "this.s", "fields": {}}),
@@ -202,10 +229,43 @@ def test_a_pin_is_refused_and_left_alone(cause, pin, cache):
     ],
 )
 def test_an_edited_pin_is_checked(change, message, pin, cache):
-    Job(constraints=row_wise()).run(cache, pin=pin)
+    Job(constraints=row_wise(cache_params=types.CacheParams(load_factor=0.5))).run(cache, pin=pin)
     edit(pin, lambda document: change(document["tables"][0]))
     with pytest.raises(plankey.Error, match=f"^the pin .*{message}"):
         Job().run(cache, pin=pin)
+
+
+@pytest.mark.parametrize(
+    ("kind", "allowed", "refused"),
+    [
+        ("table_wise", [3], [[9]]),
+        ("column_wise", [3, 0], [[0, 4]]),
+        ("table_column_wise", [3, 2], [[1, 2]]),
+        ("data_parallel", [0, 1, 2, 3], [[0, 1, 2, 2]]),
+        ("row_wise", [0, 1, 2, 3], [[1, 0, 2, 3], [1, 1, 2, 3]]),
+        ("table_row_wise", [2, 3], [[1, 2], [1, 1], [1, 0], [4, 5]]),
+        ("grid_shard", [2, 3, 0, 1], [[0, 2, 1, 3], [1, 2, 3, 0]]),
+    ],
+)
+def test_a_table_can_be_moved_only_to_ranks_that_it_runs_on(kind, allowed, refused, pin, cache):
+    job = Job(constraints=constrain(sharding_types=[kind], min_partition=64))
+    job.run(cache, pin=pin)
+    for ranks in refused:
+        move(pin, *ranks)
+        with pytest.raises(plankey.Error, match=r"sparse\.t0: .* needs|out of range"):
+            job.run(cache, pin=pin)
+    move(pin, *allowed)
+    job.run(cache, pin=pin)
+    assert job.plan.plan["sparse"]["t0"].ranks == allowed
+
+
+def test_the_tables_of_a_tower_stay_on_one_host(pin, cache):
+    constraints = constrain("t0", "t1", "t2", sharding_types=["table_row_wise"])
+    job = Job(model(tower()), [EmbeddingTowerSharder()], constraints=constraints)
+    job.run(cache, pin=pin)
+    move(pin, *[(rank + 2) % 4 for rank in job.plan.plan["sparse"]["t0"].ranks])
+    with pytest.raises(plankey.UnfitError, match="with the other tables of sparse"):
+        job.run(cache, pin=pin)
 
 
 def test_a_pins_own_figures_are_not_trusted(pin, cache):
@@ -236,7 +296,12 @@ def test_a_damaged_file_is_never_replaced(damage, message, pin, cache):
 def test_a_bad_place_is_refused_before_planning(tmp_path, cache):
     (tmp_path / "file").touch()
     (tmp_path / "dangling").symlink_to("nowhere")
-    for place in ("", 7, "s3://bucket/plan.json", *(tmp_path / p for p in ("", "file/a", "dangling"))):
+    for place in (
+        "",
+        7,
+        "s3://bucket/plan.json",
+        *(tmp_path / p for p in ("", "file/a", "dangling")),
+    ):
         job = Job()
         with pytest.raises(plankey.InvalidError, match="pin"):
             job.run(cache, pin=place)
@@ -277,7 +342,9 @@ def test_a_plan_that_would_be_refused_is_not_written(pin, cache):
 
 
 def test_a_table_that_the_scale_up_proposer_promoted(pin, cache):
-    first = scale_up(module=model(bags((3, 3, 3))))
+    constraints = offloaded(stats(), load_factor=1.0)
+    proposer = EmbeddingOffloadScaleupProposer()
+    first = Job(topology=topology(2), constraints=constraints, proposer=proposer)
     first.run(cache, pin=pin)
     assert first.plan.plan["sparse"]["t0"].compute_kernel == "fused"
     job = Job(first.module, topology=topology(2), constraints=offloaded(stats()))
@@ -337,7 +404,7 @@ def test_a_stored_key_is_a_pin(cli, pin, cache):
 
 def test_a_key_with_two_plans_serves_the_one_for_this_memory(cache):
     def job(more):
-        return scale_up(hbm=7 * GIB + more, module=model(bags((10**8, 3, 3))))
+        return scale_up(hbm=7 * GIB + (30 << 20) + more, module=model(bags((10**8, 3, 3))))
 
     small, large = job(0), job(20 << 20)
     key = small.run(cache).key
@@ -358,6 +425,27 @@ def test_install_keeps_models_apart_by_the_order_of_calls(pin, cache):
     assert sorted(os.listdir(pin.parent)) == ["plan.2.json", "plan.json"]
     again, last = run(proposer=UniformProposer())
     assert again == plans and last.hit and last.pin.endswith("plan.2.json")
+
+
+def test_the_runners_pin_holds_in_a_script_that_uses_plankey_itself(pin, cache, tmp_path):
+    for hit in (False, True):
+        with install(tmp_path / "unused", pin=pin), install(cache) as own:
+            Job(model(bags((9,)))).uncached()
+            outcomes = [own.last, Job().run(cache), Job().run(cache, pin=pin.with_name("own.json"))]
+        names = [Path(outcome.pin).name for outcome in outcomes]
+        assert names == ["plan.json", "plan.2.json", "own.json"]
+        assert outcomes[0].hit == outcomes[1].hit == hit
+
+
+def test_a_plan_made_during_another_call_takes_no_pin(pin, cache):
+    class PlanningStats:
+        def log(self, **_):
+            Job(model(bags((9,)))).uncached()
+
+    with install(cache, pin=pin) as installed:
+        Job(stats=[PlanningStats()]).uncached()
+        Job(model(bags((5, 6)))).uncached()
+    assert installed.last.pin.endswith("plan.2.json") and len(os.listdir(pin.parent)) == 2
 
 
 def test_the_mode_require_never_plans(pin, cache, tmp_path):
@@ -419,12 +507,11 @@ def test_a_plan_has_a_key_and_a_diff():
     )
 
 
-def test_training_resumes_with_the_pinned_plan_under_another_release(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def test_training_resumes_with_the_pinned_plan_under_another_release(tmp_path):
     script = Path(__file__).with_name("torchrec_resume.py")
-    run_with("1.5.0", script, tmp_path, "first")
+    launch(script, tmp_path, "first", release="1.5.0")
     shutil.rmtree(tmp_path / "cache")
-    run_with("1.9.2", script, tmp_path, "resumed")
+    launch(script, tmp_path, "resumed", release="1.9.2")
     reports = {
         phase: [json.loads((tmp_path / f"{phase}-{rank}.json").read_text()) for rank in range(2)]
         for phase in ("first", "resumed")

@@ -1,16 +1,17 @@
 """TorchRec in processes of its own: hash seeds, real ranks and the example."""
 
 import concurrent.futures
+import contextlib
 import datetime
 import json
 import logging
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
+import traceback
 from unittest import mock
 
 import pytest
@@ -22,25 +23,16 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints
 from torchrec.distributed.planner.types import PlannerError
 from torchrec_jobs import Job, bags, constrain, offloaded, spelled_out, stats, topology
+from torchrec_launch import launch
 
 import plankey
-from plankey.torchrec import CachedPlanner, hash_planner_context_inputs, install
-
-
-def run_python(*arguments, **env):
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", **env},
-        capture_output=True,
-        text=True,
-        timeout=500,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from plankey.torch import DivergenceError, assert_same_across_ranks
+from plankey.torchrec import CachedPlanner, _collective, hash_planner_context_inputs, install
 
 
 def in_process(function, *arguments, **env):
-    return json.loads(run_python(__file__, function.__name__, *arguments, **env).splitlines()[-1])
+    done = launch(__file__, function.__name__, *arguments, **env)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def plan_once(cache):
@@ -201,6 +193,40 @@ def check_install(cache):
             assert installed.last.hit == hit
 
 
+def check_ranks_that_are_not_cached(cache):
+    """As when a launcher starts the other ranks anew, without the runner."""
+    expected = spelled_out(cpu_job().uncached())
+    for cached_rank in (0, 1):
+        is_cached = dist.get_rank() == cached_rank
+        job = cpu_job(stats=[Acting(lambda: time.sleep(0.3))])
+        with install(cache) if is_cached else contextlib.nullcontext():
+            with mock.patch.object(_collective, "_timeout_seconds", return_value=0.2):
+                plan = job.planner.collective_plan(job.module, job.sharders, dist.group.WORLD)
+            assert spelled_out(plan) == expected
+            if cached_rank == 0:
+                tight = Job(topology=topology(2, "cpu", ddr_cap=1 << 20))
+                with pytest.raises(PlannerError, match="insufficient storage"):
+                    tight.planner.collective_plan(tight.module, tight.sharders, dist.group.WORLD)
+
+
+def check_pins_of_groups_with_other_first_ranks(cache):
+    groups = [dist.group.WORLD, dist.new_group([1, 0], sort_ranks=False)]
+    for hit in (False, True):
+        with install(plankey.Cache(cache, mode="off"), pin=f"{cache}/plan.json") as installed:
+            for group, name in zip(groups, ("plan.json", "plan.2.json"), strict=True):
+                job = cpu_job()
+                plan = job.planner.collective_plan(job.module, job.sharders, group)
+                assert (installed.last.hit, installed.last.pin) == (hit, f"{cache}/{name}")
+                assert_same_across_ranks(plan)
+    plan.plan["0"]["t0"].ranks = [dist.get_rank()]
+    with pytest.raises(DivergenceError, match=r"t0\.ranks"):
+        assert_same_across_ranks(plan)
+    with pytest.raises(plankey.UnfitError, match="a world size of 2, and this one is 4"):
+        collectively(cpu_job(4), cache, pin=f"{cache}/plan.json")
+    with pytest.raises(plankey.MissError, match="require"):
+        collectively(cpu_job(), plankey.Cache(cache, mode="require"))
+
+
 def check_waiting_for_another_job(cache):
     """It holds the lock for longer than the group's time-out."""
     group = dist.new_group(timeout=datetime.timedelta(seconds=4))
@@ -233,32 +259,24 @@ CHECKS = [
     check_subgroup,
     check_stored_bytes,
     check_install,
+    check_ranks_that_are_not_cached,
+    check_pins_of_groups_with_other_first_ranks,
     check_waiting_for_another_job,
 ]
 
 
-def be_rank(rank, directory):
-    dist.init_process_group(
-        "gloo",
-        f"file://{directory}/rendezvous",
-        datetime.timedelta(seconds=120),
-        world_size=2,
-        rank=int(rank),
-    )
+def run_checks(rank, directory, reports):
+    timeout = datetime.timedelta(seconds=60)
+    dist.init_process_group("gloo", f"file://{directory}/checks", timeout, world_size=2, rank=rank)
     passed = []
-    for check in CHECKS:
-        check(f"{directory}/{check.__name__}")
-        dist.barrier()
-        passed.append(check.__name__)
-    dist.destroy_process_group()
-    return passed
-
-
-def test_two_gloo_ranks(tmp_path):
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        ranks = [pool.submit(in_process, be_rank, rank, tmp_path) for rank in range(2)]
-    assert [str(rank.exception() or "") for rank in ranks] == ["", ""]
-    assert [rank.result() for rank in ranks] == [[check.__name__ for check in CHECKS]] * 2
+    try:
+        for check in CHECKS:
+            check(f"{directory}/{check.__name__}")
+            dist.barrier()
+            passed.append(check.__name__)
+    except BaseException:
+        passed.append(traceback.format_exc())
+    reports.put(passed)
 
 
 class Acting:
@@ -269,9 +287,11 @@ class Acting:
 
 
 def be_busy():
-    end = time.monotonic() + 10
+    """For 10 s, of which more than a time-out is in Python code that competes for the GIL."""
+    end = time.monotonic() + 5
     while time.monotonic() < end:
         pass
+    time.sleep(5)
 
 
 FATES = {
@@ -298,25 +318,38 @@ def meet_fate(fate, rank, directory, reports):
     reports.put((fate, time.monotonic() - start, result))
 
 
-def meet_fates(directory):
+def forked(calls, count):
+    """Runs each call in a child, which shares this process's imports. Gives `count` reports."""
     fork = multiprocessing.get_context("fork")
     reports = fork.Queue()
-    ranks = [
-        fork.Process(target=meet_fate, args=(fate, rank, directory, reports))
-        for fate in FATES
-        for rank in range(3)
-    ]
-    for rank in ranks:
-        rank.start()
+    children = [fork.Process(target=call[0], args=(*call[1:], reports)) for call in calls]
+    for child in children:
+        child.start()
     try:
-        return [reports.get(timeout=200) for _ in range(7)]
+        return [reports.get(timeout=200) for _ in range(count)]
     finally:
-        for rank in ranks:
-            rank.kill()
+        for child in children:
+            child.kill()
 
 
-def test_the_other_ranks_wait_while_the_first_one_plans_and_no_longer(tmp_path):
-    reports = in_process(meet_fates, tmp_path)
+def be_ranks(directory):
+    fates = [(meet_fate, fate, rank, directory) for fate in FATES for rank in range(3)]
+    checks = [(run_checks, rank, directory) for rank in range(2)]
+    return {"checks": forked(checks, 2), "fates": forked(fates, 7)}
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    return in_process(be_ranks, tmp_path_factory.mktemp("ranks"))
+
+
+def test_two_gloo_ranks(ranks):
+    for passed in ranks["checks"]:
+        assert passed == [check.__name__ for check in CHECKS], passed[-1]
+
+
+def test_the_other_ranks_wait_while_the_first_one_plans_and_no_longer(ranks):
+    reports = ranks["fates"]
     planned = [result for fate, seconds, result in reports if fate == "slow" and seconds > 10]
     assert planned == [[str(cpu_job().uncached()), 3]] * 3
     # Each raises by the time-out. The margin is for a busy machine.
@@ -325,7 +358,7 @@ def test_the_other_ranks_wait_while_the_first_one_plans_and_no_longer(tmp_path):
 
 
 def test_the_example(root, tmp_path):
-    printed = run_python(root / "examples/torchrec_planner.py", PLANKEY_CACHE=str(tmp_path))
+    printed = launch(root / "examples/torchrec_planner.py", PLANKEY_CACHE=str(tmp_path)).stdout
     assert [line.split()[0] for line in printed.splitlines()] == ["miss", "hit", "miss"]
 
 

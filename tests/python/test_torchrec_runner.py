@@ -53,6 +53,13 @@ def test_a_program_runs_as_it_would_without_the_runner(command, tmp_path):
     assert bool(cached.stderr) == bool(plain.stderr)
 
 
+@pytest.mark.parametrize("given", ["--local-rank=1", "--local_rank=1"])
+def test_the_argument_that_a_launcher_puts_first_reaches_the_script(given, tmp_path):
+    (tmp_path / "show.py").write_text(SHOW)
+    plain = python(tmp_path, "show.py", given, "x")
+    assert python(tmp_path, *RUNNER, given, "--strict", "show.py", "x").stdout == plain.stdout != ""
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -60,6 +67,7 @@ def test_a_program_runs_as_it_would_without_the_runner(command, tmp_path):
         (["--wait", "-1", "a.py"], "wait: expected a number"),
         (["--cache", "nowhere://x", "a.py"], "nowhere"),
         (["--cash", "a.py"], "--cash"),
+        (["--pin", "s3://bucket/plan.json", "a.py"], "expected a path, not a URL"),
     ],
 )
 def test_bad_arguments(arguments, message, tmp_path):
@@ -69,7 +77,7 @@ def test_bad_arguments(arguments, message, tmp_path):
 
 
 SPAWNING = """
-import logging, multiprocessing
+import logging, multiprocessing, os
 
 def plan():
     logging.basicConfig(level=logging.INFO, format="%(name)s says %(message)s")
@@ -78,17 +86,21 @@ def plan():
     torchrec_jobs.Job().uncached()
 
 if __name__ == "__main__":
+    os.mkdir("outputs")
+    os.chdir("outputs")
     child = multiprocessing.get_context("spawn").Process(target=plan)
     child.start()
     child.join()
 """
 
 
-def test_a_spawned_process_is_cached_and_can_set_up_its_logging(tmp_path):
+def test_a_spawned_process_is_cached_with_its_own_logging_and_in_another_directory(tmp_path):
     (tmp_path / "spawning.py").write_text(SPAWNING)
     (tmp_path / "torchrec_jobs.py").symlink_to(Path(__file__).with_name("torchrec_jobs.py"))
-    done = python(tmp_path, *RUNNER, "--cache", "cache", "spawning.py")
+    done = python(tmp_path, *RUNNER, "--cache", "cache", "--pin", "plan.json", "spawning.py")
     assert done.stderr.count("plankey.torchrec says miss") == 1, done.stderr
+    assert (tmp_path / "cache").is_dir() and (tmp_path / "plan.json").is_file()
+    assert os.listdir(tmp_path / "outputs") == []
 
 
 def train(directory, *arguments):

@@ -1,7 +1,7 @@
 """Trains on two gloo ranks under a pin. Usage: torchrec_resume.py FOLDER (first | resumed)
 
-Both runs print the plan's key, and the state after the third step. The first saves a checkpoint after
-its second, and the resumed one loads that, with other bandwidths and another proposer.
+Both runs report the plan's key, and the state after the third step. The first saves a checkpoint
+after its second, and the resumed one loads that, with other bandwidths and another proposer.
 """
 
 import json

@@ -9,6 +9,7 @@ import importlib.machinery
 import importlib.util
 import os
 import pkgutil
+import re
 import sys
 from types import CodeType, ModuleType
 from typing import Any
@@ -82,18 +83,22 @@ def _run_script(path: str) -> None:
 
 def main() -> None:
     parser = _parser()
-    options = vars(parser.parse_args())
+    arguments = sys.argv[1:]
+    # torch.distributed.launch and DeepSpeed put this before all others, and it is the script's.
+    from_launcher = [first for first in arguments[:1] if re.match(r"--local[-_]rank=", first)]
+    options = vars(parser.parse_args(arguments[len(from_launcher) :]))
     command, is_module = options.pop("command"), options.pop("m")
     if command[:1] == ["--"]:
         del command[0]
     if not command:
         parser.error("expected a script, or -m and a module")
     try:
-        Settings(**options)
+        settings = Settings(**options)
     except plankey.Error as error:
         parser.error(str(error))
-    install_on_import(options)
-    sys.argv[:] = command
+    # Relative paths are from the directory that the runner started in.
+    install_on_import(options | {"cache": settings.cache, "pin": settings.pin})
+    sys.argv[:] = [command[0], *from_launcher, *command[1:]]
     (_run_module if is_module else _run_script)(command[0])
 
 

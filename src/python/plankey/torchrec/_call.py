@@ -22,7 +22,7 @@ from ._base import as_base
 from ._job import Job
 from ._lookup import Lookup, Outcome
 from ._pin import Pinning
-from ._pin_file import Place, for_call
+from ._pin_file import Place
 from ._plan import Codec
 from ._report import report
 from ._restore import Served
@@ -46,6 +46,11 @@ _thread = _Thread()
 def is_deciding(planner: Any) -> bool:
     """Whether this thread is in a call for the planner, and so wants it to really plan."""
     return any(planner is other for other in _thread.planners)
+
+
+def is_nested() -> bool:
+    """Whether this thread is in a call for any planner, as when a proposer plans a smaller job."""
+    return bool(_thread.planners)
 
 
 @contextlib.contextmanager
@@ -92,22 +97,22 @@ def decide(
     *,
     collective: bool,
     base_plan: Callable[..., ShardingPlan] | None = None,
-    number: int = 1,
+    pin: Place | None = None,
 ) -> Decision:
     """`collective` says that the other ranks will get this plan, and do not look for their own.
 
     `base_plan` is the function to cache in place of `planner.plan`, which is already running.
-    `number` counts the calls that share these settings, each of which has a pin of its own.
+    `pin` is this call's, since each call under `install` has a file of its own.
     """
     with contextlib.ExitStack() as stack:
         resume_collector = stack.enter_context(_collector_paused())
         stack.enter_context(_deciding(planner))
         cache = stack.enter_context(settings.opened_cache())
         call = _Call(settings, cache, planner, module, sharders, base_plan)
-        if settings.pin is None:
+        if pin is None:
             decision = call.look_up(resume_collector)
         else:
-            decision = call.use_pin(for_call(settings.pin, number), resume_collector)
+            decision = call.use_pin(pin, resume_collector)
         assert decision.outcome is not None
         in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
         report(
@@ -159,7 +164,7 @@ class _Call:
         if lookup.data is None:
             return Decision(plan, outcome)
         search_space = vars(job).get("search_space")
-        served = Served(*self._inputs, plan, lookup.codec, lookup.data, search_space)
+        served = Served(*self._inputs, plan, lookup.codec.builder, lookup.data, search_space)
         if outcome.hit:
             _ = job.reserved  # The statistics read what the reservation found.
             served.restore(plan, self.seconds)
@@ -181,7 +186,7 @@ class _Call:
                 return Decision(plan, outcome, data, codec)
         self.is_pinned = True
         plan = checked.codec.decode(checked.data)
-        served = Served(*self._inputs, plan, checked.codec, checked.data, None)
+        served = Served(*self._inputs, plan, checked.codec.builder, checked.data, None)
         served.options = checked.options
         served.restore(plan, self.seconds)
         outcome = Outcome(True, checked.pin.key, checked.drift, True, pin=checked.pin.name)

@@ -1,4 +1,9 @@
-"""Gives every rank of a process group the decision of its first rank, or that rank's error."""
+"""Gives every rank of a process group the decision of its first rank, or that rank's error.
+
+A rank may be in TorchRec's own `collective_plan` instead, as when a launcher has started it anew
+without the runner. That broadcasts a size and then a pickle. So each message here is put inside the
+shortest pickle that calls `receive`, and ranks that know this take it out again without unpickling.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +15,7 @@ from typing import Any, cast
 
 import torch
 import torch.distributed as dist
+from torchrec.distributed.types import ShardingPlan
 
 import plankey
 from plankey.torch._ranks import Ranks
@@ -20,6 +26,9 @@ from ._plan import Builder
 
 # The shortest of PyTorch's defaults, which is NCCL's.
 _DEFAULT_TIMEOUT_SECONDS = 600.0
+
+_HEAD = pickle.GLOBAL + f"{__name__}\nreceive\n".encode() + pickle.BINBYTES8  # then the size
+_TAIL = pickle.TUPLE1 + pickle.REDUCE + pickle.STOP
 
 
 def _timeout_seconds(group: Any) -> float:
@@ -85,8 +94,7 @@ def _unpack_error(message: dict[str, Any]) -> Exception:
         return RuntimeError(f"planning failed on rank 0: {message['error']}")
 
 
-def _unpack(packed: bytes) -> Decision:
-    message = plankey.decode(packed)
+def _unpack(message: dict[str, Any]) -> Decision:
     if "error" in message:
         raise _unpack_error(message)
     outcome = None
@@ -100,23 +108,43 @@ def _unpack(packed: bytes) -> Decision:
     return Decision(builder.plan(message["data"]), outcome)
 
 
+def _wait(group: Any) -> Decision:
+    ranks, first = Ranks(group), dist.get_global_rank(group, 0)
+    while (sent := ranks.broadcast(b"", first)).startswith(_HEAD):
+        message = plankey.decode(sent[len(_HEAD) + 8 : -len(_TAIL)])
+        if "planning" not in message:
+            return _unpack(message)
+    return Decision(pickle.loads(sent), None)  # The first rank is in TorchRec's own method.
+
+
+def receive(packed: bytes) -> ShardingPlan:
+    """The plan, for a rank that has unpickled the first message of a call."""
+    message = plankey.decode(packed)
+    if "planning" in message:
+        return _wait(dist.distributed_c10d._resolve_process_group(message["planning"])).plan
+    return _unpack(message).plan
+
+
 def on_first_rank(group: Any, decide: Callable[[], Decision]) -> Decision:
-    """While the first rank plans, it sends empty messages, so that no collective times out."""
+    """While the first rank plans, it keeps saying so, so that no collective times out."""
     if group.size() == 1:
         return decide()
-    ranks, first = Ranks(group), dist.get_global_rank(group, 0)
     if group.rank() != 0:
-        while not (packed := ranks.broadcast(b"", first)):
-            pass
-        return _unpack(packed)
+        return _wait(group)
+    ranks = Ranks(group)
+
+    def send(packed: bytes) -> None:
+        ranks.broadcast(_HEAD + len(packed).to_bytes(8, "little") + packed + _TAIL, ranks.mine)
+
     failure = None
-    with _repeating(lambda: ranks.broadcast(b"", first), _timeout_seconds(group) / 4):
+    heartbeat = plankey.encode({"planning": group.group_name})
+    with _repeating(lambda: send(heartbeat), _timeout_seconds(group) / 4):
         try:
             decision = decide()
             packed = _pack(decision)
         except Exception as error:
             failure, packed = error, _pack_error(error)
-    ranks.broadcast(packed, first)
+    send(packed)
     if failure is not None:
         raise failure
     return decision

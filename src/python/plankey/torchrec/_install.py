@@ -22,6 +22,7 @@ import plankey
 
 from . import _call, _collective
 from ._lookup import Outcome
+from ._pin_file import Place, for_call
 from ._settings import Settings
 
 
@@ -70,7 +71,8 @@ def install(
     """Caches the plans of every EmbeddingShardingPlanner, wherever it is built.
 
     The options are those of CachedPlanner. If it is called again, the later options apply until
-    that call is undone. A CachedPlanner keeps its own.
+    that call is undone. A CachedPlanner keeps its own. Only a pin is never dropped: it also holds
+    for a later `install` and for a CachedPlanner that have none.
     """
     installation = Installation(Settings.of(cache, options))
     with _lock:
@@ -80,6 +82,17 @@ def install(
                 setattr(EmbeddingShardingPlanner, name, _wrappers[name])
         _active.append(installation)
     return installation
+
+
+def next_pin() -> Place | None:
+    """Counts a call, and gives its pin under the latest `install` that has one.
+
+    A call that another's planning makes is not counted, since it is left out once that has a pin.
+    """
+    for installation in () if _call.is_nested() else reversed(_active):
+        if installation._settings.pin is not None:
+            return for_call(installation._settings.pin, next(installation._calls))
+    return None
 
 
 def _record(outcome: Outcome | None) -> None:
@@ -102,7 +115,7 @@ def _wrap_plan(original: Callable[..., ShardingPlan]) -> Callable[..., ShardingP
             _call.or_default(sharders),
             collective=decisions is not None,
             base_plan=functools.partial(original, self),
-            number=next(latest[0]._calls),
+            pin=next_pin(),
         )
         if decisions is not None:
             decisions.append(decision)
@@ -127,8 +140,8 @@ def _wrap_collective_plan(original: Callable[..., ShardingPlan]) -> Callable[...
             return original(self, module, sharders, pg)
         _record(None)
         group = dist.group.WORLD if pg is None else pg
-        for installation in _active[-1:] if group.rank() != 0 else ():
-            next(installation._calls)  # This rank may be the first of a later call's group.
+        if group.rank() != 0:
+            next_pin()  # This rank counts too, since it may be the first of a later call's group.
         decision = _collective.on_first_rank(
             group,
             lambda: _decide_for_all(self, module, _call.or_default(sharders)),

@@ -1,7 +1,8 @@
-"""A list that is filled when it is first used."""
+"""Puts work off: a list that is filled when first used, and copies to do the work with later."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,15 @@ _USES = (
     *("__repr__", "__reversed__", "__rmul__", "__setitem__"),
     *("append", "copy", "count", "extend", "index", "insert", "pop", "remove", "reverse", "sort"),
 )
+
+
+def shallow_copy(thing: Any) -> Any:
+    """`copy.copy` recurses without end in a wrapper that passes unknown attributes on."""
+    if not hasattr(type(thing), "__getattr__"):
+        return copy.copy(thing)
+    clone = object.__new__(type(thing))
+    vars(clone).update(vars(thing))
+    return clone
 
 
 class LazyList(list[Any]):

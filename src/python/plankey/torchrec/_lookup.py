@@ -194,7 +194,7 @@ class Lookup:
             with _or_bypass():
                 self._context = self._job.context()
                 self._context.key()
-            self.codec.options = _context.first_options(self._job.search_space)
+            self.codec.use_options(_context.first_options(self._job.search_space).values())
             for earlier in self._earlier_contexts():
                 self._context = self._adopt(self._context, earlier)
         if self._request and not self._request.foretells(self._job.search_space):

@@ -64,7 +64,7 @@ class Pinning:
         assert isinstance(self._place, Path)
         with _pin_file.naming(f"{self.name} cannot be written"):
             codec = Codec(self._job.planner)
-            codec.options = {option.fqn: option for option in chosen}
+            codec.use_options(chosen)
             try:
                 data = data or plankey.encode(codec.encode(plan, chosen))
             except Unstorable as error:

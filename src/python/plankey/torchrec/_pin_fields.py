@@ -1,8 +1,11 @@
-"""Reads the fields that a pin holds under another release of TorchRec, whose classes differ."""
+"""Reads a pin's fields, which a person may have edited or another release of TorchRec written."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
+import typing
 from typing import Any
 
 from torchrec.distributed import types
@@ -77,3 +80,32 @@ def _defaults(cls: Any) -> dict[str, Any]:
         elif field.default_factory is not dataclasses.MISSING:
             found[field.name] = field.default_factory()
     return found
+
+
+@functools.cache
+def _declared(cls: Any) -> dict[str, type]:
+    """The class that each field has where it is not None, if its annotation names just one."""
+    found = {}
+    for name, hint in typing.get_type_hints(cls).items():
+        classes = [arg for arg in typing.get_args(hint) if arg is not type(None)]
+        if typing.get_origin(hint) is typing.Union and len(classes) == 1:
+            found[name] = classes[0]
+    return {name: cls for name, cls in found.items() if isinstance(cls, type)}
+
+
+def check_types(fields: dict[str, Any], source: Any, cls: Any = types.ParameterSharding) -> None:
+    """Refuses a field that has neither the type that `cls` declares nor that of today's value.
+
+    `source` has today's values as attributes: it is the table's option, or a part of that.
+    """
+    for name, item in fields.items():
+        expected, today = _declared(cls).get(name), getattr(source, name, None)
+        if item is None or expected is None or name == "stats":
+            continue
+        if expected is float and type(item) in (int, float):
+            if not 0 <= item < math.inf and item != today:
+                raise Unstorable(f"its {name} must be a number from 0 up, not {item!r}")
+        elif not isinstance(item, expected) and type(item) is not type(today):
+            raise Unstorable(f"its {name} must be a {expected.__name__} or null, not {item!r:.80}")
+        elif isinstance(item, types.CacheParams):
+            check_types(vars(item), today, types.CacheParams)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +62,7 @@ def naming(name: object) -> Iterator[None]:
 def decoded(name: str, plan: bytes, context: bytes | None, key: plankey.Key | None) -> Pin:
     if context is None:
         raise plankey.InvalidError(
-            "it does not say what it was planned for; `plankey get --pin KEY` prints a pin that does"
+            "it does not say what it was planned for; `plankey get --pin KEY` prints one that does"
         )
     return Pin(name, plankey.decode(plan), plankey.decode(context), key)
 
@@ -73,13 +72,14 @@ def read(path: Path) -> Pin | None:
     with naming(path):
         try:
             with path.open("rb") as file:
-                if os.fstat(file.fileno()).st_size > _MOST_BYTES:
-                    raise plankey.InvalidError("larger than the limit of 512 MiB")
-                contents = file.read()
+                size = os.fstat(file.fileno()).st_size  # which is 0 for a pipe
+                contents = b"" if size > _MOST_BYTES else file.read(_MOST_BYTES + 1)
         except FileNotFoundError:
             if path.is_symlink():
                 raise
             return None
+        if max(size, len(contents)) > _MOST_BYTES:
+            raise plankey.InvalidError("larger than the limit of 512 MiB")
         return decoded(str(path), *_core.pin_read(contents))
 
 
@@ -89,7 +89,10 @@ def fetch(cache: plankey.Cache, key: plankey.Key | str) -> list[Pin]:
         if isinstance(key, str) and len(key) < 64:
             keys = [entry.key for entry in cache.list(key.lower())]
             if len(keys) != 1:
-                raise plankey.MissError(f"{len(keys)} keys in {cache.location} start with it")
+                raise plankey.MissError(
+                    f"{len(keys)} keys in {cache.location} start with it; for a new file of this "
+                    f"name, write ./{key}"
+                )
             key = keys[0]
         found = _core.cache_pins(cache._handle, key)
         whole = [parts for parts in found if parts[1] is not None]
@@ -110,7 +113,7 @@ def prepare(path: Path) -> None:
 
 def write(path: Path, text: bytes) -> bool:
     """Creates the file whole or not at all. False if another process was first."""
-    temporary = path.with_name(f".plankey-{secrets.token_hex(8)}.tmp")
+    temporary = path.with_name(f".plankey-{os.urandom(8).hex()}.tmp")
     with naming(path):
         try:
             with temporary.open("xb") as file:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
-from torchrec.distributed.planner import enumerators, types
+from torchrec.distributed.planner import enumerators
 
 import plankey
 
-from . import _chosen, _context
+from . import _chosen, _context, _pin_ranks
 from ._fields import Unstorable
-from ._pin_fields import Updater
+from ._lazy import shallow_copy
+from ._pin_fields import Updater, check_types
 from ._pin_file import Pin
 from ._plan import Codec
 
@@ -34,17 +34,17 @@ class Options:
         self._module = module
         self._sharders = sharders
         self._codec = codec
-        self._enumerator = copy.copy(planner._enumerator)
+        self._enumerator = planner._enumerator  # then the copy that has enumerated
         self._is_estimated = True
 
     def find(self) -> tuple[list[dict[str, Any]], list[Any]]:
         """The pin's tables with today's storage, and their options. Raises UnfitError."""
         pinned = self._pin.plan["tables"]
         offered: dict[str, list[Any]] = {}
-        for option in self._enumerate(pinned):
+        for option in self._search_space(pinned):
             offered.setdefault(option.fqn, []).append(option)
         _require_same_tables(self._pin.planned_for["tables"], offered)
-        self._codec.options = {fqn: options[0] for fqn, options in offered.items()}
+        self._codec.use_options(options[0] for options in offered.values())
         tables, chosen, stale = [], [], []
         for table in pinned:
             with _about(table):
@@ -53,11 +53,12 @@ class Options:
             chosen.append(option)
             if is_changed or not self._is_estimated:
                 stale.append(option)
+        _pin_ranks.check(chosen, self._planner._topology)
         if stale:
             self._enumerator.populate_estimates(stale)
         return [self._restated(*pair) for pair in zip(tables, chosen, strict=True)], chosen
 
-    def _enumerate(self, tables: list[dict[str, Any]]) -> list[Any]:
+    def _search_space(self, tables: list[dict[str, Any]]) -> list[Any]:
         kinds: dict[str, set[str]] = {}
         kernels: dict[str, set[str]] = {}
         for table in tables:
@@ -66,15 +67,27 @@ class Options:
             for name in (short, table["fqn"]):  # Enumerators use either.
                 kinds.setdefault(name, set()).add(table["sharding_type"])
                 kernels.setdefault(name, set()).add(table["compute_kernel"])
-        enumerator = self._enumerator
-        for method, wanted in (("_filter_sharding_types", kinds), ("_filter_compute_kernels", kernels)):
+        try:
+            return self._enumerate(_filter_sharding_types=kinds, _filter_compute_kernels=kernels)
+        except RuntimeError:
+            pass  # A pinned type has no kernel left. The other types show what is allowed instead.
+        return self._enumerate()
+
+    def _enumerate(self, **filters: dict[str, set[str]]) -> list[Any]:
+        """`filters` has what to keep of each table's choices, by the enumerator's method for it."""
+        enumerator = self._enumerator = shallow_copy(self._planner._enumerator)
+        for method, wanted in filters.items():
             if hasattr(enumerator, method):
-                narrowed = functools.partial(_narrowed, getattr(enumerator, method), wanted)
-                setattr(enumerator, method, narrowed)
+                allow = getattr(self._planner._enumerator, method)
+                setattr(enumerator, method, functools.partial(_narrowed, allow, wanted))
         for memoising in (enumerator, self._planner._enumerator):
             if getattr(memoising, "_last_stored_module", None) is not None:
                 memoising._last_stored_module = None
-        if getattr(enumerator.enumerate, "__globals__", None) is not vars(enumerators):
+        run = enumerator.enumerate
+        if (
+            getattr(run, "__globals__", None) is not vars(enumerators)
+            or run.__self__ is not enumerator
+        ):
             return list(enumerator.enumerate(module=self._module, sharders=self._sharders))
 
         # TorchRec's own method ends by estimating the options and copying them, which can wait.
@@ -84,10 +97,12 @@ class Options:
             taken.extend(options)
             options.clear()
 
-        populate = enumerator.populate_estimates
+        own = vars(enumerator).get("populate_estimates")
         enumerator.populate_estimates, self._is_estimated = take, False
-        enumerator.enumerate(module=self._module, sharders=self._sharders)
-        enumerator.populate_estimates = populate
+        run(module=self._module, sharders=self._sharders)
+        del enumerator.populate_estimates
+        if own is not None:
+            enumerator.populate_estimates = own
         return taken
 
     def _choose(
@@ -97,6 +112,7 @@ class Options:
         fields = self._codec.builder.fields(*_chosen.place_of(table))
         stored = Updater(fields, offered[0]).table(table["params"]["fields"])
         settings = fields.load(stored)
+        check_types(settings, offered[0])
         same_kind = [o for o in offered if o.sharding_type == table["sharding_type"]]
         _require_allowed("sharding type", table, same_kind, {o.sharding_type for o in offered})
         kernel = table["compute_kernel"]
@@ -108,7 +124,9 @@ class Options:
         # Of several, one that the pin leaves as it is comes first.
         load_factor = getattr(settings.get("cache_params"), "load_factor", None)
         same.sort(key=lambda option: option.cache_load_factor != load_factor)
-        option = next((option for option in same if _place(option, table["shards"])), None)
+        option = next(
+            (option for option in same if _pin_ranks.place(option, table["shards"])), None
+        )
         if option is None:
             sizes = [shard["size"] for shard in table["shards"]]
             today = [shard.size for shard in same[0].shards]
@@ -116,9 +134,6 @@ class Options:
                 f"the pin splits it {table['sharding_type']} into {_count(sizes)}, and today's "
                 f"topology and constraints would into {_count(today)}"
             )
-        ranks = sorted(shard.rank for shard in option.shards)
-        if option.partition_by == types.PartitionByType.UNIFORM.value and len(set(ranks)) < len(ranks):
-            raise Unstorable(f"a {option.sharding_type} table needs one shard on each rank")
         settings = {name: item for name, item in settings.items() if name in vars(option)}
         before = {name: vars(option)[name] for name in settings}
         is_changed = option.compute_kernel != kernel or _differ(before, settings)
@@ -213,20 +228,3 @@ def _require_allowed(what: str, table: dict[str, Any], found: list[Any], others:
 
 def _count(sizes: list[list[int]]) -> str:
     return f"{len(sizes)} shard{'s' * (len(sizes) != 1)}, the first of {list(sizes[0])}"
-
-
-def _place(option: Any, pinned: list[dict[str, Any]]) -> bool:
-    """If the option has the pin's boxes, gives its shards the pin's order and ranks."""
-    by_box: dict[tuple[int, ...], list[Any]] = {}
-    for shard in reversed(option.shards):
-        by_box.setdefault((*shard.offset, *shard.size), []).append(shard)
-    try:
-        shards = [by_box[(*placed["offset"], *placed["size"])].pop() for placed in pinned]
-    except LookupError:
-        return False
-    if len(shards) != len(option.shards):
-        return False
-    for shard, placed in zip(shards, pinned, strict=True):
-        shard.rank = placed["rank"]
-    option.shards = shards
-    return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch.distributed.remote_device import _remote_device
@@ -74,18 +74,41 @@ def _spec(shards: list[Any] | None) -> Any:
     return spec
 
 
+class _Lender:
+    """Finds the live objects that stored plans refer to, in a table's constraint or its option."""
+
+    def __init__(self, constraints: Any) -> None:
+        self._constraints = constraints
+        self.options: dict[str, Any] = {}  # by full name
+        self.lent: dict[tuple[str, str, str], Any] = {}
+
+    def find(self, path: str, name: str, what: str) -> Any:
+        found = find_live(self._constraints.get(name) or self.options.get(f"{path}.{name}"), what)
+        if found is not None:
+            self.lent[path, name, what] = found
+        return found
+
+
 class Codec:
-    """Converts the plans of one planner."""
+    """Converts the plans of one planner. Its `builder` does not keep the planner alive."""
 
     def __init__(self, planner: Any) -> None:
         self._planner = planner
-        self._constraints = getattr(planner._enumerator, "_constraints", planner._constraints) or {}
-        # By full name, once known: a custom enumerator may add what no constraint has.
-        self.options: dict[str, Any] = {}
+        constraints = getattr(planner._enumerator, "_constraints", planner._constraints)
+        self._lender = _Lender(constraints or {})
         topology = planner._topology
-        self.builder = Builder(topology.compute_device, topology.local_world_size, self._live)
-        # The live objects that plans needed, for ranks that have not looked for their own.
-        self.borrowed: dict[tuple[str, str, str], Any] = {}
+        self.builder = Builder(
+            topology.compute_device, topology.local_world_size, self._lender.find
+        )
+
+    @property
+    def borrowed(self) -> dict[tuple[str, str, str], Any]:
+        """The live objects that the last plan needed, for ranks that have not looked for them."""
+        return self._lender.lent
+
+    def use_options(self, options: Iterable[Any]) -> None:
+        """Takes an option of each table, since an enumerator may add what no constraint has."""
+        self._lender.options = {option.fqn: option for option in options}
 
     def encode(self, plan: types.ShardingPlan, chosen: Sequence[Any]) -> dict[str, Any]:
         """`chosen` are the options that the plan was made of, which have the shards' storage."""
@@ -111,7 +134,7 @@ class Codec:
 
     def decode(self, data: bytes) -> types.ShardingPlan:
         """For `Cache.plan`, to which an InvalidError says why a plan cannot be used."""
-        self.borrowed = {}
+        self._lender.lent = {}
         try:
             return self.builder.plan(data)
         except Unstorable as error:
@@ -120,12 +143,6 @@ class Codec:
             raise plankey.InvalidError(
                 f"it is not a plan that TorchRec can use: {error!r}"
             ) from None
-
-    def _live(self, path: str, name: str, what: str) -> Any:
-        found = find_live(self._constraints.get(name) or self.options.get(f"{path}.{name}"), what)
-        if found is not None:
-            self.borrowed[path, name, what] = found
-        return found
 
     def _table(self, path: str, name: str, sharding: Any, option: Any) -> dict[str, Any]:
         fqn = f"{path}.{name}"

@@ -11,14 +11,16 @@ from typing import Any
 
 import torch.distributed as dist
 from torch import nn
+from torchrec.distributed.planner.planners import EmbeddingShardingPlanner
 from torchrec.distributed.types import ModuleSharder, ShardingPlan, ShardingPlanner
 
 import plankey
 from plankey._rules import class_name
 
-from . import _call, _collective
+from . import _call, _collective, _install
 from ._job import Job
 from ._lookup import Outcome, refuse_if_required
+from ._pin_file import Place, for_call
 from ._report import report
 from ._settings import Settings
 
@@ -70,7 +72,7 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
             name = class_name(type(self.planner))
             raise plankey.InvalidError(f"planner: {name} has no plan(); use collective_plan()")
         self.last = None
-        plan, self.last, *_ = self._decide(module, sharders, collective=False)
+        plan, self.last, *_ = self._decide(module, sharders, self._next_pin(), collective=False)
         return plan
 
     def collective_plan(
@@ -87,8 +89,9 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         self.last = None
         if not _has(self.planner, "plan"):
             return self._run_collectively(module, sharders, pg)
+        pin = self._next_pin()
         plan, self.last, *_ = _collective.on_first_rank(
-            pg, lambda: self._decide(module, sharders, collective=True)
+            pg, lambda: self._decide(module, sharders, pin, collective=True)
         )
         return plan
 
@@ -115,11 +118,19 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         job.check()
         return job.context()
 
+    def _next_pin(self) -> Place | None:
+        if self._settings.pin is not None:
+            return for_call(self._settings.pin, 1)
+        # Within any other planner, `install` finds the one that it can pin.
+        return _install.next_pin() if isinstance(self.planner, EmbeddingShardingPlanner) else None
+
     def _decide(
-        self, module: nn.Module, sharders: _Sharders, *, collective: bool
+        self, module: nn.Module, sharders: _Sharders, pin: Place | None, *, collective: bool
     ) -> _call.Decision:
         given = _call.or_default(sharders)
-        return _call.decide(self._settings, self.planner, module, given, collective=collective)
+        return _call.decide(
+            self._settings, self.planner, module, given, collective=collective, pin=pin
+        )
 
     def _run_collectively(self, module: nn.Module, sharders: _Sharders, pg: Any) -> ShardingPlan:
         start = time.perf_counter()

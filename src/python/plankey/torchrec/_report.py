@@ -13,7 +13,14 @@ if TYPE_CHECKING:
 _log = logging.getLogger("plankey.torchrec")
 
 
-def report(outcome: Outcome, seconds: float, *, store_failed: bool, must_agree: bool, is_pinned: bool = False) -> None:
+def report(
+    outcome: Outcome,
+    seconds: float,
+    *,
+    store_failed: bool,
+    must_agree: bool,
+    is_pinned: bool = False,
+) -> None:
     if is_pinned:
         line = f"served the pin {outcome.pin} in {seconds:.3f} s"
     elif outcome.key is None:

@@ -1,8 +1,11 @@
-"""Leaves a planner that did not run as planning would have. What is dear is made on demand."""
+"""Leaves a planner that did not run as planning would have. What is dear is made on demand.
+
+Nothing that is left in the planner refers back to it. Such a cycle would keep the unsharded tables
+in memory until the next full garbage collection, where TorchRec alone frees them at once.
+"""
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import logging
@@ -15,8 +18,8 @@ from torchrec.distributed.planner import enumerators, stats, types, utils
 import plankey
 
 from . import _chosen
-from ._lazy import LazyList
-from ._plan import Codec
+from ._lazy import LazyList, shallow_copy
+from ._plan import Builder
 
 # Each release passes `Stats.log` the arguments that it declares.
 _LOG_ARGUMENTS = frozenset(inspect.signature(types.Stats.log).parameters)
@@ -45,11 +48,49 @@ def _snapshot(model: nn.Module, paths: Iterable[str]) -> nn.Module:
     return root[""]
 
 
-class Served:
-    """A stored plan that `codec` has just decoded, and the inputs that it was served for.
+class _Inputs:
+    """A call's inputs, as they were before the caller sharded the model or planned again."""
 
-    The caller may shard the model and change the plan, so all is rebuilt from `data` and a copy.
-    `search_space` is None if the call did not enumerate.
+    def __init__(self, enumerator: Any, module: nn.Module, sharders: list[Any], plan: Any) -> None:
+        self.enumerator = shallow_copy(enumerator)
+        for name in vars(enumerator).keys() & {"_last_stored_module", "_last_stored_search_space"}:
+            setattr(self.enumerator, name, None)
+        self._module = _snapshot(module, plan.plan)
+        self.sharders = sharders
+        self.by_type = {utils.sharder_name(sharder.module_type): sharder for sharder in sharders}
+        self._tensors: dict[str, dict[str, Any]] = {}
+
+    def enumerate(self) -> list[Any]:
+        return list(self.enumerator.enumerate(module=self._module, sharders=self.sharders))
+
+    def locate(self, path: str, name: str) -> tuple[Any, Any]:
+        """A table's module and its tensor."""
+        module = self._module.get_submodule(path)
+        if path not in self._tensors:
+            sharder = self.by_type[utils.sharder_name(type(module))]
+            self._tensors[path] = sharder.shardable_parameters(module)
+        return module, self._tensors[path][name]
+
+
+def _options(builder: Builder, data: bytes, inputs: _Inputs, search_space: list[Any]) -> list[Any]:
+    stored = plankey.decode(data)
+    options = _chosen.rebuild(stored, builder.fields, inputs.locate)
+    if options is None:
+        options = _chosen.pick(stored, builder.fields, list(search_space), inputs.enumerator)
+    return options
+
+
+def _table(reporter: Any, builder: Builder, data: bytes, arguments: dict[str, Any]) -> list[str]:
+    """`reporter` is a copy, for this one use."""
+    reporter.log(sharding_plan=builder.plan(data), **arguments)
+    return list(reporter._stats_table)
+
+
+class Served:
+    """A stored plan that `builder` has just made `plan` of, and the inputs that it was served for.
+
+    The caller may change `plan`, so all that is made later is made from `data`. `search_space` is
+    None if the call did not enumerate.
     """
 
     def __init__(
@@ -58,26 +99,24 @@ class Served:
         module: nn.Module,
         sharders: list[Any],
         plan: Any,
-        codec: Codec,
+        builder: Builder,
         data: bytes,
         search_space: list[Any] | None,
     ) -> None:
         self._planner = planner
-        self._module = _snapshot(module, plan.plan)
-        self._sharders = sharders
-        self._by_type = {utils.sharder_name(sharder.module_type): sharder for sharder in sharders}
-        self._codec = codec
+        self._inputs = inputs = _Inputs(planner._enumerator, module, sharders, plan)
+        self._builder = builder
         self._data = data
-        self._tensors: dict[str, dict[str, Any]] = {}
-        self._enumerator = planner._enumerator
         self._enumerated = search_space is not None
-        self._search_space = LazyList(self._enumerate) if search_space is None else search_space
-        self.options: list[Any] = LazyList(self._options)
+        self._search_space = LazyList(inputs.enumerate) if search_space is None else search_space
+        self.options: list[Any] = LazyList(
+            functools.partial(_options, builder, data, inputs, self._search_space)
+        )
 
     def restore(self, plan: Any, seconds: float) -> None:
         """`plan` is what the caller gets, and `seconds` what the call has taken."""
         planner = self._planner
-        counts = self._codec.builder.params.get(_chosen.NOTES, {})
+        counts = self._builder.params.get(_chosen.NOTES, {})
         for name in _chosen.COUNTS:
             setattr(planner, "_" + name, counts.get(name, 0))
         if not self._enumerated:
@@ -90,36 +129,15 @@ class Served:
                 self._report(reporter, plan, seconds)
 
     def _restore_enumerator(self) -> None:
-        state = vars(self._enumerator)
-        if not isinstance(self._enumerator, enumerators.EmbeddingEnumerator):
+        if not isinstance(self._planner._enumerator, enumerators.EmbeddingEnumerator):
             return
-        state["_sharder_map"] = dict(self._by_type)
+        state = vars(self._planner._enumerator)
+        state["_sharder_map"] = dict(self._inputs.by_type)
         if "_sharder_data_map" in state:
-            state["_sharder_data_map"] = enumerators.build_sharder_data_map(self._by_type)
+            state["_sharder_data_map"] = enumerators.build_sharder_data_map(self._inputs.by_type)
         if "_last_stored_search_space" in state:
             # With no module, a later call of `enumerate` does not take this for its answer.
             state.update(_last_stored_search_space=self._search_space, _last_stored_module=None)
-
-    def _enumerate(self) -> list[Any]:
-        self._enumerator = copy.copy(self._enumerator)  # The planner may have moved on.
-        if getattr(self._enumerator, "_last_stored_module", None) is not None:
-            self._enumerator._last_stored_module = None
-        return list(self._enumerator.enumerate(module=self._module, sharders=self._sharders))
-
-    def _locate(self, path: str, name: str) -> tuple[Any, Any]:
-        module = self._module.get_submodule(path)
-        if path not in self._tensors:
-            sharder = self._by_type[utils.sharder_name(type(module))]
-            self._tensors[path] = sharder.shardable_parameters(module)
-        return module, self._tensors[path][name]
-
-    def _options(self) -> list[Any]:
-        stored, fields = plankey.decode(self._data), self._codec.builder.fields
-        options = _chosen.rebuild(stored, fields, self._locate)
-        if options is None:
-            search_space = list(self._search_space)
-            options = _chosen.pick(stored, fields, search_space, self._enumerator)
-        return options
 
     def _report(self, reporter: Any, plan: Any, seconds: float) -> None:
         planner = self._planner
@@ -132,7 +150,7 @@ class Served:
             "run_time": seconds,
             "best_plan": self.options,
             "constraints": planner._constraints,
-            "sharders": self._sharders,
+            "sharders": self._inputs.sharders,
             "debug": planner._debug,
         }
         if "enumerator" in _LOG_ARGUMENTS:
@@ -146,16 +164,11 @@ class Served:
             return
         # These two keep what they found in their last call, which may then be another.
         for name in arguments.keys() & {"storage_reservation", "enumerator"}:
-            arguments[name] = copy.copy(arguments[name])
-        reporter._stats_table = LazyList(functools.partial(self._table, reporter, arguments))
-
-    def _table(self, reporter: Any, arguments: dict[str, Any]) -> list[str]:
-        scratch = copy.copy(reporter)
-        rows: list[str] = []
-        scratch._stats_table = rows
-        scratch.log(sharding_plan=self._codec.builder.plan(self._data), **arguments)
-        reporter._width = scratch._width
-        return rows
+            arguments[name] = shallow_copy(arguments[name])
+        scratch = shallow_copy(reporter)
+        scratch._stats_table = []
+        fill = functools.partial(_table, scratch, self._builder, self._data, arguments)
+        reporter._stats_table = LazyList(fill)
 
 
 def _only_fills_its_table(reporter: Any) -> bool:

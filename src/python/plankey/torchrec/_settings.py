@@ -43,7 +43,7 @@ class Settings:
     )
     pin: Any = dataclasses.field(  # given as a path or a key, and kept as a `Place`
         default=None,
-        metadata=_flag("serve the plan of this file or key; write a file that is absent", "PIN", place_of),
+        metadata=_flag("serve the plan of this file or key; write a file that is absent", "PIN"),
     )
 
     def __post_init__(self) -> None:
@@ -52,7 +52,11 @@ class Settings:
         if not isinstance(self.label, str | None):
             raise plankey.InvalidError(f"label: expected text, not {self.label!r}")
         if not isinstance(self.cache, plankey.Cache):
-            plankey.Cache(self.cache).close()  # Refuses a bad URL now, and contacts nothing.
+            # This refuses a bad URL now, and contacts nothing.
+            with plankey.Cache(self.cache) as cache:
+                # The program may change its directory, as Hydra does for each run.
+                if self.cache and "://" not in os.fsdecode(self.cache):
+                    object.__setattr__(self, "cache", cache.location)
         if self.salt is not None:
             object.__setattr__(self, "salt", plankey.key(self.salt).hex())
         if self.pin is not None:

@@ -1,0 +1,65 @@
+"""Gives today's options the ranks that a pin names, if TorchRec's modules could run with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchrec.distributed.planner.types import PartitionByType
+from torchrec.distributed.types import ShardingType
+
+import plankey
+
+_BY_HOST = (ShardingType.TABLE_ROW_WISE.value, ShardingType.GRID_SHARD.value)
+
+
+def place(option: Any, pinned: list[dict[str, Any]]) -> bool:
+    """If the option has the boxes of the `pinned` shards, gives its own their order and ranks."""
+    by_box: dict[tuple[int, ...], list[Any]] = {}
+    for shard in reversed(option.shards):
+        by_box.setdefault((*shard.offset, *shard.size), []).append(shard)
+    try:
+        shards = [by_box[(*placed["offset"], *placed["size"])].pop() for placed in pinned]
+    except LookupError:
+        return False
+    if len(shards) != len(option.shards):
+        return False
+    for shard, placed in zip(shards, pinned, strict=True):
+        shard.rank = placed["rank"]
+    option.shards = shards
+    return True
+
+
+def check(options: Sequence[Any], topology: Any) -> None:
+    """Raises UnfitError for ranks that no partitioner gives.
+
+    A module that is split by rows finds its shard by its position in the list, whatever rank the
+    plan names. So such a plan would not fail, but load and save the wrong rows.
+    """
+    host_size = getattr(topology, "intra_group_size", topology.local_world_size)
+    hosts: dict[str, int] = {}  # of each table, or of each tower of tables, that must have only one
+    for option in options:
+        ranks = [shard.rank for shard in option.shards]
+        offsets = [list(reversed(shard.offset)) for shard in option.shards]
+        is_ordered = offsets == sorted(offsets)
+        need = ""
+        if option.partition_by == PartitionByType.UNIFORM.value:
+            if not is_ordered or ranks != list(range(len(ranks))):
+                need = "one shard on each rank, with rows and ranks in order"
+        elif option.sharding_type in _BY_HOST:
+            firsts = [rank - rank % host_size for rank in ranks[::host_size]]
+            if not is_ordered or ranks != [first + i for first in firsts for i in range(host_size)]:
+                need = f"whole hosts of {host_size} ranks, with rows and ranks in order"
+        if not need and option.partition_by == PartitionByType.HOST.value:
+            host = hosts.setdefault(option.dependency or option.fqn, ranks[0] // host_size)
+            if any(rank // host_size != host for rank in ranks):
+                tower = (
+                    f", with the other tables of {option.dependency}" if option.dependency else ""
+                )
+                need = f"to be on one host of {host_size} ranks{tower}"
+        if need:
+            listed = ", ".join(map(str, ranks[:16])) + ", ..." * (len(ranks) > 16)
+            raise plankey.UnfitError(
+                f"{option.fqn}: a {option.sharding_type} table needs {need}, and the pin has the "
+                f"ranks {listed}"
+            )
