@@ -8,6 +8,8 @@
 #include "cli/report.h"
 #include "diff/diff.h"
 
+#include <strings.h>
+
 static pk_progress progress;
 
 static plankey_status show_progress(size_t done, size_t total) {
@@ -81,7 +83,7 @@ static plankey_status take_saved(pk_span saved, plankey_bytes **out) {
 static plankey_status read_side(pk_cli *cli, char *operand, plankey_bytes **tensors) {
     char hex[PLANKEY_HEX_SIZE];
     const char *ending = strrchr(operand, '.');
-    if (pk_is_model(operand) || !ending || strcmp(ending, ".json") != 0) {
+    if (pk_is_model(operand) || !ending || strcasecmp(ending, ".json") != 0) {
         return read_model(&operand, 1, hex, tensors);
     }
     pk_buffer saved = {0};

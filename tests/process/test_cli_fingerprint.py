@@ -68,7 +68,7 @@ def test_diff_compares_models_by_tensor(cli, tmp_path):
     same = {"same": torch.ones(2)}
     a = same | {"bits": torch.tensor(0.0), "type": torch.ones(1), "gone": torch.ones(3)}
     b = same | {"bits": torch.tensor(-0.0), "type": torch.ones(1).half(), "\x1b": torch.ones(3)}
-    first, folder, saved = tmp_path / "first", tmp_path / "folder", tmp_path / "saved.json"
+    first, folder, saved = tmp_path / "first", tmp_path / "folder", tmp_path / "saved.JSON"
     folder.mkdir()
     save_file(a, first)  # with no ending, as a download cache names it
     save_file(b, folder / "model.safetensors")

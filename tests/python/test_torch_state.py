@@ -334,6 +334,27 @@ def test_a_partially_materialized_tensor_is_refused_by_name():
             call(state)
 
 
+def test_fbgemms_inference_tables_count_or_are_refused():
+    import torchrec
+    from torchrec.quant import EmbeddingBagCollection
+
+    bags = torchrec.EmbeddingBagCollection([torchrec.EmbeddingBagConfig(8, 8, "t")])
+    observer = quantization.PlaceholderObserver
+    bags.qconfig = quantization.QConfig(
+        observer.with_args(dtype=torch.float), observer.with_args(dtype=torch.qint8)
+    )
+    setattr(bags, torchrec.quant.embedding_modules.MODULE_ATTR_REGISTER_TBES_BOOL, True)
+    model = nn.Sequential(EmbeddingBagCollection.from_float(bags))
+    tables = model[0].tbes[0]
+    before = fingerprint(model), hash_model(model)
+    tables.split_embedding_weights()[0][0][0, 0] += 1
+    assert fingerprint(model) != before[0] and hash_model(model) != before[1]
+    for call in fingerprint, hash_model:
+        with pytest.raises(InvalidError, match=r"0\.weights_host.*split_embedding_weights"):
+            call(nn.Sequential(tables))
+    assert "0.0" in fingerprint(tables.split_embedding_weights()).tensors
+
+
 def test_across_dtypes_the_error_is_given():
     def error(a, b):
         return compare({"w": a}, {"w": b}, atol=9).different["w"].error

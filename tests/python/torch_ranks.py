@@ -242,7 +242,7 @@ def ddp_and_fsdp_are_unwrapped(_):
 
 
 @on(3)
-def a_checkpointable_tensor_is_its_shards_without_padding(_):
+def a_checkpointable_tensor_is_its_shards_without_padding(directory):
     whole, rank = weights()["even"], dist.get_rank()
     starts = [(0, 6), (3, 9), ()][rank]
     local = nn.Parameter(torch.full((8, 24), float(rank)), requires_grad=False)
@@ -255,6 +255,13 @@ def a_checkpointable_tensor_is_its_shards_without_padding(_):
     assert fingerprint({"w": local}) == alone({"w": whole})
     assert compare({"w": local}, {"w": whole})
     assert plankey.key(local) == plankey.key(local.detach())
+    local.grad = 2 * local
+    assert fingerprint({"w": local}, grads=True) == alone({"w.grad": 2 * whole})
+    if torch.__version__ >= "2.14":  # from which on a checkpoint reads these attributes too
+        dcp.save({"w": local}, checkpoint_id=directory / "shards")
+        loaded = {"w": torch.zeros(12, 24)}
+        dcp.load(loaded, checkpoint_id=directory / "shards")
+        assert fingerprint(loaded) == fingerprint({"w": local})
     local.local_offsets = [(0, 0), (6, 0)][: len(starts)]
     with pytest.raises(plankey.InvalidError, match=r"w: a shard .* at \[6, 0\] lies outside"):
         fingerprint({"w": local})

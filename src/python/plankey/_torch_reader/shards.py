@@ -131,6 +131,15 @@ def is_checkpointable(tensor: object) -> bool:
     return hasattr(tensor, _PROTOCOL[0]) and all(hasattr(tensor, name) for name in _PROTOCOL)
 
 
+def gradient_of(parameter: Any) -> Any:
+    """Its gradient or None. That of a CheckpointableTensor is marked as holding the same shards."""
+    gradient = getattr(parameter, "grad", None)
+    if gradient is not None and is_checkpointable(parameter):
+        gradient = gradient.detach()
+        vars(gradient).update((name, getattr(parameter, name)) for name in _PROTOCOL)
+    return gradient
+
+
 def _from_checkpointable(tensor: Any) -> Held:
     """Whatever lies outside its shards is padding."""
     local, boxes = readable(tensor), []

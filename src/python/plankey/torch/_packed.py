@@ -8,13 +8,17 @@ import torch
 from plankey import InvalidError
 from plankey._rules import class_name
 from plankey._torch_reader.contents import dtype_name, has_own_dispatch
-from plankey._torch_reader.shards import is_dtensor, local_of, refuse
+from plankey._torch_reader.shards import is_dtensor, is_instance, local_of, refuse
 
 # What describes a tensor, and the tensors that it is made of.
 Unpacked = tuple[dict[str, object], dict[str, torch.Tensor]]
 
 # PyTorch's kernels keep weights in C++ objects whose classes are named so.
 _PACKED = ("PackedParams", "CellParams", "OpContext")
+_INFERENCE_TABLES = (
+    "fbgemm_gpu.split_table_batched_embeddings_ops_inference",
+    "IntNBitTableBatchedEmbeddingBagsCodegen",
+)
 _REGISTERED = ("_parameters", "_buffers", "_modules")
 
 
@@ -124,6 +128,21 @@ def _require_unpacked_script(place: str, module: Any) -> None:
             )
 
 
+def _require_published_tables(root: torch.nn.Module, place: str, tables: torch.nn.Module) -> None:
+    """fbgemm keeps these weights in plain attributes. TorchRec's modules make buffers of them."""
+    steps = place.split(".")
+    holders = (root.get_submodule(".".join(steps[:count])) for count in range(len(steps)))
+    if any(cls.__module__.startswith("torchrec.") for one in holders for cls in type(one).__mro__):
+        return
+    for name in ("weights_dev", "weights_host", "weights_uvm"):
+        if name in vars(tables) and vars(tables)[name].numel():
+            raise refuse(
+                f"{place}.{name}".lstrip("."),
+                "these quantized weights are neither a parameter nor a buffer: "
+                "fingerprint what split_embedding_weights() gives",
+            )
+
+
 def warn_of_nothing() -> None:
     """For a digest that covers no entry. It blames the caller of the function that calls it."""
     warnings.warn(
@@ -145,6 +164,8 @@ def require_visible(root: torch.nn.Module, in_state_dict: bool) -> None:
             _require_unpacked_script(place, module)
             script = prefix
             continue
+        if is_instance(module, *_INFERENCE_TABLES):
+            _require_published_tables(root, place, module)
         held = (pair for pair in vars(module).items() if pair[0] not in _REGISTERED)
         name = next((name for name, item in held if _is_packed(item)), None)
         if name is None or (in_state_dict and _saves_more(module)):

@@ -8,7 +8,13 @@ import torch
 
 from plankey import InvalidError, Record, encode
 from plankey._forms import rules
-from plankey._torch_reader.shards import awaited, is_checkpointable, is_instance, refuse
+from plankey._torch_reader.shards import (
+    awaited,
+    gradient_of,
+    is_checkpointable,
+    is_instance,
+    refuse,
+)
 from plankey.torch._packed import object_state, require_visible, unpack
 from plankey.torch._wrappers import unwrapped
 
@@ -161,7 +167,7 @@ def _taken_apart(name: str, item: Any) -> Named:
 
 
 def gradients(parameters: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    every = ((f"{name}.grad", getattr(value, "grad", None)) for name, value in parameters)
+    every = ((f"{name}.grad", gradient_of(value)) for name, value in parameters)
     found = [(name, gradient) for name, gradient in every if gradient is not None]
     if not found:
         raise InvalidError("there are no gradients: call this between backward() and zero_grad()")
