@@ -100,7 +100,9 @@ class Cache:
         self._start(None if url is None else os.fsencode(url))
 
     def _start(self, url: bytes | None) -> None:
-        self._open = _core.cache_open(url, *self._options)
+        mode, locks, max_size, timeout, secret = self._options
+        signing = secret.encode() if isinstance(secret, str) else secret
+        self._open = _core.cache_open(url, mode, locks, max_size, timeout, signing)
         self._location = _core.cache_location(self._open)
         # For a pickle: a directory by its whole path, and a URL with its credentials.
         if self._location.startswith("/"):
