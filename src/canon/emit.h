@@ -96,16 +96,18 @@ PK_INLINE uint8_t *pk_put_int(uint8_t *at, int64_t value) {
 }
 
 PK_INLINE uint8_t *pk_put_float(uint8_t *at, double value) {
-    if ((double)(float)value == value) {
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    if (__builtin_expect(isnan(value), 0)) {
+        return pk_copy_short(at, "\xca\x7f\xc0\x00\x00", 5);
+    }
+    /* A binary32 lacks the low 29 bits of a binary64, and testing them is quicker than converting.
+     */
+    if (__builtin_expect((bits & 0x1fffffff) == 0, 0) && (double)(float)value == value) {
         msgpack_pack_float(PK_PACKER(at), (float)value);
         return at;
     }
-    if (isnan(value)) {
-        return pk_copy_short(at, "\xca\x7f\xc0\x00\x00", 5);
-    }
     /* By hand, since msgpack_pack_double may choose a shorter form in some versions. */
-    uint64_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
     bits = htobe64(bits);
     *at = 0xcb;
     return pk_copy_short(at + 1, &bits, sizeof bits);

@@ -24,7 +24,8 @@ typedef enum pk_container { PK_ARRAY, PK_MAP, PK_SET, PK_RECORD } pk_container;
 typedef struct pk_frame {
     pk_container kind;
     bool distinct;     /* a repeated member is an error */
-    size_t start;      /* of the byte kept for the header */
+    uint8_t head_size; /* the bytes that are kept for its header */
+    size_t start;      /* of those bytes in `out` */
     size_t count;      /* of children begun; keys and values count apart */
     size_t first_mark; /* index into `marks` */
 } pk_frame;
@@ -66,6 +67,10 @@ plankey_status pk_check_text(pk_span text, const pk_path *path);
 
 /* Writes one value that is already canonical, and whose depth the caller has accounted for. */
 void pk_write_canonical(plankey_writer *writer, pk_span value);
+
+/* plankey_write_array, for an array that will probably have `count` items. If so, closing it need
+ * not move them to make room for its header. */
+void pk_write_array_of(plankey_writer *writer, size_t count);
 
 /* Opens a set of items that differ at their source, so that merging two would lose something. */
 void pk_write_distinct_set(plankey_writer *writer);

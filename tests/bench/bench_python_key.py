@@ -38,6 +38,7 @@ def workloads():
         ("1,000 dataclasses", tables, 20),
         ("10,000 string keys", {f"layer.{rng.random()}.weight": i for i in range(10**4)}, 5),
         ("100,000 integers", [rng.randrange(10**9) for _ in range(10**5)], 5),
+        ("100,000 integers below 300", [rng.randrange(300) for _ in range(10**5)], 5),
         ("100,000 floats", [rng.random() for _ in range(10**5)], 5),
     ]
 

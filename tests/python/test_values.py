@@ -1,6 +1,7 @@
 """Built-in values: their bytes, their keys and the way back."""
 
 import hashlib
+import math
 import os
 import pickle
 import random
@@ -29,7 +30,7 @@ def reference(value):
         items = b"".join(sorted(map(reference, value)))
         return PACKER.pack_array_header(len(value) + 1) + b"\xd4\x01\x00" + items
     if isinstance(value, float):
-        single = SINGLE_PACKER.pack(value)
+        single = SINGLE_PACKER.pack(0.0 if 2.0**128 <= abs(value) < math.inf else value)
         return single if msgpack.unpackb(single) == value else PACKER.pack(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         digits = abs(value).to_bytes((abs(value).bit_length() + 7) // 8, "big")
@@ -99,6 +100,37 @@ def test_long_arrays_and_the_index_of_an_error_in_them():
     with pytest.raises(InvalidError) as caught:
         encode([*value, object()])
     assert caught.value.path == f"[{len(value)}]"
+
+
+@pytest.mark.parametrize("size", [31, 32, 33, 1024, 1025, 65535, 65536])
+def test_arrays_of_numbers_with_anything_among_them(size):
+    class Float(float):
+        def __plankey__(self):
+            return "no float"
+
+    rng = random.Random(size)
+    edges = [sign * 2**bits + off for sign in (1, -1) for bits in range(66) for off in (-1, 0)]
+    edges += [0.0, -0.0, 0.1, 0.25, 1e300, 5e-324, 2.0**-149, 2.0**-150, 2.0**128, math.inf]
+    small = [number for number in edges if isinstance(number, float) or abs(number) < 2**63]
+    for choices in small, edges, [*small, True, None, "a"]:
+        value = rng.choices(choices, k=size)
+        assert encode(value) == encode(tuple(value)) == reference(value)
+    for odd in -math.nan, Float(0.5):
+        assert encode([0.5, odd, *[0.5] * size]).count(encode(0.5) + encode(odd) + encode(0.5)) == 1
+    assert encode(Float(0.5)) != encode(0.5)
+
+
+@pytest.mark.parametrize(("before", "after"), [(3, 20), (20, 3), (20, 70000), (70000, 3)])
+def test_a_hook_may_change_the_length_of_its_list(before, after):
+    class Resize:
+        def __plankey__(self):
+            value[1:] = range(after)
+            return ()
+
+    value = [Resize(), *range(before)]
+    changing = encode(value)
+    assert changing == encode(value)
+    assert decode(changing)[1:] == list(range(after))
 
 
 def test_equal_in_python_is_not_always_one_value():

@@ -1,6 +1,7 @@
 /* plankey.encode, and the functions that hash. */
 #include "ext/core.h"
 
+#include "ext/numbers.h"
 #include "key/hash.h"
 
 /* Below this, giving up the GIL costs more than hashing. */
@@ -101,5 +102,5 @@ int pk_py_add_encode(PyObject *module) {
          "The XXH3-128 of bytes, to stand for a large file in a key. Not cryptographic."},
         {0},
     };
-    return PyModule_AddFunctions(module, functions);
+    return pk_py_numbers_init() < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -7,6 +7,7 @@
 
 #include "canon/emit.h"
 #include "canon/sort.h"
+#include "ext/numbers.h"
 
 /* Bounds on the work that giving up throws away. A longer array goes in as runs of items. */
 enum { MOST_BYTES = 1 << 18, MOST_ITEMS = 1024 };
@@ -70,7 +71,11 @@ PK_FLATTEN static uint8_t *put_array(uint8_t *at, room left, PyObject *array,
         return NULL;
     }
     msgpack_pack_array(PK_PACKER(at), (size_t)size);
-    for (Py_ssize_t i = 0; at && i < size; i++) {
+    Py_ssize_t i = 0;
+    if (size >= PK_PY_MANY_NUMBERS) {
+        at = pk_py_put_numbers(at, left.end, array, &i);
+    }
+    for (; at && i < size; i++) {
         at = put(at, left, item_at(array, i));
     }
     return at;
@@ -208,6 +213,9 @@ PK_FLATTEN Py_ssize_t pk_py_write_plain_items(plankey_writer *writer, PyObject *
     Py_ssize_t next = from;
     if (!at) {
         return from;
+    }
+    if (Py_SIZE(array) - from >= PK_PY_MANY_NUMBERS) {
+        at = pk_py_put_numbers(at, left.end, array, &next);
     }
     for (Py_ssize_t size = Py_SIZE(array); next < size; next++) {
         uint8_t *end = put(at, left, item_at(array, next));

@@ -98,7 +98,7 @@ static void write_new(walk *self, PyObject *value) {
 
 /* A hook may change a list, so its size is read anew each time. */
 static void write_array(walk *self, PyObject *array, pk_py_item_fn item_at) {
-    plankey_write_array(self->writer);
+    pk_write_array_of(self->writer, (size_t)Py_SIZE(array));
     for (Py_ssize_t i = 0; pk_writer_ok(self->writer); i++) {
         i = pk_py_write_plain_items(self->writer, array, item_at, i);
         if (i >= Py_SIZE(array)) {
