@@ -123,7 +123,21 @@ def test_an_inherited_hook_warns_of_new_fields():
     class Named(Plain):
         name: str
 
-    for value, names in [(Slow(1), "_jitter, delay"), (Slower(1), "_jitter"), (Far(1), "hops,")]:
+    class Open(Cost):
+        def __init__(self, speed, **options):
+            super().__init__(speed)
+            vars(self).update(options)
+
+    class Tuned(Cost):
+        def __init__(self, speed):
+            super().__init__(speed)
+            self.tune()
+
+        def tune(self):
+            self.factor = 2
+
+    cases = [(Slow(1), "_jitter, delay"), (Slower(1), "_jitter"), (Far(1), "hops,")]
+    for value, names in [*cases, (Open(1, lanes=2), "lanes,"), (Tuned(1), "factor,")]:
         with pytest.warns(UserWarning, match=f"{type(value).__name__} adds {names}.*of its own"):
             assert decode(encode(value)).value in (1, {"speed": 1})
 

@@ -5,7 +5,7 @@ import inspect
 import sys
 import types
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 from plankey._core import InvalidError, Key
@@ -19,6 +19,9 @@ _FIXED = (object, type(None), bool, int, float, str, bytes, list, tuple, dict, s
 
 # Code that uses one of these names reads whatever fields an instance has.
 _READS_ALL = {"__dict__", "vars", "fields", "asdict", "astuple", "model_dump", "model_dump_json"}
+
+# A constructor that uses one of these may set fields that its code does not name.
+_SETS_ANY = {"__dict__", "vars", "setattr"}
 
 
 def add(cls: type, function: Reduce) -> None:
@@ -58,23 +61,10 @@ def _code_of(member: object) -> types.CodeType | None:
     return getattr(inspect.unwrap(member), "__code__", None)
 
 
-def _declared(classes: Iterable[type]) -> set[str]:
-    """Names that may be fields: those that the classes declare, or that their constructors use."""
+def _mentioned(function: object, cls: type) -> set[str]:
+    """The names and strings in a function, and in the methods and properties that it leads to."""
     names: set[str] = set()
-    for members in map(vars, classes):
-        for listing in (members.get("__annotations__"), members.get("__slots__")):
-            if isinstance(listing, (dict, list, tuple)):
-                names.update(listing)
-        for constructor in ("__init__", "__post_init__", "__attrs_post_init__"):
-            if code := _code_of(members.get(constructor)):
-                names.update(code.co_names, code.co_varnames)
-    return names
-
-
-def _mentioned(hook: object, cls: type) -> set[str]:
-    """The names and strings in a hook, and in the methods and properties that it leads to."""
-    names: set[str] = set()
-    pending = [_code_of(hook)]
+    pending = [_code_of(function)]
     while pending:
         if code := pending.pop():
             strings = [item for item in code.co_consts if isinstance(item, str)]
@@ -85,13 +75,34 @@ def _mentioned(hook: object, cls: type) -> set[str]:
     return names
 
 
-def _unread_fields(cls: type, owner: type, hook: object) -> set[str]:
-    """Names that `cls` adds to the class of its hook, and that the hook does not seem to read."""
-    added = _declared(base for base in cls.__mro__ if base not in owner.__mro__)
+def _possible_fields(cls: type) -> set[str]:
+    """The names that a class and its bases declare, or that their constructors lead to."""
+    names: set[str] = set()
+    for members in map(vars, cls.__mro__):
+        for listing in (members.get("__annotations__"), members.get("__slots__")):
+            if isinstance(listing, (dict, list, tuple)):
+                names.update(listing)
+        for constructor in map(members.get, ("__init__", "__post_init__", "__attrs_post_init__")):
+            if code := _code_of(constructor):
+                names.update(code.co_varnames, _mentioned(constructor, cls))
+    return names
+
+
+def _unread_finder(cls: type, owner: type, hook: object) -> Callable[[Any], set[str]] | None:
+    """A function that gives the fields which `cls` adds to `owner` and the hook seems not to read.
+
+    None if no instance can have such a field.
+    """
+    if cls is owner or (mentioned := _mentioned(hook, cls)) & _READS_ALL:
+        return None
+    covered = mentioned | _possible_fields(owner)
+    added = _possible_fields(cls) - covered
     if not added:
-        return added
-    mentioned = _mentioned(hook, cls)
-    return set() if mentioned & _READS_ALL else added - mentioned - _declared(owner.__mro__)
+        return None
+    attributes = attribute_reader(cls)
+    if added & _SETS_ANY:
+        return lambda instance: attributes(instance).keys() - covered
+    return lambda instance: attributes(instance).keys() & added
 
 
 def _warn(message: str) -> None:
@@ -112,8 +123,7 @@ def rule_for(cls: type, owner: type) -> Rule:
     remedy = "give it a __plankey__ of its own"
     if function is not None:
         label, remedy = f"the function registered for {class_name(owner)}", "register it too"
-    unread = _unread_fields(cls, owner, hook)
-    attributes = attribute_reader(cls) if unread else None
+    find_unread = _unread_finder(cls, owner, hook)
 
     def reduce(instance: Any) -> object:
         form = instance.__plankey__() if function is None else function(instance)
@@ -122,8 +132,8 @@ def rule_for(cls: type, owner: type) -> Rule:
                 f"{label} returned None, so nothing that the object holds counts in its key: "
                 "return what matters, or () if nothing does"
             )
-        elif attributes:
-            left_out = unread.intersection(attributes(instance))
+        elif find_unread:
+            left_out = find_unread(instance)
             if left_out := left_out.difference(form if isinstance(form, dict) else ()):
                 _warn(
                     f"{name} adds {', '.join(sorted(left_out))}, which its key seems to leave "
