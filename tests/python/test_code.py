@@ -1,6 +1,7 @@
 """plankey.code: what counts, what does not, and what is refused."""
 
 import copy
+import decimal
 import functools
 import importlib
 import os
@@ -18,7 +19,8 @@ from plankey._code import Survey, Walk
 
 HEAD = """
 import collections, contextlib, copy, dataclasses, datetime, enum, functools, importlib, logging
-import math, operator, os, pathlib, random, re, sys, threading, time, typing
+import math, operator, os, pathlib, random, re, sys, threading, time, types, typing
+import contextvars, decimal, weakref, plankey
 """
 
 
@@ -85,6 +87,30 @@ EDITS = {
     " def f(s): return s.__class__().n\nit = A(); it.n = 0",
     "constructor by cls": "N = $\nclass A:\n def __init__(s): s.n = N\n @classmethod\n"
     " def make(c): return c()\n def f(s): return s.make().n\nit = A(); it.n = 0",
+    "constructor by a helper": "N = $\nclass A:\n def __init__(self): self.n = N\n"
+    " def f(self): return make(type(self))\nmake = lambda cls: cls().n\nit = A(); it.n = 0",
+    "constructor by a returned class": "N = $\nclass A:\n def __init__(self): self.n = N\n"
+    " def f(self): return self.__class__\nit = A(); it.n = 0",
+    "setting": "args = types.SimpleNamespace(n=$)\ndef it(): return args.n",
+    "setting behind a property": "class A: n = property(lambda s: s.m)\n"
+    "a = A(); vars(a).update(n=0, m=$)\ndef it(): return a.n",
+    "setting behind __getattribute__": "class A:\n def __getattribute__(s, k): return $\n"
+    "a = A(); a.n = 0\ndef it(): return a.n",
+    "hook of a setting": "class A:\n def __plankey__(s): return $\n"
+    "a = A(); a.n = 0\ndef it(): return a.n",
+    "edited result in a cache": "get = functools.cache(lambda: [0])\nget()[0] = $\n"
+    "def it(): return get()",
+    "edited result in a bounded cache": "get = functools.lru_cache(lambda k: {})\n"
+    "get(0)['n'] = $\ndef it(): return get(0)",
+    "stale result in a cache": "N = $\nget = functools.lru_cache(lambda k: N + k)\n"
+    "get(0); N = 0\ndef it(): return get(0)",
+    "hook that returns the code": "class A:\n def f(s): return $\n"
+    " def __plankey__(s): return plankey.code(s), plankey.code(s.f)\nit = A()",
+    "single dispatch": "it = functools.singledispatch(len); it.register(int, lambda n: $)",
+    "thread's own": "L = threading.local(); L.n = $\ndef it(): return L.n",
+    "context variable": "it = contextvars.ContextVar('v', default=$)",
+    "weak reference": "class A: n = $\nit = A, weakref.ref(A)",
+    "version of Python": "def it(): return sys.version_info >= (3, $)",
     "docstring that is read": "def it():\n '$'\n return it.__doc__",
     "hook": "class A:\n def __plankey__(s): return $\nit = A()",
     "code beside a hook": "class A:\n def __plankey__(s): return 0\n"
@@ -128,6 +154,9 @@ def test_an_edit_is_one_change_under_its_name(edit, name):
         ("return os.environ['A' if x else 'B']", "environment"),
         ("return [('A' if x else 'B') in os.environ for x in x]", "environment"),
         ("return (x or 'B') in os.environ", "environment"),
+        ("global NAME; NAME = x; return os.environ[NAME]", "NAME, which the code sets"),
+        ("global SEED; SEED = x; return random.Random(SEED)", "SEED, which the code sets"),
+        ("return random.Random(*x)", "Random"),
         ("return dict(os.environ)", "environment"),
         ("return list(map(os.getenv, x))", "environment"),
         ("return getattr(math, x)", "module math"),
@@ -146,7 +175,7 @@ def test_an_edit_is_one_change_under_its_name(edit, name):
 )
 def test_what_cannot_be_bounded_is_refused_by_place(body, what):
     with pytest.raises(plankey.InvalidError, match=what) as error:
-        code(load(f"def helper(x): {body}\ndef it(x): return helper(x)"))
+        code(load(f"NAME, SEED = 'A', 0\ndef helper(x): {body}\ndef it(x): return helper(x)"))
     assert error.value.path.startswith(("helper", "random", "choice"))
 
 
@@ -213,6 +242,68 @@ it = A(), clock
             code(both)
 
 
+def test_a_hook_on_another_path_does_not_cover_reading_a_file():
+    source = """
+class A:
+    def __plankey__(self): return 1
+a = A(); a.path = pathlib.Path("a")
+def path(): return pathlib.Path("b")
+def it(): return path().read_text(), a
+"""
+    with pytest.raises(plankey.InvalidError, match="read_text"):
+        code(load(source))
+
+
+def test_a_registered_function_is_a_hook():
+    part = load("class A:\n def f(self): return time.time()\nit = A()")
+    plankey.register(type(part), lambda part: 1)
+    first = code(part)
+    plankey.register(type(part), lambda part: 2)
+    assert code(part) != first
+
+
+def test_only_the_settings_that_code_reads_count():
+    source = """
+class Trainer:
+    def __init__(self):
+        self.args = types.SimpleNamespace(n=1, folder="run-$")
+        self.input = sys.stdin
+        self.callback = lambda: self.args.n
+it = Trainer().callback
+"""
+    a, b = (code(load(source.replace("$", n))) for n in "12")
+    assert a == b and a["self.args.n"] == "1"
+
+
+@pytest.mark.parametrize("cache", ["cache", "lru_cache"])
+def test_results_that_follow_from_the_arguments_do_not_count(cache):
+    it = load(f"@functools.{cache}\ndef it(n): return n and it(n - 1) + math.ceil(n)")
+    empty = code(it)
+    assert it(3) == 6
+    assert code(it) == empty
+
+
+def test_a_later_python_is_refused_but_can_be_surveyed(library, monkeypatch):
+    monkeypatch.setattr("plankey._code._bytecode.KNOWN_PYTHON", False)
+    with pytest.raises(plankey.InvalidError, match="a Python later than"):
+        code(lambda: 0)
+    with mock.patch("math.ceil", lambda n: 0):
+        assert list(Survey(library).patches) == ["math.ceil"]
+
+
+def test_the_precision_of_decimals_counts():
+    it = load("def it(n): return decimal.Decimal(n) / 3")
+    usual = code(it)
+    with decimal.localcontext() as context:
+        context.prec = 2
+        assert code(it) != usual
+
+
+def test_a_native_function_of_another_library_is_refused():
+    with pytest.raises(plankey.InvalidError, match="native function checksum"):
+        code(load("from plankey import checksum\ndef it(x): return checksum(x)"))
+
+
 def test_a_patch_to_a_library_counts():
     it = load("def it(x): return math.ceil(x), collections.Counter(x)")
     stock = code(it)
@@ -258,10 +349,11 @@ def test_the_hash_seed_does_not_count():
 
 LIBRARY = """
 import dataclasses, enum, functools, math, typing
+from functools import partial, wraps
 from os.path import join as joined
 LIMIT = 4
-def helper(n=2): return math.ceil(n)
-def other(): pass
+def helper(n: int = 2): return math.ceil(n)
+def other(): return functools.reduce, functools.partial
 @functools.cache
 def cached(): pass
 class Kind(enum.Enum): A = 1
@@ -297,6 +389,7 @@ PATCHES = {
     "surveyed.cached": lambda m: mock.patch.object(m, "cached", functools.cache(lambda: 0)),
     "surveyed.other": lambda m: mock.patch.object(m, "other", m.helper),
     "surveyed.joined": lambda m: mock.patch.object(m, "joined", os.path.split),
+    "surveyed.wraps": lambda m: mock.patch.object(m, "wraps", functools.partial(m.wraps)),
     "surveyed.sorted": lambda m: mock.patch.object(m, "sorted", list, create=True),
     "surveyed.math": lambda m: mock.patch.object(m, "math", mock.Mock()),
     "surveyed.Base": lambda m: mock.patch.object(m, "Base", m.Model),

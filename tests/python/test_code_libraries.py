@@ -1,11 +1,14 @@
-"""plankey.code on code that uses NumPy, PyTorch and OmegaConf."""
+"""plankey.code on code that uses NumPy, SciPy, PyTorch and config libraries."""
 
 import importlib
 
+import attrs
 import numpy as np
 import pytest
+import scipy.optimize
+import scipy.sparse
 import torch
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 import plankey
 from plankey import code
@@ -53,11 +56,24 @@ def test_arithmetic_counts_by_the_librarys_release():
         lambda x: torch.distributed.all_reduce(x),
         lambda x: torch.ops.aten.rand(x),
         lambda: OmegaConf.load("f"),
+        lambda: DictConfig({"a": "${oc.env:A}"}).a,
+        lambda f: scipy.optimize.differential_evolution(f),
+        lambda: scipy.sparse.load_npz("f"),
+        np.frompyfunc(lambda n: n, 1, 1),
     ],
 )
 def test_state_behind_a_call_is_refused(function):
     with pytest.raises(plankey.InvalidError, match="cannot identify"):
         code(function)
+
+
+def test_scipys_solvers_count_by_its_release():
+    def solve(costs):
+        limits = scipy.optimize.LinearConstraint(scipy.sparse.csr_matrix(costs), 0, 1)
+        best = scipy.optimize.milp(costs[0], constraints=limits)
+        return best, scipy.optimize.linear_sum_assignment(costs)
+
+    assert code(solve)["(scipy)"] == scipy.__version__
 
 
 def linear(weight):
@@ -80,6 +96,7 @@ def linear(weight):
         lambda n: torch.distributed.ReduceOp.RedOpType(n),
         lambda n: OmegaConf.create({"a": [n], "b": "${a}"}),
         linear,
+        attrs.make_class("Settings", ["n"]),
     ],
 )
 def test_data_counts_by_its_contents(make):
@@ -101,6 +118,30 @@ def test_the_process_group_is_read():
         torch.distributed.destroy_process_group()
 
 
-@pytest.mark.parametrize("name", ["default_planner", "planner", "planner_helpers", "filesystem"])
+def test_a_config_may_have_holes_and_only_the_items_that_are_read_count():
+    def parts(bins, folder):
+        items = {"plan": {"bins": "${bins}"}, "bins": bins, "folder": folder}
+        config = OmegaConf.create({**items, "data": "???", "run": "${hydra:run.dir}"})
+        return (lambda: config.plan.bins), (lambda: OmegaConf.to_container(config))
+
+    base, moved, edited = ([*map(code, parts(*given))] for given in [(1, "a"), (1, "b"), (2, "a")])
+    assert moved[0] == base[0] != edited[0]
+    assert moved[1] != base[1] != edited[1]
+
+
+CHECKPOINT = ["default_planner", "planner", "planner_helpers", "filesystem", "utils", "stateful"]
+
+
+@pytest.mark.parametrize("name", CHECKPOINT)
 def test_pytorchs_checkpoint_code_is_as_shipped(name):
     assert Survey(importlib.import_module(f"torch.distributed.checkpoint.{name}")).patches == {}
+
+
+def test_a_class_that_its_package_renames_is_no_patch(monkeypatch):
+    module = importlib.import_module("torch.distributed.tensor._api")
+    survey = Survey(module)
+    before = set(survey.patches)
+    assert f"{module.__name__}.DTensor" not in before
+    monkeypatch.setattr(module.DTensor, "__create_chunk_list__", lambda self: [])
+    survey.refresh()
+    assert set(survey.patches) - before == {f"{module.__name__}.DTensor.__create_chunk_list__"}

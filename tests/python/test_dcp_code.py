@@ -320,6 +320,33 @@ def test_a_hook_vouches_only_for_what_cannot_be_identified(checkpoints, cache, t
             assert "time" not in outcome.reason
 
 
+@pytest.mark.parametrize("job", [{}, {"planner": "new global"}, {"reader": "own metadata"}])
+def test_the_mode_require_neither_plans_nor_bypasses(checkpoints, tmp_path, job):
+    required = plankey.Cache(tmp_path / "cache", mode="require")
+    ((kind, message), state), _ = run(checkpoints, PLAIN | job, required)
+    assert kind is plankey.MissError
+    assert ("the cache cannot be used" in message) == bool(job)
+    assert state["a"] == seen(parts.TENSORS[PLAIN["a"]]())
+
+
+def test_a_helper_may_remember_its_results(checkpoints, cache):
+    def planner():
+        skipped = "b"
+        is_wanted = functools.cache(lambda name: name != skipped)
+
+        class Filtered(DefaultLoadPlanner):
+            def create_local_plan(self):
+                items = super().create_local_plan().items
+                return dcp.LoadPlan([item for item in items if is_wanted(item.dest_index.fqn)])
+
+        return Filtered()
+
+    def state():
+        return {name: torch.zeros(4, 3) for name in "ab"}
+
+    check_miss_then_hit(state, cache, planner, checkpoint_id=checkpoints / "first")
+
+
 def test_the_miss_names_an_edit(checkpoints, cache, caplog, monkeypatch):
     check(checkpoints, cache, planner="attribute a")
     check(checkpoints, cache, planner="looked up")

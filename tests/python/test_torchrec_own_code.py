@@ -1,10 +1,13 @@
 """Code that plankey has never seen: patches, what parts read, and real projects' planners."""
 
+import argparse
 import collections
 import dataclasses
 import fnmatch
 import functools
+import json
 import math
+import operator
 import os
 import sys
 import time
@@ -91,6 +94,30 @@ def with_attribute(value):
     return sparse
 
 
+def first_weight(option):
+    weights = option.tensor
+    return int(weights[0][0]) if weights.shape[0] else 0
+
+
+def frozen(n):
+    return nn.Parameter(torch.tensor([float(n)]), requires_grad=False)
+
+
+@dataclasses.dataclass
+class ShiftedConfig(torchrec.EmbeddingBagConfig):
+    shift: int = 0
+
+
+def with_own_configs(n):
+    return torchrec.EmbeddingBagCollection(configs(kind=ShiftedConfig, shift=n), device=META)
+
+
+def with_namespace(n):
+    return with_attribute(argparse.Namespace(n=n))
+
+
+GET_N = operator.attrgetter("extra.n")
+
 THROUGH_AN_OPTION = {
     "dtype": (
         lambda o: o.tensor.dtype == torch.bfloat16,
@@ -102,6 +129,12 @@ THROUGH_AN_OPTION = {
     ),
     "buffer": (lambda o: int(o.module[1].counts), with_buffer),
     "weights": (lambda o: int(o.tensor.max()), with_weight),
+    "one weight": (lambda o: int(o.tensor[0, 0]), with_weight),
+    "weights in a variable": (first_weight, with_weight),
+    "frozen parameter": (lambda o: int(o.module[1].extra), lambda n: with_attribute(frozen(n))),
+    "own config": (lambda o: o.module[1].embedding_bag_configs()[0].shift, with_own_configs),
+    "format": (lambda o: int("{0.extra.n}".format(o.module[1])), with_namespace),  # noqa: UP032
+    "getter": (lambda o, get=GET_N: get(o.module[1]), with_namespace),
     "function": (lambda o: o.module[1].extra(), lambda n: with_attribute(lambda: n)),
 }
 
@@ -128,6 +161,157 @@ def test_a_callback_that_holds_the_model_counts_all_of_it(tmp_path):
         return called_back(lambda options: rotate(options, module.hint), module)
 
     check_pair(lambda: job(0), lambda: job(1), tmp_path)
+
+
+def through_a_parent(n):
+    module = model()
+    module.hint, module.sparse.parents = n, [module]
+    return called_back(lambda o: rotate(o, o[0].module[1].parents[0].hint), module)
+
+
+def holding_a_buffer(n):
+    module = model(with_buffer(n))
+    held = module.sparse.counts
+    return called_back(lambda options: rotate(options, int(held)), module)
+
+
+def with_coefficients(n):
+    """TorchRec's hardware configurations keep a mere result under the same name."""
+
+    class Weighted(perf_models.NoopPerfModel):
+        def rate(self, plan):
+            return self._coefficients[0] * super().rate(plan)
+
+    rating = Weighted(topology())
+    rating._coefficients = [1 - 2 * n]
+    return Job(performance_model=rating)
+
+
+def with_given_proposals(n):
+    """TorchRec's proposer keeps what an earlier call left under the same name."""
+
+    class Given(proposers.GridSearchProposer):
+        def __init__(self):
+            super().__init__()
+            self._proposals = [[n * 2] * 3]
+
+        def load(self, search_space, enumerator=None):
+            for option in search_space:
+                self._sharding_options_by_fqn.setdefault(option.fqn, []).append(option)
+
+    return Job(proposer=Given(), constraints=constrain(*TABLES, sharding_types=[TW, RW]))
+
+
+def with_edited_singleton(n):
+    settings = functools.cache(lambda: {"by": 0})
+    settings()["by"] = n
+    return called_back(lambda options: rotate(options, settings()["by"]))
+
+
+def reading_the_reservation(n):
+    class Reservation(FixedPercentageStorageReservation):
+        shift = n
+
+    job = Job(
+        storage_reservation=Reservation(0), constraints=constrain(*TABLES, sharding_types=[TW])
+    )
+    planner = job.planner
+    planner._callbacks = [lambda options: rotate(options, planner._storage_reservation.shift)]
+    return job
+
+
+def on_the_reserved_topology(n):
+    class Reservation(FixedPercentageStorageReservation):
+        def reserve(self, *args, **kwargs):
+            reserved = super().reserve(*args, **kwargs)
+            reserved.shift = lambda: n
+            return reserved
+
+    class Shifting(partitioners.GreedyPerfPartitioner):
+        def partition(self, proposal, storage_constraint):
+            return rotate(
+                super().partition(proposal, storage_constraint), storage_constraint.shift()
+            )
+
+    own = {"storage_reservation": Reservation(0), "partitioner": Shifting()}
+    return Job(constraints=constrain(*TABLES, sharding_types=[TW]), **own)
+
+
+def in_the_planners_state(n):
+    class Planner(EmbeddingShardingPlanner):
+        def __init__(self, **arguments):
+            super().__init__(callbacks=[self.shift], **arguments)
+            self._search_space = n
+
+        def shift(self, options):
+            return rotate(options, self._search_space)
+
+    return Job(kind=Planner, constraints=constrain(*TABLES, sharding_types=[TW]))
+
+
+def through_a_librarys_base(n):
+    """No code but the library's names `default`."""
+
+    class Mixin:
+        def default(self, thing):
+            return n
+
+    class Encoder(Mixin, json.JSONEncoder):
+        pass
+
+    return called_back(lambda options: rotate(options, int(Encoder().encode(options[0]))))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(through_a_parent, holding_a_buffer, with_coefficients, with_given_proposals),
+        *(with_edited_singleton, reading_the_reservation, through_a_librarys_base),
+        *(on_the_reserved_topology, in_the_planners_state),
+    ],
+)
+def test_a_setting_counts_wherever_it_is_kept(make, tmp_path):
+    check_pair(lambda: make(0), lambda: make(1), tmp_path)
+
+
+@dataclasses.dataclass
+class Settings:
+    by: int
+
+    @classmethod
+    def from_file(cls, path):
+        with open(path) as file:
+            return cls(**json.load(file))
+
+    def __call__(self, options):
+        weights = options[0].tensor
+        return rotate(options, self.by + weights.dim() + int(torch.tensor([0]).sum()))
+
+
+def test_what_a_part_never_calls_or_reads_does_not_count(tmp_path):
+    def job(run):
+        arguments = argparse.Namespace(settings=Settings(1), folder=f"run-{run}", input=sys.stdin)
+        sparse = bags((4, 4, 4), device=torch.device("cpu"))  # With random weights.
+        return called_back(lambda options: arguments.settings(options), model(sparse))
+
+    job(1).run(tmp_path)
+    other = job(2)
+    outcome = other.run(tmp_path)
+    assert (outcome.hit, outcome.reason, other.enumerated) == (True, "", False)
+    reading = called_back(lambda options: Settings.from_file("settings.json")(options))
+    with pytest.raises(plankey.InvalidError, match=r"from_file: cannot identify what .*open"):
+        reading.key()
+
+
+def test_a_registered_function_is_a_hook(tmp_path):
+    class Timed:
+        def __call__(self, options):
+            return time.time() and options
+
+    for version, hit in [(1, False), (1, True), (2, False)]:
+        plankey.register(Timed, lambda _, version=version: version)
+        outcome = called_back(Timed()).run(tmp_path)
+        assert (outcome.hit, "taken on trust" in outcome.reason) == (hit, True)
 
 
 def test_a_learning_rate_does_not_count_beside_a_callback(tmp_path):

@@ -115,8 +115,9 @@ def clock(*_):
 
 
 class Unknowable:
-    """A base class that makes a part read the clock."""
+    """A base class through which a part may read the clock: a property counts even if unnamed."""
 
+    @property
     def stamp(self):
         return clock()
 

@@ -4,14 +4,16 @@
 not identify instead of raising, and a `Survey` of each module of the library that it stands on.
 """
 
-from ._bytecode import digest
+from ._bytecode import digest, next_attributes
+from ._identity import Identity, Unidentified, Unknown
 from ._libraries import is_from_module, unrouted
 from ._survey import Survey
-from ._values import ATOMS
-from ._walk import Identity, Unidentified, Unknown, Walk
+from ._values import ATOMS, has_hook
+from ._walk import REMEMBERED, Walk
 
 __all__ = [
     "ATOMS",
+    "REMEMBERED",
     "Identity",
     "Survey",
     "Unidentified",
@@ -19,7 +21,9 @@ __all__ = [
     "Walk",
     "code",
     "digest",
+    "has_hook",
     "is_from_module",
+    "next_attributes",
     "unrouted",
 ]
 

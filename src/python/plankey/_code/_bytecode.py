@@ -11,25 +11,37 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 # A later Python may reach a name by an instruction that this module does not know.
-KNOWN_PYTHON = sys.version_info < (3, 14)
+LATEST_PYTHON = (3, 15)
+KNOWN_PYTHON = sys.version_info[:2] <= LATEST_PYTHON
 
 _NEW = sys.version_info >= (3, 11)
+
+# By how many bits of flags an instruction's argument is shifted from the index of its name.
 _SHIFTED = {"LOAD_GLOBAL": 1} if _NEW else {}
 if sys.version_info >= (3, 12):
     _SHIFTED |= {"LOAD_ATTR": 1, "LOAD_SUPER_ATTR": 2}
+if sys.version_info >= (3, 15):
+    _SHIFTED["IMPORT_NAME"] = 2
 
 _CONSTS, _NAMES = frozenset(dis.hasconst), frozenset(dis.hasname)
 _LOCALS, _CELLS = frozenset(dis.haslocal), frozenset(dis.hasfree)
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_FAST = ("LOAD_FAST", "STORE_FAST")
+_FAST = ("LOAD_FAST", "LOAD_FAST_BORROW", "STORE_FAST")
 _PAIRS = {f"{first}_{second}": (first, second) for first in _FAST for second in _FAST}
 
 _ATTRIBUTE = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _GLOBAL = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 _LOCAL = frozenset(
-    {"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+    {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK"}
+    | {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 )
 _STORE = frozenset({"STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL"})
+_WRITES = frozenset(
+    f"{verb}_{kind}" for verb in ("STORE", "DELETE") for kind in ("GLOBAL", "DEREF", "ATTR")
+)
+
+# These take a class without calling it or keeping it.
+_INSPECTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP", "FORMAT_", "CONVERT_VALUE", "BINARY_")
 
 # How many values each kind of call takes beside its arguments.
 _CALLS = {"CALL_FUNCTION": 0, "CALL_METHOD": 0, "CALL_FUNCTION_KW": 1, "CALL_KW": 1}
@@ -44,6 +56,8 @@ Op = tuple[str, int, Any]
 
 def _decode(code: CodeType) -> list[Op]:
     """As `dis.get_instructions`, which is ten times as slow."""
+    if not KNOWN_PYTHON:  # This still gives a Survey the names that a module imports and uses.
+        return [(step.opname, step.arg or 0, step.argval) for step in dis.get_instructions(code)]
     cells = code.co_cellvars + code.co_freevars
     variables = code.co_varnames
     if _NEW:
@@ -65,6 +79,8 @@ def _decode(code: CodeType) -> list[Op]:
             ops.append((name, arg, variables[arg]))
         elif number in _CONSTS:
             ops.append((name, 0, code.co_consts[arg]))
+        elif name == "LOAD_SMALL_INT":
+            ops.append(("LOAD_CONST", 0, arg))
         elif number in _CELLS:
             ops.append((name, arg, cells[arg]))
         elif name == "EXTENDED_ARG":
@@ -74,11 +90,21 @@ def _decode(code: CodeType) -> list[Op]:
     return ops
 
 
+def _stack_effect(op: Op) -> int:
+    number = dis.opmap[op[0]]
+    return dis.stack_effect(number, op[1] if number >= dis.HAVE_ARGUMENT else None)
+
+
+def _is_subscript(op: Op) -> bool:
+    return op[0] == "BINARY_SUBSCR" or op[:2] == ("BINARY_OP", 26)  # The second is from 3.14.
+
+
 class Call(NamedTuple):
     arguments: list[Op | None]
     """The instruction that made each argument, where that is certain."""
 
     end: int
+    """The index of the instruction after the call."""
 
 
 def _call_at(ops: list[Op], start: int) -> Call | None:
@@ -90,12 +116,12 @@ def _call_at(ops: list[Op], start: int) -> Call | None:
         name, arg, _ = op = ops[index]
         if name in _CALLS and len(made) == arg + _CALLS[name]:
             return Call(made[:arg], index + (2 if name == "PRECALL" else 1))
-        if name == "CALL_FUNCTION_EX" and len(made) == 1 + (arg & 1):
+        has_keywords = arg & 1 or sys.version_info >= (3, 14)
+        if name == "CALL_FUNCTION_EX" and len(made) == 1 + has_keywords:
             return Call([None], index + 1)
-        number = dis.opmap[name]
-        if number in _JUMPS:
+        if dis.opmap[name] in _JUMPS:
             return None if not made and name.startswith("POP_") else Call([None], index)
-        depth = len(made) + dis.stack_effect(number, arg if number >= dis.HAVE_ARGUMENT else None)
+        depth = len(made) + _stack_effect(op)
         if depth <= 0:
             break
         made = [*(made + [None] * depth)[: depth - 1], op]
@@ -118,23 +144,38 @@ class Use(NamedTuple):
     def key(self) -> Op | None:
         """What made the `key` of `this[key]`, or the constant of `"key" in this`."""
         after = self.ops[self.end : self.end + 2]
-        if after[-1][0] == "BINARY_SUBSCR":
+        if _is_subscript(after[-1]):
             return after[0]
         if after[0][0] == "CONTAINS_OP":
-            *earlier, before, _ = ["", "", *[op[0] for op in self.ops[: self.start][-3:]]]
+            names = [op[0] for op in self.ops[: self.start] if op[0] not in ("NOP", "NOT_TAKEN")]
+            *earlier, before, _ = ["", "", *names[-3:]]
             # Or the constant is only the last branch of a conditional.
             if not (before.startswith("JUMP") or (before == "POP_TOP" and "JUMP" in earlier[-1])):
                 return self.ops[self.start - 1]
         return None
 
     def makes_a_callee(self) -> bool:
-        """Whether this is called, and the result is called or kept: `type(self)(...)`."""
+        """Of a use of `type`: whether it is called, and the class that it gives may be called."""
         call = self.call()
-        return call is None or _is_called_or_kept(self.ops, call.end)
+        return call is not None and _may_call_class(self.ops, call.end, call.arguments[:1])
 
 
-def _is_called_or_kept(ops: list[Op], index: int) -> bool:
-    return ops[index][0] in _STORE or _call_at(ops, index) is not None
+def _may_call_class(ops: list[Op], index: int, instance: list[Op | None]) -> bool:
+    """Whether the class that was loaded before `index` is called or kept.
+
+    instance: the instruction that loaded the object whose class it is. The class of `self` also
+    counts if it is passed on or returned. Code passes on the classes of other objects to name them.
+    """
+    if ops[index][0] in _STORE or _call_at(ops, index) is not None:
+        return True
+    if not any(op and op[2] == "self" for op in instance) or ops[index][0] in _ATTRIBUTE:
+        return False
+    depth = 0
+    for op in ops[index:]:
+        depth += _stack_effect(op)
+        if depth <= 0:
+            return not op[0].startswith(_INSPECTS)
+    return True
 
 
 class Import(NamedTuple):
@@ -183,6 +224,23 @@ def paths(code: CodeType, variables: Container[str]) -> set[tuple[str, ...]]:
     }
 
 
+@functools.lru_cache(maxsize=1024)
+def next_attributes(code: CodeType, name: str) -> frozenset[str]:
+    """What code reads of the attribute `name` of any object: `shape` for `option.tensor.shape`.
+
+    It holds "" if the value is used in any other way. A local variable is seen through.
+    """
+    ops = _decode(code)
+    ends = []
+    for index, (kind, _, value) in enumerate(ops):
+        if kind in _ATTRIBUTE and value == name and ops[index - 1][2] != "torch":
+            after, _, local = ops[index + 1]
+            loads = [at for at, op in enumerate(ops) if op[0] in _LOCAL and op[2] == local]
+            ends += loads if after == "STORE_FAST" else [index]
+    found = frozenset((*_path(ops, end), "")[0] for end in ends)
+    return found.union(*[next_attributes(item, name) for item in nested(code)])
+
+
 def nested(code: CodeType) -> list[CodeType]:
     return [item for item in code.co_consts if type(item) is CodeType]
 
@@ -196,8 +254,11 @@ class Scan(NamedTuple):
     attributes: set[str]
     """The names of the attributes that it reads, of whatever object."""
 
-    pairs: set[tuple[str, str]]
-    """Each of those, with the attribute that is read straight after it, or with ""."""
+    sets: set[str]
+    """The names of the attributes that it sets or deletes."""
+
+    stores: set[tuple[bool, str]]
+    """The globals (True) and the variables of its closure (False) that it sets or deletes."""
 
     words: set[str]
     """Its text constants, any of which may name an attribute."""
@@ -228,7 +289,8 @@ def scan(code: CodeType) -> Scan:
     ops = _decode(code)
     uses, attributes, rebuilds = [], set(), False
     words: set[str] = set()
-    pairs: set[tuple[str, str]] = set()
+    sets: set[str] = set()
+    stores: set[tuple[bool, str]] = set()
     inner = [scan(item) for item in nested(code)]
     found = [item for other in inner for item in other.imports]
     if any(op[0] == "IMPORT_NAME" for op in ops):
@@ -241,8 +303,13 @@ def scan(code: CodeType) -> Scan:
             uses.append(Use(name in _GLOBAL, value, path, ops, index, index + 1 + len(path)))
         elif name in _ATTRIBUTE or name == "LOAD_SUPER_ATTR":
             attributes.add(value)
-            pairs.add((value, ops[index + 1][2] if ops[index + 1][0] in _ATTRIBUTE else ""))
-            rebuilds |= value == "__class__" and _is_called_or_kept(ops, index + 1)
+            if value == "__class__":
+                rebuilds |= _may_call_class(ops, index + 1, [ops[index - 1]])
+        elif name in _WRITES:
+            if name.endswith("ATTR"):
+                sets.add(value)
+            else:
+                stores.add((name.endswith("GLOBAL"), value))
         elif name in ("LOAD_CONST", "RETURN_CONST", "KW_NAMES"):
             # The body of a class notes its line number.
             is_line = name == "LOAD_CONST" and ops[index + 1][2] == "__firstlineno__"
@@ -251,10 +318,13 @@ def scan(code: CodeType) -> Scan:
     for other in inner:
         uses += [use for use in other.uses if use.is_global or use.name in outside]
         attributes |= other.attributes
-        pairs |= other.pairs
+        sets |= other.sets
+        stores |= other.stores
         words |= other.words
         rebuilds |= other.rebuilds
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
     handlers = getattr(code, "co_exceptiontable", b"")
     head = repr((counts, code.co_flags & _FLAGS, code.co_varnames, code.co_freevars, handlers))
-    return Scan(digest("\n".join([head, *steps])), uses, found, attributes, pairs, words, rebuilds)
+    stores = {item for item in stores if item[0] or item[1] in code.co_freevars}
+    whole = digest("\n".join([head, *steps]))
+    return Scan(whole, uses, found, attributes, sets, stores, words, rebuilds)

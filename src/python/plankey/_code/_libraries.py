@@ -17,7 +17,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_INSTALLED = _words("numpy torch omegaconf typing_extensions pyre_extensions")
+_INSTALLED = _words("numpy scipy torch omegaconf typing_extensions pyre_extensions")
 
 # All in these packages is a function of its arguments or only writes a log, but for `_IMPURE`.
 _PURE_PACKAGES = _words(
@@ -33,14 +33,19 @@ _PURE = re.compile(
     | torch\.(nn\.(modules|parameter|functional)\.|_C\._(TensorMeta|TensorBase)$)
     | posixpath\.(join|split|splitext|basename|dirname|normpath)$ | posix\.fspath$
     | argparse\.(Namespace|_AttributeHolder)$ | time\.sleep$ | sys\.(exit|intern|exc_info)$
-    | _thread\.(allocate_lock|lock|RLock)$ | threading\.RLock$ | traceback\.print_exc$""",
+    | sys\.(version_info|float_info)$ | inspect\.(signature|unwrap|is\w+)$ | _io\.(String|Bytes)IO$
+    | scipy\.(optimize|linalg|sparse|special)\. | torch\.autograd\.profiler\.record_function$
+    | _thread\.(allocate_lock|lock|RLock|_local)$ | threading\.RLock$ | traceback\.print_exc$
+    | _contextvars\.ContextVar$ | weakref\.ReferenceType$""",
     re.VERBOSE,
 )
 _IMPURE = re.compile(
     r"""builtins\.(open|input|eval|exec|compile|__import__|globals|breakpoint)$
-    | logging\.config\. | _?decimal\.getcontext$ | omegaconf\.omegaconf\.OmegaConf$
+    | logging\.config\. | omegaconf\.omegaconf\.OmegaConf$
     | numpy\.(.*\.)?(random|ctypeslib|testing|f2py)\.
     | numpy\.(.*\.)?(load\w*|from(file|regex)|genfromtxt|\w*memmap|DataSource|get\w+|datetime64)$
+    | numpy\..*(NpzFile|read_array) | scipy\..*(rand|load|eigs|svds|interpolative|_qap\.)
+    | scipy\..*(differential_evolution|basinhopping|dual_annealing)
     | torch\..*(rand|seed|[dD]ropout|bernoulli|multinomial|normal$|poisson|binomial|rrelu|RReLU
         |gumbel|Generator|from_file|FileReader)
     | torch\.(_C\.)?(get_|set_|are_|is_\w+_(enabled|available)|compile)""",
@@ -69,7 +74,8 @@ def unbounded_methods(cls: type) -> frozenset[str]:
     package = cls.__module__.partition(".")[0]
     if package == "pathlib":
         paths = sys.modules["pathlib"]
-        return frozenset(dir(paths.Path)) - frozenset(dir(paths.PurePath))
+        # Strings and dicts have these two names, and on a path they read nothing into the program.
+        return frozenset(dir(paths.Path)) - {*dir(paths.PurePath), "replace", "copy"}
     if package == "datetime":
         return _words("now today utcnow fromtimestamp astimezone timestamp")
     return _words("samples") if package == "statistics" else frozenset()
@@ -80,6 +86,11 @@ def _process_group() -> object:
     return dist.is_initialized() and (dist.get_rank(), dist.get_world_size())
 
 
+def _decimal_context() -> object:
+    context = sys.modules["decimal"].getcontext()
+    return context.prec, context.rounding
+
+
 # The state behind these calls is small enough to read.
 _C10D = "torch.distributed.distributed_c10d."
 READERS: dict[str, Callable[[], object]] = {
@@ -88,7 +99,11 @@ READERS: dict[str, Callable[[], object]] = {
     _C10D + "is_initialized": lambda: bool(_process_group()),
     "torch.distributed.is_available": lambda: sys.modules["torch.distributed"].is_available(),
     "torch.get_default_dtype": lambda: str(sys.modules["torch"].get_default_dtype()),
+    "decimal.getcontext": _decimal_context,
 }
+
+# What any use of these packages depends on.
+IMPLICIT_READS = {"torch": "torch.get_default_dtype", "decimal": "decimal.getcontext"}
 
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
@@ -108,6 +123,13 @@ def is_pure(name: str) -> bool:
     if _IMPURE.match(name):
         return False
     return name.partition(".")[0].lstrip("_") in _PURE_PACKAGES or _PURE.match(name) is not None
+
+
+def is_pure_method(name: str) -> bool:
+    """Of a class that also has methods that are not, such as `OmegaConf.load`."""
+    owner, _, method = name.rpartition(".")
+    is_reader = method in ("to_container", "to_yaml", "select") or method.startswith("is_")
+    return owner == "omegaconf.omegaconf.OmegaConf" and is_reader
 
 
 def release(package: str) -> str | None:
@@ -188,7 +210,7 @@ def _leads_to(module: str, path: str, thing: object) -> bool:
     found: Any = sys.modules.get(module)
     for step in path.split("."):
         found = vars(found).get(step) if isinstance(found, (type, ModuleType)) else None
-    return unrouted(found) is thing
+    return unrouted(found) is thing or (type(found) is staticmethod and found.__func__ is thing)
 
 
 def name_of(thing: Any, also: Container[str] = ()) -> str | None:
@@ -198,10 +220,12 @@ def name_of(thing: Any, also: Container[str] = ()) -> str | None:
     """
     kind = type(thing)
     is_class = issubclass(kind, type)
-    if not (is_class or kind is FunctionType or native_base(kind) is kind):
+    is_native = native_base(kind) is kind and kind is not functools.partial
+    if not (is_class or is_native):
         return None
     module = getattr(thing, "__module__", None)
-    if kind is not FunctionType and not is_class and not isinstance(module, str):
+    is_homeless = kind is not FunctionType and not is_class and not isinstance(module, str)
+    if is_homeless:
         module = getattr(thing, "__objclass__", kind).__module__
     path = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     if not (isinstance(module, str) and isinstance(path, str)):
@@ -214,7 +238,10 @@ def name_of(thing: Any, also: Container[str] = ()) -> str | None:
     for layer in layers(thing):
         if type(layer) is FunctionType and not is_own_function(layer, also):
             return None
-    if kind is FunctionType and not _leads_to(module, path, thing):
+    # A native callable with no module may hold anything, as one from `numpy.frompyfunc` does.
+    is_member = hasattr(thing, "__objclass__") or getattr(thing, "__self__", None) is not None
+    must_be_found = kind is FunctionType or (is_homeless and not is_member)
+    if must_be_found and not _leads_to(module, path, thing):
         return None
     return f"{module}.{path}"
 

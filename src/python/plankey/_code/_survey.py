@@ -13,11 +13,13 @@ from types import CodeType, FunctionType, GenericAlias, ModuleType, UnionType
 from typing import Any
 
 from . import _bytecode, _libraries
+from ._classes import BOOKKEEPING
 from ._values import MISSING
-from ._walk import BOOKKEEPING
 
 _NOTES = BOOKKEEPING | {"__dataclass_fields__", "__match_args__", "__slots__", "__hash__"}
-_LEFT_BY_USE = {"__slotnames__", "__annotations__", "__warningregistry__"}
+_LEFT_BY_USE = {"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"}
+_MAKES_ANNOTATIONS = ("__annotate__", "__annotate_func__")  # From Python 3.14.
+_GENERATORS = ("enum", "dataclasses", "reprlib", "typing", "typing_extensions", "collections")
 _FUNCTION_FIELDS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 _IS_FUNCTION = 0x2  # The flag that the body of a class lacks.
 
@@ -106,7 +108,8 @@ class Survey:
             name = code.co_name
             if not is_module and name.startswith("__") and not name.endswith("__"):
                 name = f"_{owner.__name__.lstrip('_')}{name}"
-            defined.setdefault(name, []).append(code)
+            if name not in _MAKES_ANNOTATIONS:
+                defined.setdefault(name, []).append(code)
         for name, item in space.items():
             place = f"{prefix}.{name}"
             if is_module and name in self._imports and self._is_imported(name, item, place):
@@ -115,6 +118,7 @@ class Survey:
                 is_shipped = self._is_defined(item, defined[name], place)
             elif (
                 (is_module and name.startswith("__"))
+                or name in _MAKES_ANNOTATIONS
                 or (name in _NOTES and not callable(item))
                 or (not is_module and self._is_generated(owner, name, item, place))
             ):
@@ -187,14 +191,19 @@ class Survey:
             else:
                 module = type(layer).__module__
             is_known = module in package or _libraries.is_library(module)
-            if not is_known or module.startswith(("unittest", "functools")):
+            # What these two make stands for other code. Their own functions and classes do not.
+            may_wrap = module.startswith(("unittest", "functools"))
+            if not is_known or (may_wrap and _libraries.name_of(layer) is None):
                 return False
         return True
 
     def _is_defined(self, item: Any, codes: list[CodeType], place: str) -> bool:
         if isinstance(item, type):
             bodies = [code for code in codes if not code.co_flags & _IS_FUNCTION]
-            if not bodies or f"{item.__module__}.{item.__qualname__}" != place:
+            # A package may give its own name to a class that it exports, as with DTensor.
+            is_from_here = f"{self.module.__name__}.".startswith(f"{item.__module__}.")
+            has_name = f"{self.module.__name__}.{item.__qualname__}" == place
+            if not (bodies and is_from_here and has_name):
                 return False
             self._classes.append(item)
             self.data[f"{place}.__bases__"] = item.__bases__
@@ -248,7 +257,7 @@ class Survey:
     def _is_standard(item: Any) -> bool:
         if type(item) is FunctionType:
             module = _libraries.home(item)
-            return module in ("enum", "dataclasses", "reprlib", "typing", "collections")
+            return module in _GENERATORS
         return type(item).__module__ in ("builtins", "enum") and type(item) is not property
 
     def _calls_through_modules(self) -> None:

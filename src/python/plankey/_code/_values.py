@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import abc
 import collections
+import contextlib
+import contextvars
 import copyreg
 import enum
 import functools
 import logging
+import operator
 import os
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Container, Mapping
 from typing import Any
 
 from plankey import _core
+from plankey._forms._hooks import is_registered, owner_of_hook
 from plankey._rules import _slots, class_name
 
 from . import _libraries
+from ._agenda import Agenda
 from ._bytecode import digest
 
 _MAX_VALUES = 2_000_000
@@ -26,6 +33,7 @@ _MAX_DEPTH = 64
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _SEQUENCES = (list, tuple, collections.deque)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType)
+MEMO = type(functools.cache(len))
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 
 # Python's own wrappers, with the attributes that say what they do.
@@ -36,7 +44,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset", "fdel"),
     functools.cached_property: ("func", "attrname"),
     functools.partial: ("func", "args", "keywords"),
-    type(functools.cache(len)): ("__wrapped__",),
+    MEMO: ("__wrapped__",),
     types.MemberDescriptorType: ("__name__",),
     types.GenericAlias: ("__origin__", "__args__"),
     types.UnionType: ("__args__",),
@@ -51,16 +59,17 @@ class _Missing:
 MISSING = _Missing()
 
 
-class Values(abc.ABC):
-    def __init__(self, libraries: Container[str]) -> None:
-        self.libraries = libraries
-        self.entries: dict[str, str] = {}
-        self.refusals: dict[tuple[str, str], bool] = {}
-        self.hooked = False
-        """Whether the walk is inside an object whose hook vouches for it."""
+class _Thread(threading.local):
+    in_hook: tuple[int, ...] = ()  # The ids of the objects whose hooks are running.
 
-        self._labels: dict[str, int] = {}
-        self._seen: dict[tuple[int, bool], tuple[str, object]] = {}
+
+_thread = _Thread()
+
+
+class Values(Agenda, abc.ABC):
+    def __init__(self, libraries: Container[str]) -> None:
+        super().__init__()
+        self.libraries = libraries
         self._layouts: dict[type, tuple[type, dict[str, Any], bool]] = {}
         self._count = 0
         self._depth = 0
@@ -70,13 +79,17 @@ class Values(abc.ABC):
 
     @abc.abstractmethod
     def kind(self, cls: type, place: str, *, is_built: bool = False, is_value: bool = False) -> str:
-        """The text for a class. `is_built` says that code may call it."""
+        """The text for a class.
+
+        is_built: code may call it. is_value: code holds the class itself, and not an instance.
+        """
 
     @abc.abstractmethod
     def is_partial(self, cls: type) -> bool: ...
 
     @abc.abstractmethod
-    def too_much(self, place: str, what: str) -> Exception: ...
+    def add_remembered(self, memo: Any, place: str) -> None:
+        """Adds the results that a function under `functools.cache` has already given."""
 
     def stand_in(self, thing: Any) -> str | None:
         """Text for something that the caller identifies in another way."""
@@ -90,33 +103,21 @@ class Values(abc.ABC):
         """Those of an object's attributes that count."""
         return attributes
 
-    def label(self, name: str) -> str:
-        """A name that no other entry has."""
-        count = self._labels[name] = self._labels.get(name, 0) + 1
-        return name if count == 1 else self.label(f"{name}#{count}")
-
-    def remember(self, thing: object, label: str) -> None:
-        self._seen[id(thing), self.hooked] = label, thing  # Holding it keeps its id in use.
+    def add(self, place: str, thing: Any) -> None:
+        """Gives `thing` an entry of its own, named after `place`."""
+        self.entry(self.label(place), thing)
 
     def _hold(self, thing: object, place: str) -> None:
         """Data that is met again is written as a reference, so sharing counts and cycles end."""
         self.remember(thing, self.label("&" + place))
-
-    def recall(self, thing: object) -> str | None:
-        found = self._seen.get((id(thing), False)) or self._seen.get((id(thing), self.hooked))
-        return found and found[0]
-
-    def refuse(self, place: str, what: str) -> str:
-        self.refusals[place, what] = self.refusals.get((place, what), True) and self.hooked
-        return f"?{what}"
 
     def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
         """The text for a library's function or class."""
         package = name.partition(".")[0]
         if f"({package})" not in self.entries and (release := _libraries.release(package)):
             self.entries[f"({package})"] = release
-            if package == "torch":
-                self.library("torch.get_default_dtype", place)
+        if (implicit := _libraries.IMPLICIT_READS.get(package, name)) != name:
+            self.library(implicit, place)
         if name in _libraries.READERS:
             self.entries[f"{name}()"] = str(_libraries.READERS[name]())
         elif not (self._is_pure(name) if is_pure is None else is_pure):
@@ -184,7 +185,11 @@ class Values(abc.ABC):
         if cls is abc.abstractclassmethod:
             cls = classmethod
         if cls is types.MethodType:
-            self.hooked |= _has_hook(type(thing.__self__))
+            owner = thing.__self__
+            self.hooked |= has_hook(type(owner)) and id(owner) not in _thread.in_hook
+        if cls is MEMO and _libraries.name_of(thing, self.libraries) is None:
+            self._hold(thing, place)
+            self.add_remembered(thing, getattr(thing, "__qualname__", place))
         if cls in _WRAPPERS:
             if cls is functools.partial:
                 self._hold(thing, place)
@@ -231,20 +236,21 @@ class Values(abc.ABC):
 
     def _object(self, thing: Any, cls: type, place: str, is_entry: bool) -> str:
         if cls not in self._layouts:
-            self._layouts[cls] = _libraries.native_base(cls), _slots(cls), _has_hook(cls)
-        native, slots, has_hook = self._layouts[cls]
+            self._layouts[cls] = _libraries.native_base(cls), _slots(cls), has_hook(cls)
+        native, slots, is_hooked = self._layouts[cls]
+        is_hooked = is_hooked and id(thing) not in _thread.in_hook
         if is_native_enum(cls):
             return f"{self.kind(cls, place)}({int(thing)})"
-        if native is object or cls.__hash__ is None or has_hook:
+        if native is object or cls.__hash__ is None or is_hooked:
             self._hold(thing, place)
         parts = []
-        if has_hook:
+        if is_hooked:
             self.hooked = True
-            self.entries[self.label(f"{place}.__plankey__()")] = _core.key(thing).hex()[:32]
+            self.entries[self.label(f"{place}.__plankey__()")] = _run_hook(thing)
         package = str(cls.__module__).partition(".")[0]
         if package == "omegaconf" and hasattr(cls, "__len__"):
-            # Its items may be computed from the environment, so this reads them as code would.
-            items = dict(thing) if isinstance(thing, Mapping) else list(thing)
+            keys = thing.keys() if isinstance(thing, Mapping) else range(len(thing))
+            items = {key: _config_item(thing, key) for key in keys}
             return f"{self.kind(cls, place)}({self.text(items, place)})"
         if native is not object:
             parts.append(self._native(thing, native, place))
@@ -281,6 +287,14 @@ class Values(abc.ABC):
             return ",".join(self.text(getattr(thing, name), place) for name in _WRAPPERS[native])
         if native is types.SimpleNamespace or name in ("_thread.lock", "_thread.RLock"):
             return name
+        if native is threading.local:
+            return self.text(native.__getattribute__(thing, "__dict__"), place)
+        if native is weakref.ref:
+            return self.text(weakref.ref.__call__(thing), place)
+        if native is contextvars.ContextVar:
+            with contextlib.suppress(LookupError):
+                return f"{self.text(thing.get(), place)} {thing.get(MISSING) is MISSING}"
+            return "unset"
         if issubclass(native, tuple):
             return self._contents(thing, tuple, place)
         if name.startswith("torch._C.") and hasattr(native, "is_meta"):
@@ -295,25 +309,74 @@ class Values(abc.ABC):
                 recipe = reduce(thing) if reduce else thing.__reduce_ex__(2)
             except TypeError:
                 return self.refuse(place, f"a {name.removeprefix('builtins.')}")
+            if native in (operator.attrgetter, operator.methodcaller):
+                self.computes_names = self.computes_names or place
             if not isinstance(recipe, str):
                 self._hold(thing, place)
-                recipe = (recipe[1:3], [list(items or ()) for items in recipe[3:5]])
-            return self.text(recipe, place)
+                return self.text((recipe[1:3], [list(items or ()) for items in recipe[3:5]]), place)
+            if not callable(thing):  # A function is pickled by a name that says nothing of it.
+                return recipe
         return self._by_form(thing, place)
 
     def _by_form(self, thing: Any, place: str) -> str:
-        try:
-            return _core.key(thing).hex()
-        except _core.InvalidError:
-            if callable(thing) and isinstance(name := getattr(thing, "__name__", None), str):
-                return self.refuse(place, f"the native function {name}")
-            return self.refuse(place, f"a {class_name(type(thing))}")
+        if id(thing) not in _thread.in_hook:
+            with contextlib.suppress(_core.InvalidError):
+                return _core.key(thing).hex()
+        if callable(thing) and isinstance(name := getattr(thing, "__name__", None), str):
+            return self.refuse(place, f"the native function {name}")
+        return self.refuse(place, f"a {class_name(type(thing))}")
 
 
-def _has_hook(cls: type) -> bool:
-    """The nearest base that names the hook decides, and may set it to None."""
-    hooks = (vars(base)["__plankey__"] for base in cls.__mro__ if "__plankey__" in vars(base))
-    return next(hooks, None) is not None
+def has_hook(cls: type) -> bool:
+    """Whether it has a `__plankey__` method or is registered. A subclass may set that to None."""
+    owner = owner_of_hook(cls)
+    return owner is not None and (is_registered(owner) or vars(owner)["__plankey__"] is not None)
+
+
+def _run_hook(thing: object) -> str:
+    """A hook may return `plankey.code(self)`, which then reads the object as if it had none."""
+    outer = _thread.in_hook
+    _thread.in_hook = (*outer, id(thing))
+    try:
+        return _core.key(thing).hex()[:32]
+    finally:
+        _thread.in_hook = outer
+
+
+def _config_item(config: Any, key: object) -> object:
+    """OmegaConf may compute an item from the environment, so this reads it as code would."""
+    try:
+        return config[key]
+    except sys.modules["omegaconf.errors"].OmegaConfBaseException as error:
+        return MISSING, type(error).__name__  # `???`, or a reference to what is absent.
+
+
+def plain_attribute(thing: Any, name: str) -> object:
+    """What `thing.name` gives, if no code has a say in that and no hook. Otherwise MISSING."""
+    cls = type(thing)
+    if cls.__name__ == "DictConfig" and _libraries.name_of(cls) and not has_hook(cls):
+        is_item = not hasattr(cls, name) and name in list(thing)
+        return _config_item(thing, name) if is_item else MISSING
+    if _libraries.native_base(cls) not in (object, types.SimpleNamespace):
+        return MISSING
+    for base in cls.__mro__:
+        members = vars(base)
+        is_descriptor = hasattr(type(members.get(name)), "__get__")
+        if is_descriptor or type(members.get("__getattribute__")) is types.FunctionType:
+            return MISSING
+    library = _libraries.name_of(cls)
+    if has_hook(cls) or library not in (None, "argparse.Namespace", "types.SimpleNamespace"):
+        return MISSING
+    return _libraries.own_attributes(thing).get(name, MISSING)
+
+
+def is_constant(thing: Any) -> bool:
+    """Whether it is a number, a string, an enum, a library's class or a tuple of those."""
+    if isinstance(thing, tuple):
+        return all(map(is_constant, thing))
+    if isinstance(thing, type):
+        return _libraries.name_of(thing) is not None
+    return type(thing) in ATOMS or isinstance(thing, enum.Enum)
 
 
 def is_native_enum(cls: type) -> bool:

@@ -1,10 +1,9 @@
 """Identifies planning that is not all torch's own: the code, and all that it can read."""
 
-import dis
 import io
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from types import CodeType, FunctionType, MemberDescriptorType
+from types import MemberDescriptorType
 from typing import Any
 
 import torch
@@ -26,13 +25,6 @@ _SMALL_TENSOR = 4096
 _TORCH = "torch's planner"
 _DEFAULT_ATTRIBUTES = ["state_dict", "original_state_dict", "mappings", "allow_partial_load"]
 _DEFAULT_ATTRIBUTES += ["flatten_state_dict", "flatten_sharded_tensors"]
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for item in code.co_consts:
-        if type(item) is CodeType:
-            yield from _codes(item)
 
 
 def _ids(value: Any) -> Iterator[int]:
@@ -86,6 +78,7 @@ class PlannerWalk(Walk):
             self.offer(place.rpartition(".")[2], partial(self.add, place, member))
         self.add("planner", planner)
         self.settle()
+        self._note_stores()
         if self.mentioned.get("load_id", _TORCH) != _TORCH:
             raise Uncacheable(f"{self.mentioned['load_id']} reads load_id, which is new each time")
         if self._tags:
@@ -98,37 +91,28 @@ class PlannerWalk(Walk):
     def is_partial(self, cls: type) -> bool:
         return issubclass(cls, LoadPlanner | torch.Tensor)
 
-    def function(self, function: FunctionType, place: str) -> str:
-        text = super().function(function, place)
-        if self.recall(function) is not None:  # It is not a library's.
-            self._note_stores(function)
-        return text
-
-    def _note_stores(self, function: FunctionType) -> None:
+    def _note_stores(self) -> None:
         """What the code only writes must count too, or a write of the same value would not show."""
-        name = function.__qualname__
-        for code in _codes(function.__code__):
-            for step in dis.get_instructions(code):
-                verb, _, kind = step.opname.partition("_")
-                if verb not in ("STORE", "DELETE"):
-                    continue
-                if kind == "ATTR":
-                    self.mention([step.argval], name)
-                elif kind == "GLOBAL" or (
-                    kind == "DEREF" and step.argval in function.__code__.co_freevars
-                ):
-                    raise Uncacheable(f"{name} sets the variable {step.argval}")
-            if not {"setattr", "delattr", "__setattr__"}.isdisjoint(code.co_names):
+        done = 0
+        while done < len(self.followed):  # Each new attribute may lead to more code.
+            function, scan = self.followed[done]
+            name, done = function.__qualname__, done + 1
+            if scan.stores:
+                raise Uncacheable(f"{name} sets the variable {min(scan.stores)[1]}")
+            self.mention(sorted(scan.sets), name)
+            names = {*scan.attributes, *(use.name for use in scan.uses)}
+            if not names.isdisjoint(["setattr", "delattr", "__setattr__"]):
                 self.computes_names = self.computes_names or name
+            if done == len(self.followed):
+                self.settle()
 
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         if isinstance(thing, LoadPlanner):
             for base in type(thing).__mro__:
                 module = base.__module__
                 if module.startswith("torch.") and module not in self.libraries:
-                    self.computes_names = (
-                        self.computes_names or base.__name__
-                    )  # Its code is unread.
+                    # The walk does not read this base's code, so it may read any attribute.
+                    self.computes_names = self.computes_names or base.__name__
         if thing is self._planner:
             for name, item in attributes.items():
                 self.offer(name, partial(self.add, f"planner.{name}", item))

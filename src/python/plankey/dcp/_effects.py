@@ -15,6 +15,7 @@ from torch.distributed.checkpoint.planner import LoadPlan
 from torch.overrides import TorchFunctionMode
 
 import plankey
+from plankey._code import REMEMBERED
 from plankey.dcp._custom import PlannerWalk
 from plankey.dcp._entry import Uncacheable
 from plankey.dcp._key import Inputs
@@ -137,6 +138,7 @@ class Watch:
             raise Uncacheable("cannot tell whether create_local_plan changes the metadata")
         after = self._state(self._inputs.walk_again())
         changed = [k for k in before | after if before.get(k) != after.get(k)]
+        changed = [name for name in changed if not name.endswith(REMEMBERED)]
         if changed:
             names = ", ".join(changed[:3]).replace("planner.", "the planner's ")
             raise Uncacheable(f"create_local_plan changes {names}")

@@ -93,7 +93,6 @@ def reading_patches() -> list[str]:
     """The names of what has been replaced in the default reader's modules."""
     with _lock:
         patches = {k: item for survey in _survey(_READING) for k, item in survey.patches.items()}
-    patches.pop(f"{PACKAGE}.utils.wraps", None)  # A survey takes all of functools for a wrapper.
     return sorted([*_own(patches), *patches.keys() & {"torch.load"}])
 
 

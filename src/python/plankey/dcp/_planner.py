@@ -103,13 +103,14 @@ class CachedLoadPlanner(LoadPlanner):
             return self._bypass("setting up has read the metadata already", logging.INFO)
         if getattr(self._planner, "metadata", self._metadata) is not self._metadata:
             return self._bypass("the planner uses other metadata than the checkpoint's")
-        with collector_paused(), contextlib.ExitStack() as opened:
+        with collector_paused():
             try:
                 inputs = Inputs(self._planner, self._given, source)
             except Exception as error:  # if the state dict is at fault, torch says so next
                 reason = str(error)
             else:
-                return self._through_cache(inputs, opened)
+                with self._opened_cache() as cache:
+                    return self._through_cache(inputs, cache)
             return self._bypass(reason)
 
     def _report(self, outcome: Outcome, level: int = logging.INFO, why: str = "") -> None:
@@ -121,13 +122,22 @@ class CachedLoadPlanner(LoadPlanner):
         _log.log(level, "load plan: %s%s", what, why and f": {why}")
 
     def _bypass(self, reason: str, level: int = logging.WARNING) -> LoadPlan:
+        with self._opened_cache() as cache:
+            if cache.mode == "require":
+                raise plankey.MissError(
+                    f"the cache cannot be used, and the mode require does not plan: {reason}"
+                )
         self._report(Outcome(False, None, reason), level)
         return self._planner.create_local_plan()
 
-    def _through_cache(self, inputs: Inputs, opened: contextlib.ExitStack) -> LoadPlan:
-        cache, context, source = self._cache, inputs.context, inputs.source
-        if not isinstance(cache, plankey.Cache):
-            cache = opened.enter_context(plankey.Cache(cache))
+    def _opened_cache(self) -> contextlib.AbstractContextManager[plankey.Cache]:
+        """Closes only a cache that it opened."""
+        if isinstance(self._cache, plankey.Cache):
+            return contextlib.nullcontext(self._cache)
+        return plankey.Cache(self._cache)
+
+    def _through_cache(self, inputs: Inputs, cache: plankey.Cache) -> LoadPlan:
+        context, source = inputs.context, inputs.source
         own: list[LoadPlan] = []
         accepted: list[Entry] = []
 

@@ -118,6 +118,9 @@ class _Audit:
         modules = [sys.modules[name] for name in sorted(MODULES) if name in sys.modules]
         self._surveys = [Survey(module) for module in modules]
         self._sources = {module.__name__: _source(module) for module in modules}
+        self.names = frozenset().union(*(survey.names for survey in self._surveys))
+        """Every attribute that the audited modules may look up."""
+
         self._lock = threading.Lock()
         files = plankey.key(self._sources).hex()[:32]
         found = [release for release in RELEASES if release.files == files]

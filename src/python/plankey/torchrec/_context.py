@@ -16,7 +16,7 @@ from plankey._rules import class_name
 from . import _code
 from ._describe import (
     PLANNER_STATE,
-    RESULTS,
+    RESERVATION_RESULTS,
     Describer,
     attributes,
     is_audited,
@@ -71,7 +71,7 @@ def _reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, 
     # The reserved topology shows all that a policy does, so the user's own needs no identity.
     params = {}
     if name is not None:
-        params = describer.fields(vars(policy), "storage_reservation", skip=RESULTS)
+        params = describer.fields(vars(policy), "storage_reservation", skip=RESERVATION_RESULTS)
         if name == "fixed_absolute" and params.get("percentage") == 0:
             del params["percentage"]
     return {"policy": name or class_name(cls), "params": params, "available": memory_of(reserved)}
@@ -94,13 +94,14 @@ def small_parts(
         "planner": _release(),
     }
     # The partitioner sees the reserved topology, in which a policy may change more than memory.
+    noted = len(describer.own)
     changed = {
         name: item
         for name, item in describer.topology(reserved).items()
         if name != "devices" and item != source["topology"][name]
     }
-    if type(reserved) is not type(topology):
-        describer.own_in["topology"].append(type(reserved))
+    if reserved is not topology:
+        describer.own_in["topology"] += describer.own[noted:]
     if changed:
         source["planner"]["reserved_topology"] = changed
     return source
@@ -224,7 +225,7 @@ def build(
     first = first_options(search_space)
     describer.table_names = dict.fromkeys(option.name for option in first.values())
     tables = [{"fqn": fqn, "shape": list(option.tensor.shape)} for fqn, option in first.items()]
-    own = Describer(shown=True)
+    own = Describer(has_search_space=True)
 
     def describe(option: Any) -> tuple[str, int, bytes]:
         return option.fqn, option.tensor.dim(), plankey.encode(_option_params(own, option))
@@ -241,7 +242,7 @@ def build(
         )
         if is_usual and not own.own:
             return context
-    own = Describer(shown=True)
+    own = Describer(has_search_space=True)
     described = [_option_source(own, option) for option in search_space]
     for option, source in zip(search_space, described, strict=True):
         if not is_audited(type(option)):
@@ -281,7 +282,7 @@ def hash_planner_context_inputs(
         raise plankey.InvalidError(
             "storage_reservation: nothing is reserved; run storage_reservation.reserve(...) first"
         )
-    describer = Describer(shown=True)
+    describer = Describer(has_search_space=True)
 
     def parts(_: object, in_options: list[Any]) -> dict[str, Any]:
         source = small_parts(

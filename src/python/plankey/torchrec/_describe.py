@@ -9,18 +9,20 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
 import numpy
 import torch
 from torchrec.distributed.planner import enumerators, proposers, types
-from torchrec.distributed.types import CacheStatistics
+from torchrec.distributed.types import CacheStatistics, ShardingPlanner
 
 import plankey
+from plankey._code import has_hook
 from plankey._rules import class_name
 
 from ._code import MODULES
@@ -59,9 +61,7 @@ STATE: dict[type, tuple[str, ...]] = {
 
 PLANNER_STATE = frozenset({"_stats", "_num_proposals", "_num_plans", "_best_plan", "_search_space"})
 
-# A hardware configuration computes the first on first use, and shows it as `coefficients`. The
-# others are a reservation's results.
-RESULTS = frozenset({"_coefficients", "_last_reserved_topology", "_dense_storage", "_kjt_storage"})
+RESERVATION_RESULTS = frozenset({"_last_reserved_topology", "_dense_storage", "_kjt_storage"})
 
 _SCALARS = frozenset({type(None), bool, float, str})
 _MAX_DEPTH = 12
@@ -114,6 +114,11 @@ def is_audited(cls: type) -> bool:
     return cls.__module__ in MODULES and is_named_truly(cls)
 
 
+def is_hardware(cls: type) -> bool:
+    """Whether it is a hardware configuration, whose members TorchRec finds by listing them."""
+    return any(base.__name__ == "HardwarePerfConfig" for base in cls.__mro__)
+
+
 def attributes(thing: Any) -> dict[str, Any]:
     """What an instance holds, in its dictionary or in slots."""
     found = dict(getattr(thing, "__dict__", ()))
@@ -126,26 +131,37 @@ def attributes(thing: Any) -> dict[str, Any]:
 
 
 def state_of(cls: type) -> frozenset[str]:
-    names = frozenset(name for base in cls.__mro__ for name in STATE.get(base, ()))
-    return names | RESULTS if any(base.__module__ in MODULES for base in cls.__mro__) else names
+    """The attributes that do not count, since only TorchRec's own code fills them as it runs.
 
-
-def _has_hook(thing: Any) -> bool:
-    return getattr(type(thing), "__plankey__", None) is not None
+    A subclass's constructor may put a setting under one of those names, and then it counts.
+    """
+    names = {name for base in cls.__mro__ for name in STATE.get(base, ())}
+    if issubclass(cls, types.StorageReservation):
+        names |= RESERVATION_RESULTS
+    elif issubclass(cls, ShardingPlanner):
+        names |= PLANNER_STATE
+    for base in cls.__mro__ if names else ():
+        constructor = inspect.unwrap(vars(base).get("__init__", len))
+        if not is_torchrecs(base) and isinstance(constructor, FunctionType):
+            names -= set(constructor.__code__.co_names)
+    return frozenset(names)
 
 
 class Describer:
     """Describes values for one key.
 
     vouched: the user's own objects count by their names, and are not noted.
-    shown: a search space shows the effect of cache statistics and of comms bandwidths.
+    has_search_space: the key holds a search space, which shows the effect of cache statistics and
+        of comms bandwidths.
     exact: for a key without a search space. NumPy's narrow numbers keep their type, since
         estimates computed from them round differently.
     """
 
-    def __init__(self, *, vouched: bool = False, shown: bool = False, exact: bool = False) -> None:
+    def __init__(
+        self, *, vouched: bool = False, has_search_space: bool = False, exact: bool = False
+    ) -> None:
         self._vouched = vouched
-        self._shown = shown
+        self._has_search_space = has_search_space
         self._exact = exact
         self._depth = 0
         self._shared: dict[str, tuple[Any, Any]] = {}
@@ -256,12 +272,12 @@ class Describer:
         return "the planner's" if shared and described == shared[1] else described
 
     def _topology_params(self, topology: Any) -> dict[str, Any]:
-        shown = (
+        elsewhere = (
             *("_world_size", "_local_world_size", "_intra_group_size", "_pod_size"),
             *("_compute_device", "_devices", "_custom_topology_data", "_comms_bandwidths"),
             "_created_by_factory",
         )
-        params = self.fields(vars(topology), "topology", skip=shown)
+        params = self.fields(vars(topology), "topology", skip=elsewhere)
         comms = getattr(topology, "comms_bandwidths", None)
         if type(comms) in _classes("BasicCommsBandwidths"):
             params |= self.fields(vars(comms), "topology", skip=("name",))
@@ -292,7 +308,7 @@ class Describer:
             return {"$type": thing.dtype.name, "value": plain} if narrow and self._exact else plain
         if isinstance(thing, types.Topology):
             return self._unless_shared("topology", thing)
-        if _has_hook(thing):
+        if has_hook(cls):
             return self._object(thing)
         if cls is dict or isinstance(thing, Mapping):
             self._note_container(thing)
@@ -355,11 +371,13 @@ class Describer:
         cls = type(thing)
         if is_audited(cls):
             found = _class_settings(thing) | attributes(thing)
+            # A hardware configuration fills this in on first use, and shows it as `coefficients`.
+            found.pop("_coefficients", None)
             return {"$type": class_name(cls), **self.fields(found, skip=state_of(cls))}
         named: Any = thing.func if isinstance(thing, functools.partial) else thing
         name = getattr(named, "__qualname__", None)
         described: dict[str, Any] = {"$type": name if type(name) is str else cls.__qualname__}
-        if self._shown and isinstance(thing, _ESTIMATED):
+        if self._has_search_space and isinstance(thing, _ESTIMATED):
             described["$type"] = class_name(cls)
         else:
             self._note(thing)
@@ -373,7 +391,7 @@ class Describer:
 
 def _class_settings(thing: Any) -> dict[str, Any]:
     """A hardware configuration keeps its settings in its class."""
-    if not any(base.__name__ == "HardwarePerfConfig" for base in type(thing).__mro__):
+    if not is_hardware(type(thing)):
         return {}
     found = {name: getattr(thing, name) for name in dir(thing) if not name.startswith("__")}
     return {name: item for name, item in found.items() if not callable(item)}

@@ -17,7 +17,7 @@ from plankey._code import unrouted
 from plankey._rules import class_name
 
 from . import _code
-from ._describe import STATE
+from ._describe import STATE, state_of
 from ._keys import Keys, Request
 
 _STOCK_PLAN = "torchrec.distributed.planner.planners.EmbeddingShardingPlanner.plan"
@@ -56,7 +56,7 @@ class Job:
         return Keys(self.planner, self._module, self._sharders, self._salt)
 
     def trusting_keys(self) -> Keys:
-        """Keys that take on trust what cannot be identified. They describe, and must not look up."""
+        """Keys that take on trust what cannot be identified. Never look a plan up by them."""
         return Keys(self.planner, self._module, self._sharders, "unidentified")
 
     @functools.cached_property
@@ -197,7 +197,7 @@ class Job:
     def _reset_proposers(self) -> None:
         """Leftovers of an earlier call change some proposers' plans, and make others hang."""
         for proposer in self.planner._proposers:
-            for cls, names in STATE.items():
+            for cls in STATE:
                 if issubclass(cls, types.Proposer) and isinstance(proposer, cls):
-                    fresh = vars(cls())
+                    fresh, names = vars(cls()), state_of(type(proposer))
                     vars(proposer).update({name: fresh[name] for name in names if name in fresh})

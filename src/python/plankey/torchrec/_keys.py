@@ -91,7 +91,7 @@ class Keys:
     def context(
         self, reserved: Any, search_space: Sequence[Any], version: str = _code.VERSION
     ) -> plankey.Context:
-        describer = Describer(shown=True)
+        describer = Describer(has_search_space=True)
         parts = self._parts()
 
         def rest(first: dict[str, Any], in_options: list[Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _MACHINERY = frozenset(vars(nn.Module())) - {"training"}
 _BUFFER_ROUTES = ("buffers", "named_buffers", "get_buffer", "_buffers")
 
 # It runs only when the model is built, and draws random numbers.
-_INITIALISER = "init_fn"
+INITIALISER = "init_fn"
 
 
 class _Rest(NamedTuple):
@@ -44,6 +44,11 @@ class _Group(NamedTuple):
 
 def _is_torchs(cls: type) -> bool:
     return cls.__module__.startswith("torch.")
+
+
+def is_data(tensor: torch.Tensor) -> bool:
+    """Whether it has elements that training does not set: a buffer, or a frozen parameter."""
+    return not (tensor.requires_grad or tensor.is_meta or nn.parameter.is_lazy(tensor))
 
 
 class Model:
@@ -77,7 +82,7 @@ class Model:
             walk.entries |= group.entries
             for cls in group.classes:
                 walk.kind(cls, "model")
-            for name, place, thing in group.rest:
+            for name, place, thing in {id(item): item for item in group.rest}.values():
                 walk.offer(name, functools.partial(walk.add, place, thing))
             if optimizers and group.parameter_data:
                 texts = [self._plain(item.thing, item, [], {}) for item in group.parameter_data]
@@ -139,7 +144,7 @@ class Model:
             facts.append((name, self.places.get(id(tensor)), shape, kind))
             for key, item in vars(tensor).items():
                 group.parameter_data.append(_Rest(key, f"{place}.{name}.{key}", item))
-            if name in module._buffers and shape is not None and not tensor.is_meta:
+            if is_data(tensor) and (name in module._buffers or name not in ("weight", "bias")):
                 contents = f"the contents of {place}.{name}", tensor.detach()
                 group.rest.extend(_Rest(route, *contents) for route in (name, *_BUFFER_ROUTES))
         return facts
@@ -157,6 +162,7 @@ class Model:
         if cls in ATOMS or cls in (torch.dtype, torch.Size, torch.device):
             return repr(thing)
         if id(thing) in self.places:
+            rest.append(origin)  # It may lead from a sharded module to the rest of the model.
             return self.places[id(thing)]
         if isinstance(thing, enum.Enum) and type(thing._value_) in ATOMS:
             classes[cls] = None
@@ -172,14 +178,13 @@ class Model:
         if depth < 8 and dataclasses.is_dataclass(cls) and cls.__module__.startswith("torchrec."):
             classes[cls] = None
             fields = attributes(thing)
-            fields.pop(_INITIALISER, None)
+            fields.pop(INITIALISER, None)
             for name, item in fields.items():
                 if type(item) not in ATOMS:
                     field = _Rest(name, f"{origin.place}.{name}", item)
                     fields[name] = [self._plain(item, field, rest, classes, depth + 1)]
             return f"{cls.__qualname__}{fields!r}"
-        if not rest or rest[-1] is not origin:
-            rest.append(origin)
+        rest.append(origin)
         return class_name(thing) if isinstance(thing, type) else f"<{cls.__qualname__}>"
 
 

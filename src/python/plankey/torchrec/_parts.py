@@ -8,20 +8,23 @@ keys need its code, and whatever it can read.
 from __future__ import annotations
 
 import functools
+import io
 from collections.abc import Collection, Mapping
 from types import FunctionType
 from typing import Any
 
+import numpy
 import torch
 from torch import nn
 from torchrec.distributed.planner import enumerators, planners, types
 from torchrec.distributed.types import ModuleSharder, ShardingPlanner
+from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 
-from plankey._code import Identity, Walk, is_from_module
+from plankey._code import Identity, Walk, is_from_module, next_attributes
 
 from . import _code
-from ._describe import PLANNER_STATE, is_audited, memory_of, state_of
-from ._model import Model
+from ._describe import is_audited, is_hardware, memory_of, state_of
+from ._model import INITIALISER, Model, is_data
 
 # Modules that count by name in any TorchRec: they log, or hold a finished plan.
 _HARMLESS = frozenset(
@@ -70,7 +73,12 @@ _OWN_ESTIMATES = _ESTIMATES | {
     *("last_stored_search_space", "comms_bandwidths", "intra_host_bw", "inter_host_bw"),
 }
 
-_TENSOR_ROUTES = frozenset({"tensor", "_tensor", "weight"})
+# The methods that a library may call on any object that it is given, as `dict` calls `keys`.
+_PROTOCOLS = frozenset({*dir(dict), *dir(list), *dir(io.StringIO), *dir(numpy.ndarray)})
+_PROTOCOLS |= {name for name, item in vars(numpy).items() if isinstance(item, numpy.ufunc)}
+_PROTOCOLS -= {"dump", "dumps"}
+
+# What can be read of a tensor without its elements, and the usual ways to read those.
 _TENSOR_FACTS = frozenset(
     {"shape", "size", "dtype", "dim", "ndim", "numel", "nelement", "element_size", "itemsize"}
     | {"nbytes", "device", "is_meta", "requires_grad"}
@@ -145,11 +153,11 @@ class Parts:
         if not self.audited:
             self.model.offer_others(walk, modules)
         walk.settle()
-        if walk.went_out or walk.reads(_OWN_ESTIMATES, own=True) or walk.reads(_ESTIMATES):
+        if walk.reached_outside or walk.reads(_OWN_ESTIMATES, own=True) or walk.reads(_ESTIMATES):
             return None
         self.model.add(walk, modules, optimizers=False)
         identity = walk.finish_with(tables)
-        return None if walk.went_out else identity
+        return None if walk.reached_outside else identity
 
     def everything(
         self, roots: Mapping[str, Any], tables: Mapping[str, Any], *, reservation: bool
@@ -168,7 +176,7 @@ class Parts:
         for sharder in self.sharders:
             walk.add(type(sharder).__qualname__.rpartition(".")[2] + "()", sharder)
         walk.mention(_INTERFACE, "the enumerator")
-        walk.shows_model = True
+        walk.has_whole_model = True
         self.model.add(walk, [self._root], optimizers=True)
 
 
@@ -179,8 +187,10 @@ class _Walk(Walk):
         self._planner = parts.planner
         self._model = parts.model
         self._outside: set[int] = set()
-        self.shows_model = False
-        self.went_out = False
+        self.has_whole_model = False
+        """Whether all of the model is in this walk, and not only the sharded modules."""
+
+        self.reached_outside = False
         """Whether the code holds something that this walk leaves out."""
 
     def keep_out(self, *things: Any) -> None:
@@ -222,31 +232,50 @@ class _Walk(Walk):
         )
 
     def finish_with(self, tables: Mapping[str, Any]) -> Identity:
-        """Weights differ from run to run, so they count only for code that seems to read them."""
         self.settle()
-        own = [scan for f, scan in self.followed if _is_own(f)]
-        pairs = [pair for scan in own for pair in scan.pairs]
-        takes = any(a in _TENSOR_ROUTES and b not in _TENSOR_FACTS for a, b in pairs)
-        if takes and self.reads(_TENSOR_VALUES, own=True):
+        if self.reads(["_storage_reservation"], own=True):
+            self.add("planner._storage_reservation", self._planner._storage_reservation)
+            self.settle()
+        if self._may_read_weights():
             self.add("weights", [tensor.detach() for tensor in tables.values()])
         return self.finish()
 
+    def _may_read_weights(self) -> bool:
+        """Weights differ from run to run, so they count only for code that seems to read them."""
+
+        def takes(name: str) -> bool:
+            return any(
+                not next_attributes(function.__code__, name) <= _TENSOR_FACTS
+                for function, scan in self.followed
+                if name in scan.attributes and _is_own(function)
+            )
+
+        # Many things are called `weight`, so that name alone is not enough.
+        is_summed = takes("weight") and self.reads(_TENSOR_VALUES, own=True)
+        return is_summed or takes("tensor") or takes("_tensor")
+
     def stand_in(self, thing: Any) -> str | None:
         if id(thing) in self._outside:
-            self.went_out = True
+            self.reached_outside = True
             return "outside"
         if thing is self._planner._topology and type(thing) is types.Topology:
             # The context holds it, with its memory in steps.
             comms = getattr(thing, "_comms_bandwidths", None)
             return "topology" if comms is None else f"topology({self.text(comms, 'bandwidths')})"
         place = self._model.places.get(id(thing))
-        self.went_out |= place is not None and not self.shows_model
+        self.reached_outside |= place is not None and not self.has_whole_model
+        if place is not None and isinstance(thing, torch.Tensor) and is_data(thing):
+            return f"{place} {self.text(thing.detach(), place)}"
         return place
 
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         skipped = state_of(type(thing))
         if thing is self._planner:
-            skipped = PLANNER_STATE | {"_enumerator", "_storage_reservation", "_constraints"}
+            skipped |= {"_enumerator", "_storage_reservation", "_constraints"}
+        elif is_hardware(type(thing)):
+            self.mention(dir(type(thing)), "the estimator")  # Those of its mixins too.
+        elif isinstance(thing, BaseEmbeddingConfig):
+            skipped = frozenset({INITIALISER})
         elif isinstance(thing, nn.Module):
             self.mention([_CALLED], type(thing).__qualname__)
         elif isinstance(thing, enumerators.EmbeddingEnumerator):
@@ -268,8 +297,7 @@ class _Walk(Walk):
             return True
         if self._parts.audited and any(base.__module__ in _code.MODULES for base in cls.__mro__):
             return False  # Audited code calls its methods, and this walk does not see which.
-        is_configuration = any(base.__name__ == "HardwarePerfConfig" for base in cls.__mro__)
-        return _is_torchrec(cls) and not is_configuration
+        return _is_torchrec(cls) and not is_hardware(cls)
 
     @functools.cached_property
     def _model_classes(self) -> set[type]:
@@ -280,6 +308,9 @@ class _Walk(Walk):
             return _CALLED if issubclass(cls, nn.Module) else "nothing that plans", False
         is_planners = cls.__module__ in _code.MODULES and not issubclass(cls, ShardingPlanner)
         return name, is_planners or not _is_torchrec(cls)
+
+    def is_called_from_outside(self, cls: type, name: str) -> bool:
+        return name in _code.AUDIT.names or name in _PROTOCOLS
 
     def is_excused(self, function: FunctionType, what: str) -> bool:
         if what in _HARMLESS_CALLS:
