@@ -133,7 +133,7 @@ THROUGH_AN_OPTION = {
     "weights in a variable": (first_weight, with_weight),
     "frozen parameter": (lambda o: int(o.module[1].extra), lambda n: with_attribute(frozen(n))),
     "own config": (lambda o: o.module[1].embedding_bag_configs()[0].shift, with_own_configs),
-    "format": (lambda o: int("{0.extra.n}".format(o.module[1])), with_namespace),  # noqa: UP032
+    "format": (lambda o: int("{0.extra.n}".format(o.module[1])), with_namespace),  # noqa: UP030, UP032
     "getter": (lambda o, get=GET_N: get(o.module[1]), with_namespace),
     "function": (lambda o: o.module[1].extra(), lambda n: with_attribute(lambda: n)),
 }
