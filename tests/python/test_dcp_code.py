@@ -347,6 +347,21 @@ def test_a_helper_may_remember_its_results(checkpoints, cache):
     check_miss_then_hit(state, cache, planner, checkpoint_id=checkpoints / "first")
 
 
+def test_a_write_to_a_remembered_result_is_an_effect(checkpoints, cache):
+    names = functools.cache(lambda: [])
+
+    class Noting(DefaultLoadPlanner):
+        def create_local_plan(self):
+            names().extend(self.state_dict)
+            return super().create_local_plan()
+
+    for _ in range(2):
+        names.cache_clear()
+        state = {"a": torch.zeros(4, 3)}
+        outcome, _ = cached_load(state, cache, Noting(), checkpoint_id=checkpoints / "first")
+        assert names() == ["a"] and "create_local_plan changes" in outcome.reason
+
+
 def test_the_miss_names_an_edit(checkpoints, cache, caplog, monkeypatch):
     check(checkpoints, cache, planner="attribute a")
     check(checkpoints, cache, planner="looked up")

@@ -28,7 +28,7 @@ _FORMATS = ("format", "format_map")
 _FIELD = re.compile(r"\.(\w+)")
 
 REMEMBERED = " remembers"
-"""Ends the name of an entry for the results that `functools.cache` holds."""
+"""Ends the name of an entry for a `functools.cache` whose results are all constants."""
 
 
 class Walk(Classes):
@@ -108,12 +108,13 @@ class Walk(Classes):
         if not memo.cache_info().currsize:
             return
         held = _remembered(memo)
-        if is_constant(tuple(held)):
-            alone = _WalkWithoutMemos(self.libraries)
-            alone.add(place, memo.__wrapped__)
-            if alone.reads_only_arguments():
-                return
-        self.add(place + REMEMBERED, held)
+        if not is_constant(tuple(held)):
+            self.add(f"{place} holds", held)
+            return
+        alone = _WalkWithoutMemos(self.libraries)
+        alone.add(place, memo.__wrapped__)
+        if not alone.reads_only_arguments():
+            self.add(place + REMEMBERED, held)
 
     def function(self, function: FunctionType, place: str) -> str:
         name = _libraries.name_of(function, self.libraries)

@@ -138,6 +138,7 @@ class Watch:
             raise Uncacheable("cannot tell whether create_local_plan changes the metadata")
         after = self._state(self._inputs.walk_again())
         changed = [k for k in before | after if before.get(k) != after.get(k)]
+        # A helper that was skipped works its constants out again when it is next asked.
         changed = [name for name in changed if not name.endswith(REMEMBERED)]
         if changed:
             names = ", ".join(changed[:3]).replace("planner.", "the planner's ")
