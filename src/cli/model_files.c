@@ -5,7 +5,7 @@
 #include "cli/input.h"
 #include "cli/model_index.h"
 #include "cli/safetensors.h"
-#include "tensor/walk.h"
+#include "tensor/rows.h"
 
 #include <ctype.h>
 #include <dirent.h>

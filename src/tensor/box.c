@@ -146,7 +146,7 @@ static plankey_status add_slice(void *user, size_t index) {
     slice.layout.bytes = count * each;
     memset(box.sum, 0, sizeof box.sum);
     skip(&box, first * each);
-    PK_TRY(pk_view_walk(&slice, pk_box_add, &box));
+    PK_TRY(pk_view_read(&slice, pk_box_add, &box));
     pk_shared_sum_add(&self->sum, sum_of(&box));
     return PLANKEY_OK;
 }
@@ -155,7 +155,7 @@ plankey_status pk_box_add_view(pk_box *box, const pk_view *view) {
     pk_runs runs;
     size_t slices = pk_smaller(view->layout.bytes / LEAST_SLICE, MOST_SLICES);
     if (slices < 2) {
-        return pk_view_walk(view, pk_box_add, box);
+        return pk_view_read(view, pk_box_add, box);
     }
     slicing self = {.box = box};
     pk_runs_init(&runs, &view->layout, view->strides);

@@ -30,9 +30,9 @@ void pk_sha256_sink(void *hash, pk_rows rows) {
 static plankey_status sha256_of_contents(const pk_view *view, uint8_t out[PLANKEY_KEY_SIZE]) {
     pk_sha256 hash;
     pk_sha256_begin(&hash);
-    plankey_status walked = pk_view_walk(view, pk_sha256_sink, &hash);
+    plankey_status status = pk_view_read(view, pk_sha256_sink, &hash);
     PK_TRY(pk_sha256_finish(&hash, out));
-    return walked;
+    return status;
 }
 
 void plankey_write_tensor(plankey_writer *writer, const plankey_tensor *tensor) {
@@ -72,7 +72,7 @@ static plankey_status xxh128_of_contents(const pk_view *view, XXH128_canonical_t
         return pk_no_memory();
     }
     XXH3_128bits_reset(state);
-    plankey_status status = pk_view_walk(view, pk_xxh128_sink, state);
+    plankey_status status = pk_view_read(view, pk_xxh128_sink, state);
     XXH128_canonicalFromHash(out, XXH3_128bits_digest(state));
     XXH3_freeState(state);
     return status;

@@ -2,7 +2,7 @@
 #ifndef PK_TENSOR_DIGEST_H
 #define PK_TENSOR_DIGEST_H
 
-#include "tensor/walk.h"
+#include "tensor/rows.h"
 
 /* Each is a pk_sink: for a pk_sha256, and for an XXH3_state_t. */
 void pk_sha256_sink(void *hash, pk_rows rows);

@@ -2,7 +2,7 @@
 #ifndef PK_TENSOR_KERNEL_H
 #define PK_TENSOR_KERNEL_H
 
-#include "tensor/walk.h"
+#include "tensor/rows.h"
 
 #if defined(__x86_64__)
 #define PK_KERNEL_X86

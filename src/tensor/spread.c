@@ -1,7 +1,7 @@
 #include "tensor/spread.h"
 
 #include "base/system.h"
-#include "tensor/walk.h"
+#include "tensor/rows.h"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -294,7 +294,7 @@ static void sum_halves(const pk_view *view, bool spread, uint8_t sum[PK_BLOCK]) 
     assert_ok(pk_box_init(&box, &part, (int64_t[]){size[0] + 1, size[1] + 2, size[2] + 3},
                           (int64_t[]){1, 1, 3}));
     for (int half = 0; half < 2; half++) {
-        assert_ok(spread ? pk_box_add_view(&box, view) : pk_view_walk(view, pk_box_add, &box));
+        assert_ok(spread ? pk_box_add_view(&box, view) : pk_view_read(view, pk_box_add, &box));
     }
     ck_assert_uint_eq(box.added, part.bytes);
     memcpy(sum, box.sum, PK_BLOCK);

@@ -47,7 +47,8 @@ static bool same_setting(PyObject *known, PyObject *other) {
     return same;
 }
 
-/* Goes through two dicts together. */
+/* Goes through two dicts together: one of the module that is already described, which is called
+ * "known" throughout, and one of the other module. */
 typedef struct pairing {
     PyObject *dicts[2];
     Py_ssize_t places[2];

@@ -80,7 +80,7 @@ static plankey_status consume_piece(PyObject *piece, void *user) {
     PK_TRY(pk_view_init(&view, &tensor));
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status =
-        to->is_box ? pk_box_add_view(to->user, &view) : pk_view_walk(&view, to->sink, to->user);
+        to->is_box ? pk_box_add_view(to->user, &view) : pk_view_read(&view, to->sink, to->user);
     PyEval_RestoreThread(thread);
     return status;
 }

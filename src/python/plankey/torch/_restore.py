@@ -30,16 +30,18 @@ def restore(value: Any, *meshes: Any) -> Any:
 
     builders = {**_builders(), MESH: find_mesh}
 
-    def walk(item: Any, path: str) -> Any:
+    def rebuild(item: Any, path: str) -> Any:
         if type(item) is list:
-            return [walk(part, f"{path}[{index}]") for index, part in enumerate(item)]
+            return [rebuild(part, f"{path}[{index}]") for index, part in enumerate(item)]
         if type(item) is tuple or type(item) is set or type(item) is frozenset:
-            return type(item)(walk(part, path) for part in item)
+            return type(item)(rebuild(part, path) for part in item)
         if type(item) is dict:
-            return {walk(name, path): walk(part, f"{path}.{name}") for name, part in item.items()}
+            return {
+                rebuild(name, path): rebuild(part, f"{path}.{name}") for name, part in item.items()
+            }
         if type(item) is not Record:
             return item
-        inside = walk(item.value, path)
+        inside = rebuild(item.value, path)
         if item.name not in builders:
             return Record(item.name, inside)
         try:
@@ -54,7 +56,7 @@ def restore(value: Any, *meshes: Any) -> Any:
         ) as why:
             raise InvalidError(f"{path}: cannot restore {item.name}: {why}") from why
 
-    return walk(value, "value")
+    return rebuild(value, "value")
 
 
 def _builders() -> dict[str, _Build]:

@@ -1,6 +1,6 @@
 /* Reads a strided tensor in row-major order: in place where it can, else through a small buffer. */
-#ifndef PK_TENSOR_WALK_H
-#define PK_TENSOR_WALK_H
+#ifndef PK_TENSOR_ROWS_H
+#define PK_TENSOR_ROWS_H
 
 #include "tensor/layout.h"
 
@@ -27,7 +27,7 @@ typedef void pk_sink(void *user, pk_rows rows);
 enum { PK_SHORT_RUN = 64 };
 
 /* Fails only for want of memory, and then before it gives anything to `sink`. */
-plankey_status pk_view_walk(const pk_view *view, pk_sink *sink, void *user);
+plankey_status pk_view_read(const pk_view *view, pk_sink *sink, void *user);
 
 /* The bytes of a row-major array, as runs that are unbroken in some larger space. */
 typedef struct pk_runs {

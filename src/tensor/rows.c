@@ -1,4 +1,4 @@
-#include "tensor/walk.h"
+#include "tensor/rows.h"
 
 #include <stdlib.h>
 
@@ -97,7 +97,7 @@ static void gather(uint8_t *out, const uint8_t *in, const pk_runs *runs, size_t 
     }
 }
 
-static plankey_status walk_gathered(const pk_view *view, pk_runs *runs, pk_sink *sink, void *user) {
+static plankey_status read_gathered(const pk_view *view, pk_runs *runs, pk_sink *sink, void *user) {
     size_t capacity = pk_smaller(view->layout.bytes, GATHER_SIZE);
     size_t line = (size_t)runs->count[0] * runs->size;
     size_t used = 0;
@@ -124,14 +124,14 @@ static plankey_status walk_gathered(const pk_view *view, pk_runs *runs, pk_sink 
     return PLANKEY_OK;
 }
 
-plankey_status pk_view_walk(const pk_view *view, pk_sink *sink, void *user) {
+plankey_status pk_view_read(const pk_view *view, pk_sink *sink, void *user) {
     pk_runs runs;
     if (!view->layout.bytes) {
         return PLANKEY_OK;
     }
     pk_runs_init(&runs, &view->layout, view->strides);
     if (runs.size < PK_SHORT_RUN && runs.size < view->layout.bytes) {
-        return walk_gathered(view, &runs, sink, user);
+        return read_gathered(view, &runs, sink, user);
     }
     do {
         sink(user,
