@@ -14,7 +14,7 @@ from . import _drift, _pin_file
 from ._fields import Unstorable
 from ._job import Job
 from ._pin_file import Pin, Place
-from ._pin_options import Options
+from ._pin_options import Found, Options
 from ._plan import PRODUCER, Codec
 
 
@@ -83,12 +83,12 @@ class Pinning:
 
     def _check(self, pin: Pin) -> Checked:
         with _pin_file.naming(pin.name):
-            stored, options, codec = self._estimate(pin)
-        drift = _drift.describe(pin, stored, _drift.context(self._job, options))
+            stored, found, codec = self._estimate(pin)
+        drift = _drift.describe(pin, stored, _drift.context(self._job, found.options))
         drift = drift and f"since it was planned, {drift}"
-        return Checked(pin, plankey.encode(stored), options, codec, drift)
+        return Checked(pin, plankey.encode(stored), found.timed_options, codec, drift)
 
-    def _estimate(self, pin: Pin) -> tuple[dict[str, Any], list[Any], Codec]:
+    def _estimate(self, pin: Pin) -> tuple[dict[str, Any], Found, Codec]:
         planner = self._job.planner
         if pin.plan.get("producer") != PRODUCER or "tables" not in pin.plan:
             raise plankey.UnfitError("its plan was not made through plankey.torchrec")
@@ -96,12 +96,12 @@ class Pinning:
         if then != today:
             raise plankey.UnfitError(f"it is for a world size of {then}, and this one is {today}")
         codec = Codec(planner)
-        tables, options = Options(pin, planner, self._module, self._sharders, codec).find()
-        stored = {"producer": PRODUCER, "tables": tables}
+        found = Options(pin, planner, self._module, self._sharders, codec).find()
+        stored = {"producer": PRODUCER, "tables": found.tables}
         try:
-            _drift.bare_context(self._job, options).check(stored)
+            _drift.bare_context(self._job, found.options).check(stored)
         except plankey.UnfitError as error:
             if error.path.startswith("reservation"):
                 error.args = ("; ".join([str(error), *_drift.growth(pin, stored)]),)
             raise
-        return stored, options, codec
+        return stored, found, codec

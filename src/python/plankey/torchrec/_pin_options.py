@@ -5,22 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
-from torchrec.distributed.planner import enumerators
+from torchrec.distributed.planner import enumerators, shard_estimators
 
 import plankey
 
 from . import _chosen, _context, _pin_ranks
 from ._fields import Unstorable
-from ._lazy import shallow_copy
+from ._lazy import LazyList, shallow_copy
 from ._pin_fields import Updater, check_types
 from ._pin_file import Pin
 from ._plan import Codec
 
 _FUSED, _CACHING = "fused", "fused_uvm_caching"
 _NAMED = 3  # tables, in one message
+
+
+class Found(NamedTuple):
+    tables: list[dict[str, Any]]  # the pin's, with today's storage
+    options: list[Any]  # one for each table; they may lack their times
+    timed_options: list[Any]  # the same options, which get their times when this list is read
 
 
 class Options:
@@ -37,8 +43,8 @@ class Options:
         self._enumerator = planner._enumerator  # then the copy that has enumerated
         self._is_estimated = True
 
-    def find(self) -> tuple[list[dict[str, Any]], list[Any]]:
-        """The pin's tables with today's storage, and their options. Raises UnfitError."""
+    def find(self) -> Found:
+        """Raises UnfitError if today's planner would not offer the pin's choices."""
         pinned = self._pin.plan["tables"]
         offered: dict[str, list[Any]] = {}
         for option in self._search_space(pinned):
@@ -54,9 +60,36 @@ class Options:
             if is_changed or not self._is_estimated:
                 stale.append(option)
         _pin_ranks.check(chosen, self._planner._topology)
-        if stale:
-            self._enumerator.populate_estimates(stale)
-        return [self._restated(*pair) for pair in zip(tables, chosen, strict=True)], chosen
+        estimated = self._estimate(chosen, stale) if stale else chosen
+        restated = [self._restated(*pair) for pair in zip(tables, chosen, strict=True)]
+        return Found(restated, chosen, estimated)
+
+    def _estimate(self, chosen: list[Any], stale: list[Any]) -> list[Any]:
+        """Estimates the memory of `stale`, and gives all of `chosen`.
+
+        TorchRec takes forty times as long to estimate times, and the check needs none. So where
+        all estimators are its own, the times wait until the result is read.
+        """
+        enumerator = self._enumerator
+        estimators = getattr(enumerator, "_estimators", ())
+        if not _is_stock(enumerator, "populate_estimates") or not all(
+            type(estimator).__module__.startswith("torchrec.") for estimator in estimators
+        ):
+            enumerator.populate_estimates(stale)
+            return chosen
+        of_memory = shallow_copy(enumerator)
+        of_memory._estimators = [
+            each
+            for each in estimators
+            if isinstance(each, shard_estimators.EmbeddingStorageEstimator)
+        ]
+        of_memory.populate_estimates(stale)
+
+        def with_times() -> list[Any]:
+            enumerator.populate_estimates(stale)
+            return chosen
+
+        return LazyList(with_times)
 
     def _search_space(self, tables: list[dict[str, Any]]) -> list[Any]:
         kinds: dict[str, set[str]] = {}
@@ -83,11 +116,7 @@ class Options:
         for memoising in (enumerator, self._planner._enumerator):
             if getattr(memoising, "_last_stored_module", None) is not None:
                 memoising._last_stored_module = None
-        run = enumerator.enumerate
-        if (
-            getattr(run, "__globals__", None) is not vars(enumerators)
-            or run.__self__ is not enumerator
-        ):
+        if not _is_stock(enumerator, "enumerate"):
             return list(enumerator.enumerate(module=self._module, sharders=self._sharders))
 
         # TorchRec's own method ends by estimating the options and copying them, which can wait.
@@ -99,7 +128,7 @@ class Options:
 
         own = vars(enumerator).get("populate_estimates")
         enumerator.populate_estimates, self._is_estimated = take, False
-        run(module=self._module, sharders=self._sharders)
+        enumerator.enumerate(module=self._module, sharders=self._sharders)
         del enumerator.populate_estimates
         if own is not None:
             enumerator.populate_estimates = own
@@ -165,6 +194,13 @@ class Options:
                 storage = {k: max(size, pinned["storage"][k]) for k, size in storage.items()}
             shards.append({**pinned, "storage": storage})
         return {**table, "shards": shards}
+
+
+def _is_stock(enumerator: Any, name: str) -> bool:
+    """Whether the method is TorchRec's own, and not that of another enumerator inside this one."""
+    method = getattr(enumerator, name)
+    is_bound = getattr(method, "__self__", None) is enumerator
+    return is_bound and getattr(method, "__globals__", None) is vars(enumerators)
 
 
 @contextlib.contextmanager
