@@ -6,6 +6,8 @@
 #include "plan/boxes.h"
 #include "planner/stored.h"
 
+#include <inttypes.h>
+
 #define PLANNED_FOR PK_FIELD(NULL, "planned_for")
 
 void pk_pin_free(pk_pin *pin) {
@@ -132,10 +134,24 @@ static plankey_status read_planned_for(pk_pin *pin, const msgpack_object *map,
     return read_times(pin, fields[TIMES]);
 }
 
+static plankey_status check_ranks(const pk_pin *pin, size_t table) {
+    const pk_placed_shard *shards = pk_plan_shards(pin->plan, table);
+    for (size_t i = 0; i < plankey_plan_shard_count(pin->plan, table); i++) {
+        if (shards[i].rank >= pin->context->world_size) {
+            const pk_path *list = PK_FIELD(PK_INDEX(PK_FIELD(NULL, "tables"), table), "shards");
+            return pk_invalid(PK_FIELD(PK_INDEX(list, i), "rank"),
+                              "rank %" PRId64 " is out of range for a world size of %" PRId64,
+                              shards[i].rank, pin->context->world_size);
+        }
+    }
+    return PLANKEY_OK;
+}
+
 /* A pin's tables are those that its shards make up. */
 static plankey_status add_tables(const pk_pin *pin) {
     for (size_t i = 0; i < plankey_plan_table_count(pin->plan); i++) {
         int64_t shape[PLANKEY_MAX_DIMS];
+        PK_TRY(check_ranks(pin, i));
         pk_plan_table_shape(pin->plan, i, shape);
         plankey_context_add_table(pin->context, plankey_plan_table_fqn(pin->plan, i), shape,
                                   plankey_plan_table_dims(pin->plan, i));

@@ -92,6 +92,7 @@ def test_every_cut_of_a_pin_is_called_that(cli, pin, save, small_plan):
         ('{"fqn":"sparse.items"', '<<<<<<< HEAD\n{"fqn":"x"', "an unresolved merge conflict"),
         ("pin/1", "pin/2", "format: this release reads only pin/1"),
         ('"rank":1,"size":[500', '"rank":-1,"size":[500', "tables[0].shards[1].rank: must be"),
+        ('"rank":1,"size":[500', '"rank":2,"size":[500', "out of range for a world size of 2"),
         ('"world_size":2', '"world_size":3', "planned_for.topology.devices: "),
         ('"devices":[{"ranks":2', '"devices":[{"ranks":1e9', "topology.devices[0].ranks: must"),
         ('"batch_size"', '"batch"', "planned_for.batch: unknown field"),

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import logging
 import re
 import sys
@@ -15,10 +16,17 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, stats, types
 from torchrec.distributed.quant_embeddingbag import QuantEmbeddingBagCollectionSharder
 from torchrec.distributed.shard import shard_modules
-from torchrec.distributed.types import ShardingType
+from torchrec.distributed.types import (
+    BoundsCheckMode,
+    CacheAlgorithm,
+    CacheParams,
+    DataType,
+    KeyValueParams,
+    ShardingType,
+)
 from torchrec.inference.modules import quantize_inference_model, shard_quant_model
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
-from torchrec_jobs import Job, bags, constrain, scale_up, spelled_out, topology
+from torchrec_jobs import Job, bags, constrain, model, scale_up, spelled_out, topology
 
 import plankey
 from plankey.torchrec import CachedPlanner, install
@@ -224,6 +232,33 @@ def test_a_pin_is_served_with_the_options_that_planning_chose(kind, tmp_path):
     assert spelled_out(second.plan) == spelled_out(first.plan)
     shards = [[option.shards for option in job.planner._best_plan] for job in (first, second)]
     assert shards[0] == shards[1]
+
+
+def of_every_type():
+    fields = {
+        "cache_params": CacheParams(CacheAlgorithm.LFU, 0.3, precision=DataType.FP16),
+        "bounds_check_mode": BoundsCheckMode.FATAL,
+        "output_dtype": DataType.BF16,
+        "key_value_params": KeyValueParams(ps_hosts=(("::1", 2000),)),
+        "min_partition": 64,
+    }
+    kinds = ["data_parallel", "table_wise", "column_wise", "table_column_wise"]
+    kinds += ["row_wise", "table_row_wise", "grid_shard"]
+    constraints = {}
+    for index, kind in enumerate(kinds):
+        constraints |= constrain(f"t{index}", sharding_types=[kind], **fields)
+    return Job(model(bags([1000] * len(kinds))), constraints=constraints)
+
+
+def test_a_pin_that_torchrec_1_2_wrote_is_served(root, tmp_path):
+    frozen, job = root / "tests/vectors/torchrec-1.2.pin.json", of_every_type()
+    written = json.loads(frozen.read_text())["tables"]
+    assert job.run(tmp_path, pin=frozen).hit
+    served, fresh = job.plan.plan["sparse"], of_every_type().uncached().plan["sparse"]
+    assert [s.ranks for s in served.values()] == [[s["rank"] for s in t["shards"]] for t in written]
+    for name, sharding in fresh.items():
+        placed = {"ranks": None, "sharding_spec": None, "compute_kernel": None}
+        assert spelled_out(vars(served[name]) | placed) == spelled_out(vars(sharding) | placed)
 
 
 def optimized(optimizer):

@@ -523,6 +523,7 @@ def test_training_resumes_with_the_pinned_plan_under_another_release(tmp_path):
         assert any(any(sums.values()) for sums in first["state"]["optimizer"].values())
         for drift in ("1.5.0", "ddr_mem_bw", "UniformProposer"):
             assert drift in resumed["drift"]
+        assert "planner.constants" not in resumed["drift"]
         assert resumed["refusal"] == reports["resumed"][0]["refusal"]
         assert "it lacks 0.ads" in resumed["refusal"]
     assert not (tmp_path / "elsewhere").exists()

@@ -19,8 +19,12 @@ _NAMED = 8  # changes, in the one line that is logged
 # These stand for a whole search space or a whole model, which a pin does not have.
 _NOT_COMPARED = ("unconstrained_order", "inputs")
 
+# Another release changes dozens of these, which would crowd out the user's own changes.
+_OF_THE_RELEASE = ("source", "constants")
+
 
 def available(job: Job) -> list[dict[str, int]]:
+    """What the reservation leaves on each rank."""
     return memory_of(job.reserved)
 
 
@@ -73,15 +77,17 @@ def growth(pin: Pin, stored: dict[str, Any]) -> list[str]:
     return [f"the estimate of {fqn} went from {_size(a)} to {_size(b)} of {tier}{more}"]
 
 
-def _comparable(source: dict[str, Any]) -> dict[str, Any]:
-    planner = {k: v for k, v in source["planner"].items() if k not in _NOT_COMPARED}
+def _without(source: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    planner = {k: v for k, v in source["planner"].items() if k not in names}
     return {**source, "planner": planner, "tables": []}
 
 
 def describe(pin: Pin, stored: dict[str, Any], today: plankey.Context) -> str:
     """Empty if nothing has drifted."""
     now = plankey.decode(_core.context_outline(today))
-    diff = plankey.diff_contexts(_comparable(pin.planned_for), _comparable(now))
+    is_upgrade = pin.planned_for["planner"]["version"] != now["planner"]["version"]
+    left_out = _NOT_COMPARED + _OF_THE_RELEASE * is_upgrade
+    diff = plankey.diff_contexts(_without(pin.planned_for, left_out), _without(now, left_out))
     lines = [line for line in str(diff).splitlines() if not line.startswith(" ")][:_NAMED]
     if len(diff) > _NAMED:
         lines.append(f"{len(diff) - _NAMED} more inputs changed")

@@ -61,7 +61,7 @@ def install_on_import(options: dict[str, Any]) -> None:
     def install() -> None:
         if finder in sys.meta_path:
             sys.meta_path.remove(finder)
-        importlib.import_module("._install", __package__).install(**options)
+        sys.modules[__package__].install(**options)
 
     finder = _AfterImport("torchrec", install)
     if "torchrec" in sys.modules:
