@@ -125,6 +125,16 @@ def test_the_planner_is_left_with_fresh_estimates_of_the_chosen_options_only(pin
     assert any("t0" in row for row in job.planner._stats[0]._stats_table)
 
 
+def test_what_planning_leaves_in_a_part_is_no_drift(pin, cache):
+    class Counting(UniformProposer):
+        def feedback(self, *arguments, **keywords):
+            self.rounds = getattr(self, "rounds", 0) + 1
+            super().feedback(*arguments, **keywords)
+
+    assert not Job(proposer=Counting()).run(cache, pin=pin).hit
+    assert Job(proposer=Counting()).run(cache, pin=pin).reason == ""
+
+
 def test_an_enumerator_of_ones_own_has_its_say(pin, cache):
     class Padding(enumerators.EmbeddingEnumerator):
         def enumerate(self, module, sharders):

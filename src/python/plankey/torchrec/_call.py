@@ -141,6 +141,7 @@ class _Call:
         self._inputs = planner, module, sharders
         keyed, run = (planner, None) if base_plan is None else as_base(planner, base_plan)
         self._job = Job(keyed, module, sharders, settings.salt, plan=run)
+        self._context: plankey.Context | None = None  # if `look_up` has enumerated
         self.store_failed = False
         self.is_pinned = False  # whether a pin gave the plan
 
@@ -160,7 +161,7 @@ class _Call:
             before_slow_work=before_slow_work,
         )
         plan, outcome = lookup.run()
-        self.store_failed = lookup.store_failed
+        self.store_failed, self._context = lookup.store_failed, lookup.enumerated_context
         if lookup.data is None:
             return Decision(plan, outcome)
         search_space = vars(job).get("search_space")
@@ -180,7 +181,7 @@ class _Call:
             plan, outcome, data, codec = self.look_up(before_slow_work)
             assert outcome is not None
             chosen = list(planner._best_plan or ()) if plan.plan else []
-            checked = pinning.keep(plan, chosen, data, outcome.key)
+            checked = pinning.keep(plan, chosen, data, outcome.key, self._context)
             if checked is None:  # Whoever reads the file now gets this plan.
                 outcome = dataclasses.replace(outcome, shared=True, pin=pinning.name)
                 return Decision(plan, outcome, data, codec)

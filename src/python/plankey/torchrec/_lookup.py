@@ -105,6 +105,11 @@ class Lookup:
         self.store_failed = False
         self.data: bytes | None = None  # the stored form of the plan, if that is what `run` gave
 
+    @property
+    def enumerated_context(self) -> plankey.Context | None:
+        """The context with the search space, if `run` has made one. That was before planning."""
+        return None if "search_space" not in vars(self._job) else self._context
+
     def run(self) -> tuple[ShardingPlan, Outcome]:
         try:
             plan, outcome = self._through_cache()

@@ -55,11 +55,17 @@ class Pinning:
         return None
 
     def keep(
-        self, plan: Any, chosen: list[Any], data: bytes | None, key: plankey.Key | None
+        self,
+        plan: Any,
+        chosen: list[Any],
+        data: bytes | None,
+        key: plankey.Key | None,
+        context: plankey.Context | None,
     ) -> Checked | None:
-        """Writes the file for a plan, with its options and its stored form if it has one.
+        """Writes the file for a plan. Returns the pin of another process, if that was first.
 
-        Returns the pin of another process, if that was written first.
+        `chosen` are the plan's options. The rest are its stored form, its key and its context,
+        where known. A context that is made now shows what planning left in the planner's parts.
         """
         assert isinstance(self._place, Path)
         with _pin_file.naming(f"{self.name} cannot be written"):
@@ -69,7 +75,7 @@ class Pinning:
                 data = data or plankey.encode(codec.encode(plan, chosen))
             except Unstorable as error:
                 raise plankey.UnfitError(str(error)) from None
-            text = _core.pin_write(data, _drift.context(self._job, chosen), key)
+            text = _core.pin_write(data, context or _drift.context(self._job, chosen), key)
             # So that no file is left that the next run would refuse.
             self._estimate(_pin_file.decoded(self.name, *_core.pin_read(text)))
         return None if _pin_file.write(self._place, text) else self.find()
