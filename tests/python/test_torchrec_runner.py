@@ -77,13 +77,15 @@ def test_bad_arguments(arguments, message, tmp_path):
 
 
 SPAWNING = """
-import logging, multiprocessing, os
+import gc, logging, multiprocessing, os
+gc.disable()  # which speeds up the imports
 
 def plan():
     logging.basicConfig(level=logging.INFO, format="%(name)s says %(message)s")
     from plankey.torchrec import CachedPlanner
     import torchrec_jobs
     torchrec_jobs.Job().uncached()
+    os._exit(0)
 
 if __name__ == "__main__":
     os.mkdir("outputs")

@@ -29,4 +29,5 @@ step = {"rank": rank, "plan": str(model.plan), "before": before.tolist(), "after
 os.write(1, f"{json.dumps([os.getpid(), step])}\n".encode())
 if sys.argv[1:] == ["hang"]:
     time.sleep(600)
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # Tearing PyTorch down takes over a second.

@@ -24,10 +24,14 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # First, since under the runner this imports our modules, and none may be half imported then.
-    importlib.import_module("torchrec")
-    importlib.import_module("._form", __name__)
-    globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    try:
+        # First, since under the runner this imports our modules, and none may be half imported.
+        importlib.import_module("torchrec")
+        importlib.import_module("._form", __name__)
+        home = importlib.import_module(_HOMES[name], __name__)
+    except AttributeError as error:  # Python would hide it, and say that `name` does not exist.
+        raise ImportError(f"{__name__} cannot load with this TorchRec: {error!r}") from error
+    globals()[name] = getattr(home, name)
     return globals()[name]
 
 

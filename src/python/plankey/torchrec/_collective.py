@@ -15,6 +15,7 @@ from typing import Any, cast
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import _resolve_process_group
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
@@ -121,7 +122,7 @@ def receive(packed: bytes) -> ShardingPlan:
     """The plan, for a rank that has unpickled the first message of a call."""
     message = plankey.decode(packed)
     if "planning" in message:
-        return _wait(dist.distributed_c10d._resolve_process_group(message["planning"])).plan
+        return _wait(_resolve_process_group(message["planning"])).plan
     return _unpack(message).plan
 
 

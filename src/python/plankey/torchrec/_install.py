@@ -139,7 +139,7 @@ def _wrap_collective_plan(original: Callable[..., ShardingPlan]) -> Callable[...
         if not current or (pg is None and not dist.is_initialized()):
             return original(self, module, sharders, pg)
         _record(None)
-        group = dist.group.WORLD if pg is None else pg
+        group: Any = dist.group.WORLD if pg is None else pg
         if group.rank() != 0:
             next_pin()  # This rank counts too, since it may be the first of a later call's group.
         decision = _collective.on_first_rank(

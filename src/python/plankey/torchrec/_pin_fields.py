@@ -72,7 +72,7 @@ class Updater:
 
 def _defaults(cls: Any) -> dict[str, Any]:
     if issubclass(cls, tuple):
-        return dict(cls._field_defaults)  # type: ignore[attr-defined]
+        return dict(cls._field_defaults)
     found = {}
     for field in dataclasses.fields(cls):
         if field.default is not dataclasses.MISSING:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchrec.distributed.planner.types import PartitionByType
-from torchrec.distributed.types import ShardingType
 
 import plankey
 
-_BY_HOST = (ShardingType.TABLE_ROW_WISE.value, ShardingType.GRID_SHARD.value)
+_BY_HOST = ("table_row_wise", "grid_shard")
 
 
 def place(option: Any, pinned: list[dict[str, Any]]) -> bool:
