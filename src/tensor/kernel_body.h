@@ -163,6 +163,8 @@ INLINE pk_gf sum_rows(const pk_rows *rows, uint64_t position, uint64_t pitch) {
     }
     for (size_t row = 0; row < rows->count; row++, position += pitch) {
         const uint8_t *data = pk_row(rows, row);
+        /* A row that starts within a cache line ends in one more than add_lines asks for. */
+        prefetch(data, ahead + (ptrdiff_t)rows->size - 1);
         for (size_t done = 0, size = 0; done < rows->size; done += size) {
             uint64_t page = (position + done) / PK_PAGE;
             size_t offset = (position + done) % PK_PAGE;
