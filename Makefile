@@ -33,7 +33,8 @@ THREADED := test_threads test_store_vtable test_remote test_fingerprint
 # The sanitizers of clang 14 cannot cope with the address randomisation of newer kernels.
 NO_ASLR = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-PYTEST := -m pytest -n $(JOBS) --dist loadfile
+# One worker more than there are cores, since many tests wait for a disk, a lease or a time-out.
+PYTEST := -m pytest -n $$(($(JOBS) + 1)) --dist loadfile
 C_FILES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 
 # $(call build,NAME,OPTIONS[,BUILD OPTIONS]) configures and builds .build/NAME.
@@ -99,7 +100,7 @@ test-sanitize: dev
 	    -DPLANKEY_FUZZERS=ON -DPLANKEY_SANITIZED_PYTHON=ON -DCMAKE_C_FLAGS="$(ASAN)")
 	$(NO_ASLR) $(CTEST) .build/asan
 	$(NO_ASLR) $(BIN)/python tests/fuzz/run.py .build/asan 0 $(JOBS)
-	$(RUN) $(NO_ASLR) .build/asan/python $(PYTEST) $$(grep -v '^#' tests/sanitized.txt)
+	$(RUN) $(NO_ASLR) .build/asan/python $(PYTEST) @tests/sanitized.txt
 	@export $(CCACHE); $(call build,tsan,$(CHECKED) $(SANITIZE) \
 	    -DCMAKE_C_FLAGS="-O1 -fsanitize=thread",--target $(THREADED))
 	$(NO_ASLR) $(CTEST) .build/tsan -R "^($$(echo $(THREADED) | tr ' ' '|'))$$"

@@ -46,7 +46,11 @@ file(GLOB sources CONFIGURE_DEPENDS simulation/*.c)
 add_executable(simulation ${sources})
 target_link_libraries(simulation PRIVATE test_support)
 wrap_calls(simulation pk_clock pk_wall_clock pk_sleep pk_random)
-add_test(NAME simulation COMMAND simulation 4000)
+set(schedules 4000)
+if(CMAKE_C_FLAGS MATCHES sanitize)
+  set(schedules 500)
+endif()
+add_test(NAME simulation COMMAND simulation ${schedules})
 
 # Without libFuzzer the targets are only compiled, so that they cannot rot.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/fuzz_*.c)

@@ -19,6 +19,8 @@ FIRST_RELEASE = "6857c5a"
 BUILD = Path(os.environ.get("TESTS_BUILD", ROOT / ".build/dev"))
 DEV_CACHE = Path(os.environ.get("DEV_CACHE", ROOT / ".build"))
 SANITIZED = "TESTS_BUILD" in os.environ
+if SANITIZED:
+    sys.executable = str(BUILD / "python")
 
 
 def pytest_collection_modifyitems(items):
@@ -35,9 +37,10 @@ def private_environment(tmp_path_factory):
         # For the programs that tests start. Of those, only Python needs the sanitizers loaded.
         patch.setenv("PYTHONPATH", str(Path(plankey.__file__).parent.parent))
         if SANITIZED:
-            patch.setattr(sys, "executable", str(BUILD / "python"))
             patch.delenv("LD_PRELOAD")
-            patch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1:exitcode=99")
+            patch.setenv(
+                "ASAN_OPTIONS", "allocator_may_return_null=1:malloc_context_size=4:exitcode=99"
+            )
             patch.setenv("UBSAN_OPTIONS", "exitcode=99")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("xdg")))
         yield

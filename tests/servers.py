@@ -151,7 +151,8 @@ def s3_endpoint():
     if endpoint := os.environ.get("TESTS_S3_ENDPOINT"):
         yield endpoint
         return
-    command = [sys.executable, Path(__file__).with_name("s3_server.py")]
+    python = Path(sys.prefix, "bin/python")  # never the sanitized one
+    command = [python, Path(__file__).with_name("s3_server.py")]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=cloud_environment(free_port())
     ) as server:

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PLANKEY_VERSION "1.0.0"
+#define PLANKEY_VERSION "1.1.0"
 
 /* The largest value, context, plan or payload: 512 MiB. */
 #define PLANKEY_MAX_BYTES ((size_t)1 << 29)
@@ -47,10 +47,15 @@ PLANKEY_API const char *plankey_error_path(void);
 /* For callbacks and stores: records `message` as this thread's error and returns `status`. */
 PLANKEY_API plankey_status plankey_error_set(plankey_status status, const char *message);
 
+/* A block of bytes that knows its size, as stores and callbacks hand them over. */
 typedef struct plankey_bytes plankey_bytes;
 
-/* Copies `data`. With `data` NULL, the bytes are left for the caller to fill. */
+/* Sets *out to a copy of the `size` bytes at `data`. With `data` NULL, the bytes are left for the
+ * caller to fill. */
 PLANKEY_API plankey_status plankey_bytes_new(const void *data, size_t size, plankey_bytes **out);
+
+/* The contents, which may be written and last until plankey_bytes_free, and how many bytes they
+ * are. */
 PLANKEY_API uint8_t *plankey_bytes_data(const plankey_bytes *bytes);
 PLANKEY_API size_t plankey_bytes_size(const plankey_bytes *bytes);
 PLANKEY_API void plankey_bytes_free(plankey_bytes *bytes);

@@ -13,6 +13,7 @@
 #include <plankey/key.h>
 #include <plankey/store.h>
 
+/* An open cache. */
 typedef struct plankey_cache plankey_cache;
 
 typedef enum plankey_mode {
@@ -50,12 +51,13 @@ typedef struct plankey_cache_options {
     void *store_self;
 } plankey_cache_options;
 
-/* `url` is a path or a URL. NULL means PLANKEY_CACHE, else $XDG_CACHE_HOME/plankey, else
- * ~/.cache/plankey. `options` may be NULL. Opening neither creates nor contacts the store. */
+/* Opens the cache at `url`, a path or a URL, into *out. NULL means PLANKEY_CACHE, else
+ * $XDG_CACHE_HOME/plankey, else ~/.cache/plankey. `options` may be NULL. Returns PLANKEY_INVALID
+ * for a bad URL or setting. Opening neither creates nor contacts the store. */
 PLANKEY_API plankey_status plankey_cache_open(const char *url, const plankey_cache_options *options,
                                               plankey_cache **out);
 
-/* No other call on the cache may be in progress. */
+/* Reports the last statistics, and frees the cache. No other call on it may be in progress. */
 PLANKEY_API void plankey_cache_close(plankey_cache *cache);
 
 /* Where the cache is, without credentials. */
@@ -107,17 +109,22 @@ typedef enum plankey_outcome {
 /* "hit", "stored", "found" or "uncached"; "unknown" for any other number. Never freed. */
 PLANKEY_API const char *plankey_outcome_name(plankey_outcome outcome);
 
+/* What a call on the cache gives: a payload, and where it came from. */
 typedef struct plankey_result plankey_result;
 
 PLANKEY_API void plankey_result_free(plankey_result *result);
+
+/* The payload, which lasts as long as the result, and its size in bytes. */
 PLANKEY_API const uint8_t *plankey_result_data(const plankey_result *result);
 PLANKEY_API size_t plankey_result_size(const plankey_result *result);
+
+/* Whether the payload was a hit, and whether other processes get the same one. */
 PLANKEY_API plankey_outcome plankey_result_outcome(const plankey_result *result);
 
 /* The key that the payload is, or would be, stored under. */
 PLANKEY_API const plankey_key *plankey_result_key(const plankey_result *result);
 
-/* The time that the payload took to make, which is what a hit saves. */
+/* The seconds that the payload took to make, which is what a hit saves. */
 PLANKEY_API double plankey_result_seconds(const plankey_result *result);
 
 /* Why the result is uncached: PLANKEY_STORE for a store failure, PLANKEY_UNFIT if it was not
@@ -130,13 +137,15 @@ PLANKEY_API plankey_status plankey_result_status(const plankey_result *result);
  * uncached, or else why an earlier slot was passed over. "" if there is nothing to say. */
 PLANKEY_API const char *plankey_result_reason(const plankey_result *result);
 
-/* PLANKEY_OK for a hit, PLANKEY_MISS, or PLANKEY_STORE. Damage is a miss. */
+/* Looks up `key`. On a hit it sets *out and returns PLANKEY_OK. Otherwise it returns PLANKEY_MISS,
+ * also for a damaged entry, or PLANKEY_STORE if the store fails. */
 PLANKEY_API plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
                                              const plankey_call_options *options,
                                              plankey_result **out);
 
-/* Offers a payload; the result is the one that everyone should use. `out` may be NULL. Returns
- * PLANKEY_STORE if the store fails, and PLANKEY_UNFIT if `accept` refuses this payload. */
+/* Stores the `size` bytes at `data` under `key`, unless a payload that the caller accepts is there.
+ * *out is whichever of the two everyone should use; `out` may be NULL. Returns PLANKEY_STORE if the
+ * store fails, and PLANKEY_UNFIT if `accept` refuses `data`. */
 PLANKEY_API plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key,
                                              const void *data, size_t size,
                                              const plankey_call_options *options,
@@ -146,17 +155,17 @@ PLANKEY_API plankey_status plankey_cache_put(plankey_cache *cache, const plankey
  * that should go back to the caller uncached. Any other status ends the call and stores nothing. */
 typedef plankey_status (*plankey_compute_fn)(void *user, plankey_bytes **out);
 
-/* Gets the payload, or lets one process compute it while the others wait. `compute` runs at most
- * once. If the store fails, the call still succeeds, with an uncached result. If a computation
- * stores nothing, one waiter takes over; if that stores nothing either, the rest compute at once.
- */
+/* Sets *out to the payload of `key`. On a miss one process computes it while the others wait:
+ * `compute` runs at most once, and is passed `user`. If the store fails, the call still succeeds,
+ * with an uncached result. If a computation stores nothing, one waiter takes over; if that stores
+ * nothing either, the rest compute at once. */
 PLANKEY_API plankey_status plankey_cache_get_or_compute(plankey_cache *cache,
                                                         const plankey_key *key,
                                                         plankey_compute_fn compute, void *user,
                                                         const plankey_call_options *options,
                                                         plankey_result **out);
 
-/* Removes every slot of the key; PLANKEY_MISS if there was none. */
+/* Removes all that is stored under `key`. Returns PLANKEY_MISS if there was nothing. */
 PLANKEY_API plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key);
 
 /* Receives a key, the bytes stored for it, and its last use in seconds since 1970 (0 if unknown).
@@ -164,8 +173,8 @@ PLANKEY_API plankey_status plankey_cache_remove(plankey_cache *cache, const plan
 typedef plankey_status (*plankey_list_fn)(void *user, const plankey_key *key, uint64_t size,
                                           int64_t used);
 
-/* Visits, in order, each key whose hex form starts with `prefix`, which may be NULL. The
- * entries of requests, which only lead to plans, are left out. */
+/* Calls `visit`, with `user`, for each key whose hex form starts with `prefix`, in order. `prefix`
+ * may be NULL. The entries of requests, which only lead to plans, are left out. */
 PLANKEY_API plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix,
                                               plankey_list_fn visit, void *user);
 

@@ -15,18 +15,21 @@ typedef enum plankey_finding {
 
 typedef struct plankey_explanation plankey_explanation;
 
-/* Writes nothing, and does not count as a hit or miss. The nearest context is one of the same
- * kind whose planner has the same name. To explain the miss of a plankey_planner_run, set
- * `explain_seconds` there, or call this from the planning callback. Of `options`, `accept` and
- * `interrupted` apply. The search makes a bounded number of reads, however large the cache is; with
- * a positive `wait_seconds` it goes on through the whole cache for that long. */
+/* Sets *out to why `context` misses in `cache`. It writes nothing, and does not count as a hit or
+ * miss. The nearest context is one of the same kind whose planner has the same name. To explain the
+ * miss of a plankey_planner_run, set `explain_seconds` there, or call this from the planning
+ * callback. Of `options`, `accept` and `interrupted` apply. The search makes a bounded number of
+ * reads, however large the cache is; with a positive `wait_seconds` it goes on through the whole
+ * cache for that long. */
 PLANKEY_API plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
                                            const plankey_call_options *options,
                                            plankey_explanation **out);
 PLANKEY_API void plankey_explanation_free(plankey_explanation *explanation);
+
+/* Which kind of cause was found. */
 PLANKEY_API plankey_finding plankey_explanation_finding(const plankey_explanation *explanation);
 
-/* One line, for a log. */
+/* The cause in one line, for a log. It lasts as long as the explanation. */
 PLANKEY_API const char *plankey_explanation_summary(const plankey_explanation *explanation);
 
 /* The nearest stored context's key, and the diff from it (a) to the caller's (b). Borrowed, and

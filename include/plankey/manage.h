@@ -22,6 +22,7 @@ typedef struct plankey_stats {
     double seconds_saved;
 } plankey_stats;
 
+/* Fills in `stats`. It lists the whole cache. */
 PLANKEY_API plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats);
 
 /* Set `size` and the limits; the call fills the rest. */
@@ -37,8 +38,8 @@ typedef struct plankey_gc {
     uint64_t kept_bytes;
 } plankey_gc;
 
-/* Removes the least recently used keys until the limits hold. Only plankey's own objects are ever
- * removed, and only those of this format version and secret. */
+/* Removes the least recently used keys until the limits in `gc` hold, and fills in what it did.
+ * Only plankey's own objects are ever removed, and only those of this format version and secret. */
 PLANKEY_API plankey_status plankey_cache_gc(plankey_cache *cache, plankey_gc *gc);
 
 #endif

@@ -17,8 +17,9 @@
  * the caller uncached, such as one cut short by a time-out. Any other status ends the call. */
 typedef plankey_status (*plankey_planner_fn)(void *user, plankey_plan *plan);
 
-/* Serves a stored plan that fits, or lets one process plan while the others wait. A fresh plan that
- * fails its check is returned all the same, uncached: plankey_result_status is PLANKEY_UNFIT. */
+/* Sets *plan to a stored plan that fits `context`, and *result to where it came from. On a miss one
+ * process calls `planner`, with `user`, while the others wait. A fresh plan that fails its check is
+ * returned all the same, uncached: plankey_result_status is PLANKEY_UNFIT. */
 PLANKEY_API plankey_status plankey_planner_run(plankey_cache *cache, plankey_context *context,
                                                plankey_planner_fn planner, void *user,
                                                const plankey_call_options *options,
@@ -38,12 +39,14 @@ PLANKEY_API plankey_status plankey_planner_run_request(
     plankey_planner_fn planner, void *user, const plankey_call_options *options,
     plankey_plan **plan, plankey_result **result);
 
-/* PLANKEY_MISS if no stored plan fits. */
+/* Sets *plan to a stored plan that fits `context`. Returns PLANKEY_MISS if there is none. */
 PLANKEY_API plankey_status plankey_planner_get(plankey_cache *cache, plankey_context *context,
                                                const plankey_call_options *options,
                                                plankey_plan **plan, plankey_result **result);
 
-/* PLANKEY_UNFIT, with nothing stored, if the plan fails its check. */
+/* Stores `plan` for `context`, unless one that fits is there; *result says which. Returns
+ * PLANKEY_UNFIT, and stores nothing, if the plan fails its check or the context's own estimates for
+ * its choices do not fit. */
 PLANKEY_API plankey_status plankey_planner_put(plankey_cache *cache, plankey_context *context,
                                                const plankey_plan *plan,
                                                const plankey_call_options *options,

@@ -25,7 +25,7 @@ typedef struct plankey_store_vtable {
     /* Publishes the object, whole or not at all, unless the name is taken: PLANKEY_EXISTS. */
     plankey_status (*put)(void *self, const char *name, const void *data, size_t size);
 
-    /* PLANKEY_MISS, or PLANKEY_OK, if there is no such object. */
+    /* Removes the object. If there is none, it may return either PLANKEY_MISS or PLANKEY_OK. */
     plankey_status (*remove)(void *self, const char *name);
 
     /* Visits one page of the objects whose names start with `prefix`, in any order; repeats do no
@@ -52,6 +52,7 @@ typedef struct plankey_store_vtable {
     /* Called once, when the cache opens, with the time that one operation may take. */
     void (*set_timeout)(void *self, double seconds);
 
+    /* Called once, when the cache closes, to free `self`. */
     void (*close)(void *self);
 
     /* The shortest pause between a waiter's polls, in milliseconds. Default 2. */

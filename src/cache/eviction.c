@@ -69,13 +69,14 @@ static plankey_status evict(const eviction *self) {
     if (status == PLANKEY_OK) {
         status = remove_oldest(self, &list);
     }
-    /* What cannot be removed now would otherwise be tried again at every put. */
+    /* If too much could not be removed, the estimate is set low all the same. Otherwise every put
+     * would list the cache and try again. */
     uint64_t kept = self->gc->kept_bytes;
     if (self->automatic && (status != PLANKEY_OK || kept > self->trigger)) {
         kept = self->gc->max_size;
     }
-    /* A difference, so that what others put meanwhile still counts. A directory that never was a
-     * cache gets no counters. */
+    /* The counter is corrected by a difference, so that what others stored meanwhile still counts.
+     * A directory that holds no cache gets no counters. */
     if (counted && (self->automatic || (status == PLANKEY_OK && (list.size || before[PK_BYTES])))) {
         pk_counters_add(&cache->counters, PK_BYTES, (int64_t)(kept - (uint64_t)before[PK_BYTES]));
         pk_counters_add(&cache->counters, PK_MEASURES, 1);
@@ -113,7 +114,7 @@ void pk_evict_if_full(plankey_cache *cache, const plankey_key spared[2]) {
     if (estimated ? (uint64_t)totals[PK_BYTES] <= cache->max_size : !counted && !due) {
         return;
     }
-    /* Freeing a tenth pays for the listing with as many puts, so a put's cost stays constant. */
+    /* It frees a tenth of the limit, so a listing is followed by many puts that need none. */
     plankey_gc gc = {.max_size = cache->max_size - (cache->max_size / 10)};
     uint64_t trigger = cache->max_size - (counted ? 0 : cache->max_size / 20);
     eviction self = {cache, NULL, spared, estimated ? gc.max_size : trigger, true, &gc};

@@ -24,7 +24,7 @@ plankey_status pk_step_over(plankey_cache *cache, const pk_progress *progress,
     if (status != PLANKEY_STORE) {
         return status;
     }
-    /* A store that works can say that it has no object of some name. */
+    /* Tests whether the store works, by asking for an object that cannot exist. */
     pk_error failure = {0};
     plankey_bytes *bytes = NULL;
     pk_name name;
@@ -47,8 +47,8 @@ typedef struct scan {
     pk_buffer *out;
 } scan;
 
-/* Adds an item for one object, whose `end` is for now twice its slot, plus one for a saved context.
- */
+/* Adds an item for one object. Until `merge`, its `end` tells the objects of a key apart: twice the
+ * slot, plus one for a saved context. */
 static plankey_status collect(void *user, const char *name, uint64_t size, int64_t used) {
     scan *self = user;
     size_t count = PK_LENGTH(self->out, pk_listed);

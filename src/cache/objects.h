@@ -5,8 +5,8 @@
 #include "cache/cache.h"
 #include "cache/call.h"
 
-/* What a repair leaves in place of a damaged object. To free the name would let a writer put
- * another plan in front of the one that later slots serve. No entry is this short. */
+/* What a repair leaves in place of a damaged object. If it freed the name, a writer could put
+ * another plan in front of the one that a later slot serves. No entry is this short. */
 #define PK_CLEARED_TEXT "plankey cleared"
 
 typedef enum pk_object_state {

@@ -60,7 +60,7 @@ static const subcommand subcommands[] = {
     {"copy", "FROM TO [KEY...]", 2, MANY, OPT(FORMAT) | OPT(JSON), pk_cli_copy,
      "copy these entries, or every whole one, to another cache"},
     {"fingerprint", "FILE...", 1, MANY, OPT(JSON), pk_cli_fingerprint,
-     "print the fingerprint of the tensors in safetensors files"},
+     "print the fingerprint of the tensors in a safetensors file, index or folder"},
 };
 /* clang-format on */
 

@@ -8,7 +8,8 @@ typedef struct encoding {
     bool big_endian;
 } encoding;
 
-/* JSON starts with an ASCII character, so even without a mark its zero bytes tell. */
+/* JSON starts with an ASCII character, so the places of its zero bytes show the encoding even
+ * without a byte-order mark. */
 static encoding detect(const uint8_t *data, size_t size) {
     bool little = size >= 2 && ((data[0] == 0xff && data[1] == 0xfe) || (data[0] && !data[1]));
     bool big = size >= 2 && ((data[0] == 0xfe && data[1] == 0xff) || !data[0]);

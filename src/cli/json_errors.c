@@ -7,7 +7,8 @@ typedef struct sign {
     const char *cause;
 } sign;
 
-/* No JSON has a line that starts like this, so one is the cause wherever the parser stopped. */
+/* No valid JSON has a line that starts like this. So if there is one, it is the cause, wherever the
+ * parser stopped. */
 static const sign line_signs[] = {
     {"<<<<<<<", "an unresolved merge conflict"},
     {"=======", "an unresolved merge conflict"},

@@ -64,7 +64,7 @@ static pk_span key_span(const plankey_key *key) {
 static plankey_status consider(void *user, const pk_index_item *item) {
     search *self = user;
     pk_digests stored;
-    /* A request for the caller's own context differs in nothing that caused the miss. */
+    /* A request that leads to the caller's own context cannot explain why that missed. */
     if (pk_same_key(&item->key, &self->job->key) || pk_same_key(&item->plan, self->nearest->own) ||
         !pk_digests_read(item->digests, &self->wanted, &stored)) {
         return PLANKEY_OK;
@@ -180,7 +180,8 @@ static int twins_together(const void *a, const void *b) {
     return order ? order : order_of(left->age, right->age);
 }
 
-/* Twins are likely to differ from the caller alike, so each further one counts as further away. */
+/* Candidates that differ from the caller in the same digests probably have the same differences. So
+ * each further one of them is ranked lower, to give the others a turn. */
 static int nearest_first(const void *a, const void *b) {
     const candidate *left = a;
     const candidate *right = b;

@@ -55,7 +55,7 @@ static plankey_status check_sizes(const pk_job *request, const pk_entry *entry) 
     return status;
 }
 
-/* Takes a request's entry if it leads to a plan for this caller. */
+/* Accepts a request's entry if it leads to a plan that suits this caller. */
 static plankey_status follow(void *user, pk_span payload, const pk_entry *entry) {
     search *self = user;
     plankey_key real;
@@ -120,9 +120,8 @@ static plankey_status describe(void *user, pk_extras *out) {
     return pk_job_describe_context(self->request, out);
 }
 
-/* A plan found by request is checked against the request, which so needs sizes of its own. A
- * general plan uses all of a budget that it does not mention, so there the request needs each one.
- */
+/* A plan found by request is checked against the request, so the request needs memory sizes. If the
+ * real context is general, the request needs every one of its budgets. */
 static plankey_status check_budgets(const pk_job *request, const pk_job *real) {
     const pk_names *needed = &real->context->budgets.names;
     if (!pk_context_is_general(real->context) && !pk_limits_count(&request->limits)) {

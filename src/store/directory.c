@@ -75,7 +75,7 @@ int pk_directory_create(const pk_file_path *path, int flags) {
     return fd;
 }
 
-/* What is no regular file reads as an empty object: damage, which the cache steps over. */
+/* Anything but a regular file reads as an empty object, which the cache takes for damage. */
 static int read_object(const char *path, size_t limit, plankey_bytes **out) {
     struct stat info;
     size_t got = 0;
@@ -130,13 +130,14 @@ static void touch(void *self, const char *name) {
     struct stat info;
     if (pk_directory_path(self, NULL, name, "", &path) == PLANKEY_OK &&
         stat(path.text, &info) == 0 && pk_wall_clock() - info.st_mtime >= TOUCH_SECONDS) {
-        utimensat(AT_FDCWD, path.text, NULL,
-                  0); /* fails on a read-only cache, which nobody evicts from */
+        /* This fails on a read-only cache, where nothing is evicted either. */
+        utimensat(AT_FDCWD, path.text, NULL, 0);
     }
 }
 
-/* NFS checks what it remembers of a folder when the folder is opened. FUSE asks again about a name
- * that is to be created, and a link to a folder never is. */
+/* Makes this host forget that the object, or a folder above it, was missing. On NFS, opening the
+ * parent folder does that. On FUSE, trying to create the name does, so this tries to make it a hard
+ * link to a folder, which always fails. */
 static void refresh(void *self, const char *name) {
     pk_file_path path;
     if (pk_directory_path(self, NULL, name, "", &path) != PLANKEY_OK) {
@@ -270,8 +271,9 @@ static int rename_over(const pk_file_path *from, const pk_file_path *to,
     return code;
 }
 
-/* Writing into the very file that was compared cannot hurt one that takes its name meanwhile. Only
- * what cannot be written into, such as a link or another user's file, is renamed over. */
+/* It writes into the open file that it compared, so if a new entry takes the name meanwhile, that
+ * entry is unharmed. Only what cannot be written into, such as a link or another user's file, is
+ * replaced by a rename. */
 static plankey_status replace(void *self, const char *name, size_t limit, const plankey_bytes *old,
                               const void *data, size_t size) {
     pk_file_path path;

@@ -46,8 +46,8 @@ static plankey_status skip(listing *self, int code) {
 
 static plankey_status list_folder(listing *self);
 
-/* Readers take a link for the file that it leads to, as in a tree that a build system has staged,
- * and anything else that is no regular file for an empty object. */
+/* Describes what is not a regular file as a reader would see it: a link as the file that it leads
+ * to, and anything else as an empty object. */
 static void describe_other(int folder, const char *child, struct stat *info) {
     struct stat target;
     info->st_size = 0;
@@ -75,7 +75,8 @@ static plankey_status list_child(listing *self, int folder, const char *child) {
     if (code) {
         return skip(self, code);
     }
-    /* The folders of objects have no dot in their names, so one that has holds an object's name. */
+    /* The cache's own folders have no dot in their names. A folder with one stands where an object
+     * should be, and is listed as that object. */
     if (S_ISDIR(info.st_mode) && !strchr(child, '.')) {
         bool wanted = size >= prefix_size || self->prefix[size] == '/';
         memcpy(name + size, "/", 2);
@@ -136,8 +137,9 @@ static plankey_status list_folder(listing *self) {
     return status == PLANKEY_OK ? skip(self, code) : status;
 }
 
-/* One page holds everything, since objects are handed over as they are read. If some could not be
- * listed and others could, it fails with a cursor, which leads to an empty page. */
+/* The whole listing is one page, since each object is passed on as it is read. If only some folders
+ * could be listed, the call fails and sets a cursor, which tells the cache that it may go on. That
+ * cursor's page is empty. */
 plankey_status pk_directory_list(void *self, const char *prefix, const plankey_bytes *cursor,
                                  plankey_store_visit_fn visit, void *user, plankey_bytes **next) {
     listing state = {.prefix = prefix, .visit = visit, .user = user};

@@ -96,7 +96,7 @@ plankey_status pk_directory_lock_path(const pk_file_path *path, void **lease) {
             code = ESTALE;
         }
         if (code == ENOSYS || code == ENOLCK || code == ENOTSUP) {
-            unlink(path->text); /* nobody can hold it, so no sweep could tell it was abandoned */
+            unlink(path->text); /* locks do not work here, so a sweep could never remove the file */
         }
         if (code) {
             close_listed(self);

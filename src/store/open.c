@@ -65,8 +65,8 @@ static plankey_status append_path(pk_buffer *path, const char *text) {
     return PLANKEY_OK;
 }
 
-/* Stands in for a directory whose path cannot be found out. That is a failure of the store like
- * any other, and must cost a replan and not the job. `self` is the cause. */
+/* A store whose every call fails, for when the cache's path cannot be worked out, as without a home
+ * folder. That must cost a replan and not the job. `self` is the message. */
 static plankey_status lost_get(void *self, const char *name, size_t limit, bool use,
                                plankey_bytes **out) {
     (void)name, (void)limit, (void)use, (void)out;

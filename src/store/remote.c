@@ -40,7 +40,8 @@ static plankey_status refuse(pk_remote *remote, double seconds_left) {
                    pk_format_seconds(seconds_left).text);
 }
 
-/* When a pause ends, one caller finds out whether the server is back, and the rest do not wait. */
+/* Lets a call through unless the store is paused. When a pause ends, one call tries the server, and
+ * the others go on failing at once until that has succeeded. */
 static plankey_status admit(pk_remote *remote, double now) {
     double resume_at = atomic_load(&remote->resume_at);
     while (resume_at > 0) {
@@ -54,7 +55,8 @@ static plankey_status admit(pk_remote *remote, double now) {
     return PLANKEY_OK;
 }
 
-/* The pause is twice what the failure cost, or twice the last pause if that did not help. */
+/* The pause is twice as long as the failed call took, or twice the last pause if the server is
+ * still down after that. */
 static void begin_pause(pk_remote *remote, double start, double last_pause) {
     if (pthread_mutex_trylock(&remote->cause_lock) == 0) {
         pk_text_escape_into(remote->cause, sizeof remote->cause,
@@ -72,7 +74,7 @@ static double retry_delay(int tries) {
     return 0.01 * tries * tries * (1 + ((double)(pk_random() % 1024) / 1024));
 }
 
-plankey_status pk_remote_try_aside(pk_remote *remote, pk_attempt_fn try_once, void *user) {
+plankey_status pk_remote_try_optional(pk_remote *remote, pk_attempt_fn try_once, void *user) {
     double now = pk_clock();
     double resume_at = atomic_load(&remote->resume_at);
     if (now < resume_at) {

@@ -41,6 +41,6 @@ plankey_status pk_remote_report(const pk_remote *remote, plankey_status status);
 plankey_status pk_remote_run(pk_remote *remote, pk_attempt_fn try_once, void *user);
 
 /* For what a job can do without, such as statistics: one try, whose failure starts no pause. */
-plankey_status pk_remote_try_aside(pk_remote *remote, pk_attempt_fn try_once, void *user);
+plankey_status pk_remote_try_optional(pk_remote *remote, pk_attempt_fn try_once, void *user);
 
 #endif

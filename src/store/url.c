@@ -113,7 +113,7 @@ plankey_status pk_url_parse(const char *text, pk_url *out) {
     const char *path = start + strcspn(start, "/?");
     const char *at = strrchr(start, '@');
     if (at && at > path) {
-        /* To guess wrong would send a part of the password to a name server. */
+        /* A wrong guess would send part of the password to a name server. */
         return pk_invalid(NULL, "the URL is ambiguous: in a password write '/' as %%2F and '?' as "
                                 "%%3F, and after the host write '@' as %%40");
     }

@@ -213,6 +213,7 @@ def test_a_plain_value_has_no_limit_on_tables(cli):
         ("JSON ranks", "topology.devices: over the limit of 1048576 items"),
     ],
 )
+@pytest.mark.unsanitized
 def test_input_past_a_limit_is_refused_within_1_gib(executable, tmp_path, small, kind, message):
     done = subprocess.run(
         [executable, "key", oversized(kind, small, tmp_path / "input")],

@@ -34,6 +34,7 @@ def cache(tmp_path):
 
 
 @pytest.mark.parametrize("start", ["zeros", "its own bytes"])
+@pytest.mark.unsanitized
 def test_a_huge_file_is_a_miss_also_under_a_memory_cap(cache, executable, save, start):
     path = file_of(cache, store(cache, job()))
     os.truncate(path, 0 if start == "zeros" else path.stat().st_size)

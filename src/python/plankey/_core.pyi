@@ -50,7 +50,7 @@ def cache_open(
     locks: bool,
     max_size: int,
     timeout: float,
-    secret: bytes | str | None,
+    secret: bytes | None,
     /,
 ) -> object: ...
 def cache_location(handle: object, /) -> str: ...

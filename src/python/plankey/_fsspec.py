@@ -137,7 +137,7 @@ class Backend:
                 call("pipe_file", path, data, mode="create")
             except FileNotFoundError:
                 if self._url.partition(":")[0] in _EXTRAS:
-                    raise  # there, to make the directory would be to make a bucket
+                    raise  # on an object store, makedirs would create a bucket
                 call("makedirs", path.rpartition("/")[0], exist_ok=True)
                 call("pipe_file", path, data, mode="create")
         except FileExistsError:

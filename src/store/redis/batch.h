@@ -11,7 +11,7 @@ typedef struct pk_redis_batch {
     pk_buffer request;
     size_t count;
     pk_buffer replies; /* of redisReply *, one for each command */
-    bool aside;        /* a job can do without it, so it is tried once and starts no pause */
+    bool optional;     /* a job can do without it, so it is tried once and starts no pause */
     unsigned tries;
 } pk_redis_batch;
 

@@ -74,6 +74,6 @@ static plankey_status try_call(void *user, pk_attempt *attempt) {
 }
 
 plankey_status pk_redis_run(pk_redis_client *self, pk_redis_batch *batch) {
-    return (batch->aside ? pk_remote_try_aside : pk_remote_run)(&self->remote, try_call,
-                                                                &(call){self, batch});
+    return (batch->optional ? pk_remote_try_optional : pk_remote_run)(&self->remote, try_call,
+                                                                      &(call){self, batch});
 }

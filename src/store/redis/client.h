@@ -9,7 +9,7 @@ typedef struct pk_redis_client {
     pk_tls tls;
     pk_remote remote;
 
-    /* Taken and returned by atomic swaps, so that fork never catches a lock held. */
+    /* Taken and returned by atomic swaps. A mutex might be locked at the moment of a fork. */
     _Atomic(pk_redis_connection *) idle[16];
 } pk_redis_client;
 

@@ -26,7 +26,7 @@ typedef size_t array_length;
 typedef int array_length;
 #endif
 
-/* hiredis allocates whatever length an array declares. */
+/* Refuses an array that is too long, since hiredis would allocate whatever length it declares. */
 static void *create_array(const redisReadTask *task, array_length length) {
     pk_redis_connection *self = task->privdata;
     self->overlong = length > LONGEST_ARRAY;
@@ -72,7 +72,7 @@ static plankey_status read_reply(pk_redis_connection *self, size_t *total, void 
                : pk_fail(PLANKEY_STORE, "the server does not speak Redis's protocol");
 }
 
-/* A full server says so unasked, with no code of its own, and hangs up. */
+/* A server at `maxclients` sends this error before any command, and then hangs up. */
 static bool is_turned_away(const redisReply *reply) {
     static const char text[] = "ERR max number of clients";
     return reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, text, sizeof text - 1) == 0;
@@ -82,7 +82,8 @@ static plankey_status turned_away(void) {
     return pk_fail(PLANKEY_STORE, "the server has as many clients as its `maxclients` allows");
 }
 
-/* After a failure to send, which is what a server that has hung up causes. */
+/* A failure to send usually means that the server has hung up. This reads the reason, if it gave
+ * one. */
 static plankey_status explain_hang_up(pk_redis_connection *self, plankey_status status) {
     pk_error failure = {0};
     void *reply = NULL;

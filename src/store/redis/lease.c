@@ -51,15 +51,15 @@ static void lease_free(lease *self) {
     free(self);
 }
 
-/* After `look` was answered. */
+/* Whether the reply to `look` shows that this process holds the lease. */
 static bool is_own(const lease *self) {
     const redisReply *holder = pk_redis_reply(&self->look, 0);
     return holder->type == REDIS_REPLY_STRING &&
            pk_span_equal(pk_redis_text(holder), pk_span_of(self->token));
 }
 
-/* Four times in a lease's life, so that two renewals in a row may fail. A lease that is gone, as
- * after a restart of the server, is taken again. */
+/* Renews the lease four times within its length, so that two renewals in a row may fail. A lease
+ * that is gone, as after a restart of the server, is taken again. */
 static void *keep_renewing(void *user) {
     lease *self = user;
     double period = (double)self->client->settings.lease_ms / 4000;
@@ -104,7 +104,7 @@ plankey_status pk_redis_lock(void *client, const char *name, void **out) {
 
 plankey_status pk_redis_holder(void *client, const char *name, plankey_bytes **out) {
     pk_buffer key = {0};
-    pk_redis_batch look = {.aside = true};
+    pk_redis_batch look = {.optional = true};
     PK_COMMAND(&look, PK_WORD("GET"), pk_redis_key(client, &key, pk_span_of(name), ":lease"));
     const redisReply *value =
         pk_redis_run(client, &look) == PLANKEY_OK ? pk_redis_reply(&look, 0) : NULL;
@@ -119,7 +119,8 @@ plankey_status pk_redis_holder(void *client, const char *name, plankey_bytes **o
 void pk_redis_unlock(void *client, void *held) {
     (void)client;
     lease *self = held;
-    /* A forked child has no renewer, may have caught one in mid-change, and holds no lease. */
+    /* In a forked child the renewing thread does not exist, its data may be half updated, and the
+     * lease is the parent's. So the child touches none of it. */
     if (self->generation != pk_fork_generation()) {
         return;
     }
@@ -127,7 +128,7 @@ void pk_redis_unlock(void *client, void *held) {
     pthread_join(self->renewer.thread, NULL);
     pk_worker_destroy(&self->renewer);
     /* If this fails, the lease lapses. A DEL that was sent again could end the next holder's. */
-    self->release.aside = true;
+    self->release.optional = true;
     if (pk_redis_run(self->client, &self->look) == PLANKEY_OK && is_own(self)) {
         (void)pk_redis_run(self->client, &self->release);
     }

@@ -10,7 +10,7 @@
 #include <xxhash.h>
 
 typedef struct redis_store {
-    pk_redis_client client; /* first, so that the store serves as a client */
+    pk_redis_client client; /* first, so that a pointer to the store is also one to its client */
 
     /* Hashes of a name and the time, for the uses that this process has recorded. */
     _Atomic uint64_t recorded[256];
@@ -59,12 +59,12 @@ static void add_time_of_use(request *self) {
                pk_redis_number(&digits[1], pk_wall_clock()), life.word, life.time);
 }
 
-/* At most every few seconds for a name. That also keeps the server from evicting the time of an
- * entry in use, and brings it back if it has. A replica or a full server refuses, which is no harm.
- */
+/* Records the time of use, at most every few seconds for one name. Writing that key also keeps the
+ * server from evicting it, and restores it if it was evicted. A replica or a full server refuses,
+ * which does no harm. */
 static void store_touch(void *user, const char *name) {
     redis_store *store = user;
-    request self = {.client = user, .name = pk_span_of(name), .batch.aside = true};
+    request self = {.client = user, .name = pk_span_of(name), .batch.optional = true};
     uint64_t mark = XXH3_64bits_withSeed(name, self.name.size, (uint64_t)pk_wall_clock() / 4);
     if (atomic_exchange(&store->recorded[mark % PK_COUNT(store->recorded)], mark) != mark) {
         add_time_of_use(&self);
@@ -125,7 +125,7 @@ static plankey_status store_put(void *store, const char *name, const void *data,
 
 static plankey_status store_remove(void *store, const char *name) {
     request self = {.client = store, .name = pk_span_of(name)};
-    /* Apart, since a cluster refuses one command on two keys, even with a single shard. */
+    /* Two commands, since a cluster refuses one command on two keys, even with a single shard. */
     PK_COMMAND(&self.batch, PK_WORD("DEL"), key_of(&self, ""));
     PK_COMMAND(&self.batch, PK_WORD("DEL"), key_of(&self, PK_REDIS_USED));
     plankey_status status = send_request(&self);
@@ -138,7 +138,7 @@ static plankey_status store_remove(void *store, const char *name) {
     return finish(&self, status);
 }
 
-/* What is no string reads as empty, as in store_get. */
+/* A key that is not a string reads as empty, as in store_get. */
 #define REPLACE                                                                                    \
     "local start = redis.pcall('GETRANGE', KEYS[1], 0, ARGV[1] - 1) "                              \
     "if type(start) ~= 'string' then start = '' end "                                              \
@@ -173,7 +173,7 @@ static plankey_status read_totals(const pk_redis_batch *batch, int64_t *totals) 
  * server refuses even reads there. An addition whose reply is lost must not be sent again. */
 static plankey_status store_count(void *store, const char *name, const int64_t *deltas,
                                   int64_t *totals, size_t count) {
-    request self = {.client = store, .name = pk_span_of(name), .batch.aside = true};
+    request self = {.client = store, .name = pk_span_of(name), .batch.optional = true};
     pk_span key = key_of(&self, ":count");
     for (size_t i = 0; i < count; i++) {
         pk_digits digits[2];
