@@ -17,10 +17,10 @@ static const char *table_name(int index, char name[static 32]) {
     return name;
 }
 
-static plankey_shard convert(const shard *part) {
-    return (plankey_shard){.size = {part->rows, part->columns},
-                           .offset = {part->row, part->column},
-                           .storage = {.hbm = part->hbm, .ddr = part->ddr}};
+static plankey_shard convert(const shard *piece) {
+    return (plankey_shard){.size = {piece->rows, piece->columns},
+                           .offset = {piece->row, piece->column},
+                           .storage = {.hbm = piece->hbm, .ddr = piece->ddr}};
 }
 
 /* The regular shards go in with one call, and the rest one by one. The key would be the same if all

@@ -23,19 +23,19 @@ static option split(const table *source, const char *type, int by_rows, int by_c
         out.regular = (int)(source->rows / block); /* the rest have fewer rows, or none */
     }
     for (int i = 0; i < out.shard_count; i++) {
-        shard *part = &out.shards[i];
-        part->row = block * (i % by_rows) < source->rows ? block * (i % by_rows) : source->rows;
-        part->rows = source->rows - part->row < block ? source->rows - part->row : block;
-        part->columns = DIMENSION / by_columns;
-        part->column = part->columns * (i / by_rows);
+        shard *piece = &out.shards[i];
+        piece->row = block * (i % by_rows) < source->rows ? block * (i % by_rows) : source->rows;
+        piece->rows = source->rows - piece->row < block ? source->rows - piece->row : block;
+        piece->columns = DIMENSION / by_columns;
+        piece->column = piece->columns * (i / by_rows);
 
-        int64_t weights = part->rows * part->columns * 4;
-        int64_t output = part->columns * 4 * BATCH * RANKS;
-        part->hbm = output + (uvm ? 0 : weights);
-        part->ddr = uvm ? weights : 0;
-        part->compute_ms =
+        int64_t weights = piece->rows * piece->columns * 4;
+        int64_t output = piece->columns * 4 * BATCH * RANKS;
+        piece->hbm = output + (uvm ? 0 : weights);
+        piece->ddr = uvm ? weights : 0;
+        piece->compute_ms =
             3 * (double)output * source->pooling / by_rows / (uvm ? uvm_speed : hbm_speed);
-        part->comms_ms = 2 * (double)output / link_speed;
+        piece->comms_ms = 2 * (double)output / link_speed;
     }
     return out;
 }
@@ -78,11 +78,12 @@ static bool partition(const problem *inputs, const int *order, solution *plan) {
         int t = order[i];
         const option *way = &inputs->options[t][plan->choice[t]];
         for (int s = 0; s < way->shard_count; s++) {
-            const shard *part = &way->shards[s];
+            const shard *piece = &way->shards[s];
             int chosen = -1;
             for (int r = 0; r < RANKS; r++) {
                 bool allowed = way->shard_count < RANKS || r == s;
-                bool room = hbm[r] + part->hbm <= inputs->hbm && ddr[r] + part->ddr <= inputs->ddr;
+                bool room =
+                    hbm[r] + piece->hbm <= inputs->hbm && ddr[r] + piece->ddr <= inputs->ddr;
                 if (allowed && room && (chosen < 0 || busy[r] < busy[chosen])) {
                     chosen = r;
                 }
@@ -91,9 +92,9 @@ static bool partition(const problem *inputs, const int *order, solution *plan) {
                 return false;
             }
             plan->ranks[t][s] = chosen;
-            hbm[chosen] += part->hbm;
-            ddr[chosen] += part->ddr;
-            busy[chosen] += part->compute_ms + part->comms_ms;
+            hbm[chosen] += piece->hbm;
+            ddr[chosen] += piece->ddr;
+            busy[chosen] += piece->compute_ms + piece->comms_ms;
             plan->step_ms = busy[chosen] > plan->step_ms ? busy[chosen] : plan->step_ms;
         }
     }

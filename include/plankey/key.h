@@ -12,22 +12,28 @@ typedef struct plankey_key {
     uint8_t bytes[PLANKEY_KEY_SIZE];
 } plankey_key;
 
+/* Sets *out to the SHA-256 of the `size` bytes at `data`. Returns PLANKEY_OK, or PLANKEY_FAILED if
+ * OpenSSL fails. */
 PLANKEY_API plankey_status plankey_key_of_bytes(const void *data, size_t size, plankey_key *out);
 
-/* SHA-256 of the value's canonical bytes. */
+/* Sets *out to the SHA-256 of the canonical bytes of the value in the writer `value`. Fails as
+ * plankey_writer_bytes and plankey_key_of_bytes do. */
 PLANKEY_API plankey_status plankey_key_of_value(const plankey_writer *value, plankey_key *out);
 
-/* Takes 64 hex digits in either case. */
+/* Sets *out from `hex`, which is 64 hex digits in either case. Returns PLANKEY_INVALID for other
+ * text. */
 PLANKEY_API plankey_status plankey_key_from_hex(const char *hex, plankey_key *out);
+
+/* Writes the key into `out` as 64 lower-case hex digits and NUL. */
 PLANKEY_API void plankey_key_to_hex(const plankey_key *key, char out[PLANKEY_HEX_SIZE]);
 
-/* All 32 bytes, read as a big-endian integer. */
+/* Reads all 32 bytes as a big-endian integer, and writes its decimal digits and NUL into `out`. */
 PLANKEY_API void plankey_key_to_decimal(const plankey_key *key, char out[PLANKEY_DECIMAL_SIZE]);
 
-/* The first 8 bytes, read as a big-endian integer. */
+/* Returns the first 8 bytes, read as a big-endian integer. */
 PLANKEY_API uint64_t plankey_key_to_u64(const plankey_key *key);
 
-/* The key of a value as a 256-bit integer in decimal, in one call. */
+/* plankey_key_of_value and then plankey_key_to_decimal, in one call. */
 PLANKEY_API plankey_status plankey_hash_sha256_to_int(const plankey_writer *value,
                                                       char out[PLANKEY_DECIMAL_SIZE]);
 

@@ -4,14 +4,16 @@
 
 #include <plankey/context.h>
 
-/* The first error in building a plan sticks, and plankey_plan_encode or _check reports it. Giving a
- * plan parts of both kinds is an error. Arguments are copied, and may be borrowed from the plan. */
+/* The first error in building a plan sticks, as in a writer, and plankey_plan_encode or _check
+ * returns it. Giving a plan both a value and tables is an error. Arguments are copied, and may be
+ * borrowed from the same plan. */
 typedef struct plankey_plan plankey_plan;
 
+/* Sets *out to an empty plan. Returns PLANKEY_OK or PLANKEY_NO_MEMORY. */
 PLANKEY_API plankey_status plankey_plan_new(plankey_plan **out);
 PLANKEY_API void plankey_plan_free(plankey_plan *plan);
 
-/* Optional, for both kinds: which adapter made the plan. */
+/* Optional, for both kinds: `producer` names the adapter that made the plan. */
 PLANKEY_API void plankey_plan_set_producer(plankey_plan *plan, const char *producer);
 
 /* Makes it a general plan that holds the value in the writer `value`. */
@@ -21,50 +23,76 @@ PLANKEY_API void plankey_plan_set_value(plankey_plan *plan, const plankey_writer
  * not mention counts as wholly used, so a caller that has one byte less of it plans again. */
 PLANKEY_API void plankey_plan_set_usage(plankey_plan *plan, const char *name, int64_t bytes);
 
-/* Optional, for a table plan: a map of what the adapter needs to rebuild its own objects. */
+/* Optional, for a table plan. The writer `params` holds a map with string keys, of whatever the
+ * adapter needs to rebuild its own objects. */
 PLANKEY_API void plankey_plan_set_params(plankey_plan *plan, const plankey_writer *params);
 
-/* Starts a table of `dims` dimensions. Its shards follow. `params` is a map, or NULL. */
+/* Starts the table that the context calls `fqn`, which has `dims` dimensions, from 1 to
+ * PLANKEY_MAX_DIMS. `sharding_type` and `compute_kernel` say how it is sharded, in the planner's
+ * own words. `params` holds a map with string keys, or is NULL. At least one shard must follow. */
 PLANKEY_API void plankey_plan_add_table(plankey_plan *plan, const char *fqn, size_t dims,
                                         const char *sharding_type, const char *compute_kernel,
                                         const plankey_writer *params);
+
+/* Adds `shard` to the table that was started last, and places it on `rank`, which counts from 0. */
 PLANKEY_API void plankey_plan_add_shard(plankey_plan *plan, int64_t rank,
                                         const plankey_shard *shard);
 
+/* Sets *out to the plan's canonical bytes. Returns the plan's error if it has one, and
+ * PLANKEY_INVALID if it is incomplete. */
 PLANKEY_API plankey_status plankey_plan_encode(const plankey_plan *plan, plankey_bytes **out);
 
-/* Takes msgpack, canonical or not. */
+/* Sets *out to the plan in the `size` bytes of msgpack at `data`, which need not be canonical.
+ * Returns PLANKEY_INVALID, with the place and the cause, if they are no plan. */
 PLANKEY_API plankey_status plankey_plan_decode(const void *data, size_t size, plankey_plan **out);
 
-/* PLANKEY_OK if the plan fits the context `limits`, and else PLANKEY_UNFIT with the cause.
+/* Returns PLANKEY_OK if the plan fits the context `limits`, and PLANKEY_UNFIT with the cause if it
+ * does not. An error in either object is returned as it is.
  *
- * A table plan fits if every table is there once, the distinct boxes of its shards tile it, ranks
- * are in range, and each rank's storage is within the exact available memory. Several ranks may
- * hold the same box. Of the context, only the tables and the available memory need be set.
+ * A table plan fits if every table is there once, its shards cover it with no gap or overlap,
+ * ranks are in range, and each rank's storage is within the exact available memory. Several ranks
+ * may hold the same shard. Of the context, only the tables and the available memory need be set.
  *
  * A general plan fits if each usage is within the budget of its name. */
 PLANKEY_API plankey_status plankey_plan_check(const plankey_plan *plan,
                                               const plankey_context *limits);
 
-/* Readers. What they return is borrowed until the plan is changed or freed. An index out of range,
- * or a part that is absent, gives NULL or 0. The value and params are canonical msgpack. */
+/* Reading a plan. What these return is borrowed until the plan is changed or freed. An index out of
+ * range, or a field that the plan lacks, gives NULL or 0. */
+
+/* Returns the name of the adapter that made the plan. */
 PLANKEY_API const char *plankey_plan_producer(const plankey_plan *plan);
+
+/* Returns the value of a general plan, as *size bytes of canonical msgpack for a plankey_reader. */
 PLANKEY_API const uint8_t *plankey_plan_value(const plankey_plan *plan, size_t *size);
+
+/* Returns the number of budgets that a general plan says it uses. */
 PLANKEY_API size_t plankey_plan_usage_count(const plankey_plan *plan);
 
-/* The name of one budget that the plan uses, and in *bytes, unless NULL, how much of it. */
+/* Returns the name of the one at `index`. Sets *bytes, unless `bytes` is NULL, to how much it
+ * uses. */
 PLANKEY_API const char *plankey_plan_usage(const plankey_plan *plan, size_t index, int64_t *bytes);
+
+/* Returns the params of a table plan, as *size bytes of canonical msgpack. */
 PLANKEY_API const uint8_t *plankey_plan_params(const plankey_plan *plan, size_t *size);
+
+/* Returns the number of tables, which keep the order in which they were added. */
 PLANKEY_API size_t plankey_plan_table_count(const plankey_plan *plan);
+
+/* Each returns what plankey_plan_add_table was given for the table at the index `table`. The params
+ * are *size bytes of canonical msgpack. */
 PLANKEY_API const char *plankey_plan_table_fqn(const plankey_plan *plan, size_t table);
 PLANKEY_API size_t plankey_plan_table_dims(const plankey_plan *plan, size_t table);
 PLANKEY_API const char *plankey_plan_table_sharding_type(const plankey_plan *plan, size_t table);
 PLANKEY_API const char *plankey_plan_table_compute_kernel(const plankey_plan *plan, size_t table);
 PLANKEY_API const uint8_t *plankey_plan_table_params(const plankey_plan *plan, size_t table,
                                                      size_t *size);
+
+/* Returns the number of shards of the table at the index `table`. */
 PLANKEY_API size_t plankey_plan_shard_count(const plankey_plan *plan, size_t table);
 
-/* `rank` may be NULL. */
+/* Returns that table's shard at the index `shard`. Sets *rank, unless `rank` is NULL, to its
+ * rank. */
 PLANKEY_API const plankey_shard *plankey_plan_shard(const plankey_plan *plan, size_t table,
                                                     size_t shard, int64_t *rank);
 

@@ -17,16 +17,22 @@
 
 namespace plankey {
 
+/* Everything that a plan depends on. context.h describes each method's arguments. */
 class Context : public detail::Handle<plankey_context, plankey_context_free> {
   public:
-    /* `settings` is a map of whatever else steers the planner. */
+    /* `planner` and `version` name the planner, and `settings` is a map of whatever else steers
+     * it. */
     Context(const Text &planner, const Text &version, const Any &settings = {})
-        : Handle(made(plankey_context_new)) {
+        : Handle(create(plankey_context_new)) {
         plankey_context_set_planner(get(), planner, version, settings);
     }
+
+    /* Reads a context from its source form or its canonical bytes. */
     static Context decode(std::string_view msgpack) {
-        return Context(made(plankey_context_decode, msgpack.data(), msgpack.size()));
+        return Context(create(plankey_context_decode, msgpack.data(), msgpack.size()));
     }
+
+    /* Returns the key that its plans are stored under. Throws the first error in building it. */
     Key key() {
         Key out{};
         check(plankey_context_key(get(), &out));
@@ -75,6 +81,8 @@ class Context : public detail::Handle<plankey_context, plankey_context_free> {
                     const Any &params = {}) {
         plankey_context_add_option(get(), fqn, sharding_type, compute_kernel, params);
     }
+
+    /* `perf` has one estimate for each of the `perf_names`. */
     void add_shard(const plankey_shard &shard, const std::vector<double> &perf) {
         plankey_context_add_shard(get(), &shard, estimates(perf));
     }
@@ -97,7 +105,7 @@ class Context : public detail::Handle<plankey_context, plankey_context_free> {
     size_t perf_count_ = 0;
 };
 
-/* An argument that is a Context, named or temporary. Not const: using one memoises its key. */
+/* An argument that is a Context, named or temporary. Not const: using one keeps its key in it. */
 struct ContextRef {
     ContextRef(Context &context) : object(context.get()) {
     }
@@ -106,7 +114,8 @@ struct ContextRef {
     plankey_context *object;
 };
 
-/* What its readers return is a copy, which outlives the plan. */
+/* A table plan or a general plan. plan.h describes each method's arguments. What is read from a
+ * plan is a copy, which outlives it. */
 class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
   public:
     struct Shard : plankey_shard {
@@ -121,10 +130,12 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
         std::vector<Shard> shards;
     };
 
-    Plan() : Handle(made(plankey_plan_new)) {
+    Plan() : Handle(create(plankey_plan_new)) {
     }
+
+    /* Reads a plan from msgpack. encode() returns its canonical bytes. */
     static Plan decode(std::string_view msgpack) {
-        return Plan(made(plankey_plan_decode, msgpack.data(), msgpack.size()));
+        return Plan(create(plankey_plan_decode, msgpack.data(), msgpack.size()));
     }
     std::string encode() const {
         plankey_bytes *bytes = nullptr;
@@ -140,6 +151,8 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
     void set_producer(const Text &producer) {
         plankey_plan_set_producer(get(), producer);
     }
+
+    /* Returns "" if none was set. */
     std::string producer() const {
         const char *name = plankey_plan_producer(get());
         return name ? name : "";
@@ -153,6 +166,8 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
     void set_usage(const Text &name, int64_t bytes) {
         plankey_plan_set_usage(get(), name, bytes);
     }
+
+    /* Throws unless this is a general plan. */
     Value value() const {
         size_t size = 0;
         const uint8_t *data = plankey_plan_value(get(), &size);
@@ -161,6 +176,8 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
         }
         return Value(detail::view(data, size));
     }
+
+    /* Returns the bytes that the plan uses, by the name of their budget. */
     std::map<std::string, int64_t> usage() const {
         std::map<std::string, int64_t> all;
         for (size_t i = 0; i < plankey_plan_usage_count(get()); i++) {
@@ -186,6 +203,8 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
     Value params() const {
         return map_from(plankey_plan_params);
     }
+
+    /* Returns every table with its shards, in the order in which they were added. */
     std::vector<Table> tables() const {
         std::vector<Table> all;
         for (size_t i = 0; i < plankey_plan_table_count(get()); i++) {
@@ -213,6 +232,7 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
     }
 };
 
+/* What a call on a cache gave, and how. Each method is the plankey_result_ call of its name. */
 class Result : public detail::Handle<plankey_result, plankey_result_free> {
   public:
     /* The payload, borrowed from the result. */
@@ -244,12 +264,14 @@ class Result : public detail::Handle<plankey_result, plankey_result_free> {
     }
 };
 
-/* A fresh plan that fails its check is returned too, and result.status() is then PLANKEY_UNFIT. */
+/* A plan, and how the call came by it. A fresh plan that fails its check is returned too, and
+ * result.status() is then PLANKEY_UNFIT. */
 struct Planned {
     Plan plan;
     Result result;
 };
 
+/* Why a context hits or misses: see explain.h. */
 struct Explanation {
     plankey_finding finding;
     std::string summary;
@@ -257,7 +279,8 @@ struct Explanation {
     std::string diff;
 };
 
-/* plankey_call_options. `accept` returns false to pass over a payload, stored or fresh. */
+/* The fields of plankey_call_options, in cache.h. `accept` returns false to refuse a payload,
+ * stored or fresh. `interrupted` returns true to end a wait. */
 template <class Payload> struct CallOptions {
     std::function<bool(const Payload &)> accept;
     std::function<bool()> interrupted;
@@ -272,7 +295,8 @@ using BytesOptions = CallOptions<std::string_view>;
 
 namespace detail {
 
-/* One call into C. An exception must not pass through C frames, so a callback's is kept here. */
+/* One call into C. An exception must not pass through C code, so one that a callback throws is kept
+ * here until finish() throws it again. */
 template <class Payload> class Call {
   public:
     explicit Call(const CallOptions<Payload> &given) : given_(given), label_(given.label) {
@@ -340,16 +364,17 @@ template <class Payload> class Call {
 /* Many threads may use one Cache at once. */
 class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
   public:
-    /* At PLANKEY_CACHE, or else in the user's cache folder. */
-    Cache() : Handle(made(plankey_cache_open, nullptr, nullptr)) {
+    /* Opens the cache that the variable PLANKEY_CACHE names, or else the one in the user's cache
+     * folder. */
+    Cache() : Handle(create(plankey_cache_open, nullptr, nullptr)) {
     }
 
-    /* `options.size` is set for you. */
+    /* Opens the cache at `url`, a folder or a store's address. `options.size` is set for you. */
     explicit Cache(const Text &url, plankey_cache_options options = {})
         : Handle(open(url, options)) {
     }
 
-    /* Serves a stored plan that fits, or calls `planner(Plan &)` to fill an empty one. A planner
+    /* Returns a stored plan that fits, or calls `planner(Plan &)` to fill an empty one. A planner
      * returns nothing; or a bool, with false for a plan that must not be cached. */
     template <class Planner>
     Planned plan(ContextRef context, Planner &&planner, const PlanOptions &options = {}) const {
@@ -366,7 +391,7 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
             request.object, [&] { return context.emplace(build()).get(); }, planner, options);
     }
 
-    /* Empty on a miss. */
+    /* Returns a stored plan that fits `context`, or nothing on a miss. */
     std::optional<Planned> get_plan(ContextRef context, const PlanOptions &options = {}) const {
         detail::Call call(options);
         plankey_plan *plan = nullptr;
@@ -375,6 +400,8 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         return found(call, status, Planned{Plan(plan), Result(result)});
     }
 
+    /* Checks `plan` against `context` and stores it. The result says whether it is now the shared
+     * one. */
     Result put_plan(ContextRef context, const Plan &plan, const PlanOptions &options = {}) const {
         detail::Call call(options);
         plankey_result *out = nullptr;
@@ -382,6 +409,7 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         return finished(call, status, Result(out));
     }
 
+    /* Says whether `context` would hit, and if not, why. */
     Explanation explain(ContextRef context, const PlanOptions &options = {}) const {
         detail::Call call(options);
         plankey_explanation *why = nullptr;
@@ -397,7 +425,7 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         return out;
     }
 
-    /* Any bytes, by key. Empty on a miss. */
+    /* Returns the bytes stored under `key`, or nothing on a miss. */
     std::optional<Result> get_bytes(const Key &key, const BytesOptions &options = {}) const {
         detail::Call call(options);
         plankey_result *out = nullptr;
@@ -405,6 +433,7 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         return found(call, status, Result(out));
     }
 
+    /* Stores `data` under `key`. The result says whether these are now the shared bytes. */
     Result put_bytes(const Key &key, std::string_view data,
                      const BytesOptions &options = {}) const {
         detail::Call call(options);
@@ -414,7 +443,8 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         return finished(call, status, Result(out));
     }
 
-    /* `compute()` returns the bytes as a string. */
+    /* Returns the bytes stored under `key`. On a miss it calls `compute()`, which returns them as a
+     * string, and stores them. */
     template <class Compute>
     Result get_or_compute(const Key &key, Compute &&compute,
                           const BytesOptions &options = {}) const {
@@ -439,10 +469,11 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
   private:
     static plankey_cache *open(const char *url, plankey_cache_options options) {
         options.size = sizeof options;
-        return made(plankey_cache_open, url, &options);
+        return create(plankey_cache_open, url, &options);
     }
 
-    /* These take what the call gave before they can throw, so that it is freed. */
+    /* These two throw if the call failed, and otherwise return `given`. That already owns what the
+     * C call returned, so nothing leaks. For found(), a miss is no failure and gives nothing. */
     template <class Call, class T> static T finished(Call &call, plankey_status status, T given) {
         call.finish(status);
         return given;

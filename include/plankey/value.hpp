@@ -34,14 +34,15 @@ class Error : public std::runtime_error {
     plankey_status status_;
 };
 
-/* Throws unless a C call returned PLANKEY_OK. */
+/* Throws an Error, with this thread's message, unless `status` from a C call is PLANKEY_OK. */
 inline void check(plankey_status status) {
     if (status != PLANKEY_OK) {
         throw Error(status, plankey_error_message());
     }
 }
 
-/* A string argument of a C call. Refuses a NUL, where the call would cut the string short. */
+/* A string argument of a C call. Throws for a string that holds NUL, which the call would cut
+ * short. */
 class Text {
   public:
     Text(const char *text) : Text(text ? std::string_view(text) : refuse("the string is NULL")) {
@@ -79,8 +80,8 @@ template <class T, void (*Free)(T *)> class Handle {
     explicit Handle(T *object, bool owns = true) : owned_(object, Deleter{owns}) {
     }
 
-    /* Calls `make(arguments..., &object)`. */
-    template <class Make, class... Arguments> static T *made(Make make, Arguments... arguments) {
+    /* Calls `make(arguments..., &object)`, throws if that fails, and returns the object. */
+    template <class Make, class... Arguments> static T *create(Make make, Arguments... arguments) {
         T *object = nullptr;
         check(make(arguments..., &object));
         return object;
@@ -117,7 +118,7 @@ template <class T> using Tuple = decltype(std::tuple_size<T>::value);
 template <class T>
 using Optional = std::enable_if_t<std::is_same_v<T, std::optional<typename T::value_type>>>;
 
-/* A container that drops repeats says from insert() whether it did. */
+/* Recognises sets: only a container that drops repeats returns a pair from insert(). */
 template <class T>
 using Distinct = decltype(std::declval<T &>().insert(std::declval<typename T::key_type>()).second);
 
@@ -129,7 +130,7 @@ inline constexpr bool is_number =
 
 } // namespace detail
 
-/* A value that has been read, or a part of one. It keeps its bytes alive, and is cheap to copy. */
+/* A value that has been read, or one inside it. It keeps its bytes alive, and is cheap to copy. */
 class Value {
   public:
     /* Copies one msgpack value. Each later read checks what it touches. */
@@ -137,6 +138,7 @@ class Value {
         : owner_(std::make_shared<const std::string>(msgpack)), bytes_(*owner_) {
     }
 
+    /* Its msgpack, borrowed from this object. */
     std::string_view bytes() const noexcept {
         return bytes_;
     }
@@ -150,7 +152,7 @@ class Value {
     Value operator[](const Text &name) const {
         plankey_reader reader = open();
         plankey_read_field(&reader, name);
-        Value field = part(reader);
+        Value field = next_value(reader);
         field.place_ += place_.empty() ? "" : ".";
         field.place_ += name;
         return field;
@@ -180,7 +182,9 @@ class Value {
             fail(plankey_error_message());
         }
     }
-    Value part(plankey_reader &reader) const {
+
+    /* The reader's next value, sharing this one's bytes. */
+    Value next_value(plankey_reader &reader) const {
         size_t size = 0;
         const uint8_t *data = plankey_read_msgpack(&reader, &size);
         require(reader);
@@ -204,7 +208,7 @@ class Value {
             fail("expected " + std::to_string(sizeof...(Index)) + " items, not " +
                  std::to_string(count));
         }
-        return T{read<std::tuple_element_t<Index, T>>(reader)...}; /* braces go left to right */
+        return T{read<std::tuple_element_t<Index, T>>(reader)...}; /* braces keep the order */
     }
 
     template <class T> T read_container(plankey_reader &reader) const {
@@ -227,10 +231,10 @@ class Value {
         using namespace detail;
         size_t size = 0;
         if constexpr (std::is_same_v<T, Value>) {
-            return part(reader);
+            return next_value(reader);
         } else if constexpr (has<ReadHook, T>) {
             T object{};
-            from_plankey(part(reader), object);
+            from_plankey(next_value(reader), object);
             return object;
         } else if constexpr (std::is_same_v<T, bool>) {
             return plankey_read_bool(&reader);
@@ -280,12 +284,15 @@ class Value {
  * writes exactly one value: all of the object that can change a plan. */
 class Writer : public detail::Handle<plankey_writer, plankey_writer_free> {
   public:
-    Writer() : Handle(made(plankey_writer_new)) {
+    Writer() : Handle(create(plankey_writer_new)) {
     }
+
+    /* Holds `object`. */
     template <class T> explicit Writer(const T &object) : Writer() {
         write(object);
     }
 
+    /* Writes `object` as one value. */
     template <class T> void write(const T &object) {
         using namespace detail;
         if constexpr (std::is_same_v<T, Writer> || std::is_same_v<T, Value>) {
@@ -355,14 +362,14 @@ class Writer : public detail::Handle<plankey_writer, plankey_writer_free> {
             (has<Distinct, T> ? plankey_write_set : plankey_write_array)(get());
             using Plain = typename std::iterator_traits<decltype(std::begin(items))>::value_type;
             for (const auto &item : items) {
-                write<Plain>(item); /* the items of a std::vector<bool> are stand-ins */
+                write<Plain>(item); /* the items of a std::vector<bool> are proxies for bool */
             }
         }
         plankey_write_end(get());
     }
 };
 
-/* A map from name, value, name, value... */
+/* Returns a writer that holds the map of name, value, name, value... */
 template <class... T> Writer fields(const T &...names_and_values) {
     Writer writer;
     writer.fields(names_and_values...);
@@ -386,6 +393,7 @@ class Any {
     const plankey_writer *writer_ = nullptr;
 };
 
+/* A SHA-256 digest. hex() gives its 64 lower-case digits. */
 struct Key : plankey_key {
     std::string hex() const {
         char text[PLANKEY_HEX_SIZE];
@@ -400,7 +408,7 @@ struct Key : plankey_key {
     }
 };
 
-/* The key of anything that a Writer takes. */
+/* Returns the key of anything that a Writer takes. */
 template <class T> Key key(const T &object) {
     Key out{};
     check(plankey_key_of_value(Any(object), &out));

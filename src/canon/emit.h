@@ -1,4 +1,7 @@
-/* The writer's hot path, inline for scalars.c, writer.c and loops that write many small values. */
+/* The writer's inner steps, inline for loops that write many small values.
+ *
+ * The head of an encoded value is its first bytes: its type, and then its number, length or
+ * count. */
 #ifndef PK_CANON_EMIT_H
 #define PK_CANON_EMIT_H
 
@@ -10,7 +13,7 @@
 
 #define PK_INLINE static inline __attribute__((always_inline))
 
-/* Room enough for a number, or for what precedes the contents of any other value. */
+/* More bytes than any head takes. */
 enum { PK_HEAD_ROOM = 16 };
 
 /* pk_buffer_grow, without the call when the room is there already. */
@@ -19,18 +22,21 @@ PK_INLINE bool pk_reserve(pk_buffer *buffer, size_t extra) {
            pk_buffer_grow(buffer, extra);
 }
 
-/* Makes room for a head and `size` more bytes. */
+/* Makes room in the writer for a head and `size` more bytes. On failure the writer has the
+ * error. */
 bool pk_emit_reserve(plankey_writer *writer, size_t size);
 
-/* pk_emit_begin, for the first value, and when memory is short or the writer has failed. */
+/* The rare cases of pk_emit_begin: the outermost value, too little room, or a writer that has
+ * failed. */
 uint8_t *pk_emit_begin_slowly(plankey_writer *writer, size_t size);
 
-/* Counts a child of `frame`, for whose mark there is room. */
+/* Counts the next value as a child of `frame`. In a map or set it also notes where the value
+ * starts, for sorting, and `starts` must have room for that. */
 PK_INLINE void pk_emit_count(plankey_writer *writer, pk_frame *frame) {
     frame->count++;
     if (frame->kind == PK_MAP || frame->kind == PK_SET) {
-        *(uint32_t *)(writer->marks.data + writer->marks.size) = (uint32_t)writer->out.size;
-        writer->marks.size += sizeof(uint32_t);
+        *(uint32_t *)(writer->starts.data + writer->starts.size) = (uint32_t)writer->out.size;
+        writer->starts.size += sizeof(uint32_t);
     }
 }
 
@@ -39,7 +45,7 @@ PK_INLINE uint8_t *pk_emit_begin(plankey_writer *writer, size_t size) {
     size_t room = writer->out.capacity - writer->out.size;
     if (!writer->depth || !pk_writer_ok(writer) || room < PK_HEAD_ROOM ||
         room - PK_HEAD_ROOM < size ||
-        writer->marks.capacity - writer->marks.size < sizeof(uint32_t)) {
+        writer->starts.capacity - writer->starts.size < sizeof(uint32_t)) {
         return pk_emit_begin_slowly(writer, size);
     }
     uint8_t *at = writer->out.data + writer->out.size;
@@ -47,11 +53,13 @@ PK_INLINE uint8_t *pk_emit_begin(plankey_writer *writer, size_t size) {
     return at;
 }
 
+/* Ends the value, whose bytes reach up to `at`. */
 PK_INLINE void pk_emit_end(plankey_writer *writer, const uint8_t *at) {
     writer->out.size = (size_t)(at - writer->out.data);
 }
 
-/* Most strings and entries are so short that calling memcpy would cost more than the copy. */
+/* memcpy that returns the end of the copy. Most strings and entries are so short that a call would
+ * cost more than these overlapping moves. */
 PK_INLINE uint8_t *pk_copy_short(uint8_t *to, const void *source, size_t size) {
     const uint8_t *from = source;
     if (size > 32) {
@@ -73,22 +81,24 @@ PK_INLINE uint8_t *pk_copy_short(uint8_t *to, const void *source, size_t size) {
     return to + size;
 }
 
+/* msgpack-c's callback for PK_PACKER. */
 static inline int pk_emit_put(void *cursor, const char *data, size_t size) {
     uint8_t **at = cursor;
-    /* A packer stores its tag and its number apart, and one load of both would wait for them. */
+    /* The packer has just stored the first byte and the rest in two steps. Reading them back in the
+     * same two steps avoids a stall in the CPU. */
     **at = (uint8_t)*data;
     memcpy(*at + 1, data + 1, size - 1);
     *at += size;
     return 0;
 }
 
-/* Packs a head at the cursor `at`, and moves it. msgpack-c's packers are inline, so with a constant
- * callback they compile to plain stores, in a function that is flattened. */
+/* A packer for msgpack-c that writes at the pointer `at` and moves it on. msgpack-c's functions are
+ * inline, so in a function marked PK_FLATTEN they compile to plain stores. */
 #define PK_PACKER(at) (&(msgpack_packer){(void *)&(at), pk_emit_put})
 #define PK_FLATTEN __attribute__((flatten))
 
-/* Each of these encodes at `at`, where there is room, and returns the end. They apply no number
- * rule, and take the text for valid UTF-8. */
+/* Each of these encodes one thing at `at`, where the caller has made room, and returns the end of
+ * its bytes. Text must be valid UTF-8. */
 
 PK_INLINE uint8_t *pk_put_int(uint8_t *at, int64_t value) {
     msgpack_pack_int64(PK_PACKER(at), value);
@@ -113,8 +123,7 @@ PK_INLINE uint8_t *pk_put_float(uint8_t *at, double value) {
     return pk_copy_short(at + 1, &bits, sizeof bits);
 }
 
-/* A float, as `numbers` says: rounded or not, and as an integer if it is whole and counts by value.
- */
+/* A float under the rule `numbers`, which may round it, and may make an integer of a whole one. */
 PK_INLINE uint8_t *pk_put_number(uint8_t *at, double value, pk_numbers numbers) {
     if (numbers == PK_NUMBERS_SINGLE) {
         value = (float)value;
@@ -135,7 +144,7 @@ PK_INLINE uint8_t *pk_put_text(uint8_t *at, pk_span text) {
     return pk_copy_short(at, text.data, text.size);
 }
 
-/* The first item of a set or record. */
+/* The marker that is the first item of a set or record. */
 PK_INLINE uint8_t *pk_put_marker(uint8_t *at, int8_t type) {
     msgpack_pack_ext(PK_PACKER(at), 1, type);
     *at = 0;

@@ -19,7 +19,7 @@ static plankey_status unknown_field(const pk_path *path, const char *const *name
     return PLANKEY_INVALID;
 }
 
-plankey_status pk_check_open_map(const msgpack_object *map, const pk_path *path) {
+plankey_status pk_check_string_map(const msgpack_object *map, const pk_path *path) {
     if (map && map->type != MSGPACK_OBJECT_MAP) {
         return wrong_type(map, path, "a map");
     }
@@ -37,7 +37,7 @@ plankey_status pk_read_fields(const msgpack_object *map, const pk_path *path,
     for (size_t i = 0; i < count; i++) {
         out[i] = NULL;
     }
-    PK_TRY(pk_check_open_map(map, path));
+    PK_TRY(pk_check_string_map(map, path));
     for (size_t i = 0; map && i < map->via.map.size; i++) {
         pk_span name = pk_object_span(&map->via.map.ptr[i].key);
         size_t field = 0;
@@ -138,10 +138,10 @@ plankey_status pk_writer_take(const plankey_writer *writer, const pk_path *path,
     return pk_buffer_status(out);
 }
 
-plankey_status pk_splice_null(pk_span whole, pk_span part, pk_buffer *out) {
-    size_t before = (size_t)(part.data - whole.data);
+plankey_status pk_splice_null(pk_span whole, pk_span inner, pk_buffer *out) {
+    size_t before = (size_t)(inner.data - whole.data);
     pk_buffer_append(out, whole.data, before);
     pk_buffer_puts(out, "\xc0");
-    pk_buffer_append(out, part.data + part.size, whole.size - before - part.size);
+    pk_buffer_append(out, inner.data + inner.size, whole.size - before - inner.size);
     return pk_buffer_status(out);
 }

@@ -123,7 +123,8 @@ plankey_status pk_document_read(pk_document *document, pk_span data) {
     return PLANKEY_OK;
 }
 
-/* Canonical means unchanged by the writer, so that the rules are stated once. */
+/* Bytes are canonical if writing their value again gives the same bytes. So the rules for what is
+ * canonical are in the writer alone. */
 plankey_status pk_document_read_strict(pk_document *document, pk_span data) {
     plankey_writer writer = {0};
     pk_span canonical;

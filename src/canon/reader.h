@@ -8,7 +8,8 @@
 
 #include <msgpack.h>
 
-/* Zero is an empty document. Its strings point into the bytes that it was read from. */
+/* A value that has been read into a tree of objects, whose strings point into the bytes that it was
+ * read from. All zeros is an empty document. */
 typedef struct pk_document {
     msgpack_unpacked unpacked;
 } pk_document;
@@ -31,17 +32,17 @@ plankey_status pk_encoded_size(pk_span data, size_t *size);
 /* If `encoded` starts with a whole string, gives its text. */
 bool pk_encoded_string(pk_span encoded, pk_span *text);
 
-/* Walks the children of an encoded array or map that is known to be well formed. A map's keys and
- * values count apart, and a set's or record's marker is a child. */
+/* Goes through the children of an encoded container that is known to be well formed. A map's key
+ * and its value are two children, and the marker of a set or record is one. */
 typedef struct pk_cursor {
     pk_span rest;
-    size_t left;
+    size_t left; /* how many children are still to come */
 } pk_cursor;
 
-/* A scalar has no children, and neither has an empty span. */
+/* Starts before the first child. A scalar has no children, and neither has an empty span. */
 pk_cursor pk_cursor_open(pk_span encoded);
 
-/* An empty span after the last. */
+/* Returns the bytes of the next child, or an empty span after the last. */
 pk_span pk_cursor_next(pk_cursor *cursor);
 
 /* The encoded value under a string key of an encoded map, or an empty span. */
@@ -67,7 +68,7 @@ pk_type pk_object_type(const msgpack_object *object);
 /* The type of the value that starts `encoded`; PK_TYPE_FOREIGN if none does. */
 pk_type pk_encoded_type(pk_span encoded);
 
-/* "a map", "an integer". */
+/* For messages: "a map", "an integer". */
 const char *pk_type_name(pk_type type);
 
 /* The contents of a string, bytes or big integer. */
@@ -79,9 +80,11 @@ const msgpack_object *pk_object_items(const msgpack_object *object, size_t *coun
 /* The value under a string key; NULL if there is none, or if `map` is NULL or no map. */
 const msgpack_object *pk_object_field(const msgpack_object *map, const char *name);
 
-/* Whether it is an integer of up to 64 bits or a float. `object` may be NULL. */
+/* If it is an integer of up to 64 bits or a float, sets *out and returns true. `object` may be
+ * NULL. */
 bool pk_object_number(const msgpack_object *object, double *out);
 
+/* Writes the object, and all that it holds, canonically. */
 void pk_write_object(plankey_writer *writer, const msgpack_object *object);
 
 #endif

@@ -1,4 +1,5 @@
-/* Steps through untrusted msgpack one head at a time, and checks each against the data. */
+/* Steps through untrusted msgpack one head at a time, and checks what each declares against the
+ * data that is there. */
 #ifndef PK_CANON_SCAN_H
 #define PK_CANON_SCAN_H
 
@@ -6,18 +7,20 @@
 
 #include <plankey/value.h>
 
-/* What the first bytes of an encoded value declare. */
+/* The head of an encoded value: its first bytes, which declare its type and what follows. */
 typedef struct pk_head {
-    size_t size;
+    size_t size;       /* of the head itself */
     uint64_t body;     /* bytes that follow the head */
     uint64_t children; /* values that follow the head */
     bool container;
     bool string;
 } pk_head;
 
-/* `data` is not empty. Returns false if it is too short or starts with the unused byte. */
+/* Reads the head that starts `data`, which is not empty. Returns false if it is cut short, or is
+ * 0xc1, which msgpack never uses. */
 static inline bool pk_read_head(pk_span data, pk_head *out) {
-    /* For 0xc0 to 0xdf: the bytes of the length field, and the bytes that every body has. */
+    /* By first byte, from 0xc0 to 0xdf: the size of the length that follows it, and how many bytes
+     * the body has beyond that length. */
     static const uint8_t widths[32] = {0, 0, 0, 0, 1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0,
                                        0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 2, 4, 2, 4};
     static const uint8_t fixed[32] = {0, 0, 0, 0, 0, 0, 0, 1, 1,  1, 4, 8, 1, 2, 4, 8,
@@ -94,7 +97,7 @@ static inline const char *pk_scan_peek(const pk_scan *scan, pk_head *next) {
     return next->string && pk_utf8_valid_prefix(body) < body.size ? "a string is not UTF-8" : NULL;
 }
 
-/* Moves past a scalar, or into a container, whose head pk_scan_peek has passed. */
+/* Moves past a scalar, or into a container, in whose head pk_scan_peek has found nothing wrong. */
 static inline void pk_scan_advance(pk_scan *scan, const pk_head *next) {
     scan->at += next->size + (size_t)next->body;
     scan->left[scan->depth]--;

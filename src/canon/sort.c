@@ -1,9 +1,10 @@
-/* Sorts by eight bytes of the keys at a time, and then sorts each run of ties by the next eight. */
+/* Sorts by the first eight bytes of the keys, then each group that ties by the next eight, and so
+ * on. */
 #include "canon/sort.h"
 
 #include <stdlib.h>
 
-/* Bounds the recursion, for keys that share more than this. */
+/* Keys that share more bytes than this are compared whole, which bounds the recursion. */
 enum { DEEPEST_OFFSET = 256 };
 
 static void insertion_sort(pk_member *members, size_t count) {
@@ -33,7 +34,7 @@ static void merge_sort(pk_member *members, pk_member *spare, size_t count) {
     const pk_member *right = members + half;
     pk_member *out = members;
     while (left < spare + half && right < members + count) {
-        bool take_right = right->word < left->word; /* unpredictable, so nothing branches on it */
+        bool take_right = right->word < left->word; /* no `if`: the CPU could not predict it */
         *out++ = *(take_right ? right : left);
         right += take_right;
         left += !take_right;
@@ -47,7 +48,7 @@ static int compare_members(const void *a, const void *b) {
 
 static void sort_from(pk_member *members, pk_member *spare, size_t count, size_t offset);
 
-/* For members whose keys agree before `offset`. */
+/* Sorts members whose keys are equal up to `offset`. */
 static void break_ties(pk_member *members, pk_member *spare, size_t count, size_t offset) {
     if (offset < members->key_size && offset < DEEPEST_OFFSET) {
         for (size_t i = 0; i < count; i++) {

@@ -6,15 +6,17 @@
 
 #include <endian.h>
 
-/* A map's entry or a set's item. Eight bytes past its key must be readable. */
+/* A member is an entry of a map, or an item of a set, which is its own key. The eight bytes that
+ * follow its key must be readable. */
 typedef struct pk_member {
-    uint64_t word; /* eight bytes of the key, which decide most comparisons */
-    const uint8_t *data;
+    uint64_t word;       /* eight bytes of the key as a number, which decides most comparisons */
+    const uint8_t *data; /* the encoded key, and then the value if there is one */
     uint32_t key_size;
-    uint32_t size; /* with the value. Sorting only zeroes it, for a repeat of the key before */
+    uint32_t size; /* of both. The sort never reads it, and zeroes it to mark a repeated key. */
 } pk_member;
 
-/* The key from `offset` on, as a number. No encoded value starts another, so zeros can pad it. */
+/* Eight bytes of the key from `offset` on, as a big-endian number. A short key is padded with
+ * zeros, which keeps the order, since no encoded value is the start of another. */
 static inline uint64_t pk_member_word(const pk_member *member, size_t offset) {
     uint64_t word = 0;
     size_t left = member->key_size - offset;
@@ -30,7 +32,8 @@ static inline int pk_member_compare(const pk_member *a, const pk_member *b) {
     return memcmp(a->data, b->data, a->key_size < b->key_size ? a->key_size : b->key_size);
 }
 
-/* Each member's word starts its key. `spare` has room for `count` members. */
+/* Sorts by key, and marks each member whose key equals the one before. Every `word` must be
+ * pk_member_word at offset 0. `spare` is memory for `count` more members. */
 void pk_members_sort(pk_member *members, pk_member *spare, size_t count);
 
 #endif

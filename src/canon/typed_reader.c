@@ -1,4 +1,4 @@
-/* The public reader: typed reads on top of the scan. */
+/* plankey_reader: the public reads, each of one type, on top of the checks in scan.h. */
 #include "canon/reader.h"
 #include "canon/scan.h"
 
@@ -65,7 +65,8 @@ plankey_type plankey_reader_type(const plankey_reader *reader) {
     return stopped ? PLANKEY_TYPE_NONE : (plankey_type)next_type(&self->scan);
 }
 
-/* Takes the next head, if its type is in the mask `types`. */
+/* Moves past the next head, if its type is in the bit mask `types`. `expected` names those types
+ * for the error. */
 static token take_head(state *self, unsigned types, const char *expected) {
     pk_scan *scan = &self->scan;
     pk_head head;
@@ -90,7 +91,7 @@ static token take_head(state *self, unsigned types, const char *expected) {
         type, at, (uint8_t)*start, {start + head.size, (size_t)head.body}, (size_t)head.children};
 }
 
-/* The same, but a set's or record's marker goes with its head. */
+/* The same, and also moves past the marker of a set or record. */
 static token take(state *self, unsigned types, const char *expected) {
     token next = take_head(self, types, expected);
     if (next.type == PK_TYPE_SET || next.type == PK_TYPE_RECORD) {
@@ -115,7 +116,7 @@ static bool is_negative(token integer) {
     return integer.tag >= 0xe0 || (integer.tag >= 0xd0 && (uint8_t)integer.body.data[0] >= 0x80);
 }
 
-/* In two's complement. An integer of one byte is its own tag. */
+/* The integer in two's complement. The smallest have no body: the tag is their value. */
 static uint64_t integer_bits(token integer) {
     uint64_t sign = is_negative(integer) ? UINT64_MAX : 0;
     return integer.body.size ? append_big_endian(sign, integer.body) : sign << 8 | integer.tag;

@@ -15,8 +15,8 @@ plankey_status plankey_writer_new(plankey_writer **out) {
 
 void pk_writer_release(plankey_writer *writer) {
     pk_buffer_free(&writer->out);
-    pk_buffer_free(&writer->former);
-    pk_buffer_free(&writer->marks);
+    pk_buffer_free(&writer->previous);
+    pk_buffer_free(&writer->starts);
     pk_buffer_free(&writer->scratch);
     plankey_writer_reset(writer);
 }
@@ -30,14 +30,14 @@ void plankey_writer_free(plankey_writer *writer) {
 
 void plankey_writer_reset(plankey_writer *writer) {
     if (writer->lent) { /* the caller may write those bytes into the next value */
-        pk_buffer spare = writer->former;
-        writer->former = writer->out;
+        pk_buffer spare = writer->previous;
+        writer->previous = writer->out;
         writer->out = spare;
         writer->lent = false;
     }
     writer->reached_limit = false;
     pk_buffer_clear(&writer->out);
-    pk_buffer_clear(&writer->marks);
+    pk_buffer_clear(&writer->starts);
     pk_buffer_clear(&writer->scratch);
     writer->depth = 0;
     writer->started = false;
@@ -91,24 +91,25 @@ static pk_span between(const plankey_writer *writer, size_t start, size_t end) {
     return (pk_span){(const char *)writer->out.data + start, end - start};
 }
 
-/* The step that leads to the value of the map entry `index`: its key, if that is a string or an
- * integer from 0 up. */
-static pk_path entry_step(const pk_path *parent, pk_span key, size_t index) {
-    pk_path step = {parent, {NULL, 0}, index};
+/* The path, for an error, of the value in entry `index` of a map. It names the entry by its encoded
+ * `key` if that is a string or an integer from 0 up, and else by `index`. */
+static pk_path entry_path(const pk_path *parent, pk_span key, size_t index) {
+    pk_path place = {parent, {NULL, 0}, index};
     uint8_t tag = key.size ? (uint8_t)key.data[0] : 0xc0;
     if (tag < 0x80 || (tag >= 0xcc && tag <= 0xcf)) {
-        step.index = 0;
+        place.index = 0;
         for (size_t i = tag < 0x80 ? 0 : 1; i < key.size; i++) {
-            step.index = step.index << 8 | (uint8_t)key.data[i];
+            place.index = place.index << 8 | (uint8_t)key.data[i];
         }
     }
-    pk_encoded_string(key, &step.field);
-    return step;
+    pk_encoded_string(key, &place.field);
+    return place;
 }
 
-/* Fills `steps` with the path of the next value, or of the innermost open container. */
-static const pk_path *current_path(const plankey_writer *writer, bool next, pk_path *steps) {
-    const uint32_t *marks = PK_ITEMS(&writer->marks, const uint32_t);
+/* Returns the path of the value to be written `next`, or else of the innermost open container.
+ * `places` is the memory for it. */
+static const pk_path *current_path(const plankey_writer *writer, bool next, pk_path *places) {
+    const uint32_t *starts = PK_ITEMS(&writer->starts, const uint32_t);
     const pk_path *path = NULL;
     for (size_t level = 0; level + (next ? 0 : 1) < writer->depth; level++) {
         const pk_frame *frame = &writer->frames[level];
@@ -117,21 +118,21 @@ static const pk_path *current_path(const plankey_writer *writer, bool next, pk_p
         if (frame->kind == PK_RECORD || (frame->kind == PK_MAP && child % 2 == 0)) {
             continue;
         }
-        steps[level] = (pk_path){path, {NULL, 0}, child};
+        places[level] = (pk_path){path, {NULL, 0}, child};
         if (frame->kind == PK_MAP) {
-            const uint32_t *key = &marks[frame->first_mark + child - 1];
+            const uint32_t *key = &starts[frame->first_start + child - 1];
             size_t end = innermost ? writer->out.size : key[1];
-            steps[level] = entry_step(path, between(writer, key[0], end), child / 2);
+            places[level] = entry_path(path, between(writer, key[0], end), child / 2);
         }
-        path = &steps[level];
+        path = &places[level];
     }
     return path;
 }
 
 static void fail_here(plankey_writer *writer, bool next, plankey_status status) {
-    pk_path steps[PLANKEY_MAX_DEPTH];
+    pk_path places[PLANKEY_MAX_DEPTH];
     if (pk_writer_ok(writer)) {
-        pk_error_nest(current_path(writer, next, steps));
+        pk_error_nest(current_path(writer, next, places));
         pk_error_keep(&writer->error, status);
     }
 }
@@ -140,7 +141,8 @@ void pk_writer_fail(plankey_writer *writer, plankey_status status) {
     fail_here(writer, true, status);
 }
 
-/* The capacity stops just past the limit, so that the hot path checks both at once. */
+/* The capacity is capped just past the size limit. So a value that outgrows the limit runs out of
+ * room and comes here, and pk_emit_begin needs no check of its own. */
 bool pk_emit_reserve(plankey_writer *writer, size_t size) {
     if (size > PLANKEY_MAX_BYTES || writer->out.size > PLANKEY_MAX_BYTES - size) {
         return pk_error_keep(&writer->error, too_large());
@@ -163,7 +165,7 @@ uint8_t *pk_emit_begin_slowly(plankey_writer *writer, size_t size) {
     }
     if (writer->depth == 0) {
         writer->started = true;
-    } else if (pk_buffer_grow(&writer->marks, sizeof(uint32_t))) {
+    } else if (pk_buffer_grow(&writer->starts, sizeof(uint32_t))) {
         pk_emit_count(writer, &writer->frames[writer->depth - 1]);
     } else {
         pk_error_keep(&writer->error, pk_no_memory());
@@ -193,7 +195,7 @@ PK_INLINE bool open_container(plankey_writer *writer, pk_container kind) {
         return false;
     }
     writer->frames[writer->depth++] = (pk_frame){
-        kind, kind == PK_MAP, 1, writer->out.size, 0, PK_LENGTH(&writer->marks, uint32_t)};
+        kind, kind == PK_MAP, 1, writer->out.size, 0, PK_LENGTH(&writer->starts, uint32_t)};
     *at++ = 0;
     if (kind == PK_SET || kind == PK_RECORD) {
         at = pk_put_marker(at, kind == PK_SET ? PK_EXT_SET : PK_EXT_RECORD);
@@ -240,16 +242,17 @@ void plankey_write_record(plankey_writer *writer, const char *name) {
     pk_write_record_n(writer, pk_span_of(name));
 }
 
-/* Describes the `count` members of the open map or set, and says whether they are in order. */
+/* Fills `members` with the `count` members of the open map or set, and says whether they are in
+ * order already. */
 static bool list_members(const plankey_writer *writer, const pk_frame *frame, pk_member *members,
                          size_t count) {
-    const uint32_t *mark = PK_ITEMS(&writer->marks, const uint32_t) + frame->first_mark;
+    const uint32_t *start = PK_ITEMS(&writer->starts, const uint32_t) + frame->first_start;
     size_t stride = frame->kind == PK_MAP ? 2 : 1;
     bool ordered = true;
-    for (size_t i = 0; i < count; i++, mark += stride) {
-        uint32_t end = i + 1 < count ? mark[stride] : (uint32_t)writer->out.size;
-        uint32_t key_end = frame->kind == PK_MAP ? mark[1] : end;
-        pk_member member = {0, writer->out.data + *mark, key_end - *mark, end - *mark};
+    for (size_t i = 0; i < count; i++, start += stride) {
+        uint32_t end = i + 1 < count ? start[stride] : (uint32_t)writer->out.size;
+        uint32_t key_end = frame->kind == PK_MAP ? start[1] : end;
+        pk_member member = {0, writer->out.data + *start, key_end - *start, end - *start};
         member.word = pk_member_word(&member, 0);
         ordered = ordered && (i == 0 || pk_member_compare(&members[i - 1], &member) < 0);
         members[i] = member;
@@ -261,8 +264,8 @@ static plankey_status repeated(const pk_frame *frame, const pk_member *member) {
     if (frame->kind == PK_SET) {
         return pk_invalid(NULL, "two items of the set have the same form");
     }
-    pk_path step = entry_step(NULL, (pk_span){(const char *)member->data, member->key_size}, 0);
-    return pk_invalid(step.field.data ? &step : NULL, "repeated key");
+    pk_path place = entry_path(NULL, (pk_span){(const char *)member->data, member->key_size}, 0);
+    return pk_invalid(place.field.data ? &place : NULL, "repeated key");
 }
 
 static pk_member *scratch_room(plankey_writer *writer, size_t size) {
@@ -273,14 +276,15 @@ static pk_member *scratch_room(plankey_writer *writer, size_t size) {
     return PK_ITEMS(&writer->scratch, pk_member);
 }
 
-/* Puts the `count` members of the open map or set in order, and returns how many are left. */
+/* Sorts the `count` members of the open map or set, drops repeats, and returns how many are
+ * left. */
 static size_t order_members(plankey_writer *writer, const pk_frame *frame, size_t count) {
     size_t list_size = count * sizeof(pk_member);
     pk_member *members = count > 1 ? scratch_room(writer, list_size) : NULL;
     if (!members || list_members(writer, frame, members, count)) {
         return count;
     }
-    size_t start = PK_ITEMS(&writer->marks, uint32_t)[frame->first_mark];
+    size_t start = PK_ITEMS(&writer->starts, uint32_t)[frame->first_start];
     size_t size = writer->out.size - start;
     members = scratch_room(writer, list_size + (size > list_size ? size : list_size));
     if (!members) {
@@ -304,26 +308,26 @@ static size_t order_members(plankey_writer *writer, const pk_frame *frame, size_
     return kept;
 }
 
-/* The count is known only now. If its header takes more or fewer bytes than were kept for it, the
+/* The count is known only now. If its head takes more or fewer bytes than were kept for it, the
  * contents must move. */
-PK_FLATTEN static void write_header(plankey_writer *writer, const pk_frame *frame, size_t count) {
-    uint8_t header[5];
-    uint8_t *at = header;
+PK_FLATTEN static void write_head(plankey_writer *writer, const pk_frame *frame, size_t count) {
+    uint8_t head[5];
+    uint8_t *at = head;
     if (frame->kind == PK_MAP) {
         msgpack_pack_map(PK_PACKER(at), count);
     } else {
         msgpack_pack_array(PK_PACKER(at), count);
     }
     uint8_t *start = writer->out.data + frame->start;
-    size_t size = (size_t)(at - header);
+    size_t size = (size_t)(at - head);
     if (size != frame->head_size) {
         size_t contents = writer->out.size - frame->start - frame->head_size;
         memmove(start + size, start + frame->head_size, contents);
         writer->out.size = frame->start + size + contents;
     }
-    *start = header[0];
+    *start = head[0];
     if (size > 1) {
-        memcpy(start, header, size);
+        memcpy(start, head, size);
     }
 }
 
@@ -335,7 +339,7 @@ void plankey_write_end(plankey_writer *writer) {
         pk_writer_fail(writer, pk_invalid(NULL, "plankey_write_end with no open container"));
         return;
     }
-    /* Room for the header to grow, and for the sort to read past the last key. */
+    /* Room for the head to grow, and for the sort to read past the last key. */
     if (writer->out.capacity - writer->out.size < PK_HEAD_ROOM && !pk_emit_reserve(writer, 0)) {
         return;
     }
@@ -351,9 +355,9 @@ void plankey_write_end(plankey_writer *writer) {
         fail_here(writer, false, pk_invalid(NULL, "a record holds exactly one value"));
     }
     if (pk_writer_ok(writer)) {
-        write_header(writer, frame, count);
+        write_head(writer, frame, count);
     }
-    writer->marks.size = frame->first_mark * sizeof(uint32_t);
+    writer->starts.size = frame->first_start * sizeof(uint32_t);
     writer->depth--;
 }
 

@@ -9,7 +9,7 @@
 /* The msgpack extension types of canonical values. */
 enum { PK_EXT_SET = 1, PK_EXT_RECORD = 2, PK_EXT_POSITIVE = 3, PK_EXT_NEGATIVE = 4 };
 
-/* The bytes of the first item of a set or record: 0xd4, the extension type and 0. */
+/* A set or record is an array whose first item is a marker: 0xd4, the extension type and 0. */
 enum { PK_MARKER_SIZE = 3 };
 
 /* How a writer treats numbers. */
@@ -21,25 +21,26 @@ typedef enum pk_numbers {
 
 typedef enum pk_container { PK_ARRAY, PK_MAP, PK_SET, PK_RECORD } pk_container;
 
+/* A container that has been opened and not yet ended. */
 typedef struct pk_frame {
     pk_container kind;
-    bool distinct;     /* a repeated member is an error */
-    uint8_t head_size; /* the bytes that are kept for its header */
-    size_t start;      /* of those bytes in `out` */
-    size_t count;      /* of children begun; keys and values count apart */
-    size_t first_mark; /* index into `marks` */
+    bool distinct;      /* a repeated member is an error, and is not just dropped */
+    uint8_t head_size;  /* the bytes that are kept for its head, which holds its count */
+    size_t start;       /* where those bytes are in the writer's `out` */
+    size_t count;       /* its children so far; a key and its value are two */
+    size_t first_start; /* the index of its first child in the writer's `starts` */
 } pk_frame;
 
-/* Zero is an empty writer, so it can live on the stack or in another struct. */
+/* All zeros is an empty writer, so one can live on the stack or in another struct. */
 struct plankey_writer {
-    pk_buffer out;
-    pk_buffer former;  /* the last value that was lent out before a reset */
-    pk_buffer marks;   /* uint32_t: where each child of an open map or set starts */
-    pk_buffer scratch; /* for sorting */
+    pk_buffer out;      /* the value so far */
+    pk_buffer previous; /* the value before a reset, kept if a caller may still hold its bytes */
+    pk_buffer starts;   /* uint32_t: where each child of an open map or set is in `out` */
+    pk_buffer scratch;  /* for sorting */
     pk_numbers numbers;
-    size_t outer_depth; /* levels that will surround this value */
-    size_t depth;
-    bool started;
+    size_t outer_depth; /* how many containers will surround this value where it is used */
+    size_t depth;       /* how many of `frames` are open */
+    bool started;       /* the value has been begun */
     bool reached_limit; /* the value nests as deep as a value may */
     bool lent;          /* plankey_writer_bytes has handed out `out` */
     pk_frame frames[PLANKEY_MAX_DEPTH];
@@ -59,20 +60,23 @@ static inline bool pk_writer_ok(const plankey_writer *writer) {
     return writer->error.status == PLANKEY_OK;
 }
 
-/* Sticks this thread's error to the writer, under the path of the value to be written next. */
+/* Makes this thread's error the writer's, under the path of the value that would be written
+ * next. */
 void pk_writer_fail(plankey_writer *writer, plankey_status status);
 
 /* PLANKEY_INVALID, under `path`, unless `text` can be written as a string. */
 plankey_status pk_check_text(pk_span text, const pk_path *path);
 
-/* Writes one value that is already canonical, and whose depth the caller has accounted for. */
+/* Copies in one value that is already canonical. The caller must know that it does not nest too
+ * deep. */
 void pk_write_canonical(plankey_writer *writer, pk_span value);
 
-/* plankey_write_array, for an array that will probably have `count` items. If so, closing it need
- * not move them to make room for its header. */
+/* plankey_write_array, for an array that will probably have `count` items. If it does, ending it
+ * need not move them to make room for its head. */
 void pk_write_array_of(plankey_writer *writer, size_t count);
 
-/* Opens a set of items that differ at their source, so that merging two would lose something. */
+/* Opens a set in which two items with one encoding are an error. It is for items that the caller
+ * knows to differ, where dropping one would lose something. */
 void pk_write_distinct_set(plankey_writer *writer);
 
 void pk_write_record_n(plankey_writer *writer, pk_span name);
@@ -81,10 +85,11 @@ static inline void pk_write_span(plankey_writer *writer, pk_span text) {
     plankey_write_string_n(writer, text.data, text.size);
 }
 
-/* A key and its value. */
+/* Each writes one entry of the open map: the key `name`, and its value. */
 void pk_write_int_field(plankey_writer *writer, const char *name, int64_t value);
 void pk_write_text_field(plankey_writer *writer, const char *name, pk_span text);
 
+/* Writes them as an array. */
 void pk_write_ints(plankey_writer *writer, const int64_t *values, size_t count);
 
 #endif

@@ -20,8 +20,8 @@ plankey_status pk_amounts_set(pk_amounts *amounts, pk_span name, int64_t size,
 }
 
 plankey_status pk_amounts_read(pk_amounts *amounts, const msgpack_object *map, const pk_path *path,
-                               bool stepped) {
-    PK_TRY(pk_check_open_map(map, path));
+                               bool rounded) {
+    PK_TRY(pk_check_string_map(map, path));
     for (size_t i = 0; map && i < map->via.map.size; i++) {
         pk_span name = pk_object_span(&map->via.map.ptr[i].key);
         int64_t size = 0;
@@ -29,17 +29,17 @@ plankey_status pk_amounts_read(pk_amounts *amounts, const msgpack_object *map, c
         if (pk_amounts_find(amounts, name) >= 0) {
             return pk_invalid(PK_SPAN_FIELD(path, name), "repeated key");
         }
-        PK_TRY(pk_amounts_set(amounts, name, stepped ? pk_size_of_step(size) : size, path));
+        PK_TRY(pk_amounts_set(amounts, name, rounded ? pk_size_in_step(size) : size, path));
     }
     return PLANKEY_OK;
 }
 
-void pk_amounts_write(plankey_writer *writer, const pk_amounts *amounts, bool stepped) {
+void pk_amounts_write(plankey_writer *writer, const pk_amounts *amounts, bool rounded) {
     plankey_write_map(writer);
     for (size_t i = 0; i < pk_amounts_count(amounts); i++) {
         int64_t size = pk_amounts_size(amounts, i);
         pk_write_span(writer, pk_names_get(&amounts->names, i));
-        plankey_write_int(writer, stepped ? pk_memory_step(size) : size);
+        plankey_write_int(writer, rounded ? pk_memory_step(size) : size);
     }
     plankey_write_end(writer);
 }

@@ -80,7 +80,7 @@ pk_span pk_values_get(const pk_values *values, size_t index) {
     return (pk_span){(const char *)values->data.data + start, ends[index] - start};
 }
 
-void pk_write_open_map(plankey_writer *writer, const msgpack_object *map) {
+void pk_write_map_or_empty(plankey_writer *writer, const msgpack_object *map) {
     static const msgpack_object empty = {.type = MSGPACK_OBJECT_MAP};
     pk_write_object(writer, map ? map : &empty);
 }
@@ -117,8 +117,8 @@ plankey_status pk_set_topology(plankey_context *context, const pk_topology *topo
     }
     PK_TRY(set_memories(&context->devices, topology->devices, topology->device_count,
                         PK_FIELD(path, "devices")));
-    PK_TRY(pk_check_open_map(topology->params, PK_FIELD(path, "params")));
-    pk_write_open_map(pk_context_scratch(context, 2, PK_NUMBERS_BY_VALUE), topology->params);
+    PK_TRY(pk_check_string_map(topology->params, PK_FIELD(path, "params")));
+    pk_write_map_or_empty(pk_context_scratch(context, 2, PK_NUMBERS_BY_VALUE), topology->params);
     PK_TRY(pk_writer_take(&context->scratch, PK_FIELD(path, "params"), &context->topology_params));
 
     context->world_size = topology->world_size;
@@ -176,7 +176,7 @@ void plankey_context_set_available(plankey_context *context, const plankey_memor
 plankey_status pk_set_planner(plankey_context *context, const msgpack_object *planner) {
     static const char *const required[] = {"name", "version"};
     const pk_path *path = PK_FIELD(NULL, "planner");
-    PK_TRY(pk_check_open_map(planner, path));
+    PK_TRY(pk_check_string_map(planner, path));
     for (size_t i = 0; i < PK_COUNT(required); i++) {
         const msgpack_object *field = pk_object_field(planner, required[i]);
         pk_span text;
@@ -206,7 +206,7 @@ void plankey_context_set_planner(plankey_context *context, const char *name, con
     pk_document merged;
     const msgpack_object *map = NULL;
     pk_error_keep(&context->error, pk_read_writer(settings, path, &given, &map));
-    bool ok = pk_error_keep(&context->error, pk_check_open_map(map, path));
+    bool ok = pk_error_keep(&context->error, pk_check_string_map(map, path));
 
     plankey_write_map(&whole);
     pk_write_text_field(&whole, "name", pk_span_of(name));
@@ -251,7 +251,7 @@ plankey_status pk_add_constraint(plankey_context *context, pk_span table,
     const pk_path *path = PK_SPAN_FIELD(parent, table);
     pk_span value;
     PK_TRY(pk_check_name(table, parent));
-    PK_TRY(pk_check_open_map(fields, path));
+    PK_TRY(pk_check_string_map(fields, path));
     plankey_writer *writer = pk_context_scratch(context, 2, PK_NUMBERS_BY_VALUE);
     plankey_write_map(writer);
     for (size_t i = 0; fields && i < fields->via.map.size; i++) {

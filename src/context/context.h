@@ -1,4 +1,4 @@
-/* The context, as code that reads or builds one from dynamic data sees it. */
+/* What other folders need of a context beyond its public calls. */
 #ifndef PK_CONTEXT_CONTEXT_H
 #define PK_CONTEXT_CONTEXT_H
 
@@ -12,28 +12,31 @@
 /* Whether it has inputs or a budget. */
 bool pk_context_is_general(const plankey_context *context);
 
-/* plankey_context_decode of a writer's value. That is canonical already, so large inputs are copied
- * and not written again. */
+/* plankey_context_decode of the value in a writer. That value is canonical already, so the inputs
+ * of a general context, which may be large, are copied and not encoded again. */
 plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_context **out);
 
 /* The text under `field`, which is "name" or "version", in the context's planner. */
 pk_span pk_context_planner(const plankey_context *context, const char *field);
 
-/* plankey_context_add_option, with `params` NULL or a map. */
+/* plankey_context_add_option, for text that has a size, and `params` that are NULL or have been
+ * read. */
 void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span sharding_type,
                            pk_span compute_kernel, const msgpack_object *params);
 
-/* The error that has stuck, if any. */
+/* Returns the context's first error, if it has one, and makes it this thread's error. */
 plankey_status pk_context_status(const plankey_context *context);
 
-/* An error if the context was read from canonical bytes. */
+/* Returns an error if the context was read from canonical bytes, and so has only rounded sizes. */
 plankey_status pk_context_require_exact(const plankey_context *context);
 
-/* The source form, as canonical msgpack that holds nothing but what JSON has, unless an open map
- * or `inputs` does. It has exact memory sizes, one entry for each shard, and the same key. */
+/* Sets *out to the source form, which has exact memory sizes, an entry for each shard, and the same
+ * key. It is canonical msgpack, and JSON can hold it unless the caller's own values, such as params
+ * or inputs, have types that JSON lacks. */
 plankey_status pk_context_export(plankey_context *context, plankey_bytes **out);
 
-/* The canonical bytes and then the exact memory sizes: what a cache keeps to explain misses. */
+/* A snapshot is the canonical bytes followed by the exact memory sizes. A cache keeps one beside
+ * each plan, to explain later misses. These write one, and make a context of one. */
 plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out);
 plankey_status pk_context_restore(pk_span snapshot, plankey_context **out);
 

@@ -10,8 +10,8 @@ static plankey_status read_memories(const plankey_context *context, const msgpac
         plankey_memory memory;
         PK_TRY(pk_read_memory(&items[i], PK_INDEX(path, i), &memory));
         if (!context->exact) {
-            memory = (plankey_memory){pk_size_of_step(memory.hbm), pk_size_of_step(memory.ddr),
-                                      pk_size_of_step(memory.ssd)};
+            memory = (plankey_memory){pk_size_in_step(memory.hbm), pk_size_in_step(memory.ddr),
+                                      pk_size_in_step(memory.ssd)};
         }
         pk_buffer_append(out, &memory, sizeof memory);
     }
@@ -67,7 +67,7 @@ static plankey_status read_reservation(plankey_context *context, const msgpack_o
 }
 
 static plankey_status read_constraints(plankey_context *context, const msgpack_object *object) {
-    PK_TRY(pk_check_open_map(object, PK_FIELD(NULL, "constraints")));
+    PK_TRY(pk_check_string_map(object, PK_FIELD(NULL, "constraints")));
     for (size_t i = 0; i < object->via.map.size; i++) {
         const msgpack_object_kv *entry = &object->via.map.ptr[i];
         PK_TRY(pk_add_constraint(context, pk_object_span(&entry->key), &entry->val));
@@ -116,8 +116,8 @@ static plankey_status read_run(plankey_context *context, const msgpack_object *o
     return pk_add_run(context, &run, perf);
 }
 
-/* In the source form an option names its table and lists shards. In the canonical form it stands
- * under its table, `fqn`, and lists runs. */
+/* In the source form an option names its table and lists shards, and `fqn` has NULL data. In the
+ * canonical form it lists runs, and `fqn` is the table that it stands under. */
 static plankey_status read_option(plankey_context *context, const msgpack_object *object,
                                   const pk_path *path, pk_span fqn) {
     bool source = !fqn.data;
@@ -170,37 +170,39 @@ static plankey_status read_search_space(plankey_context *context, const msgpack_
 }
 
 /* The fields of a table context. A general context has none of those before "planner". */
-static const char *const part_names[] = {"topology", "batch_size",   "reservation", "constraints",
-                                         "tables",   "search_space", "planner",     "format"};
-enum { TABLE_ONLY_PARTS = 6 };
+static const char *const field_names[] = {"topology", "batch_size",   "reservation", "constraints",
+                                          "tables",   "search_space", "planner",     "format"};
+enum { TABLE_ONLY_FIELDS = 6 };
 
 static plankey_status read_table_context(plankey_context *context, const msgpack_object *source) {
     static const struct {
         size_t field;
         plankey_status (*read)(plankey_context *, const msgpack_object *);
-    } parts[] = {{0, read_topology},    {1, read_batch_size}, {2, read_reservation},
-                 {3, read_constraints}, {6, pk_set_planner},  {4, read_tables},
-                 {5, read_search_space}};
-    const msgpack_object *fields[PK_COUNT(part_names)] = {0};
+    } readers[] = {{0, read_topology},    {1, read_batch_size}, {2, read_reservation},
+                   {3, read_constraints}, {6, pk_set_planner},  {4, read_tables},
+                   {5, read_search_space}};
+    const msgpack_object *fields[PK_COUNT(field_names)] = {0};
     const msgpack_object *tables = pk_object_field(source, "tables");
     if (!tables || tables->type == MSGPACK_OBJECT_NIL) {
         return pk_invalid(PK_FIELD(NULL, "tables"), "missing");
     }
-    PK_TRY(
-        pk_read_fields(source, NULL, part_names, PK_COUNT(part_names) - context->exact, 0, fields));
-    for (size_t i = 0; i < PK_COUNT(parts); i++) {
-        if (fields[parts[i].field]) {
-            PK_TRY(parts[i].read(context, fields[parts[i].field]));
+    /* "format" is the last name, and only the canonical form may have it. */
+    PK_TRY(pk_read_fields(source, NULL, field_names, PK_COUNT(field_names) - context->exact, 0,
+                          fields));
+    for (size_t i = 0; i < PK_COUNT(readers); i++) {
+        if (fields[readers[i].field]) {
+            PK_TRY(readers[i].read(context, fields[readers[i].field]));
         }
     }
     return PLANKEY_OK;
 }
 
-/* One that has no field of either kind is read as general, so that a misspelt `inputs` is named. */
+/* A map that has neither `inputs` nor a field of a table context is read as general too. Its error
+ * then lists the fields of a general context, which helps if `inputs` was misspelt. */
 static bool is_general(const msgpack_object *source) {
     bool tabular = source->via.map.size == 0;
-    for (size_t i = 0; i < TABLE_ONLY_PARTS; i++) {
-        tabular = tabular || pk_object_field(source, part_names[i]);
+    for (size_t i = 0; i < TABLE_ONLY_FIELDS; i++) {
+        tabular = tabular || pk_object_field(source, field_names[i]);
     }
     return !tabular || pk_object_field(source, "inputs");
 }
@@ -221,6 +223,8 @@ static plankey_status read_whole(plankey_context *context, const msgpack_object 
     context->exact = !format;
     plankey_status status =
         (is_general(root) ? pk_general_read : read_table_context)(context, root);
+    /* This is the only time that the context is encoded: it keeps the bytes for its key. It also
+     * shows that the context is complete, and that bytes which claim to be canonical are. */
     if (status == PLANKEY_OK) {
         status = plankey_context_encode(context, &canonical, &size);
     }
@@ -249,7 +253,7 @@ plankey_status plankey_context_decode(const void *data, size_t size, plankey_con
     return status;
 }
 
-/* Replaces stepped sizes with the exact ones that they were made from. */
+/* Replaces the rounded sizes in `memories` with the exact ones under `name` in a snapshot's map. */
 static plankey_status restore_memories(plankey_context *context, const msgpack_object *object,
                                        const char *name, pk_buffer *memories) {
     const pk_path *path = PK_FIELD(NULL, name);

@@ -1,18 +1,23 @@
-/* What differs between two contexts: the causes first, each with the effects that it accounts for.
- */
+/* What differs between two contexts.
+ *
+ * One new setting, such as the batch size, changes the estimates of thousands of options. So
+ * changes to settings and tables are listed first, as causes. Changes in available memory and in
+ * the search space are their effects: each is counted under the first cause that could explain it,
+ * and is listed only if there is none. */
 #include "base/text.h"
 #include "context/diff_options.h"
 #include "context/state.h"
 
 #include <stdlib.h>
 
-/* A cause is the index of its last change plus one, and 0 if there is none. */
+/* A change that may have effects: its index in the diff plus one, or 0 for none. Where one setting
+ * gives several changes, the last stands for them all. */
 typedef size_t cause;
 
 typedef struct comparison {
     plankey_diff *diff;
     const plankey_context *contexts[2];
-    pk_span roots[2];
+    pk_span roots[2]; /* their canonical bytes */
 
     cause ranks; /* world_size and the like, which move shards */
     cause bandwidths;
@@ -20,15 +25,16 @@ typedef struct comparison {
     cause batch_size;
     cause policy;
     cause any_table;
-    cause *by_table; /* for each table of b */
-    pk_names constrained;
+    cause *by_table;         /* for each table of b */
+    pk_names constrained;    /* the tables whose constraints changed */
     pk_buffer by_constraint; /* cause, for each name in `constrained` */
 
     size_t cause_count;
     pk_effects *effects; /* for each change that is a cause */
 } comparison;
 
-static cause since(const comparison *self, size_t count) {
+/* The last change that was added since the diff had `count` of them, if any was. */
+static cause last_change_since(const comparison *self, size_t count) {
     size_t now = plankey_diff_count(self->diff);
     return now > count ? now : 0;
 }
@@ -45,27 +51,28 @@ static cause first_of(const cause *causes, size_t count) {
 #define FIRST_OF(...)                                                                              \
     first_of((const cause[]){__VA_ARGS__}, PK_COUNT(((const cause[]){__VA_ARGS__})))
 
-/* Compares the named fields, a list that ends with NULL, of a part; or of the root for NULL. */
-static cause diff_fields(const comparison *self, const char *part, const char *const *names) {
+/* Compares the fields `names`, a list that ends with NULL, inside the context's `field`; or at the
+ * top of the context if that is NULL. */
+static cause diff_fields(const comparison *self, const char *field, const char *const *names) {
     size_t count = plankey_diff_count(self->diff);
-    size_t mark = part ? pk_diff_enter(self->diff, pk_span_of(part)) : 0;
+    size_t mark = field ? pk_diff_enter(self->diff, pk_span_of(field)) : 0;
     for (; *names; names++) {
-        pk_diff_field(self->diff, part ? pk_encoded_field(self->roots[0], part) : self->roots[0],
-                      part ? pk_encoded_field(self->roots[1], part) : self->roots[1], *names);
+        pk_diff_field(self->diff, field ? pk_encoded_field(self->roots[0], field) : self->roots[0],
+                      field ? pk_encoded_field(self->roots[1], field) : self->roots[1], *names);
     }
     pk_diff_leave(self->diff, mark);
-    return since(self, count);
+    return last_change_since(self, count);
 }
 
-#define DIFF_FIELDS(self, part, ...)                                                               \
-    diff_fields(self, part, (const char *const[]){__VA_ARGS__, NULL})
+#define DIFF_FIELDS(self, field, ...)                                                              \
+    diff_fields(self, field, (const char *const[]){__VA_ARGS__, NULL})
 
 static int64_t size_at(const pk_buffer *memories, size_t rank, size_t tier) {
     return pk_tier(&PK_ITEMS(memories, plankey_memory)[rank], tier);
 }
 
-/* Neighbouring ranks that changed alike make one line. Ranks that one side lacks follow from
- * world_size, which is listed. */
+/* Neighbouring ranks with the same change make one line. Ranks that only one side has are left out,
+ * since the change in world_size covers them. */
 static void diff_memories(const comparison *self, plankey_diff *diff, const pk_buffer *a,
                           const pk_buffer *b) {
     const bool exact[] = {self->contexts[0]->exact, self->contexts[1]->exact};
@@ -92,7 +99,7 @@ static cause diff_devices(const comparison *self) {
     pk_buffer_puts(&self->diff->path, "topology.devices");
     diff_memories(self, self->diff, &self->contexts[0]->devices, &self->contexts[1]->devices);
     pk_diff_leave(self->diff, 0);
-    return since(self, count);
+    return last_change_since(self, count);
 }
 
 /* The index in the other context of the table that `side` has at `index`, or PK_NOT_FOUND. */
@@ -101,9 +108,9 @@ static size_t counterpart(const comparison *self, size_t side, size_t index) {
                          pk_names_get(&self->contexts[side]->table_names, index));
 }
 
-/* The items of a part that has one for each table. */
-static pk_span *split(const comparison *self, size_t side, const char *part) {
-    pk_cursor cursor = pk_cursor_open(pk_encoded_field(self->roots[side], part));
+/* Returns the encoded items of a field that has one for each table. The caller frees the array. */
+static pk_span *items_by_table(const comparison *self, size_t side, const char *field) {
+    pk_cursor cursor = pk_cursor_open(pk_encoded_field(self->roots[side], field));
     pk_span *items = calloc(cursor.left + 1, sizeof *items);
     for (size_t i = 0; items && cursor.left; i++) {
         items[i] = pk_cursor_next(&cursor);
@@ -112,12 +119,12 @@ static pk_span *split(const comparison *self, size_t side, const char *part) {
     return items;
 }
 
-static void enter_table(const comparison *self, const char *part, size_t side, size_t index) {
-    pk_diff_enter(self->diff, pk_span_of(part));
+static void enter_table(const comparison *self, const char *field, size_t side, size_t index) {
+    pk_diff_enter(self->diff, pk_span_of(field));
     pk_diff_enter(self->diff, pk_names_get(&self->contexts[side]->table_names, index));
 }
 
-static void add_lone_table(const comparison *self, size_t side, size_t index, pk_span table) {
+static void add_unmatched_table(const comparison *self, size_t side, size_t index, pk_span table) {
     pk_buffer text = {0};
     pk_buffer_puts(&text, "a table of shape ");
     pk_render_encoded(&text, pk_encoded_field(table, "shape"), PK_FOR_PEOPLE);
@@ -129,7 +136,8 @@ static void add_lone_table(const comparison *self, size_t side, size_t index, pk
     pk_buffer_free(&text);
 }
 
-/* Names the first table that both have and that is out of turn. */
+/* Adds a change for the first table that both contexts have, but in a different order among the
+ * others that both have. */
 static void diff_table_order(const comparison *self, const pk_span *a, const pk_span *b) {
     size_t next = 0;
     for (size_t i = 0; i < pk_names_count(&self->contexts[1]->table_names); i++) {
@@ -151,26 +159,26 @@ static void diff_table_order(const comparison *self, const pk_span *a, const pk_
 
 static void diff_tables(comparison *self) {
     size_t start = plankey_diff_count(self->diff);
-    pk_span *a = split(self, 0, "tables");
-    pk_span *b = split(self, 1, "tables");
+    pk_span *a = items_by_table(self, 0, "tables");
+    pk_span *b = items_by_table(self, 1, "tables");
     for (size_t i = 0; a && i < pk_names_count(&self->contexts[0]->table_names); i++) {
         if (counterpart(self, 0, i) == PK_NOT_FOUND) {
-            add_lone_table(self, 0, i, a[i]);
+            add_unmatched_table(self, 0, i, a[i]);
         }
     }
     for (size_t i = 0; a && b && i < pk_names_count(&self->contexts[1]->table_names); i++) {
         size_t count = plankey_diff_count(self->diff);
         size_t other = counterpart(self, 1, i);
         if (other == PK_NOT_FOUND) {
-            add_lone_table(self, 1, i, b[i]);
+            add_unmatched_table(self, 1, i, b[i]);
         } else if (!pk_span_equal(a[other], b[i])) {
             enter_table(self, "tables", 1, i);
             pk_diff_field(self->diff, a[other], b[i], "shape");
             pk_diff_leave(self->diff, 0);
         }
-        self->by_table[i] = since(self, count);
+        self->by_table[i] = last_change_since(self, count);
     }
-    self->any_table = since(self, start);
+    self->any_table = last_change_since(self, start);
     if (a && b) {
         diff_table_order(self, a, b);
     }
@@ -201,7 +209,8 @@ static void diff_constraints(comparison *self) {
     }
 }
 
-/* A constraint names its table without the module's path. */
+/* The change to the table at `index` of b, or else to its constraint. A constraint may name a table
+ * without its module's path, so this tries "a.b.c", "b.c" and then "c". */
 static cause cause_for_table(const comparison *self, size_t index) {
     pk_span name = pk_names_get(&self->contexts[1]->table_names, index);
     for (size_t tries = 0; !self->by_table[index] && tries < PLANKEY_MAX_DEPTH; tries++) {
@@ -218,13 +227,13 @@ static cause cause_for_table(const comparison *self, size_t index) {
     return self->by_table[index];
 }
 
-static pk_effects *effects_of(const comparison *self, cause blamed) {
-    return blamed ? &self->effects[blamed - 1] : NULL;
+static pk_effects *effects_of(const comparison *self, cause because_of) {
+    return because_of ? &self->effects[because_of - 1] : NULL;
 }
 
 static void diff_search_space(const comparison *self) {
-    pk_span *a = split(self, 0, "search_space");
-    pk_span *b = split(self, 1, "search_space");
+    pk_span *a = items_by_table(self, 0, "search_space");
+    pk_span *b = items_by_table(self, 1, "search_space");
     for (size_t i = 0; a && b && i < pk_names_count(&self->contexts[1]->table_names); i++) {
         size_t other = counterpart(self, 1, i);
         size_t dims = PK_ITEMS(&self->contexts[1]->shapes, pk_shape)[i].dims;
@@ -232,16 +241,16 @@ static void diff_search_space(const comparison *self) {
             continue;
         }
         cause own = cause_for_table(self, i);
-        pk_blame blame = {effects_of(self, FIRST_OF(own, self->batch_size, self->ranks,
-                                                    self->bandwidths, self->devices)),
-                          effects_of(self, FIRST_OF(own, self->ranks, self->devices))};
+        pk_effect_counters counters = {effects_of(self, FIRST_OF(own, self->batch_size, self->ranks,
+                                                                 self->bandwidths, self->devices)),
+                                       effects_of(self, FIRST_OF(own, self->ranks, self->devices))};
         if (other != PK_NOT_FOUND &&
             PK_ITEMS(&self->contexts[0]->shapes, pk_shape)[other].dims == dims) {
             enter_table(self, "search_space", 1, i);
-            pk_diff_options(self->diff, a[other], b[i], dims, blame);
+            pk_diff_options(self->diff, a[other], b[i], dims, counters);
             pk_diff_leave(self->diff, 0);
-        } else if (blame.structure) {
-            *(other == PK_NOT_FOUND ? &blame.structure->added : &blame.structure->layouts) +=
+        } else if (counters.structure) {
+            *(other == PK_NOT_FOUND ? &counters.structure->added : &counters.structure->layouts) +=
                 pk_count_options(b[i]);
         }
     }
@@ -257,13 +266,14 @@ static void add_effect(pk_buffer *text, const char *before, size_t count, const 
     }
 }
 
-/* `available` holds the changes in available memory, which the cause `blamed` accounts for. */
-static void write_effects(const comparison *self, const plankey_diff *available, cause blamed) {
+/* Gives each cause the text that sums up its effects. `available` holds the changes in available
+ * memory, which go under the cause `because_of`. */
+static void write_effects(const comparison *self, const plankey_diff *available, cause because_of) {
     pk_buffer text = {0};
     for (size_t i = 0; i < self->cause_count; i++) {
         const pk_effects *effects = &self->effects[i];
         text.size = 0;
-        if (i + 1 == blamed && plankey_diff_count(available)) {
+        if (i + 1 == because_of && plankey_diff_count(available)) {
             pk_diff_line(&text, available, 0);
             add_effect(&text, "", plankey_diff_count(available) - 1, "more change",
                        " in available memory");
@@ -283,16 +293,16 @@ static void write_effects(const comparison *self, const plankey_diff *available,
 
 static plankey_status diff_effects(comparison *self) {
     plankey_diff *available = NULL;
-    cause blamed =
+    cause because_of =
         FIRST_OF(self->devices, self->policy, self->batch_size, self->ranks, self->any_table);
     PK_TRY(pk_diff_new(&available));
-    plankey_diff *target = blamed ? available : self->diff;
+    plankey_diff *target = because_of ? available : self->diff;
     pk_buffer_puts(&target->path, "reservation.available");
     diff_memories(self, target, &self->contexts[0]->available, &self->contexts[1]->available);
     pk_diff_leave(target, 0);
     PK_TRY(pk_diff_finish(available, PLANKEY_OK, &available));
     diff_search_space(self);
-    write_effects(self, available, blamed);
+    write_effects(self, available, because_of);
     plankey_diff_free(available);
     return PLANKEY_OK;
 }

@@ -11,7 +11,8 @@ void pk_diff_sizes(plankey_diff *diff, const int64_t sizes[2], const bool exact[
     for (size_t side = 0; side < 2; side++) {
         uint64_t size = sizes[side] < 0 ? 0 : (uint64_t)sizes[side];
         pk_short_text rounded = pk_format_size(size);
-        /* Whole units are exact; a quarter or half of one is too, and anything else is rounded. */
+        /* The short form, such as 1.25 GiB, is exact for whole quarters of its unit. Any other
+         * exact size is followed by its bytes. */
         bool whole = size < 1024 ||
                      size % (UINT64_C(1) << ((63 - __builtin_clzll(size)) / 10 * 10 - 2)) == 0;
         if (exact[side] && !whole) {
@@ -25,14 +26,15 @@ void pk_diff_sizes(plankey_diff *diff, const int64_t sizes[2], const bool exact[
     pk_diff_add(diff, sizes[0] < 0 ? NULL : texts[0], sizes[1] < 0 ? NULL : texts[1]);
 }
 
-/* The shards of an option, a stretch of a run at a time. */
-typedef struct stretch {
+/* Goes through the shards of an option, any number of one run's shards at a time. */
+typedef struct shard_cursor {
     pk_cursor runs;
     pk_run run; /* what is left of the current one */
     pk_span perf;
-} stretch;
+} shard_cursor;
 
-static bool refill(plankey_diff *diff, stretch *self, size_t dims) {
+/* Reads the next run if the current one is used up. Returns false at the end of the option. */
+static bool refill(plankey_diff *diff, shard_cursor *self, size_t dims) {
     if (self->run.count == 0 && self->runs.left) {
         pk_document document;
         const msgpack_object *perf = NULL;
@@ -40,7 +42,7 @@ static bool refill(plankey_diff *diff, stretch *self, size_t dims) {
         if (pk_document_read(&document, run) != PLANKEY_OK ||
             pk_read_run(pk_document_root(&document), NULL, dims, &self->run, &perf) != PLANKEY_OK) {
             diff->strings.failed = true;
-            *self = (stretch){0};
+            *self = (shard_cursor){0};
         }
         pk_document_free(&document);
         for (pk_cursor items = pk_cursor_open(run); items.left;) {
@@ -50,14 +52,15 @@ static bool refill(plankey_diff *diff, stretch *self, size_t dims) {
     return self->run.count > 0;
 }
 
-static void advance(stretch *self, size_t dims, int64_t count) {
+static void advance(shard_cursor *self, size_t dims, int64_t count) {
     if (count < self->run.count) {
         self->run.first = pk_run_shard(&self->run, dims, count);
     }
     self->run.count -= count;
 }
 
-/* Compares two lists of integers, and adds a change if `list`. */
+/* Says whether two lists of `dims` integers differ. With `list`, also adds that change under
+ * `name`. */
 static bool compare_ints(plankey_diff *diff, const char *name, const int64_t *a, const int64_t *b,
                          size_t dims, bool list) {
     bool differ = memcmp(a, b, dims * sizeof *a) != 0;
@@ -86,7 +89,7 @@ static bool compare_layout(plankey_diff *diff, const pk_run *a, const pk_run *b,
     return size || offset || step;
 }
 
-static void list_estimates(plankey_diff *diff, const stretch *a, const stretch *b) {
+static void list_estimates(plankey_diff *diff, const shard_cursor *a, const shard_cursor *b) {
     for (size_t tier = 0; tier < PK_TIERS; tier++) {
         const int64_t sizes[] = {pk_tier(&a->run.first.storage, tier),
                                  pk_tier(&b->run.first.storage, tier)};
@@ -104,12 +107,13 @@ static void list_estimates(plankey_diff *diff, const stretch *a, const stretch *
     pk_diff_leave(diff, mark);
 }
 
-/* Walks two options' shards in step, in time that follows their runs. Says whether their layouts
- * differ, and lists what it is asked to. */
+/* Compares two options' shards place by place, and says whether their sizes or offsets differ. With
+ * `list_layout` it adds those changes to the diff, and with `list_costs` the changes in storage and
+ * perf. It takes whole runs at once, so its time does not grow with the number of ranks. */
 static bool compare_shards(plankey_diff *diff, const pk_span options[2], size_t dims,
                            bool list_layout, bool list_costs) {
-    stretch a = {.runs = pk_cursor_open(pk_encoded_field(options[0], "runs"))};
-    stretch b = {.runs = pk_cursor_open(pk_encoded_field(options[1], "runs"))};
+    shard_cursor a = {.runs = pk_cursor_open(pk_encoded_field(options[0], "runs"))};
+    shard_cursor b = {.runs = pk_cursor_open(pk_encoded_field(options[1], "runs"))};
     size_t outer = pk_diff_enter(diff, pk_span_of("shards"));
     bool differ = false;
     for (uint64_t at = 0;;) {
@@ -182,8 +186,11 @@ static void read_sorted(pk_span options, pk_buffer *out) {
     pk_buffer_sort(out, sizeof(option), compare_options);
 }
 
-/* Takes the next option off whichever sorted list comes first, or off both if they tie. */
-static bool take(const pk_buffer lists[2], size_t at[2], bool by_kind, const option *taken[2]) {
+/* Steps through two sorted lists together. Sets `taken` to the option that sorts first and NULL for
+ * the other list, or to both options if they tie. With `by_kind`, options tie if they have one
+ * sharding type and kernel. Returns false when both lists are used up. */
+static bool take_next(const pk_buffer lists[2], size_t at[2], bool by_kind,
+                      const option *taken[2]) {
     for (size_t side = 0; side < 2; side++) {
         bool left = at[side] < PK_LENGTH(&lists[side], option);
         taken[side] = left ? &PK_ITEMS(&lists[side], option)[at[side]] : NULL;
@@ -199,11 +206,12 @@ static bool take(const pk_buffer lists[2], size_t at[2], bool by_kind, const opt
     return taken[0] || taken[1];
 }
 
+/* Removes the options that both lists have. */
 static void drop_common(pk_buffer lists[2]) {
     size_t at[2] = {0, 0};
     size_t kept[2] = {0, 0};
     const option *taken[2];
-    while (take(lists, at, false, taken)) {
+    while (take_next(lists, at, false, taken)) {
         size_t side = taken[0] ? 0 : 1;
         if (!taken[0] || !taken[1]) {
             PK_ITEMS(&lists[side], option)[kept[side]++] = *taken[side];
@@ -214,7 +222,7 @@ static void drop_common(pk_buffer lists[2]) {
 }
 
 static void diff_pair(plankey_diff *diff, const option *const pair[2], size_t dims,
-                      pk_blame blame) {
+                      pk_effect_counters counters) {
     const option *either = pair[0] ? pair[0] : pair[1];
     size_t mark = pk_diff_enter(diff, either->type);
     pk_diff_enter(diff, either->kernel);
@@ -223,23 +231,23 @@ static void diff_pair(plankey_diff *diff, const option *const pair[2], size_t di
         bool layout = compare_shards(diff, bytes, dims, false, false) ||
                       !pk_span_equal(pk_encoded_field(bytes[0], "params"),
                                      pk_encoded_field(bytes[1], "params"));
-        if (layout && blame.structure) {
-            blame.structure->layouts++;
-        } else if (!layout && blame.estimates) {
-            blame.estimates->estimates++;
+        if (layout && counters.structure) {
+            counters.structure->layouts++;
+        } else if (!layout && counters.estimates) {
+            counters.estimates->estimates++;
         } else {
             pk_diff_field(diff, bytes[0], bytes[1], "params");
-            compare_shards(diff, bytes, dims, true, !blame.estimates);
+            compare_shards(diff, bytes, dims, true, !counters.estimates);
         }
-    } else if (blame.structure) {
-        ++*(pair[0] ? &blame.structure->removed : &blame.structure->added);
+    } else if (counters.structure) {
+        ++*(pair[0] ? &counters.structure->removed : &counters.structure->added);
     } else {
         pk_diff_add(diff, pair[0] ? "an option" : NULL, pair[1] ? "an option" : NULL);
     }
     pk_diff_leave(diff, mark);
 }
 
-/* The same options in another order: names the first place that differs. */
+/* For the same options in another order: adds a change at the first place that differs. */
 static void list_order(plankey_diff *diff, pk_span a, pk_span b) {
     pk_cursor left = open_options(a);
     pk_cursor right = open_options(b);
@@ -262,7 +270,8 @@ static void list_order(plankey_diff *diff, pk_span a, pk_span b) {
     }
 }
 
-void pk_diff_options(plankey_diff *diff, pk_span a, pk_span b, size_t dims, pk_blame blame) {
+void pk_diff_options(plankey_diff *diff, pk_span a, pk_span b, size_t dims,
+                     pk_effect_counters counters) {
     pk_buffer lists[2] = {0};
     size_t at[2] = {0, 0};
     const option *pair[2];
@@ -270,13 +279,14 @@ void pk_diff_options(plankey_diff *diff, pk_span a, pk_span b, size_t dims, pk_b
     read_sorted(b, &lists[1]);
     diff->strings.failed |= lists[0].failed || lists[1].failed;
     drop_common(lists);
-    while (take(lists, at, true, pair)) {
-        diff_pair(diff, pair, dims, blame);
+    while (take_next(lists, at, true, pair)) {
+        diff_pair(diff, pair, dims, counters);
     }
-    /* A list against a set follows from planner.option_order_matters, which is listed. */
+    /* If nothing is left, only the order differs. Or else one side is a set and the other an array,
+     * and the change to planner.option_order_matters has said so already. */
     if (at[0] + at[1] == 0 && pk_encoded_type(a) == pk_encoded_type(b)) {
-        if (blame.structure) {
-            blame.structure->reordered++;
+        if (counters.structure) {
+            counters.structure->reordered++;
         } else {
             list_order(diff, a, b);
         }

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static plankey_status unset(const pk_path *path, const char *step) {
-    return pk_invalid(path, "missing: %s first", step);
+static plankey_status unset(const pk_path *path, const char *remedy) {
+    return pk_invalid(path, "missing: %s first", remedy);
 }
 
 plankey_status pk_context_check_available(const plankey_context *context) {
@@ -48,17 +48,17 @@ static plankey_status check_complete(plankey_context *context) {
     return PLANKEY_OK;
 }
 
-static void write_memories(plankey_writer *writer, const pk_buffer *memories, bool stepped) {
+static void write_memories(plankey_writer *writer, const pk_buffer *memories, bool rounded) {
     plankey_write_array(writer);
     for (size_t i = 0; i < PK_LENGTH(memories, plankey_memory); i++) {
-        pk_write_memory(writer, &PK_ITEMS(memories, plankey_memory)[i], stepped);
+        pk_write_memory(writer, &PK_ITEMS(memories, plankey_memory)[i], rounded);
     }
     plankey_write_end(writer);
 }
 
-static void write_part(plankey_writer *writer, const char *name, const pk_buffer *part) {
+static void write_encoded_field(plankey_writer *writer, const char *name, const pk_buffer *value) {
     plankey_write_string(writer, name);
-    pk_write_canonical(writer, pk_buffer_span(part));
+    pk_write_canonical(writer, pk_buffer_span(value));
 }
 
 static void write_tables(plankey_writer *writer, const plankey_context *context) {
@@ -75,17 +75,18 @@ static void write_tables(plankey_writer *writer, const plankey_context *context)
     plankey_write_end(writer);
 }
 
-/* The parts that the two forms share. They go in canonical order, which saves sorting them. */
-static void write_shared_parts(plankey_writer *writer, const plankey_context *context,
-                               bool stepped) {
+/* The fields that the source form and the canonical form share. They are written in canonical
+ * order, which saves sorting them. */
+static void write_common_fields(plankey_writer *writer, const plankey_context *context,
+                                bool rounded) {
     write_tables(writer, context);
-    write_part(writer, "planner", &context->planner);
+    write_encoded_field(writer, "planner", &context->planner);
 
     plankey_write_string(writer, "topology");
     plankey_write_map(writer);
-    write_part(writer, "params", &context->topology_params);
+    write_encoded_field(writer, "params", &context->topology_params);
     plankey_write_string(writer, "devices");
-    write_memories(writer, &context->devices, stepped);
+    write_memories(writer, &context->devices, rounded);
     pk_write_int_field(writer, "world_size", context->world_size);
     pk_write_text_field(writer, "compute_device", pk_buffer_span(&context->compute_device));
     pk_write_int_field(writer, "intra_group_size", context->intra_group_size);
@@ -96,13 +97,13 @@ static void write_shared_parts(plankey_writer *writer, const plankey_context *co
 }
 
 static void write_reservation(plankey_writer *writer, const plankey_context *context,
-                              bool stepped) {
+                              bool rounded) {
     plankey_write_string(writer, "reservation");
     plankey_write_map(writer);
-    write_part(writer, "params", &context->policy_params);
+    write_encoded_field(writer, "params", &context->policy_params);
     pk_write_text_field(writer, "policy", pk_buffer_span(&context->policy));
     plankey_write_string(writer, "available");
-    write_memories(writer, &context->available, stepped);
+    write_memories(writer, &context->available, rounded);
     plankey_write_end(writer);
 }
 
@@ -121,6 +122,8 @@ static void write_constraints(plankey_writer *writer, const plankey_context *con
 /* Takes the canonical bytes piece by piece. It has the signature of msgpack-c's callback. */
 typedef int sink(void *self, const char *data, size_t size);
 
+/* Gives `take` the search space a table at a time, with each table's options put together in
+ * `writer`. */
 static plankey_status stream_options(const plankey_context *context, plankey_writer *writer,
                                      sink *take, void *self) {
     const pk_search_space *space = &context->space;
@@ -128,7 +131,7 @@ static plankey_status stream_options(const plankey_context *context, plankey_wri
     size_t tables = pk_names_count(&context->table_names);
     size_t options = PK_LENGTH(&space->tables, size_t);
 
-    /* A list of options for each table. Links are an index plus one. */
+    /* A linked list of options for each table. A link is an index plus one, and 0 ends a list. */
     size_t *first = calloc(tables + options + 1, sizeof *first);
     if (!first) {
         return pk_no_memory();
@@ -155,7 +158,9 @@ static plankey_status stream_options(const plankey_context *context, plankey_wri
     return status;
 }
 
-/* A table at a time, so that a key needs no second copy of the search space. */
+/* Gives `take` the canonical bytes, so that a key needs no second copy of the inputs or the search
+ * space. The other fields are written first, with null, which is one byte, where the large one
+ * goes. */
 static plankey_status stream_canonical(plankey_context *context, sink *take, void *self) {
     plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
     pk_span head;
@@ -169,10 +174,11 @@ static plankey_status stream_canonical(plankey_context *context, sink *take, voi
     }
     plankey_write_map(writer);
     pk_write_text_field(writer, "format", pk_span_of(PK_CONTEXT_FORMAT));
-    write_shared_parts(writer, context, true);
+    write_common_fields(writer, context, true);
     write_constraints(writer, context, pk_write_canonical);
     write_reservation(writer, context, true);
-    /* The longest name sorts last, so the search space can take the place of this last byte. */
+
+    /* This is the longest name and so sorts last, which makes its null the last byte. */
     plankey_write_string(writer, "search_space");
     plankey_write_nil(writer);
     plankey_write_end(writer);
@@ -273,7 +279,7 @@ plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out
     return status;
 }
 
-/* A constraint with its two sets as the arrays that JSON has. */
+/* Writes a constraint with its sets as plain arrays, so that JSON can hold it. */
 static void write_source_constraint(plankey_writer *writer, pk_span constraint) {
     pk_document document;
     if (!pk_error_keep(&writer->error, pk_document_read(&document, constraint))) {
@@ -285,7 +291,7 @@ static void write_source_constraint(plankey_writer *writer, pk_span constraint) 
         msgpack_object value = map->ptr[i].val;
         if (pk_constraint_is_set(pk_object_span(&map->ptr[i].key)) &&
             pk_object_type(&value) == PK_TYPE_SET) {
-            value.via.array.ptr++;
+            value.via.array.ptr++; /* without its marker, a set is an array */
             value.via.array.size--;
         }
         pk_write_object(writer, &map->ptr[i].key);
@@ -307,7 +313,7 @@ static void write_source_shards(plankey_writer *writer, const msgpack_object *ru
             plankey_shard shard = pk_run_shard(&run, dims, j);
             plankey_write_map(writer);
             plankey_write_string(writer, "perf");
-            pk_write_open_map(writer, perf);
+            pk_write_map_or_empty(writer, perf);
             pk_write_shard_fields(writer, &shard, dims);
             plankey_write_end(writer);
         }
@@ -351,7 +357,7 @@ plankey_status pk_context_export(plankey_context *context, plankey_bytes **out) 
         return pk_writer_finish(&writer, out);
     }
     plankey_write_map(&writer);
-    write_shared_parts(&writer, context, false);
+    write_common_fields(&writer, context, false);
     write_constraints(&writer, context, write_source_constraint);
     write_reservation(&writer, context, false);
     plankey_write_string(&writer, "search_space");

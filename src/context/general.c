@@ -27,7 +27,8 @@ plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_contex
     pk_span source;
     *out = NULL;
     PK_TRY(pk_writer_span(writer, &source));
-    /* Of the fields of a source form, `inputs` sorts first. */
+    /* `inputs` sorts first among the fields of a general context. The context is decoded with null
+     * in their place, and then they are copied in. */
     pk_cursor fields = pk_cursor_open(source);
     if (pk_encoded_type(source) != PK_TYPE_MAP ||
         !pk_span_equal(pk_cursor_next(&fields), pk_span_of("\xa6inputs"))) {
@@ -91,7 +92,7 @@ size_t pk_general_write(plankey_writer *writer, const plankey_context *context, 
         pk_write_text_field(writer, "format", pk_span_of(PK_GENERAL_CONTEXT_FORMAT));
     }
     plankey_write_string(writer, "inputs");
-    size_t inputs_at = writer->out.size; /* the fields are written in order, so it stays there */
+    size_t inputs_at = writer->out.size; /* no sort moves it: the fields come in order */
     pk_write_canonical(writer, canonical ? pk_span_of("\xc0") : pk_buffer_span(&context->inputs));
     plankey_write_string(writer, "budgets");
     pk_amounts_write(writer, &context->budgets, canonical);
@@ -122,14 +123,15 @@ plankey_status pk_general_restore(plankey_context *context, const msgpack_object
     return PLANKEY_OK;
 }
 
-static void diff_part(plankey_diff *diff, const char *name, const pk_buffer *a,
-                      const pk_buffer *b) {
+static void diff_encoded_field(plankey_diff *diff, const char *name, const pk_buffer *a,
+                               const pk_buffer *b) {
     pk_diff_enter(diff, pk_span_of(name));
     pk_diff_walk(diff, pk_buffer_span(a), pk_buffer_span(b));
     pk_diff_leave(diff, 0);
 }
 
-/* In the order of the canonical bytes, so that the order of the setters does not show. */
+/* Takes the budgets from the canonical bytes, so that the changes do not come in the order in which
+ * the budgets were set. */
 static void diff_budgets(plankey_diff *diff, const plankey_context *a, const plankey_context *b) {
     pk_merge merge = pk_merge_open(pk_encoded_field(pk_bytes_span(a->canonical), "budgets"),
                                    pk_encoded_field(pk_bytes_span(b->canonical), "budgets"));
@@ -154,10 +156,10 @@ void pk_general_diff(plankey_diff *diff, const plankey_context *a, const plankey
         pk_diff_enter(diff, pk_span_of("format"));
         pk_diff_add(diff, kinds[pk_context_is_general(a)], kinds[pk_context_is_general(b)]);
         pk_diff_leave(diff, 0);
-        diff_part(diff, "planner", &a->planner, &b->planner);
+        diff_encoded_field(diff, "planner", &a->planner, &b->planner);
         return;
     }
-    diff_part(diff, "planner", &a->planner, &b->planner);
-    diff_part(diff, "inputs", &a->inputs, &b->inputs);
+    diff_encoded_field(diff, "planner", &a->planner, &b->planner);
+    diff_encoded_field(diff, "inputs", &a->inputs, &b->inputs);
     diff_budgets(diff, a, b);
 }

@@ -1,4 +1,4 @@
-/* Building the search space. Each option is encoded as soon as it ends, and its shards are merged
+/* Building the search space. Each option is encoded as soon as it ends, and its shards are folded
  * into runs as they arrive, so no list of shards is ever held. */
 #include "canon/emit.h"
 #include "context/state.h"
@@ -12,7 +12,7 @@ static const pk_path search_space_path = {NULL, {"search_space", sizeof "search_
 /* How many containers surround an option's params in the canonical form, and a run's estimates. */
 enum { PARAMS_DEPTH = 4, PERF_DEPTH = 6 };
 
-/* Of the open option, so far. */
+/* How many shards the open option has so far. */
 static size_t count_shards(const pk_search_space *space) {
     return (size_t)(space->shards_in_runs + space->run.count);
 }
@@ -129,7 +129,7 @@ static plankey_status begin_option(plankey_context *context, pk_span fqn, pk_spa
     PK_TRY(pk_check_text(sharding_type, PK_FIELD(path, "sharding_type")));
     PK_TRY(pk_check_text(compute_kernel, PK_FIELD(path, "compute_kernel")));
     if (params) {
-        PK_TRY(pk_check_open_map(params, PK_FIELD(path, "params")));
+        PK_TRY(pk_check_string_map(params, PK_FIELD(path, "params")));
         pk_write_object(pk_context_scratch(context, PARAMS_DEPTH, PK_NUMBERS_BY_VALUE), params);
         PK_TRY(pk_writer_span_at(&context->scratch, PK_FIELD(path, "params"), &encoded));
     }
@@ -173,7 +173,7 @@ void plankey_context_add_option(plankey_context *context, const char *fqn,
 PK_INLINE bool extend_run(pk_run *run, const plankey_shard *shard, size_t dims) {
     const plankey_shard *first = &run->first;
     int64_t count = run->count;
-    int64_t bits = count + 1; /* of all that must stay from 0 to 2^62 - 1 */
+    int64_t bits = count + 1; /* the OR of every number that must be from 0 to 2^62 - 1 */
     if (count == 0 || shard->storage.hbm != first->storage.hbm ||
         shard->storage.ddr != first->storage.ddr || shard->storage.ssd != first->storage.ssd) {
         return false;
@@ -211,7 +211,8 @@ static plankey_status check_run(const pk_search_space *space, const plankey_shar
 
 /* Adds the shards of a checked run, whose estimates are in `new_perf`, with the same result as if
  * they came one by one. Its first two shards may join the run that is open, even if that has
- * another step. But after the third, the open run has this one's step, and the rest are a count. */
+ * another step. But after the third, the open run has this one's step, and the rest only add to its
+ * count. */
 static plankey_status add_run(pk_search_space *space, const pk_run *run) {
     enum { ONE_BY_ONE = 3 };
     if (!pk_span_equal(pk_buffer_span(&space->new_perf), pk_buffer_span(&space->run_perf))) {
@@ -307,13 +308,13 @@ PK_INLINE bool is_last_perf(const pk_search_space *space, const double *perf) {
     return size == 0 || memcmp(given, last, 8) == 0;
 }
 
+/* Most shards continue the open run, and are only counted. That needs no pk_context_edit: taking a
+ * key ends the option, so no key is kept while a run is open. */
 void plankey_context_add_shard(plankey_context *context, const plankey_shard *shard,
                                const double *perf) {
-    /* Most shards continue the open run, and are only counted. That needs no pk_context_edit:
-     * taking a key ends the option, so no key is remembered while a run is open. */
     pk_search_space *space = &context->space;
-    /* A planner's shards mostly lie in one large array, and waiting for that memory takes longer
-     * than all the rest. So ask early for what follows. A prefetch is harmless at any address. */
+    /* If the caller's shards lie in a large array, much of the time goes in waiting for it to come
+     * from memory. So ask early for what follows. A prefetch is harmless at any address. */
     for (uintptr_t ahead = 2048; ahead < 2048 + 128; ahead += 64) {
         __builtin_prefetch((const void *)((uintptr_t)shard + ahead));
     }
@@ -330,8 +331,8 @@ plankey_status pk_add_run(plankey_context *context, const pk_run *run, const msg
     pk_search_space *space = &context->space;
     const pk_path *path = PK_FIELD(SHARD_PATH(space), "perf");
     PK_TRY(check_run(space, &run->first, run->count));
-    PK_TRY(pk_check_open_map(perf, path));
-    pk_write_open_map(pk_context_scratch(context, PERF_DEPTH, PK_NUMBERS_SINGLE), perf);
+    PK_TRY(pk_check_string_map(perf, path));
+    pk_write_map_or_empty(pk_context_scratch(context, PERF_DEPTH, PK_NUMBERS_SINGLE), perf);
     PK_TRY(pk_writer_take(&context->scratch, path, &space->new_perf));
     space->has_perf_numbers = false;
     return add_run(space, run);

@@ -1,4 +1,4 @@
-/* A context without its search space, which is all but a few kilobytes of it. */
+/* The outline of a context is all of it but its search space, and takes only a few kilobytes. */
 #ifndef PK_CONTEXT_OUTLINE_H
 #define PK_CONTEXT_OUTLINE_H
 

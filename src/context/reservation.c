@@ -13,8 +13,8 @@ static plankey_status check_setting(const msgpack_object_kv *setting, const pk_p
     const pk_path *path = PK_SPAN_FIELD(parent, name);
     double value = 0;
     bool is_number = pk_object_number(&setting->val, &value);
-    pk_short_text shown = pk_format_float(value, false);
-    const char *given = is_number ? shown.text : pk_type_name(pk_object_type(&setting->val));
+    pk_short_text number = pk_format_float(value, false);
+    const char *given = is_number ? number.text : pk_type_name(pk_object_type(&setting->val));
     if (pk_span_equal(name, pk_span_of("percentage")) && !(is_number && value >= 0 && value <= 1)) {
         return pk_invalid(path, "must be from 0 to 1, and is %s", given);
     }
@@ -32,14 +32,14 @@ plankey_status pk_set_policy(plankey_context *context, pk_span policy,
     const pk_path *path = PK_FIELD(parent, "params");
     bool known = false;
     PK_TRY(pk_check_name(policy, PK_FIELD(parent, "policy")));
-    PK_TRY(pk_check_open_map(params, path));
+    PK_TRY(pk_check_string_map(params, path));
     for (size_t i = 0; i < PK_COUNT(known_policies); i++) {
         known = known || pk_span_equal(policy, pk_span_of(known_policies[i]));
     }
     for (size_t i = 0; known && params && i < params->via.map.size; i++) {
         PK_TRY(check_setting(&params->via.map.ptr[i], path));
     }
-    pk_write_open_map(pk_context_scratch(context, 2, PK_NUMBERS_BY_VALUE), params);
+    pk_write_map_or_empty(pk_context_scratch(context, 2, PK_NUMBERS_BY_VALUE), params);
     PK_TRY(pk_writer_take(&context->scratch, path, &context->policy_params));
     pk_buffer_clear(&context->policy);
     pk_buffer_append(&context->policy, policy.data, policy.size);
@@ -59,7 +59,7 @@ void plankey_context_reserve(plankey_context *context, const char *policy,
     pk_document_free(&document);
 }
 
-/* One setting of a typed policy: the float at `number`, or else `bytes`. */
+/* One setting of one of TorchRec's policies: the float at `number`, or if that is NULL, `bytes`. */
 typedef struct setting {
     const char *name;
     const double *number;

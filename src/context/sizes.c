@@ -4,7 +4,9 @@
 
 const char *const pk_tier_names[PK_TIERS] = {"hbm", "ddr", "ssd"};
 
-/* The edge lies two thirds of the way up a step, where no round number of GiB falls. */
+/* This rounds up from two thirds of the way between two steps, not from halfway. Real memory sizes
+ * lie near whole numbers of GiB, and none of those is near such a point, so hosts that differ by a
+ * few megabytes round alike. */
 int64_t pk_memory_step(int64_t size) {
     uint64_t x = (uint64_t)size;
     if (x < 64) {
@@ -117,13 +119,13 @@ plankey_status pk_field_value(const plankey_writer *writer, const pk_path *path,
     return status;
 }
 
-void pk_write_memory(plankey_writer *writer, const plankey_memory *memory, bool stepped) {
+void pk_write_memory(plankey_writer *writer, const plankey_memory *memory, bool rounded) {
     static const size_t canonical_order[PK_TIERS] = {1, 0, 2};
     plankey_write_map(writer);
     for (size_t i = 0; i < PK_TIERS; i++) {
         int64_t size = pk_tier(memory, canonical_order[i]);
         pk_write_int_field(writer, pk_tier_names[canonical_order[i]],
-                           stepped ? pk_memory_step(size) : size);
+                           rounded ? pk_memory_step(size) : size);
     }
     plankey_write_end(writer);
 }

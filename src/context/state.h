@@ -13,28 +13,28 @@ typedef struct pk_shape {
     int64_t size[PLANKEY_MAX_DIMS];
 } pk_shape;
 
-/* Canonical values, one after another. */
+/* A list of canonical values. */
 typedef struct pk_values {
     pk_buffer data;
-    pk_buffer ends; /* size_t */
+    pk_buffer ends; /* size_t: where each ends in `data` */
 } pk_values;
 
 /* Appends one value, whose bytes are the `count` pieces joined. */
 plankey_status pk_values_add(pk_values *values, const pk_span *pieces, size_t count);
 pk_span pk_values_get(const pk_values *values, size_t index);
 
-/* One of the estimates that a C caller gives with each shard. */
+/* One of the cost estimates, or "perf", that a C caller gives with each shard. */
 typedef struct pk_perf_field {
-    pk_span name; /* encoded */
-    size_t index; /* into the caller's numbers */
+    pk_span name; /* encoded; points into `perf_names` */
+    size_t index; /* its place in the caller's array of doubles */
 } pk_perf_field;
 
 typedef struct pk_search_space {
     bool begun;
     pk_buffer perf_fields; /* pk_perf_field, in canonical order */
-    pk_buffer perf_names;  /* encoded */
-    pk_values options;
-    pk_buffer tables; /* size_t: the table of each option, the open one included */
+    pk_buffer perf_names;  /* the encoded map from each name to its index */
+    pk_values options;     /* the finished ones, in order of arrival */
+    pk_buffer tables;      /* size_t: the table of each option, the open one included */
 
     /* The open option: the one that is taking shards. */
     bool open;
@@ -54,21 +54,22 @@ typedef struct pk_search_space {
     pk_buffer perf_numbers;
 } pk_search_space;
 
-/* A part that is a pk_buffer holds canonical bytes, and is empty while it is unset. */
+/* A pk_buffer here holds canonical bytes unless its comment says otherwise, and is empty while its
+ * field is unset. */
 struct plankey_context {
     pk_error error;
     plankey_writer scratch;
 
-    /* False when read from canonical bytes, whose memory sizes are only steps. */
+    /* False when read from canonical bytes, whose memory sizes are rounded. */
     bool exact;
 
     pk_buffer planner;
 
-    /* The parts of a general context. */
+    /* The fields of a general context. */
     pk_buffer inputs;
     pk_amounts budgets;
 
-    /* The parts of a table context. */
+    /* The fields of a table context. */
     int64_t world_size; /* 0 while the topology is unset */
     int64_t local_world_size;
     int64_t intra_group_size;
@@ -92,49 +93,54 @@ struct plankey_context {
 
     pk_search_space space;
 
-    /* Remembered until the next change. The bytes are freed only when they are replaced, since an
-     * argument of that change may point into them. */
+    /* The canonical bytes and the key are kept until the next change. That change leaves the bytes
+     * allocated, since one of its arguments may point into them. */
     plankey_bytes *canonical;
     bool has_canonical;
     bool has_key;
     plankey_key key;
 };
 
-/* Call before a change: forgets the key, and says whether the context is free of errors. */
+/* Call this before any change. It forgets the key and the canonical bytes, and returns false if the
+ * context has an error, in which case the change is to be skipped. */
 bool pk_context_edit(plankey_context *context);
 
-/* The context's scratch writer, ready for a value that `depth` levels will surround. */
+/* Resets and returns the context's scratch writer, for a value that `depth` containers will
+ * surround. */
 plankey_writer *pk_context_scratch(plankey_context *context, size_t depth, pk_numbers numbers);
 
-/* That a general context has all that it needs, and no part of a table context. */
+/* Checks that a general context has all that it needs, and no field of a table context. */
 plankey_status pk_general_check_complete(const plankey_context *context);
 
-/* Adds the parts of a general context from its source form or its canonical form. */
+/* Sets the fields of a general context from its source form or its canonical form. */
 plankey_status pk_general_read(plankey_context *context, const msgpack_object *source);
 
-/* Writes a whole general context: its source form, or its canonical form with null in place of the
- * inputs, which may be large. Returns the offset of that place. */
+/* Writes a whole general context: its source form, or with `canonical` its canonical form. That has
+ * null in place of the inputs, which may be large. Returns the offset of the inputs in the
+ * bytes. */
 size_t pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical);
 
-/* Replaces the budgets' steps with the exact sizes that a snapshot has in the map `exact`. */
+/* Replaces the rounded budgets with the exact ones that a snapshot has in the map `exact`. */
 plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact);
 
 /* Adds what differs between two complete contexts, of which one or both are general. */
 void pk_general_diff(plankey_diff *diff, const plankey_context *a, const plankey_context *b);
 
-/* That the available memory is set, for as many ranks as the topology has, if that is set. */
+/* Checks that the available memory is set, and for as many ranks as the topology has, if that is
+ * set. */
 plankey_status pk_context_check_available(const plankey_context *context);
 
-/* That this many canonical bytes are within the limit. */
+/* Checks that this many canonical bytes are within the limit. */
 plankey_status pk_context_check_size(size_t size);
 
 /* Whether this field of a constraint counts as a set. */
 bool pk_constraint_is_set(pk_span field);
 
-/* Writes a checked open map; NULL is the empty one. */
-void pk_write_open_map(plankey_writer *writer, const msgpack_object *map);
+/* Writes `map`, or the empty map for NULL. */
+void pk_write_map_or_empty(plankey_writer *writer, const msgpack_object *map);
 
-/* What the public setters and the reader share. None of these makes its error stick. */
+/* The setters below serve both the public calls and plankey_context_decode. They return their
+ * error, and leave it to the caller to keep it in the context. */
 typedef struct pk_topology {
     int64_t world_size;
     int64_t local_world_size;
@@ -160,7 +166,7 @@ plankey_status pk_add_table(plankey_context *context, pk_span fqn, const int64_t
  * have passed pk_run_in_range. `perf` is the map of their estimates, or NULL. */
 plankey_status pk_add_run(plankey_context *context, const pk_run *run, const msgpack_object *perf);
 
-/* Ends the open option, if there is one. The error sticks. */
+/* Ends the open option, if there is one. The context keeps any error. */
 void pk_context_end_option(plankey_context *context);
 
 void pk_search_space_free(pk_search_space *space);

@@ -4,13 +4,14 @@
 
 #include <inttypes.h>
 
-/* A change of at most FEW characters is hard to find between two equal runs of LONG_RUN bytes. */
+/* A change of at most FEW characters is hard to spot if LONG_RUN equal bytes lie on each side of
+ * it. */
 enum { FEW = 3, LONG_RUN = 16 };
 
 /* What is left of two strings without the characters that both start and end with. */
 typedef struct difference {
-    size_t head; /* in bytes */
-    size_t tail;
+    size_t head; /* the bytes that both start with */
+    size_t tail; /* and that both end with */
     pk_span middles[2];
 } difference;
 
@@ -61,7 +62,7 @@ static bool is_made_of(pk_span text, const char *characters) {
 static bool is_small(const difference *found) {
     bool small = true;
     for (size_t side = 0; side < 2; side++) {
-        /* The size comes first, so that a long string is not read again for each comparison. */
+        /* A character has at most 4 bytes, so the first test spares counting a long string. */
         pk_span middle = found->middles[side];
         small = small && middle.size / 4 <= FEW && count_characters(middle) <= FEW;
     }
@@ -69,14 +70,15 @@ static bool is_small(const difference *found) {
 }
 
 static bool is_easy_to_miss(const difference *found) {
-    static const char *const twins[] = {"Il1|", "O0"};
+    static const char *const confusable[] = {"Il1|", "O0"};
     pk_span a = found->middles[0];
     pk_span b = found->middles[1];
     bool easy = starts_beyond_ascii(a) || starts_beyond_ascii(b) ||
                 (is_made_of(a, " ") && is_made_of(b, " ")) ||
                 (found->head >= LONG_RUN && found->tail >= LONG_RUN && is_small(found));
-    for (size_t i = 0; i < PK_COUNT(twins); i++) {
-        easy = easy || (a.size == b.size && is_made_of(a, twins[i]) && is_made_of(b, twins[i]));
+    for (size_t i = 0; i < PK_COUNT(confusable); i++) {
+        easy = easy ||
+               (a.size == b.size && is_made_of(a, confusable[i]) && is_made_of(b, confusable[i]));
     }
     return easy;
 }
@@ -86,7 +88,7 @@ bool pk_may_look_alike(pk_span a, pk_span b) {
     return is_easy_to_miss(&found);
 }
 
-bool pk_is_near_twin(pk_span a, pk_span b) {
+bool pk_is_look_alike_key(pk_span a, pk_span b) {
     difference found = find_difference(a, b);
     return found.head + found.tail > 0 && is_small(&found) && is_easy_to_miss(&found);
 }
@@ -95,7 +97,7 @@ void pk_describe_difference(pk_buffer *out, pk_span text, pk_span other) {
     difference found = find_difference(text, other);
     pk_span rest = found.middles[0];
     pk_buffer_puts(out, rest.size ? "" : "nothing ");
-    for (size_t shown = 0; rest.size && shown < FEW; shown++) {
+    for (size_t printed = 0; rest.size && printed < FEW; printed++) {
         uint32_t code = 0;
         size_t size = pk_utf8_next(rest, &code);
         pk_buffer_printf(out, "U+%04" PRIX32 " ", code);

@@ -8,8 +8,9 @@
  * Unicode tables to consult, any character beyond ASCII is taken to be easy to miss. */
 bool pk_may_look_alike(pk_span a, pk_span b);
 
-/* Whether they also differ in no more than a few characters in a row, and share the rest. */
-bool pk_is_near_twin(pk_span a, pk_span b);
+/* A stricter test, for pairing keys: they may look alike, differ in only a few characters in a row,
+ * and share the rest. */
+bool pk_is_look_alike_key(pk_span a, pk_span b);
 
 /* Appends what `text` has where it first differs from `other`: "U+00E9 at character 4". */
 void pk_describe_difference(pk_buffer *out, pk_span text, pk_span other);

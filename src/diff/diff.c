@@ -6,7 +6,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Each change repeats its path, so a longer key would cost more than the input did. */
+/* A name in a path is cut to this many bytes. Every change repeats its path, so one very long name
+ * could otherwise make the diff far larger than its inputs. */
 enum { MAX_FIELD = 200 };
 
 plankey_status pk_diff_new(plankey_diff **out) {

@@ -6,7 +6,7 @@
 
 #include <plankey/diff.h>
 
-/* Offsets into the diff's `strings`; 0 is absent. */
+/* Each field is where a text starts in the diff's `strings`, or 0 if there is none. */
 typedef struct pk_change {
     size_t path;
     size_t a;
@@ -21,8 +21,8 @@ struct plankey_diff {
     pk_buffer text;
 
     /* While building. */
-    pk_buffer path;
-    pk_notation notation;
+    pk_buffer path;       /* where the next change is */
+    pk_notation notation; /* how its values are printed */
 };
 
 plankey_status pk_diff_new(plankey_diff **out);
@@ -30,7 +30,8 @@ plankey_status pk_diff_new(plankey_diff **out);
 /* Writes the text and hands the diff over, or frees it if `status` or the diff has failed. */
 plankey_status pk_diff_finish(plankey_diff *diff, plankey_status status, plankey_diff **out);
 
-/* Each lengthens the path, and returns what pk_diff_leave needs to shorten it again. */
+/* Each adds a step to the diff's path: a field, or an index or range of them. Returns the path's
+ * former length, which pk_diff_leave takes to undo that step and any later ones. */
 size_t pk_diff_enter(plankey_diff *diff, pk_span field);
 size_t pk_diff_enter_range(plankey_diff *diff, uint64_t first, uint64_t last);
 
@@ -38,8 +39,11 @@ static inline void pk_diff_leave(plankey_diff *diff, size_t mark) {
     diff->path.size = mark;
 }
 
-/* Adds a change at the path. NULL is the side that lacks the value. */
+/* Adds a change at the path, from the text `a` to the text `b`. NULL is a side that lacks the
+ * value. */
 void pk_diff_add(plankey_diff *diff, const char *a, const char *b);
+
+/* Sets the text of the effects of the change at `index`. */
 void pk_diff_set_effects(plankey_diff *diff, size_t index, const char *effects);
 
 /* Adds all that differs between two canonical values. An empty span is an absent value. */
@@ -48,7 +52,7 @@ void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b);
 /* The same, for the field `name` of two maps. */
 void pk_diff_field(plankey_diff *diff, pk_span a, pk_span b, const char *name);
 
-/* The members of two canonical maps or sets, in step. */
+/* Goes through two canonical maps, or two sets, together, in the order of their keys. */
 typedef struct pk_merge {
     pk_cursor cursors[2];
     pk_span keys[2];
@@ -57,7 +61,8 @@ typedef struct pk_merge {
 
 pk_merge pk_merge_open(pk_span a, pk_span b);
 
-/* Gives the next key, with each side's value, or the item itself for a set; false at the end. */
+/* Gives the next encoded key that either side has, and each side's value for it, which is empty if
+ * that side lacks the key. A set's item is both key and value. Returns false at the end. */
 bool pk_merge_next(pk_merge *merge, pk_span *key, pk_span values[2]);
 
 /* Appends one change as the text has it, without its effects. */

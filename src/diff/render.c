@@ -5,14 +5,16 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* Decimal takes quadratic time, so JSON is read up to 4,300 digits. Longer integers go in hex. */
+/* Converting an integer to or from decimal takes quadratic time, so plankey reads at most 4,300
+ * digits from JSON. An integer of more than MAX_DECIMAL_BYTES could exceed that, and is written in
+ * hex. */
 enum { ROOM_FOR_PEOPLE = 160, MAX_DECIMAL_BYTES = 1785 };
 
 typedef struct renderer {
     pk_buffer *out;
     pk_notation notation;
     bool json;
-    size_t end; /* where to stop */
+    size_t end; /* the size of `out` at which to stop with "..." */
 } renderer;
 
 static void render(const renderer *self, const msgpack_object *value);

@@ -9,21 +9,22 @@ typedef enum pk_notation {
     PK_FOR_PEOPLE_SINGLE, /* the same, with floats to the digits of binary32 */
     PK_JSON,              /* reads back as the same value, if JSON or NaN has a form for it */
     PK_JSON_STRICT,       /* the same, but valid JSON even for NaN */
-    PK_JSON_TAGGED /* strict, and a map with a key that starts with $ is a $map, so all reads back
-                    */
+    PK_JSON_TAGGED        /* strict, and every value reads back: see below */
 } pk_notation;
 
-/* The field, and its text, at the top of a file whose tags are to be read as tags. */
+/* A tag is an object such as {"$set": [...]}, which stands for a value that JSON lacks. A file has
+ * this field and text at its top if its tags are to be read as such. To keep that unambiguous,
+ * PK_JSON_TAGGED writes a map that has a key starting with $ as a $map. */
 #define PK_NOTATION_FIELD "notation"
 #define PK_TAGGED_NOTATION "tagged/1"
 
 /* Appends the value, which is safe to print. The notations for people stop with "..." after about
- * 160 bytes. In JSON, what it lacks becomes {"$bytes": hex}, {"$set": [...]}, {"$map": [[key,
+ * 160 bytes. In JSON, the tags are {"$bytes": hex}, {"$set": [...]}, {"$map": [[key,
  * value]...]}, {"$record": name, "value": ...}, {"$int": hex} or {"$float": "NaN"}. */
 void pk_render(pk_buffer *out, const msgpack_object *value, pk_notation notation);
 
-/* Whether the encoded value has a part that this notation writes as a tag. A failure marks `out`
- * as failed. */
+/* Whether this notation writes a tag anywhere in the encoded value. A failed allocation marks
+ * `out`, which is otherwise untouched. */
 bool pk_needs_tags(pk_buffer *out, pk_span value, pk_notation notation);
 
 /* Whether this notation writes the map as a $map. */

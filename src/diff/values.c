@@ -1,20 +1,23 @@
-/* What differs between two canonical values. Equal bytes are equal values, so the walk compares
- * bytes and descends only where they differ. */
+/* What differs between two canonical values. Equal values have equal bytes, so this compares bytes,
+ * and looks inside a container only where they differ. */
 #include "diff/alike.h"
 #include "diff/diff.h"
 
-enum { SHOWN_BEFORE = 24, SKIP_FROM = 100 };
+/* Strings whose first SKIP_FROM bytes are equal are printed from KEPT_BEFORE bytes before their
+ * first difference. */
+enum { KEPT_BEFORE = 24, SKIP_FROM = 100 };
 
-/* Among the string keys that only one of two maps or sets has, this many on each side are searched
- * for look-alikes. More would take quadratic time. */
-enum { MAX_LONE_KEYS = 16 };
+/* An unmatched key is a string key that only one of two maps or sets has. This many on each side
+ * are searched for look-alikes. Searching them all would take quadratic time. */
+enum { MAX_UNMATCHED_KEYS = 16 };
 
-typedef struct lone_keys {
-    pk_span texts[2][MAX_LONE_KEYS];
+typedef struct unmatched_keys {
+    pk_span texts[2][MAX_UNMATCHED_KEYS];
     size_t counts[2];
-} lone_keys;
+} unmatched_keys;
 
-/* Moves two long strings, or two runs of bytes, up to their first difference. */
+/* If two strings, or two byte strings, have a long start in common, drops most of it from both and
+ * returns true. */
 static bool skip_common_start(msgpack_object *a, msgpack_object *b) {
     if (a->type != b->type || (a->type != MSGPACK_OBJECT_STR && a->type != MSGPACK_OBJECT_BIN)) {
         return false;
@@ -29,22 +32,22 @@ static bool skip_common_start(msgpack_object *a, msgpack_object *b) {
     if (same < (text ? SKIP_FROM : SKIP_FROM / 2)) {
         return false;
     }
-    for (same -= SHOWN_BEFORE; text && (left.data[same] & 0xc0) == 0x80;) {
+    for (same -= KEPT_BEFORE; text && (left.data[same] & 0xc0) == 0x80;) {
         same--;
     }
-    /* Strings and bytes have one layout. */
+    /* This serves for bytes too, since `str` and `bin` have the same layout. */
     a->via.str = (msgpack_object_str){(uint32_t)(left.size - same), left.data + same};
     b->via.str = (msgpack_object_str){(uint32_t)(right.size - same), right.data + same};
     return true;
 }
 
-/* Two strings that may look alike. Each side that the change has says where it differs. */
-typedef struct twins {
+/* Two strings that may look the same when printed. A change then spells out where they differ. */
+typedef struct look_alikes {
     pk_span texts[2];
-    const char *subject; /* the words that come before that */
-} twins;
+    const char *subject; /* starts that note: "its key has ", or nothing */
+} look_alikes;
 
-static void add_change(plankey_diff *diff, pk_span a, pk_span b, const twins *alike) {
+static void add_change(plankey_diff *diff, pk_span a, pk_span b, const look_alikes *alike) {
     const pk_span sides[] = {a, b};
     pk_document documents[2] = {0};
     msgpack_object objects[2] = {0};
@@ -74,7 +77,7 @@ static void add_change(plankey_diff *diff, pk_span a, pk_span b, const twins *al
 }
 
 static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
-    twins pair = {.subject = ""};
+    look_alikes pair = {.subject = ""};
     bool alike = pk_encoded_string(a, &pair.texts[0]) && pk_encoded_string(b, &pair.texts[1]) &&
                  pk_may_look_alike(pair.texts[0], pair.texts[1]);
     add_change(diff, a, b, alike ? &pair : NULL);
@@ -109,46 +112,47 @@ bool pk_merge_next(pk_merge *merge, pk_span *key, pk_span values[2]) {
     return true;
 }
 
-static void find_lone_keys(pk_merge merge, lone_keys *out) {
+static void find_unmatched_keys(pk_merge merge, unmatched_keys *out) {
     pk_span key;
     pk_span values[2];
     out->counts[0] = out->counts[1] = 0;
     while (pk_merge_next(&merge, &key, values)) {
         size_t side = values[0].size == 0;
-        if (!values[1 - side].size && out->counts[side] < MAX_LONE_KEYS &&
+        if (!values[1 - side].size && out->counts[side] < MAX_UNMATCHED_KEYS &&
             pk_encoded_string(key, &key)) {
             out->texts[side][out->counts[side]++] = key;
         }
     }
 }
 
-/* Looks on the other side for a twin of the encoded `key`, which only `side` has. */
-static bool find_twin(const lone_keys *lone, size_t side, pk_span key, twins *out) {
+/* Looks on the other side for a look-alike of the encoded `key`, which only `side` has. */
+static bool find_look_alike(const unmatched_keys *unmatched, size_t side, pk_span key,
+                            look_alikes *out) {
     bool text = pk_encoded_string(key, &out->texts[side]);
-    for (size_t i = 0; text && i < lone->counts[1 - side]; i++) {
-        out->texts[1 - side] = lone->texts[1 - side][i];
-        if (pk_is_near_twin(out->texts[0], out->texts[1])) {
+    for (size_t i = 0; text && i < unmatched->counts[1 - side]; i++) {
+        out->texts[1 - side] = unmatched->texts[1 - side][i];
+        if (pk_is_look_alike_key(out->texts[0], out->texts[1])) {
             return true;
         }
     }
     return false;
 }
 
-/* A set's markers are equal, and so pass like any item that both sets have. */
-static void walk_members(plankey_diff *diff, pk_span a, pk_span b) {
+/* For two maps or two sets. The marker that starts a set needs no care, since both sets have it. */
+static void diff_members(plankey_diff *diff, pk_span a, pk_span b) {
     pk_merge merge = pk_merge_open(a, b);
     pk_span key;
     pk_span values[2];
-    lone_keys lone;
-    find_lone_keys(merge, &lone);
+    unmatched_keys unmatched;
+    find_unmatched_keys(merge, &unmatched);
     while (pk_merge_next(&merge, &key, values)) {
         size_t mark = diff->path.size;
         if (pk_span_equal(values[0], values[1])) {
             continue;
         }
-        twins pair = {.subject = merge.maps ? "its key has " : ""};
-        bool has_twin = (!values[0].size || !values[1].size) &&
-                        find_twin(&lone, values[0].size == 0, key, &pair);
+        look_alikes pair = {.subject = merge.maps ? "its key has " : ""};
+        bool has_look_alike = (!values[0].size || !values[1].size) &&
+                              find_look_alike(&unmatched, values[0].size == 0, key, &pair);
         if (merge.maps && pk_encoded_string(key, &key)) {
             pk_diff_enter(diff, key);
         } else if (merge.maps) {
@@ -156,7 +160,7 @@ static void walk_members(plankey_diff *diff, pk_span a, pk_span b) {
             pk_render_encoded(&diff->path, key, PK_FOR_PEOPLE);
             pk_buffer_puts(&diff->path, "]");
         }
-        if (has_twin) {
+        if (has_look_alike) {
             add_change(diff, values[0], values[1], &pair);
         } else {
             pk_diff_walk(diff, values[0], values[1]);
@@ -178,8 +182,9 @@ static size_t common_tail(pk_cursor longer, pk_cursor shorter) {
     return tail;
 }
 
-/* Leaves out a common head and tail, so that one inserted item is one change. */
-static void walk_arrays(plankey_diff *diff, pk_span a, pk_span b) {
+/* Leaves out the items that both arrays start with and end with, so that one inserted item is one
+ * change. */
+static void diff_arrays(plankey_diff *diff, pk_span a, pk_span b) {
     pk_cursor left = pk_cursor_open(a);
     pk_cursor right = pk_cursor_open(b);
     size_t index = 0;
@@ -207,7 +212,7 @@ static void walk_arrays(plankey_diff *diff, pk_span a, pk_span b) {
     }
 }
 
-static void walk_records(plankey_diff *diff, pk_span a, pk_span b) {
+static void diff_records(plankey_diff *diff, pk_span a, pk_span b) {
     pk_cursor left = pk_cursor_open(a);
     pk_cursor right = pk_cursor_open(b);
     pk_cursor_next(&left);
@@ -228,13 +233,13 @@ void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b) {
     switch (type == pk_encoded_type(b) ? type : PK_TYPE_NIL) {
     case PK_TYPE_MAP:
     case PK_TYPE_SET:
-        walk_members(diff, a, b);
+        diff_members(diff, a, b);
         break;
     case PK_TYPE_ARRAY:
-        walk_arrays(diff, a, b);
+        diff_arrays(diff, a, b);
         break;
     case PK_TYPE_RECORD:
-        walk_records(diff, a, b);
+        diff_records(diff, a, b);
         break;
     default:
         add_pair(diff, a, b);

@@ -13,8 +13,8 @@ static plankey_status openssl_failure(const char *what) {
     return pk_fail(PLANKEY_FAILED, "OpenSSL could not compute %s: %s", what, reason);
 }
 
-/* Fetching costs several times as much as hashing a small value, so it is done once. Unlike
- * pthread_once, this tries again after a failure. */
+/* Looking SHA-256 up in OpenSSL costs several times as much as hashing a small value, so the result
+ * is kept. Unlike pthread_once, this tries again after a failure. */
 static const EVP_MD *sha256(void) {
     static _Atomic(EVP_MD *) fetched;
     EVP_MD *known = atomic_load(&fetched);
@@ -46,7 +46,7 @@ plankey_status pk_sha256_finish(pk_sha256 *hash, uint8_t out[PLANKEY_KEY_SIZE]) 
     return ok ? PLANKEY_OK : openssl_failure("SHA-256");
 }
 
-plankey_status pk_hmac(pk_span secret, const pk_span *parts, size_t count,
+plankey_status pk_hmac(pk_span secret, const pk_span *pieces, size_t count,
                        uint8_t out[PLANKEY_KEY_SIZE]) {
     char digest[] = "SHA2-256";
     OSSL_PARAM params[] = {OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, digest, 0),
@@ -56,7 +56,7 @@ plankey_status pk_hmac(pk_span secret, const pk_span *parts, size_t count,
     EVP_MAC_CTX *state = mac ? EVP_MAC_CTX_new(mac) : NULL;
     bool ok = state && EVP_MAC_init(state, (const uint8_t *)secret.data, secret.size, params) == 1;
     for (size_t i = 0; ok && i < count; i++) {
-        ok = EVP_MAC_update(state, (const uint8_t *)parts[i].data, parts[i].size) == 1;
+        ok = EVP_MAC_update(state, (const uint8_t *)pieces[i].data, pieces[i].size) == 1;
     }
     ok = ok && EVP_MAC_final(state, out, &size, PLANKEY_KEY_SIZE) == 1;
     EVP_MAC_CTX_free(state);

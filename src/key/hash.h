@@ -8,9 +8,10 @@
 
 #include <openssl/evp.h>
 
-/* Where xxHash has them, its _dispatch functions use the CPU's widest vectors. They are weak here,
- * since Debian's libxxhash.so has them and its libxxhash.a does not, and which of the two a program
- * links with is not known until then. */
+/* xxHash's _dispatch functions use the widest vectors that the CPU has. Debian's libxxhash.so has
+ * them and its libxxhash.a does not, and which one a program uses is not known until it is linked.
+ * So they are declared weak, and PK_WIDEST falls back to the plain function where one is
+ * missing. */
 #ifdef PK_HAVE_XXH_DISPATCH
 #define XXH_DISPATCH_DISABLE_REPLACE
 #include <xxh_x86dispatch.h>
@@ -27,7 +28,8 @@
 
 enum { PK_XXH128_SIZE = 16 };
 
-/* A failure sticks until pk_sha256_finish, which must always follow pk_sha256_begin. */
+/* A SHA-256 in progress. A failure is kept, and returned by pk_sha256_finish, which frees the state
+ * and so must always follow pk_sha256_begin. */
 typedef struct pk_sha256 {
     EVP_MD_CTX *state;
     bool ok;
@@ -37,8 +39,8 @@ void pk_sha256_begin(pk_sha256 *hash);
 void pk_sha256_add(pk_sha256 *hash, const void *data, size_t size);
 plankey_status pk_sha256_finish(pk_sha256 *hash, uint8_t out[PLANKEY_KEY_SIZE]);
 
-/* HMAC-SHA256 of the `count` parts, one after another. */
-plankey_status pk_hmac(pk_span secret, const pk_span *parts, size_t count,
+/* HMAC-SHA256, under `secret`, of the `count` pieces joined. */
+plankey_status pk_hmac(pk_span secret, const pk_span *pieces, size_t count,
                        uint8_t out[PLANKEY_KEY_SIZE]);
 
 /* XXH3-128, big-endian. */

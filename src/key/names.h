@@ -6,11 +6,11 @@
 
 #define PK_NOT_FOUND SIZE_MAX
 
-/* Zero is an empty list. */
+/* All zeros is an empty list. */
 typedef struct pk_names {
-    pk_buffer text;
+    pk_buffer text; /* the names, each followed by NUL */
     pk_buffer ends; /* size_t: where each name ends in `text` */
-    size_t *slots;  /* open addressing; an index plus one, or 0 */
+    size_t *slots;  /* a hash table, in which each slot has a name's index plus one, or 0 */
     size_t slot_count;
 } pk_names;
 
@@ -18,10 +18,10 @@ static inline size_t pk_names_count(const pk_names *names) {
     return PK_LENGTH(&names->ends, size_t);
 }
 
-/* NUL follows the name. */
+/* The name at `index`, in the order in which they were added. NUL follows it. */
 pk_span pk_names_get(const pk_names *names, size_t index);
 
-/* The index, or PK_NOT_FOUND. */
+/* The name's index, or PK_NOT_FOUND. */
 size_t pk_names_find(const pk_names *names, pk_span name);
 
 /* Appends a name; PLANKEY_EXISTS, with no error set, if it is there already. */

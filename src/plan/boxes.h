@@ -1,4 +1,5 @@
-/* Where the shards of a plan lie: in their tables, and on which ranks. */
+/* Where the shards of a plan lie: in their tables, and on which ranks. A shard's box is its offset
+ * and size: the rectangle of the table that it covers. */
 #ifndef PK_PLAN_BOXES_H
 #define PK_PLAN_BOXES_H
 

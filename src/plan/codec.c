@@ -1,6 +1,6 @@
 /* A plan as msgpack. */
 #include "context/context.h"
-#include "plan/quick.h"
+#include "plan/one_pass.h"
 
 static void write_params(plankey_writer *writer, const plankey_plan *plan, pk_piece params) {
     if (params.present) {
@@ -84,12 +84,12 @@ static plankey_status read_table(plankey_plan *plan, const msgpack_object *objec
     }
     for (size_t i = 0; i < count; i++) {
         const pk_path *place = PK_INDEX(list, i);
-        const msgpack_object *parts[PK_COUNT(shard_names)];
+        const msgpack_object *shard_fields[PK_COUNT(shard_names)];
         plankey_shard shard = {0};
         int64_t rank = 0;
-        PK_TRY(pk_read_fields(&shards[i], place, shard_names, 4, 4, parts));
-        PK_TRY(pk_read_shard(parts, place, &shard, &dims));
-        PK_TRY(pk_read_int(parts[3], PK_FIELD(place, "rank"), &rank));
+        PK_TRY(pk_read_fields(&shards[i], place, shard_names, 4, 4, shard_fields));
+        PK_TRY(pk_read_shard(shard_fields, place, &shard, &dims));
+        PK_TRY(pk_read_int(shard_fields[3], PK_FIELD(place, "rank"), &rank));
         if (i == 0) { /* the first shard says how many dimensions the table has */
             PK_TRY(pk_plan_add_table(plan, texts, dims, fields[4]));
         }
@@ -156,9 +156,10 @@ plankey_status pk_plan_read(plankey_plan *plan, pk_span data, const plankey_cont
     return status;
 }
 
-/* In an encoded general plan, the value lies between the usage and the format. The bytes of the
- * format are not UTF-8, so the producer after them cannot hold them: their last occurrence is where
- * the value ends. */
+/* Finds the value in an encoded general plan without parsing it. The fields come in the order
+ * usage, value, format, producer, so the value ends where the format field starts. That is the last
+ * place where the field's bytes occur: they are not valid UTF-8, so the producer cannot contain
+ * them. */
 static bool find_value(pk_span data, pk_span *value) {
     static const char format[] = "\xa6"
                                  "format"
@@ -188,7 +189,7 @@ static bool find_value(pk_span data, pk_span *value) {
 
 plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data) {
     pk_span value;
-    if (pk_plan_read_quickly(plan, data)) {
+    if (pk_plan_read_in_one_pass(plan, data)) {
         return PLANKEY_OK;
     }
     if (!find_value(data, &value)) {

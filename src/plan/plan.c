@@ -1,4 +1,4 @@
-/* Building a plan, and reading its parts. */
+/* Building a plan, and reading its fields. */
 #include "plan/plan.h"
 
 #include <inttypes.h>
@@ -38,21 +38,21 @@ plankey_status pk_plan_status(const plankey_plan *plan) {
     return PLANKEY_OK;
 }
 
-/* Copies a caller's `count` strings into `held`, and gives them as `out`. They may be borrowed from
- * the plan, whose memory moves as it grows. */
-static plankey_status hold(const char *const *strings, size_t count, pk_buffer *held,
-                           pk_span *out) {
+/* Copies a caller's `count` strings into `copies`, and points `out` at them. The caller may have
+ * borrowed them from this plan, whose memory moves as it grows. */
+static plankey_status copy_strings(const char *const *strings, size_t count, pk_buffer *copies,
+                                   pk_span *out) {
     size_t total = 1;
     for (size_t i = 0; i < count; i++) {
         out[i] = pk_span_of(strings[i]);
         total += out[i].size;
     }
-    if (!pk_buffer_grow(held, total)) {
+    if (!pk_buffer_grow(copies, total)) {
         return pk_no_memory();
     }
     for (size_t i = 0; i < count; i++) {
-        const char *copy = (const char *)held->data + held->size;
-        pk_buffer_append(held, out[i].data, out[i].size);
+        const char *copy = (const char *)copies->data + copies->size;
+        pk_buffer_append(copies, out[i].data, out[i].size);
         out[i].data = out[i].data ? copy : NULL;
     }
     return PLANKEY_OK;
@@ -90,18 +90,18 @@ plankey_status pk_plan_keep_object(plankey_plan *plan, const msgpack_object *obj
 plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *params,
                                    const pk_path *path, pk_piece *out) {
     *out = (pk_piece){0};
-    PK_TRY(pk_check_open_map(params, path));
+    PK_TRY(pk_check_string_map(params, path));
     return params ? pk_plan_keep_object(plan, params, path, out) : PLANKEY_OK;
 }
 
 void plankey_plan_set_producer(plankey_plan *plan, const char *producer) {
-    pk_buffer held = {0};
+    pk_buffer copies = {0};
     pk_span name;
-    if (pk_error_keep(&plan->error, hold(&producer, 1, &held, &name))) {
+    if (pk_error_keep(&plan->error, copy_strings(&producer, 1, &copies, &name))) {
         pk_error_keep(&plan->error,
                       pk_plan_keep_name(plan, name, PK_FIELD(NULL, "producer"), &plan->producer));
     }
-    pk_buffer_free(&held);
+    pk_buffer_free(&copies);
 }
 
 void plankey_plan_set_value(plankey_plan *plan, const plankey_writer *value) {
@@ -112,13 +112,13 @@ void plankey_plan_set_value(plankey_plan *plan, const plankey_writer *value) {
 }
 
 void plankey_plan_set_usage(plankey_plan *plan, const char *name, int64_t bytes) {
-    pk_buffer held = {0};
+    pk_buffer copies = {0};
     pk_span copy;
-    if (pk_error_keep(&plan->error, hold(&name, 1, &held, &copy))) {
+    if (pk_error_keep(&plan->error, copy_strings(&name, 1, &copies, &copy))) {
         pk_error_keep(&plan->error,
                       pk_amounts_set(&plan->usage, copy, bytes, PK_FIELD(NULL, "usage")));
     }
-    pk_buffer_free(&held);
+    pk_buffer_free(&copies);
 }
 
 void plankey_plan_set_params(plankey_plan *plan, const plankey_writer *params) {
@@ -155,15 +155,15 @@ void plankey_plan_add_table(plankey_plan *plan, const char *fqn, size_t dims,
                             const plankey_writer *params) {
     const char *const strings[] = {fqn, sharding_type, compute_kernel};
     pk_span names[PK_COUNT(strings)];
-    pk_buffer held = {0};
+    pk_buffer copies = {0};
     const pk_path *path = PK_FIELD(TABLE_PATH(plankey_plan_table_count(plan)), "params");
     pk_document document;
     const msgpack_object *map = NULL;
     if (pk_error_keep(&plan->error, pk_read_writer(params, path, &document, &map)) &&
-        pk_error_keep(&plan->error, hold(strings, PK_COUNT(strings), &held, names))) {
+        pk_error_keep(&plan->error, copy_strings(strings, PK_COUNT(strings), &copies, names))) {
         pk_error_keep(&plan->error, pk_plan_add_table(plan, names, dims, map));
     }
-    pk_buffer_free(&held);
+    pk_buffer_free(&copies);
     pk_document_free(&document);
 }
 

@@ -9,7 +9,8 @@
 #define PK_PLAN_FORMAT "plan/1"
 #define PK_GENERAL_PLAN_FORMAT "general-plan/1"
 
-/* A part of the plan's `text`, which NUL follows. */
+/* Where one name or encoded value is in the plan's `text`. It is no pointer, since `text` moves as
+ * it grows. */
 typedef struct pk_piece {
     size_t start;
     size_t size;
@@ -33,14 +34,14 @@ typedef struct pk_placed_shard {
 
 struct plankey_plan {
     pk_error error;
-    pk_buffer text;
+    pk_buffer text; /* all its names and encoded values, each followed by NUL */
     pk_piece producer;
 
-    /* The parts of a general plan. */
+    /* The fields of a general plan. */
     pk_piece value;
     pk_amounts usage;
 
-    /* The parts of a table plan. */
+    /* The fields of a table plan. */
     pk_buffer tables; /* pk_plan_table */
     pk_buffer shards; /* pk_placed_shard */
     pk_piece params;
@@ -50,13 +51,17 @@ static inline bool pk_plan_is_general(const plankey_plan *plan) {
     return plan->value.present || pk_amounts_count(&plan->usage);
 }
 
-/* The data is NULL if the piece is absent. */
+/* The bytes of the piece. Their data is NULL if it is absent. */
 pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece);
 
-/* The error that has stuck, or that the plan is incomplete or has parts of both kinds. */
+/* Returns the plan's first error, or an error if it is incomplete or has fields of both kinds. */
 plankey_status pk_plan_status(const plankey_plan *plan);
 
-/* What the public builders and the reader share. None of these makes its error stick. */
+/* The functions from here to pk_plan_add_shard serve both the public calls and decoding. They
+ * return their error, and leave it to the caller to keep it in the plan.
+ *
+ * Each of these four copies something into the plan's `text`, and sets *out to its place there. The
+ * last three check it first, with `path` for errors. NULL params give an absent piece. */
 plankey_status pk_plan_keep(plankey_plan *plan, pk_span bytes, pk_piece *out);
 plankey_status pk_plan_keep_name(plankey_plan *plan, pk_span name, const pk_path *path,
                                  pk_piece *out);
@@ -70,12 +75,12 @@ plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], siz
                                  const msgpack_object *params);
 plankey_status pk_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard);
 
-/* plankey_plan_decode, into an empty plan. If the data has neither `tables` nor `value`, the error
- * names the one that `context` needs. That may be NULL. */
+/* plankey_plan_decode, into an empty plan. `context`, which may be NULL, only improves an error: if
+ * the data has neither `tables` nor `value`, it names the one that this context needs. */
 plankey_status pk_plan_read(plankey_plan *plan, pk_span data, const plankey_context *context);
 
 /* The same, for bytes that plankey_plan_encode wrote. The value of a general plan is copied without
- * being walked, which would take several times as long as reading it from a cache. */
+ * being parsed, which would take several times as long as reading it from a cache. */
 plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data);
 
 /* Adds each shard's storage to used[rank], up to INT64_MAX. Ranks from `count` up are left out. */

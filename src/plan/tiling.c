@@ -2,9 +2,14 @@
 
 #include <inttypes.h>
 
-/* A box is the signed sum of the orthants at its corners. So boxes tile a table exactly when their
- * corners and the table's, taken with the other sign, cancel. That takes one sort, where comparing
- * shards pairwise would take quadratic time. */
+/* Comparing every pair of boxes would take quadratic time, so this works on their corners, with one
+ * sort.
+ *
+ * A corner with the sign +1 or -1 adds that number to every element at or beyond it in all
+ * dimensions. In one dimension, a box from a to b is +1 at a and -1 at b. In more, it has a corner
+ * for each choice of near or far end, and the sign flips with each far end. Their sum is 1 inside
+ * the box and 0 elsewhere. So the boxes cover the table exactly once if their corners cancel
+ * against those of the whole table, taken with the opposite sign. */
 typedef struct corner {
     int64_t at[PLANKEY_MAX_DIMS];
     int64_t sign;
@@ -21,7 +26,8 @@ static int compare_corners(const void *a, const void *b) {
     return 0;
 }
 
-/* Corners on the table's far faces start orthants that lie outside it, and are left out. */
+/* Appends the corners of `box`. Those at the table's far ends affect no element, and are left
+ * out. */
 static void add_corners(pk_buffer *corners, const plankey_shard *box, const pk_shape *shape,
                         int64_t sign) {
     for (unsigned far = 0; far < 1U << shape->dims; far++) {
@@ -37,7 +43,8 @@ static void add_corners(pk_buffer *corners, const plankey_shard *box, const pk_s
     }
 }
 
-/* The first corner that does not cancel is the first element that is not covered once. */
+/* In sorted order, the first place where the signs do not cancel is the first element that is
+ * covered twice or not at all. */
 static plankey_status check_corners(pk_buffer *corners, size_t dims, const pk_path *path,
                                     pk_span fqn) {
     corner *items = PK_ITEMS(corners, corner);
@@ -87,8 +94,8 @@ static int by_box_and_rank(const void *a, const void *b) {
     return order ? order : (left->rank > right->rank) - (left->rank < right->rank);
 }
 
-/* Keeps one shard of each box. A part of the table that one rank holds twice is no replica, and so
- * stays as an overlap. */
+/* Keeps one shard of each box. A box that one rank holds twice is kept twice, and so is reported as
+ * an overlap, unless it is the whole table. */
 static void drop_replicas(pk_buffer *list, const pk_shape *shape) {
     pk_placed_shard *shards = PK_ITEMS(list, pk_placed_shard);
     size_t kept = 0;
@@ -105,7 +112,7 @@ static void drop_replicas(pk_buffer *list, const pk_shape *shape) {
 plankey_status pk_plan_check_tiling(const pk_placed_shard *shards, size_t count,
                                     const pk_shape *shape, pk_span fqn, const pk_path *path,
                                     pk_buffer *scratch) {
-    /* Most tables are split with no replicas, or are whole on every rank, and need no sorting. */
+    /* Most tables are split with no replicas, or are whole on every rank, so try that first. */
     size_t alike = 1;
     while (alike < count && compare_boxes(&shards[0].shard, &shards[alike].shard) == 0) {
         alike++;

@@ -1,4 +1,4 @@
-/* The form of an array or tensor, from the address of its memory. */
+/* Encodes the record that stands for an array or tensor, from the address of its memory. */
 #include "ext/core.h"
 
 #include <plankey/tensor.h>

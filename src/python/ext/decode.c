@@ -1,8 +1,8 @@
 /* From canonical values to Python objects. */
 #include "ext/core.h"
 
-/* `frozen` asks for a hashable object, as a key or a set's item must be. */
-static PyObject *convert(const msgpack_object *object, const pk_path *path, bool frozen);
+/* With `hashable`, arrays become tuples and sets frozensets, as a key or a set's item needs. */
+static PyObject *convert(const msgpack_object *object, const pk_path *path, bool hashable);
 
 static PyObject *convert_bigint(const msgpack_object *object) {
     pk_span digits = pk_object_span(object);
@@ -16,21 +16,23 @@ static PyObject *convert_bigint(const msgpack_object *object) {
     return negative;
 }
 
-static PyObject *convert_array(const msgpack_object *object, const pk_path *path, bool frozen) {
+static PyObject *convert_array(const msgpack_object *object, const pk_path *path, bool hashable) {
     size_t count = 0;
     const msgpack_object *items = pk_object_items(object, &count);
-    PyObject *array = (frozen ? PyTuple_New : PyList_New)((Py_ssize_t)count);
+    PyObject *array = (hashable ? PyTuple_New : PyList_New)((Py_ssize_t)count);
     for (size_t i = 0; array && i < count; i++) {
-        PyObject *item = convert(&items[i], PK_INDEX(path, i), frozen);
-        if (!item || (frozen ? PyTuple_SetItem : PyList_SetItem)(array, (Py_ssize_t)i, item) < 0) {
+        PyObject *item = convert(&items[i], PK_INDEX(path, i), hashable);
+        if (!item ||
+            (hashable ? PyTuple_SetItem : PyList_SetItem)(array, (Py_ssize_t)i, item) < 0) {
             Py_CLEAR(array);
         }
     }
     return array;
 }
 
-/* Passes on a set or dict that has all of its `count` members. */
-static PyObject *unless_collapsed(PyObject *container, size_t count, const pk_path *path) {
+/* Returns the set or dict if it has all `count` members. It has fewer if two are distinct values
+ * here but equal in Python, and that raises. */
+static PyObject *require_all_members(PyObject *container, size_t count, const pk_path *path) {
     if (!container || (size_t)PyObject_Size(container) == count) {
         return container;
     }
@@ -39,19 +41,19 @@ static PyObject *unless_collapsed(PyObject *container, size_t count, const pk_pa
         pk_invalid(path, "two keys or items are equal in Python, as 1 and True are"));
 }
 
-static PyObject *convert_set(const msgpack_object *object, const pk_path *path, bool frozen) {
+static PyObject *convert_set(const msgpack_object *object, const pk_path *path, bool hashable) {
     PyObject *items = convert_array(object, path, true);
     if (!items) {
         return NULL;
     }
     size_t count = (size_t)PyTuple_Size(items);
-    PyObject *set = (frozen ? PyFrozenSet_New : PySet_New)(items);
+    PyObject *set = (hashable ? PyFrozenSet_New : PySet_New)(items);
     Py_DECREF(items);
-    return unless_collapsed(set, count, path);
+    return require_all_members(set, count, path);
 }
 
-static PyObject *convert_map(const msgpack_object *object, const pk_path *path, bool frozen) {
-    if (frozen) {
+static PyObject *convert_map(const msgpack_object *object, const pk_path *path, bool hashable) {
+    if (hashable) {
         return pk_py_raise(pk_invalid(path, "in Python a map cannot be in a key or a set"));
     }
     PyObject *map = PyDict_New();
@@ -69,7 +71,7 @@ static PyObject *convert_map(const msgpack_object *object, const pk_path *path, 
         Py_XDECREF(key);
         Py_XDECREF(value);
     }
-    return unless_collapsed(map, object->via.map.size, path);
+    return require_all_members(map, object->via.map.size, path);
 }
 
 static PyObject *convert_record(const msgpack_object *object, const pk_path *path) {
@@ -82,7 +84,7 @@ static PyObject *convert_record(const msgpack_object *object, const pk_path *pat
                                  convert(&object->via.array.ptr[2], path, false));
 }
 
-static PyObject *convert(const msgpack_object *object, const pk_path *path, bool frozen) {
+static PyObject *convert(const msgpack_object *object, const pk_path *path, bool hashable) {
     switch (pk_object_type(object)) {
     case PK_TYPE_NIL:
         return Py_NewRef(Py_None);
@@ -101,11 +103,11 @@ static PyObject *convert(const msgpack_object *object, const pk_path *path, bool
     case PK_TYPE_BYTES:
         return PyBytes_FromStringAndSize(pk_object_span(object).data, object->via.bin.size);
     case PK_TYPE_ARRAY:
-        return convert_array(object, path, frozen);
+        return convert_array(object, path, hashable);
     case PK_TYPE_MAP:
-        return convert_map(object, path, frozen);
+        return convert_map(object, path, hashable);
     case PK_TYPE_SET:
-        return convert_set(object, path, frozen);
+        return convert_set(object, path, hashable);
     case PK_TYPE_RECORD:
         return convert_record(object, path);
     default:

@@ -1,4 +1,4 @@
-/* Diffs and explanations, from msgpack to tuples that plankey._reports dresses up. */
+/* Diffs and explanations, as tuples from which plankey._reports makes its public classes. */
 #include "ext/core.h"
 
 #include <plankey/explain.h>

@@ -4,7 +4,8 @@
 #include "ext/numbers.h"
 #include "key/hash.h"
 
-/* Below this, giving up the GIL costs more than hashing. */
+/* A value of fewer than LONG_HASH_BYTES is hashed with the GIL held, since releasing it would cost
+ * more. A writer that has more than MAX_SPARE_BYTES is not kept. */
 enum { LONG_HASH_BYTES = 1 << 16, MAX_SPARE_BYTES = 1 << 22 };
 
 /* One writer keeps its memory between calls. The GIL guards it. */
@@ -12,7 +13,7 @@ static plankey_writer *spare;
 
 static void give_back(plankey_writer *writer) {
     if (!spare && writer &&
-        writer->out.capacity + writer->marks.capacity + writer->scratch.capacity <=
+        writer->out.capacity + writer->starts.capacity + writer->scratch.capacity <=
             MAX_SPARE_BYTES) {
         plankey_writer_reset(writer);
         spare = writer;
@@ -21,8 +22,8 @@ static void give_back(plankey_writer *writer) {
     }
 }
 
-/* A writer that holds `value`. */
-static plankey_writer *written(PyObject *value) {
+/* Returns a writer that holds `value`, for give_back; or NULL with an exception set. */
+static plankey_writer *writer_holding(PyObject *value) {
     plankey_writer *writer = spare;
     spare = NULL;
     if ((!writer && pk_py_check(plankey_writer_new(&writer)) < 0) ||
@@ -42,7 +43,7 @@ PyObject *pk_py_writer_bytes(const plankey_writer *writer) {
 }
 
 static PyObject *encode(PyObject *module, PyObject *value) {
-    plankey_writer *writer = written(value);
+    plankey_writer *writer = writer_holding(value);
     PyObject *bytes = writer ? pk_py_writer_bytes(writer) : NULL;
     (void)module;
     give_back(writer);
@@ -50,7 +51,7 @@ static PyObject *encode(PyObject *module, PyObject *value) {
 }
 
 static int hash_value(PyObject *value, plankey_key *out) {
-    plankey_writer *writer = written(value);
+    plankey_writer *writer = writer_holding(value);
     if (!writer) {
         return -1;
     }

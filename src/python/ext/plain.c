@@ -1,37 +1,40 @@
 /* A shortcut for plain data: scalars, lists, tuples and small dicts with string keys.
  *
- * Their sizes are known beforehand and no Python code runs among them, so they go straight into the
- * writer's free memory. At anything else, an error included, the shortcut leaves no trace and
- * walk.c takes over. Each function here returns the new cursor, or NULL to give up. */
+ * Their sizes are known beforehand and no Python code runs among them, so they are encoded straight
+ * into the writer's spare memory, and become part of its value only once that has worked. At
+ * anything else, an error included, the shortcut gives up and write.c takes over. Each put function
+ * returns the end of what it encoded, or NULL to give up. */
 #include "ext/plain.h"
 
 #include "canon/emit.h"
 #include "canon/sort.h"
 #include "ext/numbers.h"
 
-/* Bounds on the work that giving up throws away. A longer array goes in as runs of items. */
+/* These bound the work that is lost by giving up. write.c opens a longer array itself, and hands
+ * its items to pk_py_write_plain_items. */
 enum { MOST_BYTES = 1 << 18, MOST_ITEMS = 1024 };
 
-typedef struct room {
-    const uint8_t *end; /* a head still fits here */
-    size_t levels;
-} room;
+typedef struct bounds {
+    const uint8_t *end; /* the last place where a head or a number may start */
+    size_t levels;      /* how many more containers may nest */
+} bounds;
 
-/* The canonical order of some keys. The dicts of one value mostly share their key objects, so they
- * are known by address, and the references keep those from being reused. The GIL guards this. */
-typedef struct shape {
+/* The sorted order of one dict's keys, kept to spare sorting the next dict that has the same ones.
+ * Dicts mostly share their key objects, so keys are recognised by address, and the references held
+ * here keep those addresses from being reused. The GIL guards this. */
+typedef struct key_order {
     size_t count;
-    PyObject *keys[PK_PY_PLAIN_KEYS];
-    pk_span texts[PK_PY_PLAIN_KEYS];
-    uint8_t order[PK_PY_PLAIN_KEYS];
-} shape;
+    PyObject *keys[PK_PY_PLAIN_KEYS]; /* in the dict's order */
+    pk_span texts[PK_PY_PLAIN_KEYS];  /* their UTF-8, in canonical order */
+    uint8_t order[PK_PY_PLAIN_KEYS];  /* for each of `texts`, its index in `keys` */
+} key_order;
 
-static shape shapes[64];
+static key_order key_orders[64];
 
-__attribute__((noinline)) static uint8_t *put_other(uint8_t *at, room left, PyObject *value);
+__attribute__((noinline)) static uint8_t *put_other(uint8_t *at, bounds limit, PyObject *value);
 
-PK_INLINE uint8_t *put_text(uint8_t *at, room left, pk_span text) {
-    return left.end - at >= (ptrdiff_t)text.size ? pk_put_text(at, text) : NULL;
+PK_INLINE uint8_t *put_text(uint8_t *at, bounds limit, pk_span text) {
+    return limit.end - at >= (ptrdiff_t)text.size ? pk_put_text(at, text) : NULL;
 }
 
 PK_INLINE bool get_text(PyObject *string, pk_span *out) {
@@ -44,9 +47,9 @@ PK_INLINE bool get_text(PyObject *string, pk_span *out) {
     return text != NULL;
 }
 
-PK_INLINE uint8_t *put(uint8_t *at, room left, PyObject *value) {
+PK_INLINE uint8_t *put(uint8_t *at, bounds limit, PyObject *value) {
     const PyTypeObject *type = Py_TYPE(value);
-    if (at > left.end) {
+    if (at > limit.end) {
         return NULL;
     }
     if (type == &PyLong_Type) {
@@ -59,37 +62,37 @@ PK_INLINE uint8_t *put(uint8_t *at, room left, PyObject *value) {
     }
     if (type == &PyUnicode_Type) {
         pk_span text;
-        return get_text(value, &text) ? put_text(at, left, text) : NULL;
+        return get_text(value, &text) ? put_text(at, limit, text) : NULL;
     }
-    return put_other(at, left, value);
+    return put_other(at, limit, value);
 }
 
-PK_FLATTEN static uint8_t *put_array(uint8_t *at, room left, PyObject *array,
+PK_FLATTEN static uint8_t *put_array(uint8_t *at, bounds limit, PyObject *array,
                                      pk_py_item_fn item_at) {
     Py_ssize_t size = Py_SIZE(array);
-    if (left.levels-- == 0 || size > MOST_ITEMS) {
+    if (limit.levels-- == 0 || size > MOST_ITEMS) {
         return NULL;
     }
     msgpack_pack_array(PK_PACKER(at), (size_t)size);
     Py_ssize_t i = 0;
     if (size >= PK_PY_MANY_NUMBERS) {
-        at = pk_py_put_numbers(at, left.end, array, &i);
+        at = pk_py_put_numbers(at, limit.end, array, &i);
     }
     for (; at && i < size; i++) {
-        at = put(at, left, item_at(array, i));
+        at = put(at, limit, item_at(array, i));
     }
     return at;
 }
 
-/* Sorts the keys, with the free memory at `at` for their encoded forms. They are distinct, so a
- * member's size is free to carry its index. */
-__attribute__((noinline)) static bool learn_shape(shape *known, uint8_t *at, room left,
-                                                  PyObject *const *keys, size_t count) {
+/* Fills `known` for these keys, using the spare memory at `at` to encode them. A dict's keys are
+ * distinct, so the sort leaves each member's `size` alone, and that can carry the key's index. */
+__attribute__((noinline)) static bool sort_keys(key_order *known, uint8_t *at, bounds limit,
+                                                PyObject *const *keys, size_t count) {
     pk_member members[2 * PK_PY_PLAIN_KEYS];
     pk_span texts[PK_PY_PLAIN_KEYS];
     for (size_t i = 0; i < count; i++) {
         bool text = PyUnicode_CheckExact(keys[i]) && get_text(keys[i], &texts[i]);
-        uint8_t *end = text && texts[i].size <= 256 ? put_text(at, left, texts[i]) : NULL;
+        uint8_t *end = text && texts[i].size <= 256 ? put_text(at, limit, texts[i]) : NULL;
         if (!end) {
             return false;
         }
@@ -110,22 +113,22 @@ __attribute__((noinline)) static bool learn_shape(shape *known, uint8_t *at, roo
     return true;
 }
 
-PK_FLATTEN static uint8_t *put_map(uint8_t *at, room left, PyObject *const *keys,
+PK_FLATTEN static uint8_t *put_map(uint8_t *at, bounds limit, PyObject *const *keys,
                                    PyObject *const *values, size_t count) {
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++) {
         hash = (hash << 7 | hash >> 57) + (uintptr_t)keys[i];
     }
-    shape *known = &shapes[(hash * 0x9e3779b97f4a7c15U) >> 58];
+    key_order *known = &key_orders[(hash * 0x9e3779b97f4a7c15U) >> 58];
     bool same = known->count == count;
     for (size_t i = 0; same && i < count; i++) {
         same = known->keys[i] == keys[i];
     }
-    if (left.levels-- == 0 || at > left.end ||
-        (!same && !learn_shape(known, at, left, keys, count))) {
+    if (limit.levels-- == 0 || at > limit.end ||
+        (!same && !sort_keys(known, at, limit, keys, count))) {
         return NULL;
     }
-    /* Copied out, since a dict among the values may take this shape's place. */
+    /* Copied out, since a dict among the values may replace this entry of key_orders. */
     struct {
         pk_span key;
         PyObject *value;
@@ -136,13 +139,13 @@ PK_FLATTEN static uint8_t *put_map(uint8_t *at, room left, PyObject *const *keys
     }
     msgpack_pack_map(PK_PACKER(at), count);
     for (size_t i = 0; at && i < count; i++) {
-        at = put_text(at, left, entries[i].key);
-        at = at ? put(at, left, entries[i].value) : NULL;
+        at = put_text(at, limit, entries[i].key);
+        at = at ? put(at, limit, entries[i].value) : NULL;
     }
     return at;
 }
 
-static uint8_t *put_dict(uint8_t *at, room left, PyObject *dict) {
+static uint8_t *put_dict(uint8_t *at, bounds limit, PyObject *dict) {
     PyObject *keys[PK_PY_PLAIN_KEYS];
     PyObject *values[PK_PY_PLAIN_KEYS];
     Py_ssize_t position = 0;
@@ -153,19 +156,19 @@ static uint8_t *put_dict(uint8_t *at, room left, PyObject *dict) {
     for (size_t i = 0; i < count; i++) {
         PyDict_Next(dict, &position, &keys[i], &values[i]);
     }
-    return put_map(at, left, keys, values, count);
+    return put_map(at, limit, keys, values, count);
 }
 
-static uint8_t *put_other(uint8_t *at, room left, PyObject *value) {
+static uint8_t *put_other(uint8_t *at, bounds limit, PyObject *value) {
     const PyTypeObject *type = Py_TYPE(value);
     if (type == &PyList_Type) {
-        return put_array(at, left, value, PyList_GetItem);
+        return put_array(at, limit, value, PyList_GetItem);
     }
     if (type == &PyDict_Type) {
-        return put_dict(at, left, value);
+        return put_dict(at, limit, value);
     }
     if (type == &PyTuple_Type) {
-        return put_array(at, left, value, PyTuple_GetItem);
+        return put_array(at, limit, value, PyTuple_GetItem);
     }
     if (value == Py_None) {
         msgpack_pack_nil(PK_PACKER(at));
@@ -179,8 +182,9 @@ static uint8_t *put_other(uint8_t *at, room left, PyObject *value) {
     return at;
 }
 
-/* Where the writer's next value would go, with the room that it has. */
-static uint8_t *start(plankey_writer *writer, room *left) {
+/* Returns where the writer's next value would go and sets *limit, or returns NULL if the shortcut
+ * does not suit this writer. */
+static uint8_t *start(plankey_writer *writer, bounds *limit) {
     size_t depth = writer->outer_depth + writer->depth;
     if (writer->numbers != PK_NUMBERS_EXACT || depth > PLANKEY_MAX_DEPTH ||
         writer->out.capacity - writer->out.size < PK_HEAD_ROOM) {
@@ -188,7 +192,7 @@ static uint8_t *start(plankey_writer *writer, room *left) {
     }
     uint8_t *at = writer->out.data + writer->out.size;
     size_t spare = writer->out.capacity - writer->out.size - PK_HEAD_ROOM;
-    *left = (room){at + (spare < MOST_BYTES ? spare : MOST_BYTES), PLANKEY_MAX_DEPTH - depth};
+    *limit = (bounds){at + (spare < MOST_BYTES ? spare : MOST_BYTES), PLANKEY_MAX_DEPTH - depth};
     return at;
 }
 
@@ -201,24 +205,24 @@ static bool commit(plankey_writer *writer, const uint8_t *at) {
 }
 
 PK_FLATTEN bool pk_py_write_plain(plankey_writer *writer, PyObject *value) {
-    room left;
-    uint8_t *at = start(writer, &left);
-    return at && commit(writer, put(at, left, value));
+    bounds limit;
+    uint8_t *at = start(writer, &limit);
+    return at && commit(writer, put(at, limit, value));
 }
 
 PK_FLATTEN Py_ssize_t pk_py_write_plain_items(plankey_writer *writer, PyObject *array,
                                               pk_py_item_fn item_at, Py_ssize_t from) {
-    room left;
-    uint8_t *at = start(writer, &left);
+    bounds limit;
+    uint8_t *at = start(writer, &limit);
     Py_ssize_t next = from;
     if (!at) {
         return from;
     }
     if (Py_SIZE(array) - from >= PK_PY_MANY_NUMBERS) {
-        at = pk_py_put_numbers(at, left.end, array, &next);
+        at = pk_py_put_numbers(at, limit.end, array, &next);
     }
     for (Py_ssize_t size = Py_SIZE(array); next < size; next++) {
-        uint8_t *end = put(at, left, item_at(array, next));
+        uint8_t *end = put(at, limit, item_at(array, next));
         if (!end) {
             break;
         }
@@ -231,12 +235,12 @@ PK_FLATTEN Py_ssize_t pk_py_write_plain_items(plankey_writer *writer, PyObject *
 
 bool pk_py_write_plain_record(plankey_writer *writer, PyObject *name, PyObject *const *keys,
                               PyObject *const *values, size_t count) {
-    room left;
-    uint8_t *at = start(writer, &left);
-    if (!at || left.levels-- == 0) {
+    bounds limit;
+    uint8_t *at = start(writer, &limit);
+    if (!at || limit.levels-- == 0) {
         return false;
     }
     msgpack_pack_array(PK_PACKER(at), 3);
-    at = put(pk_put_marker(at, PK_EXT_RECORD), left, name);
-    return at && commit(writer, put_map(at, left, keys, values, count));
+    at = put(pk_put_marker(at, PK_EXT_RECORD), limit, name);
+    return at && commit(writer, put_map(at, limit, keys, values, count));
 }

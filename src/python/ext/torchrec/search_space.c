@@ -1,14 +1,18 @@
-/* Streams TorchRec's live ShardingOption and Shard objects into a context.
+/* Reads TorchRec's live ShardingOption and Shard objects into a context.
  *
- * It takes only objects of the usual make. On meeting anything else it gives up, with no exception
- * set, and Python describes the whole search space slowly. */
+ * It takes only objects that have exactly the expected classes and attributes. At anything else it
+ * gives up, with no exception set, and Python describes the whole search space slowly.
+ *
+ * Each shard is added by itself, even in a regular split: only reading them all shows that it is
+ * regular, and the reading is what takes the time. */
 #include "ext/ext.h"
 
 #include "context/context.h"
 
 enum { MAX_PERF = 32, MAX_PARAMS = 64, BATCH = 16 };
 
-/* The attributes that differ among one table's options; those of a Shard; those of a Storage. */
+/* The attributes that are read. TYPE to SHARDS are those of a ShardingOption that differ among one
+ * table's options, SIZE to RANK are a Shard's, and HBM to SSD are a Storage's. */
 enum { TYPE, KERNEL, PARTITION, SHARDS, SIZE, OFFSET, STORAGE, PERF, RANK, HBM, DDR, SSD, NAMES };
 
 static const char *const name_texts[NAMES] = {
@@ -16,7 +20,7 @@ static const char *const name_texts[NAMES] = {
     "storage",       "perf",           "rank",         "hbm",    "ddr",  "ssd",
 };
 
-typedef struct walk {
+typedef struct reader {
     plankey_context *context;
     PyObject *describe, *shard_class, *storage_class, *perf_class; /* borrowed */
     PyObject *names[NAMES];
@@ -24,19 +28,21 @@ typedef struct walk {
     size_t perf_count;
     Py_ssize_t tiers; /* Storage has no ssd before TorchRec 1.6 */
 
-    /* The last option that Python described. Those that follow it mostly share its params. */
+    /* The last option that was passed to the Python function `describe`, and what that returned.
+     * The options that follow it mostly have the same table and params, and need no call. */
     PyObject *attributes;
     PyObject *description;
     pk_span fqn;
     size_t dims;
     pk_document params;
-} walk;
+} reader;
 
 /* One attribute of each shard in a batch. */
 typedef PyObject *column[BATCH];
 
-/* Borrows the values of instances of `class` whose attributes are `names`, in that order, and no
- * more. This is quicker than looking each one up, and notices any that was added. */
+/* Sets out[j][i] to attribute j of object i, borrowed. Returns false unless each object is of
+ * `class` and has exactly the attributes `names`, in that order. This is quicker than looking each
+ * one up, and notices any that was added. */
 static bool read_columns(PyObject *const *objects, size_t count, PyObject *class,
                          PyObject *const *names, size_t name_count, column *out) {
     column dictionaries = {0};
@@ -69,7 +75,8 @@ static bool read_columns(PyObject *const *objects, size_t count, PyObject *class
     return true;
 }
 
-/* Borrows the items of lists of one length. */
+/* Sets out[j][i] to item j of list i, borrowed. Returns false unless each list has `length`
+ * items. */
 static bool read_items(PyObject *const *lists, size_t count, size_t length, column *out) {
     for (size_t i = 0; i < count; i++) {
         if (!PyList_CheckExact(lists[i]) || (size_t)PyList_Size(lists[i]) != length) {
@@ -104,8 +111,9 @@ static bool to_float(PyObject *number, double *out) {
     return ok;
 }
 
-/* The walk is bound by cache misses. Going one level at a time, for many shards, overlaps them. */
-static bool add_batch(const walk *self, PyObject *const *shards, size_t count) {
+/* Most of the time goes in waiting for Python's scattered objects to arrive from memory. Reading
+ * one attribute of many shards before the next lets those waits overlap. */
+static bool add_batch(const reader *self, PyObject *const *shards, size_t count) {
     column fields[NAMES];
     column perf[MAX_PERF];
     column sizes[PLANKEY_MAX_DIMS];
@@ -139,7 +147,7 @@ static bool add_batch(const walk *self, PyObject *const *shards, size_t count) {
 }
 
 /* No Python code may run meanwhile, finalizers included: it could free what is borrowed. */
-static bool add_shards(const walk *self, PyObject *list) {
+static bool add_shards(const reader *self, PyObject *list) {
     bool ok = list && PyList_CheckExact(list);
     size_t total = ok ? (size_t)PyList_Size(list) : 0;
     int collecting = PyGC_Disable();
@@ -158,7 +166,7 @@ static bool add_shards(const walk *self, PyObject *list) {
     return ok;
 }
 
-/* False whenever telling would take Python code. */
+/* Whether two attributes are equal. It answers false wherever finding out would run Python code. */
 static bool surely_same(PyObject *a, PyObject *b) {
     if (a == b) {
         return true;
@@ -172,7 +180,9 @@ static bool surely_same(PyObject *a, PyObject *b) {
            PyTuple_GetItem(a, 1) == PyTuple_GetItem(b, 1);
 }
 
-static bool is_described(const walk *self, PyObject *attributes) {
+/* Whether an option with these attributes has the same description as the last one that was
+ * described. */
+static bool is_described(const reader *self, PyObject *attributes) {
     if (!self->attributes || PyDict_Size(attributes) != PyDict_Size(self->attributes)) {
         return false;
     }
@@ -192,14 +202,14 @@ static bool is_described(const walk *self, PyObject *attributes) {
     return true;
 }
 
-static void forget_description(walk *self) {
+static void forget_description(reader *self) {
     pk_document_free(&self->params);
     self->params = (pk_document){0};
     Py_CLEAR(self->attributes);
     Py_CLEAR(self->description);
 }
 
-static bool describe(walk *self, PyObject *option, PyObject *attributes) {
+static bool describe(reader *self, PyObject *option, PyObject *attributes) {
     forget_description(self);
     self->attributes = Py_NewRef(attributes);
     self->description = PyObject_CallFunctionObjArgs(self->describe, option, NULL);
@@ -221,7 +231,7 @@ static bool describe(walk *self, PyObject *option, PyObject *attributes) {
            map->via.map.size < MAX_PARAMS;
 }
 
-static bool read_text(const walk *self, PyObject *attributes, int name, pk_span *out) {
+static bool read_text(const reader *self, PyObject *attributes, int name, pk_span *out) {
     PyObject *text = PyDict_GetItemWithError(attributes, self->names[name]);
     Py_ssize_t size = 0;
     out->data = text && PyUnicode_CheckExact(text) ? PyUnicode_AsUTF8AndSize(text, &size) : NULL;
@@ -233,7 +243,7 @@ static msgpack_object string_object(pk_span text) {
     return (msgpack_object){MSGPACK_OBJECT_STR, {.str = {(uint32_t)text.size, text.data}}};
 }
 
-static bool start_option(const walk *self, PyObject *attributes) {
+static bool start_option(const reader *self, PyObject *attributes) {
     pk_span type, kernel, partition;
     if (!read_text(self, attributes, TYPE, &type) ||
         !read_text(self, attributes, KERNEL, &kernel) ||
@@ -252,7 +262,7 @@ static bool start_option(const walk *self, PyObject *attributes) {
     return true;
 }
 
-static bool add_option(walk *self, PyObject *option) {
+static bool add_option(reader *self, PyObject *option) {
     PyObject *attributes = PyObject_GenericGetDict(option, NULL);
     if (!attributes) {
         return false;
@@ -264,7 +274,7 @@ static bool add_option(walk *self, PyObject *option) {
     return ok;
 }
 
-static bool begin(walk *self, PyObject *perf_names) {
+static bool begin(reader *self, PyObject *perf_names) {
     for (int i = 0; i < NAMES; i++) {
         self->names[i] = PyUnicode_InternFromString(name_texts[i]);
         if (!self->names[i]) {
@@ -287,7 +297,7 @@ static bool begin(walk *self, PyObject *perf_names) {
     return true;
 }
 
-static void end(walk *self) {
+static void end(reader *self) {
     forget_description(self);
     for (int i = 0; i < NAMES; i++) {
         Py_XDECREF(self->names[i]);
@@ -299,7 +309,7 @@ static void end(walk *self) {
 
 static PyObject *add_search_space(PyObject *module, PyObject *arguments) {
     (void)module;
-    walk self = {0};
+    reader self = {0};
     PyObject *options = NULL;
     PyObject *perf_names = NULL;
     if (!PyArg_ParseTuple(arguments, "O&O!OOOOO!n", pk_py_to_context, &self.context, &PyTuple_Type,

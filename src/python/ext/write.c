@@ -1,31 +1,33 @@
-/* From Python objects to a writer. Exact built-in types are written here, and plankey._forms says
- * how to reduce each other class to them. */
+/* Writes Python objects into a writer. Exact built-in types are written here. For any other class,
+ * plankey._forms gives a rule that reduces its instances to those. */
 #include "ext/plain.h"
 
-/* A plankey._rules.Rule, unpacked. The others borrow from `tuple`. */
+/* A plankey._rules.Rule, unpacked. The last four fields borrow from `tuple`. */
 typedef struct rule {
     PyObject *tuple;
-    PyObject *type; /* a reference too, so that no other class takes its address */
-    PyObject *name;
-    PyObject *reduce;
-    PyObject *fields;
-    PyObject *has_dict;
+    PyObject *type;     /* the class; this reference keeps another from taking its address */
+    PyObject *name;     /* of the record to write, or None to write no record */
+    PyObject *reduce;   /* a function from an instance to the value that stands for it */
+    PyObject *fields;   /* for a dataclass, the names of its attributes; else empty */
+    PyObject *has_dict; /* whether those are in the instance's __dict__ */
 } rule;
 
-typedef struct walk {
+typedef struct encoder {
     plankey_writer *writer;
-    /* The objects that are being written, outermost first. One may stand for another, which adds
-     * no level to the value, hence the room to spare. */
+    /* The objects that are being written, outermost first, for finding cycles. A rule may reduce
+     * one object to another without nesting the value, so there can be more than PLANKEY_MAX_DEPTH.
+     */
     PyObject *open[4 * PLANKEY_MAX_DEPTH];
     size_t depth;
     size_t polled; /* the size of the value when signals were last checked */
-    rule last;     /* instances of one class tend to come in runs */
-} walk;
+    rule last;     /* kept, since the next instance is often of the same class */
+} encoder;
 
-static void write_value(walk *self, PyObject *value);
-static void write_by_type(walk *self, PyObject *value);
+static void write_value(encoder *self, PyObject *value);
+static void write_by_type(encoder *self, PyObject *value);
 
-/* Sticks the Python exception to the writer. An InvalidError gives way to one with the path. */
+/* Makes the Python exception the writer's error. An InvalidError is cleared and only its text kept,
+ * so that it is raised again with the path of the value. */
 static void fail_from_python(plankey_writer *writer) {
     if (!PyErr_ExceptionMatches(pk_py_invalid_error)) {
         pk_writer_fail(writer, pk_py_callback_failed());
@@ -86,8 +88,8 @@ static void write_text(plankey_writer *writer, PyObject *string,
     }
 }
 
-/* Takes over `value`, which is NULL if Python raised. */
-static void write_new(walk *self, PyObject *value) {
+/* Writes `value` and releases it. It is a new reference, or NULL if Python raised. */
+static void write_new(encoder *self, PyObject *value) {
     if (value) {
         write_value(self, value);
         Py_DECREF(value);
@@ -97,7 +99,7 @@ static void write_new(walk *self, PyObject *value) {
 }
 
 /* A hook may change a list, so its size is read anew each time. */
-static void write_array(walk *self, PyObject *array, pk_py_item_fn item_at) {
+static void write_array(encoder *self, PyObject *array, pk_py_item_fn item_at) {
     pk_write_array_of(self->writer, (size_t)Py_SIZE(array));
     for (Py_ssize_t i = 0; pk_writer_ok(self->writer); i++) {
         i = pk_py_write_plain_items(self->writer, array, item_at, i);
@@ -111,7 +113,7 @@ static void write_array(walk *self, PyObject *array, pk_py_item_fn item_at) {
     plankey_write_end(self->writer);
 }
 
-static void write_dict(walk *self, PyObject *dict) {
+static void write_dict(encoder *self, PyObject *dict) {
     Py_ssize_t at = 0;
     PyObject *key = NULL;
     PyObject *value = NULL;
@@ -125,7 +127,7 @@ static void write_dict(walk *self, PyObject *dict) {
     plankey_write_end(self->writer);
 }
 
-static void write_set(walk *self, PyObject *set) {
+static void write_set(encoder *self, PyObject *set) {
     PyObject *items = PySequence_Tuple(set);
     if (!items) {
         fail_from_python(self->writer);
@@ -139,8 +141,9 @@ static void write_set(walk *self, PyObject *set) {
     Py_DECREF(items);
 }
 
-/* Gets the rule's fields and the object's values for them. Returns how many, which is fewer than
- * the fields if they are not exactly its attributes. */
+/* Fills `names` with the rule's fields, and `values` with new references to the object's values for
+ * them. Returns how many it got, which is too few if the object lacks a field or has other
+ * attributes. */
 static size_t get_fields(PyObject *object, const rule *how, PyObject **names, PyObject **values) {
     PyObject *dict = how->has_dict == Py_True ? PyObject_GenericGetDict(object, NULL) : NULL;
     bool whole = dict ? PyDict_Size(dict) == Py_SIZE(how->fields) : how->has_dict != Py_True;
@@ -164,8 +167,9 @@ static size_t get_fields(PyObject *object, const rule *how, PyObject **names, Py
     return (size_t)got;
 }
 
-/* A shortcut for the usual dataclass, which spares the call to its rule's function. */
-static bool write_fields(walk *self, PyObject *object, const rule *how) {
+/* Writes a usual dataclass without calling its rule's function, which is slow. Returns false, with
+ * nothing written, if the object is not that simple. */
+static bool write_fields(encoder *self, PyObject *object, const rule *how) {
     PyObject *names[PK_PY_PLAIN_KEYS];
     PyObject *values[PK_PY_PLAIN_KEYS];
     size_t count = (size_t)Py_SIZE(how->fields);
@@ -191,12 +195,12 @@ static bool write_fields(walk *self, PyObject *object, const rule *how) {
     return got == count;
 }
 
-static void forget_rule(walk *self) {
+static void forget_rule(encoder *self) {
     Py_CLEAR(self->last.tuple);
     Py_CLEAR(self->last.type);
 }
 
-static bool find_rule(walk *self, PyObject *type) {
+static bool find_rule(encoder *self, PyObject *type) {
     static PyObject *rules;
     if (self->last.type == type) {
         return true;
@@ -214,7 +218,7 @@ static bool find_rule(walk *self, PyObject *type) {
     return tuple != NULL;
 }
 
-static void write_by_rule(walk *self, PyObject *object) {
+static void write_by_rule(encoder *self, PyObject *object) {
     if (!find_rule(self, (PyObject *)Py_TYPE(object))) {
         fail_from_python(self->writer);
         return;
@@ -233,7 +237,7 @@ static void write_by_rule(walk *self, PyObject *object) {
     Py_DECREF(how.tuple);
 }
 
-static void write_record(walk *self, PyObject *record) {
+static void write_record(encoder *self, PyObject *record) {
     PyObject *name = PyObject_GetAttrString(record, "name");
     if (name) {
         write_text(self->writer, name, pk_write_record_n);
@@ -247,7 +251,7 @@ static void write_record(walk *self, PyObject *record) {
     plankey_write_end(self->writer);
 }
 
-static void write_instance(walk *self, PyObject *object) {
+static void write_instance(encoder *self, PyObject *object) {
     static PyObject *record_type;
     static PyObject *encoded_type;
     if (!pk_py_forms("Record", &record_type) || !pk_py_forms("Encoded", &encoded_type)) {
@@ -261,7 +265,9 @@ static void write_instance(walk *self, PyObject *object) {
     }
 }
 
-static bool can_open(walk *self, const PyObject *object) {
+/* Says whether `object` can be entered: it closes no cycle, and is not too deep. After each
+ * megabyte, this also gives Ctrl-C a chance. */
+static bool can_open(encoder *self, const PyObject *object) {
     for (size_t i = 0; i < self->depth; i++) {
         if (self->open[i] == object) {
             pk_writer_fail(self->writer, pk_invalid(NULL, "a cycle: the value contains itself"));
@@ -279,7 +285,7 @@ static bool can_open(walk *self, const PyObject *object) {
     return pk_writer_ok(self->writer);
 }
 
-static void write_compound(walk *self, PyObject *object) {
+static void write_compound(encoder *self, PyObject *object) {
     const PyTypeObject *type = Py_TYPE(object);
     if (can_open(self, object)) {
         self->open[self->depth++] = object;
@@ -298,7 +304,7 @@ static void write_compound(walk *self, PyObject *object) {
     }
 }
 
-static void write_by_type(walk *self, PyObject *value) {
+static void write_by_type(encoder *self, PyObject *value) {
     const PyTypeObject *type = Py_TYPE(value);
     if (type == &PyUnicode_Type) {
         write_text(self->writer, value, pk_write_span);
@@ -317,8 +323,8 @@ static void write_by_type(walk *self, PyObject *value) {
     }
 }
 
-/* Holds a reference, since Python code may run here and drop the container's. */
-static void write_value(walk *self, PyObject *value) {
+/* Holds a reference to `value` meanwhile, since a hook may run and remove it from its container. */
+static void write_value(encoder *self, PyObject *value) {
     Py_INCREF(value);
     if (pk_writer_ok(self->writer) && !pk_py_write_plain(self->writer, value)) {
         write_by_type(self, value);
@@ -327,7 +333,7 @@ static void write_value(walk *self, PyObject *value) {
 }
 
 int pk_py_write(plankey_writer *writer, PyObject *value) {
-    walk self; /* not zeroed, which would cost as much as writing a small value */
+    encoder self; /* not zeroed, which would cost as much as writing a small value */
     self.writer = writer;
     self.depth = 0;
     self.polled = writer->out.size;

@@ -1,4 +1,4 @@
-#include "plan/quick.h"
+#include "plan/one_pass.h"
 
 #include "canon/scan.h"
 
@@ -69,7 +69,8 @@ static bool take_dims(pk_span *rest, int64_t *out, size_t *dims) {
     return ok;
 }
 
-/* In the strings below, \2xx is the head of a map (\20x) or of a string, with its length. */
+/* The strings below are msgpack in octal: \200 plus n starts a map of n entries, and \240 plus n
+ * starts a string of n bytes. */
 
 static bool take_shard(pk_span *rest, pk_placed_shard *out, size_t *dims) {
     plankey_memory *storage = &out->shard.storage;
@@ -89,7 +90,7 @@ static bool take_params(pk_span *rest, pk_document *document, const msgpack_obje
            (take_value(rest, &encoded) && pk_document_read(document, encoded) == PLANKEY_OK);
 }
 
-/* The entries of a small map. */
+/* The start of a map of at most 15 entries, and their number. */
 static bool take_map(pk_span *rest, int *count) {
     unsigned tag = rest->size ? (uint8_t)rest->data[0] : 0;
     *count = (int)(tag & 15);
@@ -124,7 +125,7 @@ static bool take_table(pk_span *rest, plankey_plan *plan, pk_buffer *shards) {
     return ok;
 }
 
-bool pk_plan_read_quickly(plankey_plan *plan, pk_span data) {
+bool pk_plan_read_in_one_pass(plankey_plan *plan, pk_span data) {
     pk_document document = {0};
     pk_buffer shards = {0};
     const msgpack_object *params = NULL;
