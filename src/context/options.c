@@ -204,6 +204,9 @@ static plankey_status check_run(const pk_search_space *space, const plankey_shar
     if (count >= PK_SIZE_LIMIT - (int64_t)count_shards(space)) {
         return pk_invalid(OPTION_PATH(space), "an option must have fewer than 2^62 shards");
     }
+    if (!first) {
+        return pk_invalid(SHARD_PATH(space), "the shard is NULL");
+    }
     return pk_shard_in_range(first, space->dims)
                ? PLANKEY_OK
                : pk_check_shard(first, space->dims, SHARD_PATH(space));
@@ -316,6 +319,7 @@ void plankey_context_add_shard(plankey_context *context, const plankey_shard *sh
     /* If the caller's shards lie in a large array, much of the time goes in waiting for it to come
      * from memory. So ask early for what follows. A prefetch is harmless at any address. */
     for (uintptr_t ahead = 2048; ahead < 2048 + 128; ahead += 64) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): C forbids forming this address as a pointer */
         __builtin_prefetch((const void *)((uintptr_t)shard + ahead));
     }
     bool counted = shard && is_last_perf(space, perf) &&
