@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 import torch
 from timing import at_most
@@ -99,4 +100,5 @@ def main():
 
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
+    warnings.simplefilter("ignore", FutureWarning)  # About the default reservation.
     call(*sys.argv[1:]) if sys.argv[1:] else main()
