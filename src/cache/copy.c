@@ -52,17 +52,26 @@ static plankey_status is_wanted(const transfer *self, const pk_listed *listed, b
     return pk_step_over(self->from, self->survey->progress, status);
 }
 
-static plankey_status same_contents(void *self, pk_span payload, const pk_entry *stored) {
-    const pk_entry *entry = self;
-    bool same = pk_span_equal(payload, entry->payload) &&
-                pk_span_equal(stored->source, entry->source) &&
-                pk_span_equal(stored->limits, entry->limits);
-    return same ? PLANKEY_OK : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
+typedef struct comparison {
+    const pk_entry *entry;
+    bool shadowed; /* the target has other bytes, for the same memory, in an earlier slot */
+} comparison;
+
+static plankey_status same_contents(void *user, pk_span payload, const pk_entry *stored) {
+    comparison *self = user;
+    const pk_entry *entry = self->entry;
+    bool same_payload = pk_span_equal(payload, entry->payload);
+    bool same_limits = pk_span_equal(stored->limits, entry->limits);
+    self->shadowed |= !same_payload && (same_limits || !stored->limits.size || !entry->limits.size);
+    return same_payload && same_limits && pk_span_equal(stored->source, entry->source)
+               ? PLANKEY_OK
+               : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
 }
 
 /* Publishes an entry in the target, unless a slot there has the same contents. */
 static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *saved_context) {
-    pk_call call = {.inspecting = true, .check = same_contents, .self = entry};
+    comparison compared = {entry, false};
+    pk_call call = {.inspecting = true, .check = same_contents, .self = &compared};
     pk_lookup lookup;
     plankey_result *result = NULL;
     pk_lookup_init(&lookup, self->to, &entry->place.key, &call);
@@ -73,6 +82,16 @@ static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *s
         pk_survey_report(self->survey, &entry->place, "the target's slots are all taken");
     } else if (pk_role_of(&entry->place.key) == PK_KEY_PLAIN) {
         arrival next = {entry->place, outcome == PLANKEY_STORED};
+        /* Whoever names a key means the target to serve its plan. */
+        size_t count = PK_LENGTH(&self->arrivals, arrival);
+        bool first =
+            !count ||
+            !pk_same_key(&PK_ITEMS(&self->arrivals, arrival)[count - 1].place.key, &next.place.key);
+        if (self->chosen.size && first && compared.shadowed) {
+            pk_survey_report(self->survey, &entry->place,
+                             "the target has another plan, which it still serves; rm the key "
+                             "there, and copy again");
+        }
         self->survey->copied += next.copied;
         pk_buffer_append(&self->arrivals, &next, sizeof next);
     }

@@ -124,6 +124,9 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
 
 /* Gives the header's bytes, and the payload's size. */
 static plankey_status read_prefix(pk_span data, pk_span *header, size_t *payload_size) {
+    if (data.size == 0) {
+        return damaged("it is empty, or is not a regular file");
+    }
     if (data.size < PK_ENTRY_PREFIX) {
         return damaged("it is cut short, at %zu bytes", data.size);
     }

@@ -22,6 +22,14 @@ static plankey_status date_by_header(plankey_cache *cache, pk_listed *listed) {
     return status;
 }
 
+/* Removing such a key first may be enough. Otherwise all the others would go to make room for it.
+ */
+static bool is_oversized(const eviction *self, const pk_listed *listed) {
+    return listed->size > self->gc->max_size ||
+           listed->size > (uint64_t)(listed->entries + listed->saved_contexts + listed->cleared) *
+                              PK_MAX_ENTRY;
+}
+
 static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
     pk_listed *items = PK_ITEMS(list, pk_listed);
     size_t count = PK_LENGTH(list, pk_listed);
@@ -30,7 +38,9 @@ static plankey_status remove_oldest(const eviction *self, pk_buffer *list) {
     for (size_t i = 0; i < count; i++) {
         gc->kept_bytes += items[i].size;
         gc->kept_entries += pk_listed_counts(&items[i]);
-        if (!items[i].used) {
+        if (is_oversized(self, &items[i])) {
+            items[i].used = 0;
+        } else if (!items[i].used) {
             PK_TRY(
                 pk_step_over(self->cache, self->progress, date_by_header(self->cache, &items[i])));
         }

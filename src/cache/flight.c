@@ -114,10 +114,11 @@ static plankey_status look_again(pk_lookup *lookup, plankey_result **out) {
     return pk_lookup_find(lookup, PLANKEY_HIT, out);
 }
 
-/* The last look before computing. Another process may have published since the one before, and a
- * network file system may still remember each slot that was empty then. */
+/* The last look before computing. It starts again at the first slot, since the key may have been
+ * removed and stored anew. A network file system may still remember each slot that was empty. */
 static plankey_status look_afresh(pk_lookup *lookup, plankey_result **out) {
     plankey_status status = PLANKEY_MISS;
+    lookup->place.slot = 0;
     for (unsigned slot = UINT_MAX; status == PLANKEY_MISS && slot != lookup->place.slot;) {
         slot = lookup->place.slot;
         pk_cache_refresh(lookup->cache, &lookup->place);
@@ -217,13 +218,14 @@ plankey_status pk_required_miss(const plankey_key *key, const char *why) {
 plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,
                                        plankey_compute_fn compute, void *user, const pk_call *call,
                                        plankey_result **out) {
-    if (cache->hits_required) {
-        plankey_status status = pk_cache_get(cache, key, call, out);
-        return status == PLANKEY_MISS ? pk_required_miss(key, plankey_error_message()) : status;
-    }
     flight self = {.next_notice = first_notice};
     pk_lookup_init(&self.lookup, cache, key, call);
     plankey_status status = pk_lookup_find(&self.lookup, PLANKEY_HIT, out);
+    if (cache->hits_required) {
+        status = pk_lookup_end(
+            &self.lookup, status == PLANKEY_MISS ? look_afresh(&self.lookup, out) : status, out);
+        return status == PLANKEY_MISS ? pk_required_miss(key, plankey_error_message()) : status;
+    }
     if (status == PLANKEY_MISS) {
         status = await_turn(&self, out);
     }

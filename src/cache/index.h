@@ -1,8 +1,9 @@
 /* Index lists, which find entries that resemble each other without listing the cache.
  *
  * An entry's header names the lists that it belongs on, and each list has the last few entries that
- * named it. A list is an entry itself, so it is signed, verified and evicted like any other. It is
- * only a hint: it may name entries that are gone, and of two writers at once one may be left out.
+ * named it. A list is stored as entries, so it is signed, verified and evicted like any other. It
+ * is only a hint: it may name entries that are gone, and of several writers at once some may be
+ * left out.
  */
 #ifndef PK_CACHE_INDEX_H
 #define PK_CACHE_INDEX_H

@@ -245,20 +245,25 @@ void pk_lookup_count(const pk_lookup *lookup, const plankey_result *result) {
     pk_counters_flush_if_due(&cache->counters);
 }
 
+plankey_status pk_lookup_end(const pk_lookup *lookup, plankey_status status,
+                             plankey_result *const *found) {
+    if (status == PLANKEY_OK || status == PLANKEY_MISS) {
+        pk_lookup_count(lookup, *found);
+    }
+    if (status == PLANKEY_MISS) {
+        const char *absent = lookup->cache->mode == PLANKEY_MODE_OFF
+                                 ? "the cache is off"
+                                 : "nothing is stored for this key";
+        plankey_error_set(status, lookup->reason[0] ? lookup->reason : absent);
+    }
+    return status;
+}
+
 plankey_status pk_cache_get(plankey_cache *cache, const plankey_key *key, const pk_call *call,
                             plankey_result **out) {
     pk_lookup lookup;
     pk_lookup_init(&lookup, cache, key, call);
-    plankey_status status = pk_lookup_find(&lookup, PLANKEY_HIT, out);
-    if (status == PLANKEY_OK || status == PLANKEY_MISS) {
-        pk_lookup_count(&lookup, *out);
-    }
-    if (status == PLANKEY_MISS) {
-        const char *absent =
-            cache->mode == PLANKEY_MODE_OFF ? "the cache is off" : "nothing is stored for this key";
-        plankey_error_set(status, lookup.reason[0] ? lookup.reason : absent);
-    }
-    return status;
+    return pk_lookup_end(&lookup, pk_lookup_find(&lookup, PLANKEY_HIT, out), out);
 }
 
 plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_span payload,

@@ -41,6 +41,11 @@ plankey_status pk_lookup_uncached(const pk_lookup *lookup, pk_span payload, doub
 /* Counts a finished call. `result` is NULL for a miss. */
 void pk_lookup_count(const pk_lookup *lookup, const plankey_result *result);
 
+/* Ends a call that only reads, whose search gave `status` and *found: counts it, and makes the
+ * reason for a miss this thread's error. Returns `status`. */
+plankey_status pk_lookup_end(const pk_lookup *lookup, plankey_status status,
+                             plankey_result *const *found);
+
 /* plankey_cache_get and plankey_cache_put, with the library's own options. */
 plankey_status pk_cache_get(plankey_cache *cache, const plankey_key *key, const pk_call *call,
                             plankey_result **out);

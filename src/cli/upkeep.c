@@ -36,7 +36,7 @@ static void end_report(pk_cli *cli, const pk_survey *survey, const char *name, s
     plankey_write_end(&cli->json);
 }
 
-/* Whatever could not be listed or repaired makes the answer no, as damage does. */
+/* Whatever could not be listed, repaired or removed makes the answer no, as damage does. */
 static void note_incomplete(void *incomplete) {
     pk_note("skipped: %s", plankey_error_message());
     *(bool *)incomplete = true;
@@ -106,7 +106,7 @@ plankey_status pk_cli_copy(pk_cli *cli) {
 }
 
 plankey_status pk_cli_gc(pk_cli *cli) {
-    pk_progress progress = pk_progress_begin("removing");
+    pk_progress progress = {pk_progress_begin("removing").report, note_incomplete, &cli->negative};
     plankey_gc gc = {.size = sizeof gc};
     PK_TRY(pk_option_size(cli, PK_OPT_MAX_SIZE, &gc.max_size));
     PK_TRY(pk_option_seconds(cli, PK_OPT_MAX_AGE, &gc.max_age_seconds));

@@ -13,8 +13,8 @@ enum {
     MOST_LISTED = 1024, /* objects */
     MOST_PAGES = 16,
     MOST_HEADERS = 128,
-    MOST_COMPARED = 12, /* in full, from each of the two sources */
-    MOST_TRIED = 48     /* since a candidate may be gone, or of another planner */
+    MOST_COMPARED = 32, /* in full, from each of the two sources */
+    MOST_TRIED = 64     /* since a candidate may be gone, or of another planner */
 };
 
 typedef struct candidate {
@@ -30,6 +30,7 @@ typedef struct candidate {
 typedef struct sample {
     double deadline;
     bool taken;
+    bool cut_short;
     pk_buffer listed; /* pk_listed, newest first */
 } sample;
 
@@ -100,7 +101,7 @@ static plankey_status take_sample(search *self) {
     self->sample->taken = true;
     PK_TRY(pk_cache_sample(self->job->cache, &limits, nearest->progress, listed));
     pk_buffer_sort(listed, sizeof(pk_listed), pk_listed_newest_first);
-    nearest->partial = limits.reached;
+    nearest->partial = self->sample->cut_short = limits.reached;
     for (size_t i = 0; i < PK_LENGTH(listed, pk_listed); i++) {
         const pk_listed *item = &PK_ITEMS(listed, pk_listed)[i];
         nearest->others |= pk_listed_counts(item) && !pk_same_key(&item->key, nearest->own);
@@ -127,7 +128,7 @@ static plankey_status consider_sample(search *self) {
     for (size_t i = 0, headers = 0; i < count; i++) {
         const pk_listed *listed = &PK_ITEMS(&self->sample->listed, pk_listed)[i];
         /* A listing that was cut short may have an entry without its saved context. */
-        if ((!listed->saved_contexts && !nearest->partial) ||
+        if ((!listed->saved_contexts && !self->sample->cut_short) ||
             pk_role_of(&listed->key) != pk_role_of(&self->job->key) ||
             pk_names_find(&self->seen, key_span(&listed->key)) != PK_NOT_FOUND) {
             continue;
@@ -198,10 +199,10 @@ static plankey_status compare_candidates(search *self) {
             items[i].differences == items[i - 1].differences ? items[i - 1].twins + 1 : 0;
     }
     pk_buffer_sort(&self->candidates, sizeof *items, nearest_first);
-    self->candidates.size = 0;
-    for (size_t i = 0, compared = 0; i < count && compared < MOST_COMPARED; i++) {
+    size_t i = 0;
+    for (size_t compared = 0; i < count; i++) {
         if (is_settled(self->nearest) || (self->nearest->diff && out_of_time(self)) ||
-            (i == MOST_TRIED && !self->nearest->thorough)) {
+            (!self->nearest->thorough && (i == MOST_TRIED || compared == MOST_COMPARED))) {
             break;
         }
         PK_TRY(check_interrupt(self));
@@ -209,6 +210,10 @@ static plankey_status compare_candidates(search *self) {
         compared += status == PLANKEY_OK;
         PK_TRY(pk_step_over(self->job->cache, self->nearest->progress,
                             status == PLANKEY_MISS ? PLANKEY_OK : status));
+    }
+    if (i) { /* the rest stay, to be ranked with the next source's */
+        self->candidates.size -= i * sizeof *items;
+        memmove(items, items + i, self->candidates.size);
     }
     return PLANKEY_OK;
 }
@@ -227,6 +232,7 @@ static plankey_status search_both_sources(search *self) {
 static plankey_status search_for(const pk_job *job, sample *shared, pk_nearest *nearest) {
     search self = {.nearest = nearest, .job = job, .sample = shared};
     plankey_status status = search_both_sources(&self);
+    nearest->partial = nearest->partial || self.candidates.size;
     pk_names_free(&self.seen);
     pk_buffer_free(&self.candidates);
     return status;

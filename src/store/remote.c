@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { TRIES = 3, SHORTEST_PAUSE = 1, LONGEST_PAUSE = 60 };
+enum { TRIES = 3, SHORTEST_PAUSE = 1, LONGEST_PAUSE = 60, OPTIONAL_SECONDS = 1 };
 
 plankey_status pk_remote_init(pk_remote *remote, const char *url) {
     pk_buffer shown = {0};
@@ -80,7 +80,15 @@ plankey_status pk_remote_try_optional(pk_remote *remote, pk_attempt_fn try_once,
     if (now < resume_at) {
         return refuse(remote, resume_at - now);
     }
-    return try_once(user, &(pk_attempt){now + remote->timeout, PK_FAULT_PASSING});
+    if (now < atomic_load(&remote->optional_at)) {
+        return pk_fail(PLANKEY_STORE, "the store was too slow a moment ago");
+    }
+    pk_attempt attempt = {now + fmin(remote->timeout, OPTIONAL_SECONDS), PK_FAULT_PASSING};
+    plankey_status status = try_once(user, &attempt);
+    if (status == PLANKEY_STORE && pk_clock() >= attempt.deadline) {
+        atomic_store(&remote->optional_at, attempt.deadline + (10 * OPTIONAL_SECONDS));
+    }
+    return status;
 }
 
 plankey_status pk_remote_run(pk_remote *remote, pk_attempt_fn try_once, void *user) {

@@ -24,8 +24,9 @@ typedef plankey_status (*pk_attempt_fn)(void *user, pk_attempt *attempt);
 /* Shared by threads, and sound in a forked child: nothing here waits for a lock. */
 typedef struct pk_remote {
     double timeout;
-    _Atomic double pause;     /* the length of the latest pause; 0 while the server is well */
-    _Atomic double resume_at; /* on pk_clock */
+    _Atomic double pause;       /* the length of the latest pause; 0 while the server is well */
+    _Atomic double resume_at;   /* on pk_clock */
+    _Atomic double optional_at; /* until then, optional calls are not tried */
     pthread_mutex_t cause_lock;
     char cause[512];
     char location[256]; /* without credentials or options */
@@ -40,7 +41,8 @@ plankey_status pk_remote_report(const pk_remote *remote, plankey_status status);
  * During a pause, fails at once with the cause of that pause. */
 plankey_status pk_remote_run(pk_remote *remote, pk_attempt_fn try_once, void *user);
 
-/* For what a job can do without, such as statistics: one try, whose failure starts no pause. */
+/* For what a job can do without, such as statistics: one try, of a second at most, whose failure
+ * starts no pause. After a time-out, only optional calls fail at once for a while. */
 plankey_status pk_remote_try_optional(pk_remote *remote, pk_attempt_fn try_once, void *user);
 
 #endif

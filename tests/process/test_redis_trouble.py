@@ -116,3 +116,13 @@ def test_a_cluster_of_one_shard_works(cli):
         assert cache.remove(key) and cache.list() == []
         cache.gc(max_size=0)
         assert cache.stats().bytes == 0
+
+
+def test_a_value_over_the_servers_limit_pauses_nothing(caplog):
+    with Redis("--proto-max-bulk-len", "1mb") as server:
+        store = RedisStore(server, server.url)
+        cache = plankey.Cache(store.url)
+        cache.put(1, b"plan")
+        assert len(cache.get_or_compute(2, lambda: bytes(20 << 20))) == 20 << 20
+        assert "proto-max-bulk-len" in caplog.text or "bulk length" in caplog.text
+        assert cache.get(1) == b"plan" and not server.ask("KEYS", "*:lease")

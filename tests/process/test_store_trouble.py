@@ -6,7 +6,9 @@ import resource
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -117,7 +119,7 @@ def test_what_is_unreadable_is_reported_and_stepped_over(team, part):
         assert summary in done.stdout and str(hidden) in done.stdout + done.stderr
     explained = run("explain", "-", status=1, stdin=json.dumps(job(n=9)))
     assert "inputs.n" in explained.stdout and str(hidden) in explained.stderr
-    run("gc", "--max-size", "0")
+    run("gc", "--max-size", "0", status=int(part == "folder"))
     assert not files[0].exists() and not files[1].exists()
 
 
@@ -126,7 +128,7 @@ def test_eviction_steps_over_an_entry_that_it_cannot_remove(team):
     for path in files[0].parent.iterdir():
         os.utime(path, (1000, 1000))
     files[0].parent.chmod(0o555)
-    assert "cannot remove" in run("gc", "--max-size", "0").stderr
+    assert "cannot remove" in run("gc", "--max-size", "0", status=1).stderr
     assert [path.exists() for path in files] == [True, False, False]
 
 
@@ -165,3 +167,62 @@ def test_one_difference_is_nearer_than_two_in_any_part(cache, small, small_plan)
     for n in range(20):
         cache.plan(small | {"planner": small["planner"] | {"a": n, "b": n}}, lambda: small_plan)
     assert cache.explain(small).nearest == near
+
+
+def test_the_nearest_is_found_among_many_that_differ_in_the_same_place(cache, cli, save):
+    def deep(a, b):
+        return job(v={"w": {"x": {"y": {"z": {"a": a, "b": b}}}}})
+
+    near = store(cache, deep(1, 1))
+    for count in range(2, 80):
+        store(cache, deep(count, -count))
+        if count == 30:
+            assert cache.explain(deep(1, 2)).nearest == near
+    assert "the part of the cache that was searched" in cache.explain(deep(1, 2)).summary
+    assert near.hex()[:12] in cli("explain", "--all", save(deep(1, 2)), status=1).stdout
+
+
+def test_writers_at_once_keep_what_the_index_lists_had(cache):
+    keys = [store(cache, job(n=n)) for n in range(12)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: store(cache, job(n=n)), range(100, 108)))
+    lists = Path(cache.location).rglob(f"*{b'nearest1'.hex()}.0")
+    listed = b"".join(path.read_bytes() for path in lists)
+    assert all(bytes(key) in listed for key in keys)
+
+
+def test_one_plans_though_the_key_is_removed_under_its_waiters(cache, caplog):
+    file_of(cache, key := store(cache, job())).write_text("junk")
+    planners, removed = [], threading.Event()
+
+    def make_plan():
+        planners.append(removed.wait())
+        return {"value": 2}
+
+    with ThreadPoolExecutor(6) as pool:
+        calls = [pool.submit(cache.plan, job(), make_plan) for _ in range(6)]
+        while caplog.text.count("waiting for") < 5:
+            time.sleep(0.02)
+        cache.remove(key)
+        removed.set()
+    assert len(planners) == 1 and all(call.result().shared for call in calls)
+
+
+def test_gc_removes_a_huge_file_before_any_plan(cache):
+    keys = [store(cache, job(n=n)) for n in range(4)]
+    for key in keys[1:]:
+        os.utime(file_of(cache, key), (1000, 1000))
+        os.utime(f"{file_of(cache, key)}.context", (1000, 1000))
+    os.truncate(file_of(cache, keys[0]), 20 << 30)
+    cache.gc()
+    assert {entry.key for entry in cache.list()} == set(keys[1:])
+
+
+def test_copying_a_key_says_if_the_target_serves_another_plan(cache, cli, tmp_path):
+    key = store(cache, job())
+    target = plankey.Cache(tmp_path / "target")
+    target.plan(job(), lambda: {"value": "another"})
+    assert "still serves" in cli("copy", cache.location, target.location, key, status=1).stdout
+    target.remove(key)
+    cli("copy", cache.location, target.location, key)
+    assert target.plan(job(), dict).plan == {"value": 1}

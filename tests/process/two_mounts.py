@@ -1,8 +1,9 @@
 """two_mounts.py ROUNDS: one plan across two hosts, which are two FUSE mounts of one folder.
 
 Each mount has its own caches, and remembers for a minute that a file was missing. In the first half
-each also has its own locks, as with NFS's `local_lock`; in the second they share them. A repair runs
-beside the planners, on keys whose first slot is damaged. It needs bindfs and the right to mount.
+each also has its own locks, as with NFS's `local_lock`; in the second they share them. A repair
+runs beside the planners, on keys whose first slot is damaged. It needs bindfs and the right to
+mount.
 """
 
 import contextlib
@@ -68,6 +69,12 @@ def run(rounds, shared_locks):
             assert len(plans) == 1, f"round {number}: {len(plans)} plans"
             assert planners <= (1 if shared_locks else 2), f"round {number}: {planners} planned"
             planned += planners
+        context["inputs"] = "required"
+        with plankey.Cache(hosts[1], mode="require") as cache:
+            with contextlib.suppress(plankey.MissError):
+                cache.plan(context, dict)
+            race(hosts[0], context)
+            assert cache.plan(context, dict).hit
     locks = "shared" if shared_locks else "separate"
     print(f"{rounds} races on two mounts with {locks} locks: one plan each, {planned} planned")
 

@@ -75,10 +75,14 @@ static void require(bool holds, rule which) {
     world.broken |= (unsigned)!holds << which;
 }
 
+/* Only damage, `rm` and eviction excuse a change of plan. With a size limit, any writer may evict.
+ */
 static void note_disturbance(const char *name, const void *by) {
+    const client *culprit = by;
     pk_place place;
-    if (pk_name_parse("plankey-v1", name, &place) &&
-        !(by && ((const client *)by)->action == REPAIR)) {
+    bool excused = !culprit || culprit->action == REMOVE || culprit->action == EVICT ||
+                   (world.max_size != UINT64_MAX && culprit->action != REPAIR);
+    if (excused && pk_name_parse("plankey-v1", name, &place)) {
         for (size_t i = 0; i < KEYS; i++) {
             world.disturbances[i] += memcmp(&place.key, &world.keys[i], sizeof place.key) == 0;
         }
@@ -275,7 +279,10 @@ static void choose_world(uint64_t seed) {
 static void check_work_was_shared(const unsigned *disturbances, bool had_plan) {
     unsigned harmless = 1U << SIM_REPEAT | 1U << SIM_STALE_LISTING | 1U << SIM_CACHED_MISS;
     for (unsigned key = 0; !(world.store.faults & ~harmless) && key < KEYS; key++) {
-        if (disturbances[key] != world.disturbances[key]) {
+        /* Each object that is removed may cost one more plan, and no more than that. */
+        unsigned removed = world.disturbances[key] - disturbances[key];
+        require(world.sizes > 1 || world.agreed[key][0].planners <= 1 + removed, ONE_PLANNER);
+        if (removed) {
             continue;
         }
         require(world.sizes > 1 || world.agreed[key][0].planners <= (key || !had_plan),

@@ -1,5 +1,8 @@
 #include "store/redis/client.h"
 
+#include "base/system.h"
+#include "base/text.h"
+
 #include "base/error.h"
 
 plankey_status pk_redis_client_init(pk_redis_client *self, const char *url) {
@@ -68,9 +71,20 @@ typedef struct call {
     pk_redis_batch *batch;
 } call;
 
+/* A server hangs up on a value that is over its limit, often before its reason can be read. */
 static plankey_status try_call(void *user, pk_attempt *attempt) {
+    enum { LEAST_LIMIT = 1 << 20 };
     const call *self = user;
-    return pk_redis_try(self->client, self->batch, attempt);
+    plankey_status status = pk_redis_try(self->client, self->batch, attempt);
+    if (status == PLANKEY_STORE && attempt->fault == PK_FAULT_PASSING && self->batch->tries > 1 &&
+        self->batch->request.size > LEAST_LIMIT && pk_clock() < attempt->deadline) {
+        attempt->fault = PK_FAULT_REQUEST;
+        return pk_fail(
+            status,
+            "%s; %s may be over the server's proto-max-bulk-len or client-query-buffer-limit",
+            plankey_error_message(), pk_format_size(self->batch->request.size).text);
+    }
+    return status;
 }
 
 plankey_status pk_redis_run(pk_redis_client *self, pk_redis_batch *batch) {
