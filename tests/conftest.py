@@ -23,9 +23,13 @@ if SANITIZED:
     sys.executable = str(BUILD / "python")
 
 
-def pytest_collection_modifyitems(items):
-    if SANITIZED:
-        items[:] = [item for item in items if not item.get_closest_marker("unsanitized")]
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        sanitizable = not (SANITIZED and item.get_closest_marker("unsanitized"))
+        return sanitizable and all(mark.args[0] for mark in item.iter_markers("applies"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,6 +8,10 @@
 
 #define PK_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+static inline size_t pk_smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
 /* Zero is an empty buffer. A failed allocation sticks, so a run of appends needs one check. */
 typedef struct pk_buffer {
     uint8_t *data;

@@ -1,8 +1,8 @@
 #include "cache/direct.h"
 
+#include "base/spread.h"
 #include "key/hash.h"
 #include "store/directory.h"
-#include "tensor/spread.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 #include "cli/model_reader.h"
 
-#include "tensor/spread.h"
+#include "base/spread.h"
 
 #include <errno.h>
 #include <fcntl.h>

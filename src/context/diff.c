@@ -198,7 +198,7 @@ static void diff_constraints(comparison *self) {
         pk_encoded_string(name, &name);
         pk_diff_enter(self->diff, pk_span_of("constraints"));
         pk_diff_enter(self->diff, name);
-        pk_diff_walk(self->diff, values[0], values[1]);
+        pk_diff_values(self->diff, values[0], values[1]);
         pk_diff_leave(self->diff, 0);
         self->any_table = plankey_diff_count(self->diff);
         if (!pk_buffer_append(&self->by_constraint, &self->any_table, sizeof(cause)) ||

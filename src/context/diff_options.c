@@ -102,7 +102,7 @@ static void list_estimates(plankey_diff *diff, const shard_cursor *a, const shar
     }
     size_t mark = pk_diff_enter(diff, pk_span_of("perf"));
     diff->notation = PK_FOR_PEOPLE_SINGLE;
-    pk_diff_walk(diff, a->perf, b->perf);
+    pk_diff_values(diff, a->perf, b->perf);
     diff->notation = PK_FOR_PEOPLE;
     pk_diff_leave(diff, mark);
 }
@@ -260,7 +260,7 @@ static void list_order(plankey_diff *diff, pk_span a, pk_span b) {
             pk_diff_field(diff, x, y, "sharding_type");
             pk_diff_field(diff, x, y, "compute_kernel");
             if (plankey_diff_count(diff) == first) {
-                pk_diff_walk(diff, x, y);
+                pk_diff_values(diff, x, y);
             }
             pk_diff_set_effects(diff, plankey_diff_count(diff) - 1,
                                 "so on: the same options come in another order");

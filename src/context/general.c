@@ -126,7 +126,7 @@ plankey_status pk_general_restore(plankey_context *context, const msgpack_object
 static void diff_encoded_field(plankey_diff *diff, const char *name, const pk_buffer *a,
                                const pk_buffer *b) {
     pk_diff_enter(diff, pk_span_of(name));
-    pk_diff_walk(diff, pk_buffer_span(a), pk_buffer_span(b));
+    pk_diff_values(diff, pk_buffer_span(a), pk_buffer_span(b));
     pk_diff_leave(diff, 0);
 }
 

@@ -47,7 +47,7 @@ void pk_diff_add(plankey_diff *diff, const char *a, const char *b);
 void pk_diff_set_effects(plankey_diff *diff, size_t index, const char *effects);
 
 /* Adds all that differs between two canonical values. An empty span is an absent value. */
-void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b);
+void pk_diff_values(plankey_diff *diff, pk_span a, pk_span b);
 
 /* The same, for the field `name` of two maps. */
 void pk_diff_field(plankey_diff *diff, pk_span a, pk_span b, const char *name);

@@ -163,7 +163,7 @@ static void diff_members(plankey_diff *diff, pk_span a, pk_span b) {
         if (has_look_alike) {
             add_change(diff, values[0], values[1], &pair);
         } else {
-            pk_diff_walk(diff, values[0], values[1]);
+            pk_diff_values(diff, values[0], values[1]);
         }
         pk_diff_leave(diff, mark);
     }
@@ -206,7 +206,7 @@ static void diff_arrays(plankey_diff *diff, pk_span a, pk_span b) {
         pk_span y = right.left > tail ? pk_cursor_next(&right) : (pk_span){"", 0};
         if (!pk_span_equal(x, y)) {
             size_t mark = pk_diff_enter_range(diff, index, index);
-            pk_diff_walk(diff, x, y);
+            pk_diff_values(diff, x, y);
             pk_diff_leave(diff, mark);
         }
     }
@@ -219,13 +219,13 @@ static void diff_records(plankey_diff *diff, pk_span a, pk_span b) {
     pk_cursor_next(&right);
     pk_span name = pk_cursor_next(&left);
     if (pk_span_equal(name, pk_cursor_next(&right))) {
-        pk_diff_walk(diff, pk_cursor_next(&left), pk_cursor_next(&right));
+        pk_diff_values(diff, pk_cursor_next(&left), pk_cursor_next(&right));
     } else {
         add_pair(diff, a, b);
     }
 }
 
-void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b) {
+void pk_diff_values(plankey_diff *diff, pk_span a, pk_span b) {
     if (pk_span_equal(a, b)) {
         return;
     }
@@ -248,7 +248,7 @@ void pk_diff_walk(plankey_diff *diff, pk_span a, pk_span b) {
 
 void pk_diff_field(plankey_diff *diff, pk_span a, pk_span b, const char *name) {
     size_t mark = pk_diff_enter(diff, pk_span_of(name));
-    pk_diff_walk(diff, pk_encoded_field(a, name), pk_encoded_field(b, name));
+    pk_diff_values(diff, pk_encoded_field(a, name), pk_encoded_field(b, name));
     pk_diff_leave(diff, mark);
 }
 
@@ -267,7 +267,7 @@ plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, 
         status = pk_diff_new(&diff);
     }
     if (status == PLANKEY_OK) {
-        pk_diff_walk(diff, values[0], values[1]);
+        pk_diff_values(diff, values[0], values[1]);
     }
     pk_writer_release(&writers[0]);
     pk_writer_release(&writers[1]);

@@ -143,8 +143,8 @@ static void compare_storage(comparison *self) {
 
 static void compare_params(comparison *self, pk_piece a, pk_piece b) {
     size_t mark = pk_diff_enter(self->diff, pk_span_of("params"));
-    pk_diff_walk(self->diff, pk_plan_span(self->sides[0].plan, a),
-                 pk_plan_span(self->sides[1].plan, b));
+    pk_diff_values(self->diff, pk_plan_span(self->sides[0].plan, a),
+                   pk_plan_span(self->sides[1].plan, b));
     pk_diff_leave(self->diff, mark);
 }
 
@@ -260,7 +260,7 @@ static plankey_status compare_values(comparison *self) {
         status = plankey_plan_encode(self->sides[1].plan, &bytes[1]);
     }
     if (status == PLANKEY_OK) {
-        pk_diff_walk(self->diff, pk_bytes_span(bytes[0]), pk_bytes_span(bytes[1]));
+        pk_diff_values(self->diff, pk_bytes_span(bytes[0]), pk_bytes_span(bytes[1]));
     }
     plankey_bytes_free(bytes[0]);
     plankey_bytes_free(bytes[1]);

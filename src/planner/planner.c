@@ -104,7 +104,9 @@ static plankey_status write_reason(planning *self) {
     }
     pk_buffer reason = {0};
     plankey_status status = explain ? add_explanation(self, &reason) : PLANKEY_OK;
-    add_clause(&reason, explain ? "not stored: " : "", result->reason);
+    if (strcmp(pk_buffer_string(&reason), result->reason) != 0) {
+        add_clause(&reason, explain ? "not stored: " : "", result->reason);
+    }
     if (failure->status == PLANKEY_UNFIT) {
         add_clause(&reason, "the request was not stored: ", failure->message);
     } else if (failure->status && result->status != PLANKEY_STORE) {

@@ -5,7 +5,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ext/*.c)
 Python_add_library(plankey_python MODULE ${sources})
 set_target_properties(plankey_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so)
-target_compile_definitions(plankey_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+target_compile_definitions(plankey_python PRIVATE Py_LIMITED_API=0x030A0000)
 target_compile_options(plankey_python PRIVATE -fno-plt) # the stable ABI takes a call for each item
 target_include_directories(plankey_python PRIVATE .)
 target_link_libraries(plankey_python PRIVATE plankey_command)

@@ -1,6 +1,6 @@
 #include "tensor/box.h"
 
-#include "tensor/spread.h"
+#include "base/spread.h"
 
 #include <inttypes.h>
 

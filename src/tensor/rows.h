@@ -4,10 +4,6 @@
 
 #include "tensor/layout.h"
 
-static inline size_t pk_smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 /* `count` rows of `size` bytes, which start `stride` bytes apart. */
 typedef struct pk_rows {
     const uint8_t *data;

@@ -1,7 +1,7 @@
 /* The fingerprint and the tensor digests against one thread's bare read and SHA-256, on 256 MiB. */
+#include "base/spread.h"
 #include "support/bench.h"
 #include "tensor/kernel.h"
-#include "tensor/spread.h"
 
 #include <stdio.h>
 #include <stdlib.h>

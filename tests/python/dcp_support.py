@@ -16,7 +16,7 @@ import plankey.dcp
 
 def since(*release):
     """Marks a test of something that earlier releases of torch do not have."""
-    return pytest.mark.skipif(torch.__version__ < release, reason=f"new in torch {release}")
+    return pytest.mark.applies(torch.__version__ >= release)
 
 
 def declare_chunk(tensor, row, rows):

@@ -81,8 +81,17 @@ def command_facts(command):
             yield f"command {word} takes {flag}{' VALUE' if value else ''}"
 
 
+def runner_facts():
+    """Its flags are also the options of `install`. Release 1.0 has no runner."""
+    done = subprocess.run(
+        [sys.executable, "-m", "plankey.torchrec", "--help"], capture_output=True, text=True
+    )
+    for flag in re.findall(r"^  (--?\w+)", done.stdout, re.MULTILINE):
+        yield f"runner takes {flag}"
+
+
 def facts(command):
-    return {*python_facts(), *command_facts(command)}
+    return {*python_facts(), *runner_facts(), *command_facts(command)}
 
 
 if __name__ == "__main__":

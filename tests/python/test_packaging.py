@@ -92,3 +92,9 @@ def test_the_stub_matches_the_extension(root, tmp_path):
     command = ["-m", "mypy.stubtest", "plankey._core"]
     done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_extension_uses_nothing_that_depends_on_the_python_that_builds_it(root):
+    """The "#" formats, and the macros that return None or a bool, differ in later headers."""
+    for path in root.glob("src/python/ext/**/*.c"):
+        assert not re.findall(r'"[\w&!|()]*[syz]#|Py_RETURN_', path.read_text()), path

@@ -203,6 +203,7 @@ print(kib("VmHWM") - before)
 """
 
 
+@pytest.mark.unsanitized
 def test_64_mib_take_under_16_more():
     kib = subprocess.check_output([sys.executable, "-c", MEMORY_SCRIPT], timeout=300)
     assert int(kib) < 16 << 10

@@ -101,8 +101,6 @@ def test_a_caller_misses_once_and_then_hits_without_enumerating(caller, installe
     assert (installed.last.hit, installed.last.reason) == (True, "")
     assert spelled_out(second) == spelled_out(first)
     assert not calls["propose"] + calls["log"]
-    if calls["enumerate"] and caller == "shard_quant_model" and RELEASE < (1, 7):
-        pytest.xfail("the request holds the random uuid of each of FBGEMM's quantized tables")
     assert not calls["enumerate"]
 
 

@@ -1,8 +1,8 @@
+#include "base/spread.h"
 #include "canon/writer.h"
 #include "support/suite.h"
 #include "support/tensors.h"
 #include "tensor/fingerprint.h"
-#include "tensor/spread.h"
 
 #include <stdlib.h>
 

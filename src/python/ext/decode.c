@@ -6,8 +6,8 @@ static PyObject *convert(const msgpack_object *object, const pk_path *path, bool
 
 static PyObject *convert_bigint(const msgpack_object *object) {
     pk_span digits = pk_object_span(object);
-    PyObject *number = PyObject_CallMethod((PyObject *)&PyLong_Type, "from_bytes", "y#s",
-                                           digits.data, (Py_ssize_t)digits.size, "big");
+    PyObject *number = PyObject_CallMethod((PyObject *)&PyLong_Type, "from_bytes", "Ns",
+                                           pk_py_from_bytes(digits), "big");
     if (!number || object->via.ext.type == PK_EXT_POSITIVE) {
         return number;
     }
@@ -80,7 +80,7 @@ static PyObject *convert_record(const msgpack_object *object, const pk_path *pat
     if (!pk_py_forms("Record", &record_type)) {
         return NULL;
     }
-    return PyObject_CallFunction(record_type, "s#N", name.data, (Py_ssize_t)name.size,
+    return PyObject_CallFunction(record_type, "NN", pk_py_from_text(name),
                                  convert(&object->via.array.ptr[2], path, false));
 }
 

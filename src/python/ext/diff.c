@@ -25,16 +25,15 @@ static PyObject *end_diff(plankey_status status, plankey_diff *found) {
 }
 
 static PyObject *diff(PyObject *module, PyObject *arguments) {
-    const char *data[2] = {NULL, NULL};
-    Py_ssize_t sizes[2] = {0, 0};
+    pk_span a;
+    pk_span b;
     plankey_diff *found = NULL;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "y#y#", &data[0], &sizes[0], &data[1], &sizes[1])) {
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &a, pk_py_to_bytes, &b)) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status =
-        plankey_diff_values(data[0], (size_t)sizes[0], data[1], (size_t)sizes[1], &found);
+    plankey_status status = plankey_diff_values(a.data, a.size, b.data, b.size, &found);
     PyEval_RestoreThread(thread);
     return end_diff(status, found);
 }

@@ -50,13 +50,12 @@ static PyObject *pin_read(PyObject *module, PyObject *contents) {
 }
 
 static PyObject *pin_write(PyObject *module, PyObject *arguments) {
-    const char *data = NULL;
-    Py_ssize_t size = 0;
+    pk_span stored;
     plankey_context *context = NULL;
     PyObject *given_key = NULL;
     plankey_key key;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "y#O&O", &data, &size, pk_py_to_context, &context,
+    if (!PyArg_ParseTuple(arguments, "O&O&O", pk_py_to_bytes, &stored, pk_py_to_context, &context,
                           &given_key) ||
         (given_key != Py_None && !pk_py_to_key(given_key, &key))) {
         return NULL;
@@ -64,7 +63,7 @@ static PyObject *pin_write(PyObject *module, PyObject *arguments) {
     plankey_plan *plan = NULL;
     pk_buffer text = {0};
     bool written =
-        pk_py_check(plankey_plan_decode(data, (size_t)size, &plan)) == 0 &&
+        pk_py_check(plankey_plan_decode(stored.data, stored.size, &plan)) == 0 &&
         pk_py_check(pk_pin_write(&text, plan, context, given_key == Py_None ? NULL : &key)) == 0;
     PyObject *bytes =
         written ? PyBytes_FromStringAndSize((const char *)text.data, (Py_ssize_t)text.size) : NULL;

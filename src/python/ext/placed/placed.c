@@ -83,10 +83,11 @@ static PyObject *make_table(const maker *self, const plankey_plan *plan, size_t 
         }
     }
     const uint8_t *params = plankey_plan_table_params(plan, table, &size);
-    PyObject *made = ok ? Py_BuildValue("sssy#OO", plankey_plan_table_fqn(plan, table), type,
-                                        plankey_plan_table_compute_kernel(plan, table), params,
-                                        (Py_ssize_t)size, ranks, shards)
-                        : NULL;
+    PyObject *made =
+        ok ? Py_BuildValue("sssNOO", plankey_plan_table_fqn(plan, table), type,
+                           plankey_plan_table_compute_kernel(plan, table),
+                           pk_py_from_bytes((pk_span){(const char *)params, size}), ranks, shards)
+           : NULL;
     Py_XDECREF(ranks);
     Py_XDECREF(shards);
     return made;
@@ -103,8 +104,8 @@ static PyObject *make_plan(const maker *self, const plankey_plan *plan, const ch
             Py_CLEAR(tables);
         }
     }
-    return tables ? Py_BuildValue("zy#N", plankey_plan_producer(plan), params, (Py_ssize_t)size,
-                                  tables)
+    return tables ? Py_BuildValue("zNN", plankey_plan_producer(plan),
+                                  pk_py_from_bytes((pk_span){(const char *)params, size}), tables)
                   : NULL;
 }
 

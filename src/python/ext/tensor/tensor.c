@@ -219,13 +219,11 @@ static plankey_status sum_box(plankey_fingerprint *fingerprint, const box_argume
 
 static plankey_status add_box(PyObject *tuple, void *fingerprint) {
     box_arguments given;
-    Py_ssize_t name_size = 0;
-    if (!PyArg_ParseTuple(tuple, "s#sO&O&O&O", &given.name.data, &name_size, &given.dtype,
-                          to_numbers, &given.shape, to_numbers, &given.offset, to_numbers,
-                          &given.size, &given.pieces)) {
+    if (!PyArg_ParseTuple(tuple, "O&sO&O&O&O", pk_py_to_text, &given.name, &given.dtype, to_numbers,
+                          &given.shape, to_numbers, &given.offset, to_numbers, &given.size,
+                          &given.pieces)) {
         return python_failed();
     }
-    given.name.size = (size_t)name_size;
     plankey_status status = sum_box(fingerprint, &given);
     if (status != PLANKEY_OK) {
         pk_error_nest(PK_SPAN_FIELD(NULL, given.name));

@@ -213,17 +213,14 @@ static bool describe(reader *self, PyObject *option, PyObject *attributes) {
     forget_description(self);
     self->attributes = Py_NewRef(attributes);
     self->description = PyObject_CallFunctionObjArgs(self->describe, option, NULL);
-    const char *params = NULL;
-    Py_ssize_t fqn_size = 0;
+    pk_span params;
     Py_ssize_t dims = 0;
-    Py_ssize_t params_size = 0;
-    if (!self->description || !PyArg_ParseTuple(self->description, "s#ny#", &self->fqn.data,
-                                                &fqn_size, &dims, &params, &params_size)) {
+    if (!self->description || !PyArg_ParseTuple(self->description, "O&nO&", pk_py_to_text,
+                                                &self->fqn, &dims, pk_py_to_bytes, &params)) {
         return false;
     }
-    self->fqn.size = (size_t)fqn_size;
     self->dims = (size_t)dims;
-    if (pk_py_check(pk_document_read(&self->params, (pk_span){params, (size_t)params_size})) < 0) {
+    if (pk_py_check(pk_document_read(&self->params, params)) < 0) {
         return false;
     }
     const msgpack_object *map = pk_document_root(&self->params);

@@ -50,6 +50,8 @@ def _rule_by_name(cls: type) -> Rule | None:
 
 def rule_for(cls: type) -> Rule:
     """Raises InvalidError for a class that has no form."""
+    if any(base.__module__ == "torchrec.distributed.types" for base in cls.__mro__):
+        import plankey.torchrec._form  # noqa: F401  (It registers the form of a ShardingPlan.)
     owner = _hooks.owner_of_hook(cls)
     if cls in _standard.EXACT and not _hooks.is_registered(owner):
         return _standard.EXACT[cls]

@@ -119,6 +119,8 @@ class Model:
         for module in members:
             cls, place = type(module), self.places.get(id(module), top)
             held = {name: item for name, item in vars(module).items() if name not in _MACHINERY}
+            if cls.__module__.startswith("fbgemm_gpu."):
+                held.pop("uuid", None)  # It is random, and only names the module in logs.
             children = [(name, self.places.get(id(item))) for name, item in module._modules.items()]
             facts.append((place, cls.__qualname__, children, self._tensors(module, place, group)))
             if _is_torchs(cls) and ATOMS.issuperset(map(type, held.values())):

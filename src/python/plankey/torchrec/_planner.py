@@ -51,14 +51,22 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         self,
         planner: ShardingPlanner,
         cache: plankey.Cache | str | os.PathLike[str] | None = None,
-        **options: Any,
+        *,
+        salt: Any = None,
+        strict: bool = False,
+        verify: bool = False,
+        wait: float = 1800.0,
+        label: str | None = None,
+        pin: str | os.PathLike[str] | plankey.Key | None = None,
     ) -> None:
         plans = _has(planner, "plan") or _has(planner, "collective_plan")
         if isinstance(planner, type) or not plans:
             raise plankey.InvalidError(f"planner: expected a ShardingPlanner, not {planner!r}")
         self.planner = planner
         self.last: Outcome | None = None
-        self._settings = Settings.of(cache, options)
+        self._settings = Settings(
+            cache=cache, salt=salt, strict=strict, verify=verify, wait=wait, label=label, pin=pin
+        )
 
     def __getattr__(self, name: str) -> Any:
         # `copy` and `pickle` ask an object that has no planner yet, and must not get its methods.

@@ -1,6 +1,6 @@
 /* Runs independent tasks on the threads that the process may use. No thread outlives the call. */
-#ifndef PK_TENSOR_SPREAD_H
-#define PK_TENSOR_SPREAD_H
+#ifndef PK_BASE_SPREAD_H
+#define PK_BASE_SPREAD_H
 
 #include "base/error.h"
 

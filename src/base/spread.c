@@ -1,7 +1,6 @@
-#include "tensor/spread.h"
+#include "base/spread.h"
 
 #include "base/system.h"
-#include "tensor/rows.h"
 
 #include <fcntl.h>
 #include <pthread.h>
