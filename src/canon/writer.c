@@ -76,12 +76,20 @@ plankey_status plankey_writer_bytes(const plankey_writer *writer, const uint8_t 
     return status;
 }
 
-plankey_status pk_writer_finish(plankey_writer *writer, plankey_bytes **out) {
+plankey_status pk_writer_move(plankey_writer *writer, pk_buffer *out) {
     pk_span value;
-    plankey_status status = pk_writer_span(writer, &value);
+    PK_TRY(pk_writer_span(writer, &value));
+    *out = writer->out;
+    writer->out = (pk_buffer){0};
+    return PLANKEY_OK;
+}
+
+plankey_status pk_writer_finish(plankey_writer *writer, plankey_bytes **out) {
+    pk_buffer value = {0};
+    plankey_status status = pk_writer_move(writer, &value);
     *out = NULL;
     if (status == PLANKEY_OK) {
-        status = pk_buffer_to_bytes(&writer->out, out);
+        status = pk_buffer_to_bytes(&value, out);
     }
     pk_writer_release(writer);
     return status;
@@ -348,7 +356,7 @@ void plankey_write_end(plankey_writer *writer) {
     if (frame->kind == PK_MAP && count % 2) {
         pk_writer_fail(writer, pk_invalid(NULL, "a key has no value"));
     } else if (frame->kind == PK_MAP) {
-        count = order_members(writer, frame, count / 2);
+        count = writer->keeps_order ? count / 2 : order_members(writer, frame, count / 2);
     } else if (frame->kind == PK_SET) {
         count = 1 + order_members(writer, frame, count);
     } else if (frame->kind == PK_RECORD && ++count != 3) {

@@ -38,6 +38,7 @@ struct plankey_writer {
     pk_buffer starts;   /* uint32_t: where each child of an open map or set is in `out` */
     pk_buffer scratch;  /* for sorting */
     pk_numbers numbers;
+    bool keeps_order;   /* of a map's entries: for text that people read, and never for a key */
     size_t outer_depth; /* how many containers will surround this value where it is used */
     size_t depth;       /* how many of `frames` are open */
     bool started;       /* the value has been begun */
@@ -49,6 +50,9 @@ struct plankey_writer {
 
 /* Frees what a writer holds, but not the writer. */
 void pk_writer_release(plankey_writer *writer);
+
+/* Moves the finished value into the empty `out`. */
+plankey_status pk_writer_move(plankey_writer *writer, pk_buffer *out);
 
 /* Moves the finished value into *out, and releases the writer either way. */
 plankey_status pk_writer_finish(plankey_writer *writer, plankey_bytes **out);
@@ -63,6 +67,18 @@ static inline bool pk_writer_ok(const plankey_writer *writer) {
 /* Makes this thread's error the writer's, under the path of the value that would be written
  * next. */
 void pk_writer_fail(plankey_writer *writer, plankey_status status);
+
+/* pk_writer_fail, unless `status` is PLANKEY_OK. */
+static inline void pk_writer_check(plankey_writer *writer, plankey_status status) {
+    if (status != PLANKEY_OK) {
+        pk_writer_fail(writer, status);
+    }
+}
+
+/* Whether a value has been written and closed, or a write has failed. */
+static inline bool pk_writer_done(const plankey_writer *writer) {
+    return !pk_writer_ok(writer) || (writer->started && writer->depth == 0);
+}
 
 /* PLANKEY_INVALID, under `path`, unless `text` can be written as a string. */
 plankey_status pk_check_text(pk_span text, const pk_path *path);

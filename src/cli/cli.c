@@ -157,7 +157,7 @@ int pk_cli_main(int argc, char **argv, const pk_store_opener *opener) {
     (void)signal(SIGXFSZ, SIG_IGN);
 
     char **operands = calloc((size_t)argc + 1, sizeof *operands);
-    pk_cli cli = {.operands = operands, .opener = opener};
+    pk_cli cli = {.operands = operands, .opener = opener, .json = PK_REPORT_WRITER};
     plankey_status status = operands ? pk_parse_arguments(&cli, argc, argv) : pk_no_memory();
     if (status == PLANKEY_OK) {
         status = dispatch(&cli);

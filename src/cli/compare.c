@@ -1,6 +1,5 @@
 /* plankey diff, plankey explain. */
-#include "cli/compare.h"
-
+#include "cli/compare_plans.h"
 #include "cli/fingerprint.h"
 #include "cli/input.h"
 #include "cli/output.h"
@@ -15,19 +14,6 @@
 #include <math.h>
 
 enum { EXPLAIN_LINES = 20 };
-
-void pk_changes_json(pk_buffer *out, const plankey_diff *diff) {
-    pk_buffer_puts(out, "\"changes\":[");
-    for (size_t i = 0; diff && i < plankey_diff_count(diff); i++) {
-        pk_json_text(out,
-                     i ? ",\n{\"path\":" : "\n{\"path\":", pk_span_of(plankey_diff_path(diff, i)));
-        pk_json_text(out, ",\"a\":", pk_span_of(plankey_diff_a(diff, i)));
-        pk_json_text(out, ",\"b\":", pk_span_of(plankey_diff_b(diff, i)));
-        pk_json_text(out, ",\"effects\":", pk_span_of(plankey_diff_effects(diff, i)));
-        pk_buffer_puts(out, "}");
-    }
-    pk_buffer_puts(out, "]}\n");
-}
 
 /* One side of a diff: a stored key, or a file that holds a context, a plan or any value. */
 typedef struct side {

@@ -1,12 +1,11 @@
-/* plankey diff, of two plans. */
-#include "cli/compare.h"
+#include "cli/compare_plans.h"
+
 #include "cli/output.h"
-#include "cli/plan_json.h"
 #include "cli/plan_view.h"
+#include "cli/report.h"
 #include "plan/boxes.h"
 #include "plan/diff.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct report {
@@ -17,17 +16,21 @@ typedef struct report {
     plankey_memory *after;
 } report;
 
-static void print_json(pk_buffer *out, const report *self, bool differ) {
-    pk_buffer_printf(out, "{\"equal\":%s,\"moved_tables\":%zu,\"moved_bytes\":%" PRId64,
-                     differ ? "false" : "true", self->moves.tables, self->moves.bytes);
-    pk_buffer_puts(out, ",\"ranks\":[");
+static void write_json(plankey_writer *json, const report *self, bool differ) {
+    plankey_write_map(json);
+    pk_report_bool(json, "equal", !differ);
+    pk_report_count(json, "moved_tables", self->moves.tables);
+    pk_write_int_field(json, "moved_bytes", self->moves.bytes);
+    pk_report_rows(json, "ranks");
     for (size_t rank = 0; rank < self->ranks; rank++) {
-        pk_memory_json(out, rank ? ",\n{\"a\":" : "\n{\"a\":", &self->before[rank]);
-        pk_memory_json(out, ",\"b\":", &self->after[rank]);
-        pk_buffer_puts(out, "}");
+        plankey_write_map(json);
+        pk_report_memory(json, "a", &self->before[rank]);
+        pk_report_memory(json, "b", &self->after[rank]);
+        plankey_write_end(json);
     }
-    pk_buffer_puts(out, "],");
-    pk_changes_json(out, self->diff);
+    pk_report_end_lines(json);
+    pk_report_changes(json, self->diff);
+    plankey_write_end(json);
 }
 
 static void print_text(pk_buffer *out, const report *self, size_t tables, bool all) {
@@ -52,7 +55,7 @@ plankey_status pk_print_plan_diff(pk_cli *cli, const plankey_plan *a, const plan
         pk_plan_rank_usage(b, self.after, self.ranks);
         cli->negative = plankey_diff_count(self.diff) > 0;
         if (cli->options[PK_OPT_JSON]) {
-            print_json(&cli->out, &self, cli->negative);
+            write_json(&cli->json, &self, cli->negative);
         } else if (cli->negative) {
             print_text(&cli->out, &self, plankey_plan_table_count(b), cli->options[PK_OPT_ALL]);
         }

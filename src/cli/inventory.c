@@ -43,7 +43,7 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
     size_t rows = 0;
     pk_buffer_sort(list, sizeof(pk_listed), pk_listed_newest_first);
     if (cli->options[PK_OPT_JSON]) {
-        plankey_write_array(&cli->json);
+        pk_report_begin_lines(&cli->json, plankey_write_array);
     }
     for (size_t i = 0; i < count; i++) {
         const pk_listed *listed = &PK_ITEMS(list, pk_listed)[i];
@@ -63,7 +63,7 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
         pk_progress_report(progress, i + 1, count);
     }
     if (cli->options[PK_OPT_JSON]) {
-        plankey_write_end(&cli->json);
+        pk_report_end_lines(&cli->json);
     }
     return PLANKEY_OK;
 }

@@ -28,7 +28,7 @@ static pk_span true_text(conversion *self, pk_span text) {
     }
     pk_buffer_clear(&self->scratch);
     pk_reveal_nul(text, &self->scratch);
-    pk_error_keep(&self->writer.error, pk_buffer_status(&self->scratch));
+    pk_writer_check(&self->writer, pk_buffer_status(&self->scratch));
     return pk_buffer_span(&self->scratch);
 }
 
@@ -189,7 +189,6 @@ static plankey_status parse(conversion *self, pk_span text, json_t **root) {
 static plankey_status convert(pk_buffer *data, bool layout) {
     conversion self = {0};
     json_t *root = NULL;
-    pk_span value;
     plankey_status status = pk_json_to_utf8(data);
     if (status == PLANKEY_OK) {
         status = pk_set_numbers_aside(data, layout, &self.aside);
@@ -203,9 +202,7 @@ static plankey_status convert(pk_buffer *data, bool layout) {
                       json_object_del(root, PK_NOTATION_FIELD) == 0;
         pk_buffer_free(data);
         write_json(&self, root);
-        status = pk_writer_span(&self.writer, &value);
-        *data = self.writer.out;
-        self.writer.out = (pk_buffer){0};
+        status = pk_writer_move(&self.writer, data);
     }
     json_decref(root);
     pk_writer_release(&self.writer);

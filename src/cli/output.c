@@ -90,12 +90,3 @@ pk_short_text pk_format_time(int64_t time) {
     }
     return out;
 }
-
-void pk_json_text(pk_buffer *out, const char *prefix, pk_span text) {
-    pk_buffer_puts(out, prefix);
-    if (text.data) {
-        pk_text_quote(out, text);
-    } else {
-        pk_buffer_puts(out, "null");
-    }
-}

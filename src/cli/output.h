@@ -29,9 +29,6 @@ pk_hex pk_key_hex(const plankey_key *key);
 /* "2026-03-01 14:05", in local time; "-" for 0. */
 pk_short_text pk_format_time(int64_t time);
 
-/* Appends `prefix`, which is JSON, and then the text as a JSON string, or null if its data is. */
-void pk_json_text(pk_buffer *out, const char *prefix, pk_span text);
-
 /* "" or "s". */
 static inline const char *pk_plural(uint64_t count) {
     return count == 1 ? "" : "s";

@@ -2,7 +2,7 @@
 #include "cli/pin.h"
 
 #include "base/text.h"
-#include "context/state.h"
+#include "context/outline.h"
 #include "plan/boxes.h"
 #include "planner/stored.h"
 
@@ -96,7 +96,7 @@ static plankey_status read_times(pk_pin *pin, const msgpack_object *list) {
         return PLANKEY_OK;
     }
     PK_TRY(pk_read_array(list, path, &items, &count));
-    if (count != (size_t)pin->context->world_size) {
+    if (count != pk_outline_of(pin->context).ranks) {
         return pk_invalid(path, "must have one number for each rank, and has %zu", count);
     }
     for (size_t i = 0; i < count; i++) {
@@ -135,13 +135,15 @@ static plankey_status read_planned_for(pk_pin *pin, const msgpack_object *map,
 }
 
 static plankey_status check_ranks(const pk_pin *pin, size_t table) {
-    const pk_placed_shard *shards = pk_plan_shards(pin->plan, table);
+    int64_t world_size = (int64_t)pk_outline_of(pin->context).ranks;
     for (size_t i = 0; i < plankey_plan_shard_count(pin->plan, table); i++) {
-        if (shards[i].rank >= pin->context->world_size) {
+        int64_t rank = 0;
+        plankey_plan_shard(pin->plan, table, i, &rank);
+        if (rank >= world_size) {
             const pk_path *list = PK_FIELD(PK_INDEX(PK_FIELD(NULL, "tables"), table), "shards");
             return pk_invalid(PK_FIELD(PK_INDEX(list, i), "rank"),
-                              "rank %" PRId64 " is out of range for a world size of %" PRId64,
-                              shards[i].rank, pin->context->world_size);
+                              "rank %" PRId64 " is out of range for a world size of %" PRId64, rank,
+                              world_size);
         }
     }
     return PLANKEY_OK;

@@ -4,76 +4,74 @@
 #include "cli/output.h"
 #include "cli/plan_json.h"
 #include "context/outline.h"
-#include "context/state.h"
 #include "plan/estimates.h"
 #include "plan/notes.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 /* What is printed, and what it is made from. */
 typedef struct printer {
-    pk_buffer text;
+    plankey_writer json;
     pk_notation notation;
     plankey_plan *plan;
     plankey_bytes *outline;
-    plankey_writer nested;
     pk_document document;
     pk_buffer times;
 } printer;
 
-/* Prints each run of ranks that have the same memory once. */
-static void print_ranks(pk_buffer *out, const pk_buffer *memories) {
-    const plankey_memory *ranks = PK_ITEMS(memories, plankey_memory);
-    size_t count = PK_LENGTH(memories, plankey_memory);
+/* Writes each run of ranks that have the same memory once. */
+static void write_ranks(plankey_writer *json, const plankey_memory *ranks, size_t count) {
+    plankey_write_array(json);
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && memcmp(&ranks[end], &ranks[first], sizeof *ranks) == 0) {
             end++;
         }
-        pk_buffer_printf(
-            out, "%s{\"ranks\":%zu,\"hbm\":%" PRId64 ",\"ddr\":%" PRId64 ",\"ssd\":%" PRId64 "}",
-            first ? "," : "[", end - first, ranks[first].hbm, ranks[first].ddr, ranks[first].ssd);
+        plankey_write_map(json);
+        pk_report_count(json, "ranks", end - first);
+        pk_report_memory(json, NULL, &ranks[first]);
+        plankey_write_end(json);
     }
-    pk_buffer_puts(out, "]");
+    plankey_write_end(json);
 }
 
-/* Prints a part of the context with a line for each field. Its field `runs` is `memories`. */
-static void print_part(printer *self, const char *name, const char *runs,
-                       const pk_buffer *memories) {
-    const msgpack_object *part = pk_object_field(pk_document_root(&self->document), name);
-    const msgpack_object *folded = runs ? pk_object_field(part, runs) : NULL;
-    pk_buffer *out = &self->text;
-    pk_buffer_printf(out, ",\n \"%s\":", name);
-    if (part->type != MSGPACK_OBJECT_MAP || !part->via.map.size ||
-        pk_renders_as_pairs(part, self->notation)) {
-        pk_render(out, part, self->notation);
+/* Writes a field of the context, with a line for each of its own fields. Of those, the one called
+ * `by_rank` has the memory `ranks`. */
+static void write_section(printer *self, const char *name, const char *by_rank,
+                          const plankey_memory *ranks) {
+    const msgpack_object *section = pk_object_field(pk_document_root(&self->document), name);
+    const msgpack_object *list = by_rank ? pk_object_field(section, by_rank) : NULL;
+    plankey_writer *json = &self->json;
+    plankey_write_string(json, name);
+    if (section->type != MSGPACK_OBJECT_MAP || pk_renders_as_pairs(section, self->notation)) {
+        pk_report_value(json, section, self->notation);
         return;
     }
-    for (size_t i = 0; i < part->via.map.size; i++) {
-        const msgpack_object_kv *entry = &part->via.map.ptr[i];
-        pk_json_text(out, i ? ",\n  " : "{\n  ", pk_object_span(&entry->key));
-        pk_buffer_puts(out, ":");
-        if (memories && &entry->val == folded) {
-            print_ranks(out, memories);
+    pk_report_begin_lines(json, plankey_write_map);
+    for (size_t i = 0; i < section->via.map.size; i++) {
+        const msgpack_object_kv *entry = &section->via.map.ptr[i];
+        pk_write_span(json, pk_object_span(&entry->key));
+        if (ranks && &entry->val == list) {
+            write_ranks(json, ranks, entry->val.via.array.size);
         } else {
-            pk_render(out, &entry->val, self->notation);
+            pk_report_value(json, &entry->val, self->notation);
         }
     }
-    pk_buffer_puts(out, "\n }");
+    pk_report_end_lines(json);
 }
 
-static void print_times(pk_buffer *out, const pk_buffer *times) {
-    size_t mark = out->size;
+static void write_times(plankey_writer *json, const pk_buffer *times) {
+    bool finite = times->size > 0;
     for (size_t i = 0; i < PK_LENGTH(times, double); i++) {
-        double time = (double)(float)PK_ITEMS(times, double)[i];
-        if (!isfinite(time)) {
-            out->size = mark;
-            return;
-        }
-        pk_buffer_printf(out, "%s%s", i ? "," : ",\n \"rank_times\":[",
-                         pk_format_float(time, true).text);
+        finite = finite && isfinite((float)PK_ITEMS(times, double)[i]);
     }
-    pk_buffer_puts(out, times->size ? "]" : "");
+    if (finite) {
+        plankey_write_string(json, "rank_times");
+        plankey_write_array(json);
+        for (size_t i = 0; i < PK_LENGTH(times, double); i++) {
+            pk_report_single(json, PK_ITEMS(times, double)[i]);
+        }
+        plankey_write_end(json);
+    }
 }
 
 /* ASCII reads the same in whatever encoding an editor saves it. All else is inside strings. */
@@ -95,9 +93,21 @@ static void append_as_ascii(pk_buffer *out, const pk_buffer *utf8) {
     }
 }
 
+/* In the file the context lies one level down, where it must still be within the limit of depth. */
+static plankey_status check_depth(const plankey_bytes *outline) {
+    plankey_writer writer = {0};
+    pk_span value;
+    plankey_write_map(&writer);
+    plankey_write_string(&writer, "planned_for");
+    plankey_write_msgpack(&writer, plankey_bytes_data(outline), plankey_bytes_size(outline));
+    plankey_write_end(&writer);
+    plankey_status status = pk_writer_span(&writer, &value);
+    pk_writer_release(&writer);
+    return status;
+}
+
 static plankey_status prepare(printer *self, const plankey_plan *plan, plankey_context *context) {
     plankey_key ignored;
-    pk_span outline;
     if (pk_plan_is_general(plan)) {
         return pk_invalid(NULL, "only a table plan has a pin; this plan is whole without one");
     }
@@ -108,49 +118,49 @@ static plankey_status prepare(printer *self, const plankey_plan *plan, plankey_c
     PK_TRY(pk_plan_without_notes(plan, &self->plan));
     PK_TRY(pk_plan_rank_times(plan, context, &self->times));
     PK_TRY(pk_context_export_outline(context, &self->outline));
-    /* In the file it lies one level down, where it must still be within the limit. */
-    self->nested.outer_depth = 1;
-    plankey_write_msgpack(&self->nested, plankey_bytes_data(self->outline),
-                          plankey_bytes_size(self->outline));
-    PK_TRY(pk_writer_span_at(&self->nested, PK_FIELD(NULL, "planned_for"), &outline));
-    bool tagged = pk_plan_needs_tags(&self->text, self->plan, PK_JSON_STRICT) ||
-                  pk_needs_tags(&self->text, outline, PK_JSON_STRICT);
-    self->notation = tagged ? PK_JSON_TAGGED : PK_JSON_STRICT;
-    return pk_document_read(&self->document, outline);
+    PK_TRY(check_depth(self->outline));
+    return pk_document_read(&self->document, pk_bytes_span(self->outline));
 }
 
-static void print_pin(printer *self, const plankey_context *context, const plankey_key *key) {
-    pk_buffer *out = &self->text;
-    pk_buffer_puts(out, "{\n\"format\":\"" PK_PIN_FORMAT "\",\n");
-    pk_buffer_puts(out, self->notation == PK_JSON_TAGGED ? PK_TAGGED_FIELD ",\n" : "");
-    pk_json_text(out,
-                 "\"planned_for\":{\n \"key\":", pk_span_of(key ? pk_key_hex(key).text : NULL));
-    print_part(self, "planner", NULL, NULL);
-    print_part(self, "topology", "devices", &context->devices);
-    print_part(self, "batch_size", NULL, NULL);
-    print_part(self, "reservation", "available", &context->available);
-    print_part(self, "constraints", NULL, NULL);
-    print_times(out, &self->times);
-    pk_buffer_puts(out, "\n},\n");
-    pk_plan_json_fields(out, self->plan, self->notation);
-    pk_buffer_puts(out, "\n}\n");
+static void write_pin(printer *self, const plankey_context *context, const plankey_key *key) {
+    plankey_writer *json = &self->json;
+    pk_outline outline = pk_outline_of(context);
+    pk_report_begin_lines(json, plankey_write_map);
+    pk_report_text(json, "format", pk_span_of(PK_PIN_FORMAT));
+    self->notation =
+        pk_choose_notation(json, self->plan, pk_bytes_span(self->outline), PK_JSON_STRICT);
+    plankey_write_string(json, "planned_for");
+    pk_report_begin_lines(json, plankey_write_map);
+    pk_report_key(json, "key", key);
+    write_section(self, "planner", NULL, NULL);
+    write_section(self, "topology", "devices", outline.devices);
+    write_section(self, "batch_size", NULL, NULL);
+    write_section(self, "reservation", "available", outline.available);
+    write_section(self, "constraints", NULL, NULL);
+    write_times(json, &self->times);
+    pk_report_end_lines(json);
+    pk_plan_json_fields(json, self->plan, self->notation);
+    pk_report_end_lines(json);
 }
 
 plankey_status pk_pin_write(pk_buffer *out, const plankey_plan *plan, plankey_context *context,
                             const plankey_key *key) {
-    printer self = {0};
+    printer self = {.json = PK_REPORT_WRITER};
+    pk_buffer text = {0};
     plankey_status status = prepare(&self, plan, context);
     if (status == PLANKEY_OK) {
-        print_pin(&self, context, key);
-        append_as_ascii(out, &self.text);
-        out->failed |= self.text.failed;
+        write_pin(&self, context, key);
+        status = pk_report_print(&text, &self.json);
+    }
+    if (status == PLANKEY_OK) {
+        append_as_ascii(out, &text);
         status = pk_buffer_status(out);
     }
+    pk_buffer_free(&text);
     pk_buffer_free(&self.times);
     pk_document_free(&self.document);
-    pk_writer_release(&self.nested);
     plankey_bytes_free(self.outline);
     plankey_plan_free(self.plan);
-    pk_buffer_free(&self.text);
+    pk_writer_release(&self.json);
     return status;
 }

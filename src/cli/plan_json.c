@@ -1,120 +1,102 @@
 #include "cli/plan_json.h"
 
-#include "cli/output.h"
-#include "plan/boxes.h"
+#include "plan/plan.h"
 
-#include <inttypes.h>
-
-void pk_memory_json(pk_buffer *out, const char *prefix, const plankey_memory *memory) {
-    pk_buffer_printf(out, "%s{\"hbm\":%" PRId64 ",\"ddr\":%" PRId64 ",\"ssd\":%" PRId64 "}", prefix,
-                     memory->hbm, memory->ddr, memory->ssd);
+static pk_span field_of(const plankey_plan *plan,
+                        const uint8_t *(*get)(const plankey_plan *, size_t *)) {
+    size_t size = 0;
+    const uint8_t *data = get(plan, &size);
+    return (pk_span){(const char *)data, size};
 }
 
-static void print_ints(pk_buffer *out, const char *name, const int64_t *values, size_t count) {
-    pk_buffer_printf(out, ",\"%s\":[", name);
-    for (size_t i = 0; i < count; i++) {
-        pk_buffer_printf(out, "%s%" PRId64, i ? "," : "", values[i]);
-    }
-    pk_buffer_puts(out, "]");
+static pk_span table_params(const plankey_plan *plan, size_t table) {
+    size_t size = 0;
+    const uint8_t *data = plankey_plan_table_params(plan, table, &size);
+    return (pk_span){(const char *)data, size};
 }
 
-static void print_params(pk_buffer *out, const uint8_t *params, size_t size, pk_notation notation) {
-    if (params) {
-        pk_buffer_puts(out, ",\"params\":");
-        pk_render_encoded(out, (pk_span){(const char *)params, size}, notation);
+static void write_if_present(plankey_writer *json, const char *name, pk_span value,
+                             pk_notation notation) {
+    if (value.data) {
+        plankey_write_string(json, name);
+        pk_report_encoded(json, value, notation);
     }
 }
 
-static void print_table(pk_buffer *out, const plankey_plan *plan, size_t table,
+static void write_table(plankey_writer *json, const plankey_plan *plan, size_t table,
                         pk_notation notation) {
     size_t dims = plankey_plan_table_dims(plan, table);
-    size_t size = 0;
-    const uint8_t *params = plankey_plan_table_params(plan, table, &size);
-    pk_json_text(out, "{\"fqn\":", pk_span_of(plankey_plan_table_fqn(plan, table)));
-    pk_json_text(out,
-                 ",\"sharding_type\":", pk_span_of(plankey_plan_table_sharding_type(plan, table)));
-    pk_json_text(
-        out, ",\"compute_kernel\":", pk_span_of(plankey_plan_table_compute_kernel(plan, table)));
-    print_params(out, params, size, notation);
-    pk_buffer_puts(out, ",\"shards\":[");
+    plankey_write_map(json);
+    pk_report_text(json, "fqn", pk_span_of(plankey_plan_table_fqn(plan, table)));
+    pk_report_text(json, "sharding_type",
+                   pk_span_of(plankey_plan_table_sharding_type(plan, table)));
+    pk_report_text(json, "compute_kernel",
+                   pk_span_of(plankey_plan_table_compute_kernel(plan, table)));
+    write_if_present(json, "params", table_params(plan, table), notation);
+    plankey_write_string(json, "shards");
+    plankey_write_array(json);
     for (size_t i = 0; i < plankey_plan_shard_count(plan, table); i++) {
         int64_t rank = 0;
         const plankey_shard *shard = plankey_plan_shard(plan, table, i, &rank);
-        pk_buffer_printf(out, "%s{\"rank\":%" PRId64, i ? "," : "", rank);
-        print_ints(out, "size", shard->size, dims);
-        print_ints(out, "offset", shard->offset, dims);
-        pk_memory_json(out, ",\"storage\":", &shard->storage);
-        pk_buffer_puts(out, "}");
+        plankey_write_map(json);
+        pk_write_int_field(json, "rank", rank);
+        plankey_write_string(json, "size");
+        pk_write_ints(json, shard->size, dims);
+        plankey_write_string(json, "offset");
+        pk_write_ints(json, shard->offset, dims);
+        pk_report_memory(json, "storage", &shard->storage);
+        plankey_write_end(json);
     }
-    pk_buffer_puts(out, "]}");
+    plankey_write_end(json);
+    plankey_write_end(json);
 }
 
-static void print_tables(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
-    pk_buffer_puts(out, "\"tables\":[");
-    for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
-        pk_buffer_puts(out, table ? ",\n" : "\n");
-        print_table(out, plan, table, notation);
-    }
-    pk_buffer_puts(out, "\n]");
-}
-
-void pk_amounts_json(pk_buffer *out, const char *prefix, const pk_amounts *amounts) {
-    pk_buffer_printf(out, "%s{", prefix);
-    for (size_t i = 0; i < pk_amounts_count(amounts); i++) {
-        pk_json_text(out, i ? "," : "", pk_names_get(&amounts->names, i));
-        pk_buffer_printf(out, ":%" PRId64, pk_amounts_size(amounts, i));
-    }
-    pk_buffer_puts(out, "}");
-}
-
-static bool piece_needs_tags(pk_buffer *out, const plankey_plan *plan, pk_piece piece,
-                             pk_notation notation) {
-    return piece.present && pk_needs_tags(out, pk_plan_span(plan, piece), notation);
-}
-
-bool pk_plan_needs_tags(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
-    bool needs = piece_needs_tags(out, plan, plan->value, notation) ||
-                 piece_needs_tags(out, plan, plan->params, notation);
-    for (size_t i = 0; !needs && i < plankey_plan_table_count(plan); i++) {
-        needs = piece_needs_tags(out, plan, pk_plan_table_at(plan, i)->params, notation);
-    }
-    return needs;
-}
-
-static void print_usage(pk_buffer *out, const pk_amounts *usage, pk_notation notation) {
+void pk_amounts_json(plankey_writer *json, const char *name, const pk_amounts *amounts,
+                     pk_notation notation) {
     plankey_writer writer = {0};
-    pk_span encoded;
-    pk_amounts_write(&writer, usage, false);
-    pk_buffer_puts(out, ",\"usage\":");
-    if (pk_writer_span(&writer, &encoded) == PLANKEY_OK) {
-        pk_render_encoded(out, encoded, notation);
-    } else {
-        out->failed = true;
-    }
+    pk_span encoded = {0};
+    pk_amounts_write(&writer, amounts, false);
+    pk_writer_check(json, pk_writer_span(&writer, &encoded));
+    write_if_present(json, name, encoded, notation);
     pk_writer_release(&writer);
 }
 
-void pk_plan_json_fields(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
-    size_t size = 0;
-    const uint8_t *params = plankey_plan_params(plan, &size);
-    if (pk_plan_is_general(plan)) {
-        pk_buffer_puts(out, "\"value\":");
-        pk_render_encoded(out, pk_plan_span(plan, plan->value), notation);
-    } else {
-        print_tables(out, plan, notation);
+pk_notation pk_choose_notation(plankey_writer *json, const plankey_plan *plan, pk_span more,
+                               pk_notation notation) {
+    const pk_span values[] = {more, field_of(plan, plankey_plan_value),
+                              field_of(plan, plankey_plan_params)};
+    bool tagged = false;
+    for (size_t i = 0; !tagged && i < PK_COUNT(values) + plankey_plan_table_count(plan); i++) {
+        pk_span value = i < PK_COUNT(values) ? values[i] : table_params(plan, i - PK_COUNT(values));
+        pk_writer_check(json, value.data ? pk_needs_tags(value, notation, &tagged) : PLANKEY_OK);
     }
-    if (plankey_plan_usage_count(plan)) {
-        print_usage(out, &plan->usage, notation);
+    if (tagged) {
+        pk_report_text(json, PK_NOTATION_FIELD, pk_span_of(PK_TAGGED_NOTATION));
     }
-    if (plankey_plan_producer(plan)) {
-        pk_json_text(out, ",\"producer\":", pk_span_of(plankey_plan_producer(plan)));
-    }
-    print_params(out, params, size, notation);
+    return tagged ? PK_JSON_TAGGED : notation;
 }
 
-void pk_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
-    bool tagged = pk_plan_needs_tags(out, plan, notation);
-    pk_buffer_puts(out, tagged ? "{" PK_TAGGED_FIELD "," : "{");
-    pk_plan_json_fields(out, plan, tagged ? PK_JSON_TAGGED : notation);
-    pk_buffer_puts(out, "}");
+void pk_plan_json_fields(plankey_writer *json, const plankey_plan *plan, pk_notation notation) {
+    if (pk_plan_is_general(plan)) {
+        write_if_present(json, "value", field_of(plan, plankey_plan_value), notation);
+    } else {
+        pk_report_rows(json, "tables");
+        for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
+            write_table(json, plan, table, notation);
+        }
+        pk_report_end_lines(json);
+    }
+    if (plankey_plan_usage_count(plan)) {
+        pk_amounts_json(json, "usage", pk_plan_usage(plan), notation);
+    }
+    if (plankey_plan_producer(plan)) {
+        pk_report_text(json, "producer", pk_span_of(plankey_plan_producer(plan)));
+    }
+    write_if_present(json, "params", field_of(plan, plankey_plan_params), notation);
+}
+
+void pk_plan_json(plankey_writer *json, const plankey_plan *plan, pk_notation notation) {
+    plankey_write_map(json);
+    pk_plan_json_fields(json, plan, pk_choose_notation(json, plan, (pk_span){0}, notation));
+    plankey_write_end(json);
 }

@@ -7,7 +7,6 @@
 #include "cli/plan_json.h"
 #include "cli/spawn.h"
 #include "context/context.h"
-#include "plan/plan.h"
 
 #include <plankey/planner.h>
 
@@ -47,8 +46,7 @@ static plankey_status print_plan(const invocation *self) {
     if (cli->options[PK_OPT_PIN]) {
         return pk_pin_write(&cli->out, self->plan, self->context, &self->key);
     }
-    pk_plan_json(&cli->out, self->plan, cli->options[PK_OPT_JSON] ? PK_JSON_STRICT : PK_JSON);
-    pk_buffer_puts(&cli->out, "\n");
+    pk_plan_json(&cli->json, self->plan, cli->options[PK_OPT_JSON] ? PK_JSON_STRICT : PK_JSON);
     return PLANKEY_OK;
 }
 
@@ -66,8 +64,10 @@ static plankey_status put(invocation *self) {
         return pk_fail(PLANKEY_STORE, "not stored: %s", plankey_result_reason(self->result));
     }
     if (cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(&cli->out, "{\"key\":\"%s\",\"outcome\":\"%s\"}\n",
-                         pk_key_hex(&self->key).text, plankey_outcome_name(outcome));
+        plankey_write_map(&cli->json);
+        pk_report_key(&cli->json, "key", &self->key);
+        pk_report_text(&cli->json, "outcome", pk_span_of(plankey_outcome_name(outcome)));
+        plankey_write_end(&cli->json);
         return PLANKEY_OK;
     }
     pk_buffer_printf(&cli->out, "%s\n", pk_key_hex(&self->key).text);

@@ -3,7 +3,7 @@
 #include "cli/output.h"
 #include "cli/plan_json.h"
 #include "cli/plan_view.h"
-#include "context/state.h"
+#include "context/outline.h"
 #include "plan/boxes.h"
 #include "plan/estimates.h"
 #include "planner/stored.h"
@@ -16,6 +16,7 @@
 typedef struct slot_view {
     pk_object object;
     pk_pin pin;
+    pk_outline outline; /* of the context; zero without one */
     plankey_memory *used;
     pk_rank_memory ranks;
 } slot_view;
@@ -30,15 +31,18 @@ static void view_free(slot_view *view) {
 static plankey_status add_ranks(slot_view *view) {
     pk_pin *pin = &view->pin;
     pk_rank_memory *ranks = &view->ranks;
+    if (pin->context) {
+        view->outline = pk_outline_of(pin->context);
+    }
     if (pk_plan_is_general(pin->plan)) {
         return PLANKEY_OK;
     }
     ranks->count = pk_plan_rank_count(pin->plan);
-    if (pin->context && (size_t)pin->context->world_size >= ranks->count) {
+    if (pin->context && view->outline.ranks >= ranks->count) {
         PK_TRY(pin->times.size ? PLANKEY_OK
                                : pk_plan_rank_times(pin->plan, pin->context, &pin->times));
-        ranks->count = (size_t)pin->context->world_size;
-        ranks->available = PK_ITEMS(&pin->context->available, plankey_memory);
+        ranks->count = view->outline.ranks;
+        ranks->available = view->outline.available;
         ranks->times = pin->times.size ? PK_ITEMS(&pin->times, double) : NULL;
         ranks->time_unit = pk_time_unit(pin->context);
     }
@@ -70,43 +74,49 @@ static pk_hex source_hex(const pk_entry *entry) {
     return hex;
 }
 
-static void print_plan_json(pk_buffer *out, const slot_view *view) {
-    if (pk_plan_is_general(view->pin.plan)) {
-        if (view->pin.context) {
-            pk_amounts_json(out, ",\"budgets\":", &view->pin.context->budgets);
+static void report_plan(plankey_writer *json, const slot_view *view) {
+    if (!pk_plan_is_general(view->pin.plan)) {
+        pk_report_rows(json, "ranks");
+        for (size_t rank = 0; rank < view->ranks.count; rank++) {
+            plankey_write_map(json);
+            pk_report_memory(json, "used", &view->used[rank]);
+            if (view->ranks.available) {
+                pk_report_memory(json, "available", &view->ranks.available[rank]);
+            }
+            if (view->ranks.times && isfinite((float)view->ranks.times[rank])) {
+                plankey_write_string(json, "time");
+                pk_report_single(json, view->ranks.times[rank]);
+            }
+            plankey_write_end(json);
         }
-        pk_buffer_puts(out, ",\"plan\":");
-        pk_plan_json(out, view->pin.plan, PK_JSON_STRICT);
-        return;
+        pk_report_end_lines(json);
+    } else if (view->outline.budgets) {
+        pk_amounts_json(json, "budgets", view->outline.budgets, PK_JSON_STRICT);
     }
-    pk_buffer_puts(out, ",\"ranks\":[");
-    for (size_t rank = 0; rank < view->ranks.count; rank++) {
-        pk_memory_json(out, rank ? ",\n{\"used\":" : "\n{\"used\":", &view->used[rank]);
-        if (view->ranks.available) {
-            pk_memory_json(out, ",\"available\":", &view->ranks.available[rank]);
-        }
-        if (view->ranks.times && isfinite((float)view->ranks.times[rank])) {
-            pk_buffer_printf(out, ",\"time\":%s",
-                             pk_format_float((double)(float)view->ranks.times[rank], true).text);
-        }
-        pk_buffer_puts(out, "}");
-    }
-    pk_buffer_puts(out, "],\"plan\":");
-    pk_plan_json(out, view->pin.plan, PK_JSON_STRICT);
+    plankey_write_string(json, "plan");
+    pk_plan_json(json, view->pin.plan, PK_JSON_STRICT);
 }
 
-static void print_json(pk_buffer *out, const slot_view *view) {
+static void report_slot(plankey_writer *json, const slot_view *view, unsigned slot) {
     const pk_entry *entry = &view->object.entry;
-    pk_hex source = source_hex(entry);
-    pk_buffer_printf(out, ",\"time\":%" PRId64 ",\"seconds\":%s,\"bytes\":%zu", entry->time,
-                     pk_format_float(entry->seconds, false).text, entry->payload.size);
-    pk_json_text(out, ",\"kind\":", entry->kind);
-    pk_json_text(out, ",\"writer\":", entry->writer);
-    pk_json_text(out, ",\"label\":", entry->label);
-    pk_json_text(out, ",\"source\":", pk_span_of(source.text[0] ? source.text : NULL));
-    if (view->pin.plan) {
-        print_plan_json(out, view);
+    bool whole = view->object.state == PK_WHOLE;
+    plankey_key source;
+    plankey_write_map(json);
+    pk_report_count(json, "slot", slot);
+    pk_report_text(json, "damage", pk_span_of(whole ? NULL : plankey_error_message()));
+    if (whole) {
+        pk_write_int_field(json, "time", entry->time);
+        pk_report_float(json, "seconds", entry->seconds);
+        pk_report_count(json, "bytes", entry->payload.size);
+        pk_report_text(json, "kind", entry->kind);
+        pk_report_text(json, "writer", entry->writer);
+        pk_report_text(json, "label", entry->label);
+        pk_report_key(json, "source", pk_entry_source(entry, &source) ? &source : NULL);
     }
+    if (view->pin.plan) {
+        report_plan(json, view);
+    }
+    plankey_write_end(json);
 }
 
 static void print_field(pk_buffer *out, const char *name, pk_span text) {
@@ -118,22 +128,21 @@ static void print_field(pk_buffer *out, const char *name, pk_span text) {
 }
 
 static void print_context(pk_buffer *out, const plankey_context *context) {
+    pk_outline outline = pk_outline_of(context);
     pk_buffer_puts(out, "planner   ");
     pk_text_escape(out, pk_context_planner(context, "name"));
     pk_buffer_puts(out, " ");
     pk_text_escape(out, pk_context_planner(context, "version"));
     if (pk_context_is_general(context)) {
         pk_buffer_puts(out, "\ninputs    ");
-        pk_render_encoded(out, pk_buffer_span(&context->inputs), PK_FOR_PEOPLE);
+        pk_render_encoded(out, outline.inputs, PK_FOR_PEOPLE);
         pk_buffer_puts(out, "\n");
         return;
     }
-    pk_buffer_printf(out, "\ncontext   %zu table%s, batch size %" PRId64 ", %" PRId64 " ",
-                     pk_names_count(&context->table_names),
-                     pk_plural(pk_names_count(&context->table_names)), context->batch_size,
-                     context->world_size);
-    pk_text_escape(out, pk_buffer_span(&context->compute_device));
-    pk_buffer_printf(out, " rank%s\n", pk_plural((uint64_t)context->world_size));
+    pk_buffer_printf(out, "\ncontext   %zu table%s, batch size %" PRId64 ", %zu ", outline.tables,
+                     pk_plural(outline.tables), outline.batch_size, outline.ranks);
+    pk_text_escape(out, outline.compute_device);
+    pk_buffer_printf(out, " rank%s\n", pk_plural(outline.ranks));
 }
 
 static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
@@ -144,8 +153,7 @@ static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
         print_field(out, "producer", pk_span_of(plankey_plan_producer(view->pin.plan)));
     }
     if (view->pin.plan && pk_plan_is_general(view->pin.plan)) {
-        pk_view_general(out, view->pin.plan, view->pin.context ? &view->pin.context->budgets : NULL,
-                        all);
+        pk_view_general(out, view->pin.plan, view->outline.budgets, all);
     } else if (view->pin.plan) {
         pk_buffer_puts(out, out->size ? "\n" : "");
         pk_view_tables(out, view->pin.plan, all);
@@ -184,12 +192,7 @@ static plankey_status show_slot(pk_cli *cli, const pk_place *place, bool first,
     }
     bool shown = status == PLANKEY_OK && (whole || *state == PK_DAMAGED);
     if (shown && cli->options[PK_OPT_JSON]) {
-        pk_buffer_printf(out, "%s\n{\"slot\":%u", first ? "" : ",", place->slot);
-        pk_json_text(out, ",\"damage\":", pk_span_of(whole ? NULL : plankey_error_message()));
-        if (whole) {
-            print_json(out, &view);
-        }
-        pk_buffer_puts(out, "}");
+        report_slot(&cli->json, &view, place->slot);
     } else if (shown && whole) {
         pk_buffer_puts(out, first ? "" : "\n");
         print_text(out, &view, cli->options[PK_OPT_ALL]);
@@ -206,9 +209,10 @@ static plankey_status show_file(pk_cli *cli, slot_view *view) {
     pk_span key = pk_span_of(view->pin.has_key ? hex.text : NULL);
     PK_TRY(add_ranks(view));
     if (cli->options[PK_OPT_JSON]) {
-        pk_json_text(&cli->out, "{\"key\":", key);
-        print_plan_json(&cli->out, view);
-        pk_buffer_puts(&cli->out, "}\n");
+        plankey_write_map(&cli->json);
+        pk_report_text(&cli->json, "key", key);
+        report_plan(&cli->json, view);
+        plankey_write_end(&cli->json);
     } else {
         print_field(&cli->out, "key", key);
         print_plan_text(&cli->out, view, cli->options[PK_OPT_ALL]);
@@ -219,8 +223,13 @@ static plankey_status show_file(pk_cli *cli, slot_view *view) {
 static plankey_status show_key(pk_cli *cli, const plankey_key *key) {
     pk_place place = {.key = *key};
     bool json = cli->options[PK_OPT_JSON];
-    pk_buffer_printf(&cli->out, json ? "{\"key\":\"%s\",\"slots\":[" : "key       %s\n",
-                     pk_key_hex(&place.key).text);
+    if (json) {
+        plankey_write_map(&cli->json);
+        pk_report_key(&cli->json, "key", key);
+        pk_report_rows(&cli->json, "slots");
+    } else {
+        print_field(&cli->out, "key", pk_span_of(pk_key_hex(key).text));
+    }
     cli->negative = true;
     bool any = false;
     plankey_status status = PLANKEY_OK;
@@ -235,7 +244,10 @@ static plankey_status show_key(pk_cli *cli, const plankey_key *key) {
         return status == PLANKEY_OK ? pk_fail(PLANKEY_MISS, "nothing is stored for this key")
                                     : status;
     }
-    pk_buffer_puts(&cli->out, json ? "]}\n" : "");
+    if (json) {
+        pk_report_end_lines(&cli->json);
+        plankey_write_end(&cli->json);
+    }
     return PLANKEY_OK;
 }
 

@@ -30,7 +30,7 @@ static void print_problem(void *user, const pk_place *place, const char *why) {
 
 /* Also after a failure, if problems were found before it. */
 static void end_report(pk_cli *cli, const pk_survey *survey, const char *name, size_t count) {
-    plankey_write_end(&cli->json);
+    pk_report_end_lines(&cli->json);
     pk_report_count(&cli->json, "whole", survey->whole);
     pk_report_count(&cli->json, name, count);
     plankey_write_end(&cli->json);
@@ -45,7 +45,7 @@ static void note_incomplete(void *incomplete) {
 static pk_progress begin_survey(pk_cli *cli, const char *verb, bool *incomplete) {
     if (cli->options[PK_OPT_JSON]) {
         plankey_write_map(&cli->json);
-        pk_report_array(&cli->json, "problems");
+        pk_report_rows(&cli->json, "problems");
     }
     return (pk_progress){pk_progress_begin(verb).report, note_incomplete, incomplete};
 }
@@ -159,7 +159,7 @@ static plankey_status remove_keys(pk_cli *cli, pk_buffer *keys) {
     bool json = cli->options[PK_OPT_JSON];
     if (json) {
         plankey_write_map(&cli->json);
-        pk_report_array(&cli->json, "removed");
+        pk_report_rows(&cli->json, "removed");
     }
     for (size_t i = 0; i < PK_LENGTH(keys, plankey_key) && status == PLANKEY_OK; i++) {
         pk_hex hex = pk_key_hex(&PK_ITEMS(keys, plankey_key)[i]);
@@ -172,7 +172,7 @@ static plankey_status remove_keys(pk_cli *cli, pk_buffer *keys) {
         status = tolerate_miss(cli, hex.text, status);
     }
     if (json) {
-        plankey_write_end(&cli->json);
+        pk_report_end_lines(&cli->json);
         plankey_write_end(&cli->json);
     }
     return status;

@@ -8,3 +8,14 @@ plankey_status pk_context_export_outline(const plankey_context *context, plankey
     outline.space = (pk_search_space){.begun = true};
     return pk_context_export(&outline, out);
 }
+
+pk_outline pk_outline_of(const plankey_context *context) {
+    return (pk_outline){.inputs = pk_buffer_span(&context->inputs),
+                        .budgets = &context->budgets,
+                        .ranks = (size_t)context->world_size,
+                        .devices = PK_ITEMS(&context->devices, plankey_memory),
+                        .available = PK_ITEMS(&context->available, plankey_memory),
+                        .compute_device = pk_buffer_span(&context->compute_device),
+                        .batch_size = context->batch_size,
+                        .tables = pk_names_count(&context->table_names)};
+}

@@ -202,13 +202,12 @@ static bool needs_tags(const msgpack_object *value, pk_notation notation) {
     }
 }
 
-bool pk_needs_tags(pk_buffer *out, pk_span value, pk_notation notation) {
+plankey_status pk_needs_tags(pk_span value, pk_notation notation, bool *needs) {
     pk_document document;
-    bool read = pk_document_read(&document, value) == PLANKEY_OK;
-    bool needs = read && needs_tags(pk_document_root(&document), notation);
-    out->failed |= !read;
+    PK_TRY(pk_document_read(&document, value));
+    *needs = needs_tags(pk_document_root(&document), notation);
     pk_document_free(&document);
-    return needs;
+    return PLANKEY_OK;
 }
 
 void pk_render_encoded(pk_buffer *out, pk_span value, pk_notation notation) {

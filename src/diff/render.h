@@ -23,9 +23,8 @@ typedef enum pk_notation {
  * value]...]}, {"$record": name, "value": ...}, {"$int": hex} or {"$float": "NaN"}. */
 void pk_render(pk_buffer *out, const msgpack_object *value, pk_notation notation);
 
-/* Whether this notation writes a tag anywhere in the encoded value. A failed allocation marks
- * `out`, which is otherwise untouched. */
-bool pk_needs_tags(pk_buffer *out, pk_span value, pk_notation notation);
+/* Sets *needs if the encoded value holds anything that this notation writes as a tag. */
+plankey_status pk_needs_tags(pk_span value, pk_notation notation, bool *needs);
 
 /* Whether this notation writes the map as a $map. */
 bool pk_renders_as_pairs(const msgpack_object *map, pk_notation notation);

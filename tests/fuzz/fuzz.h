@@ -2,7 +2,7 @@
 #ifndef TESTS_FUZZ_FUZZ_H
 #define TESTS_FUZZ_FUZZ_H
 
-#include "base/buffer.h"
+#include "cli/plan_json.h"
 
 #include <plankey/plankey.h>
 
@@ -20,6 +20,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
     } while (0)
 
 #define REQUIRE_OK(call) REQUIRE((call) == PLANKEY_OK)
+
+static inline void print_plan_json(pk_buffer *out, const plankey_plan *plan, pk_notation notation) {
+    plankey_writer json = PK_REPORT_WRITER;
+    pk_plan_json(&json, plan, notation);
+    REQUIRE_OK(pk_report_print(out, &json));
+    pk_writer_release(&json);
+}
 
 /* Whether the text has no control character but the newline. */
 static inline bool is_inert(const char *text) {

@@ -56,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pk_buffer_append(&value, data, size);
     if (pk_read_contents(&value) == PLANKEY_OK &&
         pk_pin_read(&pin, pk_buffer_span(&value)) == PLANKEY_OK) {
-        pk_plan_json(&text, pin.plan, size % 2 ? PK_JSON : PK_JSON_STRICT);
+        print_plan_json(&text, pin.plan, size % 2 ? PK_JSON : PK_JSON_STRICT);
         require_same_plan(pin.plan, &text);
         if (pin.context) {
             REQUIRE_OK(pk_pin_write(&text, pin.plan, pin.context, pin.has_key ? &pin.key : NULL));

@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pk_plan_rank_usage(plans[0], used, PK_COUNT(used));
     REQUIRE(verdict == PLANKEY_UNFIT ||
             (verdict == PLANKEY_OK && used[0].hbm <= SMALL_AVAILABLE_HBM && used[2].hbm == 0));
-    pk_plan_json(&text, plans[0], PK_JSON_STRICT);
+    print_plan_json(&text, plans[0], PK_JSON_STRICT);
     if (pk_plan_is_general(plans[0])) {
         pk_view_general(&text, plans[0], size % 3 ? &plans[0]->usage : NULL, size % 2);
     }

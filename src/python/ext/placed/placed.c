@@ -112,11 +112,10 @@ static PyObject *make_plan(const maker *self, const plankey_plan *plan, const ch
 static PyObject *read_tables(PyObject *module, PyObject *arguments) {
     maker self = {0};
     plankey_plan *plan = NULL;
-    const char *data = NULL;
+    pk_span data;
     const char *replicated = NULL;
-    Py_ssize_t size = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "y#sO!O!O", &data, &size, &replicated, &PyType_Type,
+    if (!PyArg_ParseTuple(arguments, "O&sO!O!O", pk_py_to_bytes, &data, &replicated, &PyType_Type,
                           &self.metadata_class, &PyType_Type, &self.device_class,
                           &self.device_state)) {
         return NULL;
@@ -127,7 +126,7 @@ static PyObject *read_tables(PyObject *module, PyObject *arguments) {
     self.states = PyDict_New();
     bool ok = self.offsets_name && self.sizes_name && self.placement_name && self.states &&
               pk_py_check(plankey_plan_new(&plan)) == 0 &&
-              pk_py_check(pk_plan_read_encoded(plan, (pk_span){data, (size_t)size})) == 0;
+              pk_py_check(pk_plan_read_encoded(plan, data)) == 0;
     PyObject *made = ok ? make_plan(&self, plan, replicated) : NULL;
     plankey_plan_free(plan);
     Py_XDECREF(self.offsets_name);
