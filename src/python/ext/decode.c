@@ -5,9 +5,11 @@
 static PyObject *convert(const msgpack_object *object, const pk_path *path, bool hashable);
 
 static PyObject *convert_bigint(const msgpack_object *object) {
-    pk_span digits = pk_object_span(object);
-    PyObject *number = PyObject_CallMethod((PyObject *)&PyLong_Type, "from_bytes", "Ns",
-                                           pk_py_from_bytes(digits), "big");
+    PyObject *digits = pk_py_from_bytes(pk_object_span(object));
+    PyObject *number =
+        digits ? PyObject_CallMethod((PyObject *)&PyLong_Type, "from_bytes", "Os", digits, "big")
+               : NULL;
+    Py_XDECREF(digits);
     if (!number || object->via.ext.type == PK_EXT_POSITIVE) {
         return number;
     }

@@ -70,7 +70,7 @@ int pk_py_to_text(PyObject *str, void *span);
 int pk_py_to_bytes(PyObject *bytes, void *span);
 int pk_py_to_optional_bytes(PyObject *bytes_or_none, void *span);
 
-/* These are made for "N". A span whose data is NULL gives None. */
+/* A span whose data is NULL gives None. */
 PyObject *pk_py_from_text(pk_span text);
 PyObject *pk_py_from_bytes(pk_span bytes);
 

@@ -232,10 +232,12 @@ static plankey_status plain_url(const char *url, pk_buffer *out) {
 
 static plankey_status open_backend(pk_span url, PyObject **out) {
     pk_py_scope scope = pk_py_enter();
-    PyObject *module = PyImport_ImportModule("plankey._fsspec");
-    *out = module ? PyObject_CallMethod(module, "open_backend", "N", pk_py_from_text(url)) : NULL;
+    PyObject *text = pk_py_from_text(url);
+    PyObject *module = text ? PyImport_ImportModule("plankey._fsspec") : NULL;
+    *out = module ? PyObject_CallMethod(module, "open_backend", "O", text) : NULL;
     plankey_status status = *out ? PLANKEY_OK : from_exception(PLANKEY_INVALID);
     Py_XDECREF(module);
+    Py_XDECREF(text);
     pk_py_leave(scope);
     return status;
 }
