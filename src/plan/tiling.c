@@ -100,7 +100,7 @@ static void drop_replicas(pk_buffer *list, const pk_shape *shape) {
     pk_placed_shard *shards = PK_ITEMS(list, pk_placed_shard);
     size_t kept = 0;
     pk_buffer_sort(list, sizeof *shards, by_box_and_rank);
-    for (size_t i = 0; i < PK_LENGTH(list, pk_placed_shard); i++) {
+    for (size_t i = 0; shards && i < PK_LENGTH(list, pk_placed_shard); i++) {
         bool whole = memcmp(shards[i].shard.size, shape->size, sizeof shape->size) == 0;
         bool replica = kept && compare_boxes(&shards[kept - 1].shard, &shards[i].shard) == 0 &&
                        (whole || shards[kept - 1].rank != shards[i].rank);

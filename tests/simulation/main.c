@@ -302,8 +302,8 @@ static void check_recovery(void) {
     self.action = sim_one_in(2) ? PLAN : REQUEST;
     for (self.key = 0; self.key < KEYS; self.key++) {
         for (self.size = 0; self.size < world.sizes; self.size++) {
-            require(plan_once(&self) != PLANKEY_UNCACHED && plan_once(&self) == PLANKEY_HIT,
-                    RECOVERY);
+            require(plan_once(&self) != PLANKEY_UNCACHED, RECOVERY);
+            require(plan_once(&self) == PLANKEY_HIT, RECOVERY);
         }
     }
     plankey_cache_close(self.cache);

@@ -90,7 +90,7 @@ void sim_pause(double seconds) {
     if (self) {
         self->wakes_at = end;
     }
-    if (!self || (next_to_wake() == self && end < DAY)) {
+    if (!self || (next_to_wake() == self && end < (double)DAY)) {
         now = end;
         return;
     }
@@ -103,7 +103,7 @@ void sim_pause(double seconds) {
 }
 
 bool sim_run(void) {
-    while ((running = next_to_wake()) && running->wakes_at < DAY) {
+    while ((running = next_to_wake()) && running->wakes_at < (double)DAY) {
         now = running->wakes_at;
         swapcontext(&main_context, &running->context);
     }
