@@ -48,6 +48,7 @@ def seeds():
         ],
         "entry": [path.read_bytes() for path in objects]
         + [f"plankey-v1/6c/{path.name}".encode() for path in objects],
+        "hints": [b"\x01" + msgpack.packb([2, 80 << 30, 4, -(1 << 30)])],
         "url": [b"redis://user:p%40ss@[::1]:6379/2?prefix=a&ttl=1h", b"file:///a%20b"],
         "safetensors": [header],
         "index": [b'{"metadata":{"total_size":8},"weight_map":{"w":"./a/b.safetensors"}}'],
