@@ -155,7 +155,7 @@ def test_contexts(samples, cli, tmp_path):
     a, b = plankey.encode(context), plankey.encode(context | {"batch_size": 1})
     calls = [lambda: cache.explain(b), lambda: cache.explain(b"\x80")]
     calls += [lambda: plankey.diff_contexts(a, b), lambda: plankey.diff_contexts(a, b"\x80")]
-    check(calls, [a, b], rounds=20)
+    check(calls, [a, b], rounds=200)
 
 
 def test_plans(tmp_path):
@@ -170,4 +170,4 @@ def test_plans(tmp_path):
         lambda: cache.plan(lambda: TEXT, lambda: plan),
         lambda: (context.key(), bytes(context), context.check(plan), context.check({})),
     ]
-    check(calls, [source, context, plan, TEXT, cache, cache._handle], rounds=20)
+    check(calls, [source, context, plan, TEXT, cache, cache._handle], rounds=200)

@@ -290,7 +290,7 @@ def test_a_pins_own_figures_are_not_trusted(pin, cache):
     [
         (lambda text: "", "it is empty"),
         (lambda text: text[:-300], r"tables\[2\].* line \d+, .*cut short"),
-        (lambda text: text.replace('\n{"fqn', '\n<<<<<<< HEAD\n{"fqn'), "merge conflict"),
+        (lambda text: text.replace('\n {"fqn', '\n<<<<<<< HEAD\n {"fqn'), "merge conflict"),
         (lambda text: '{"tables": []}', "plankey get --pin"),
     ],
 )
