@@ -112,6 +112,20 @@ EDITS = {
     "weak reference": "class A: n = $\nit = A, weakref.ref(A)",
     "version of Python": "def it(): return sys.version_info >= (3, $)",
     "docstring that is read": "def it():\n '$'\n return it.__doc__",
+    "order of attributes": "a = types.SimpleNamespace(**dict.fromkeys(['', 'xy', 'yx'][$]))\n"
+    "def it(): return list(vars(a))",
+    "order of a class's attributes": "A = type('A', (), dict.fromkeys(['', 'xy', 'yx'][$]))\n"
+    "def it(): return list(A.__dict__)",
+    "type hint": "class A: n: [0, int, float][$]\ndef it(): return typing.get_type_hints(A)",
+    "type of a field": "@dataclasses.dataclass\nclass D: n: [0, int, float][$]\nd = D(0)\n"
+    "def it(): return dataclasses.fields(d)[0].type",
+    "factory of a field": "@dataclasses.dataclass\nclass D:\n"
+    " n: int = dataclasses.field(default_factory=lambda: $)\nd = D(0)\n"
+    "def it(): return dataclasses.fields(d)[0].default_factory()",
+    "__post_init__ called again": "N = $\n@dataclasses.dataclass\nclass D:\n"
+    " def __post_init__(s): s.n = N\n def reset(s): s.__post_init__()\nit = D(); it.n = 0",
+    "attribute of a cached function": "f = functools.cache(lambda: 0); f.n = $\n"
+    "def it(): return f.n",
     "hook": "class A:\n def __plankey__(s): return $\nit = A()",
     "code beside a hook": "class A:\n def __plankey__(s): return 0\n"
     " def f(s): return time.time() + $\nit = A()",
@@ -157,6 +171,7 @@ def test_an_edit_is_one_change_under_its_name(edit, name):
         ("global NAME; NAME = x; return os.environ[NAME]", "NAME, which the code sets"),
         ("global SEED; SEED = x; return random.Random(SEED)", "SEED, which the code sets"),
         ("return random.Random(*x)", "Random"),
+        ("return os.getenv(default='A', key=x)", "environment"),
         ("return dict(os.environ)", "environment"),
         ("return list(map(os.getenv, x))", "environment"),
         ("return getattr(math, x)", "module math"),
@@ -177,6 +192,21 @@ def test_what_cannot_be_bounded_is_refused_by_place(body, what):
     with pytest.raises(plankey.InvalidError, match=what) as error:
         code(load(f"NAME, SEED = 'A', 0\ndef helper(x): {body}\ndef it(x): return helper(x)"))
     assert error.value.path.startswith(("helper", "random", "choice"))
+
+
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [
+        ("datetime.datetime.now", "now"),
+        ("datetime.date.today", "today"),
+        ("pathlib.Path('f').read_text", "read_text"),
+        ("pathlib.Path.cwd", "cwd"),
+        ("functools.partial(pathlib.Path.exists, pathlib.Path('f'))", "exists"),
+    ],
+)
+def test_a_method_that_reaches_outside_is_refused_under_any_name(method, name):
+    with pytest.raises(plankey.InvalidError, match=name):
+        code(load(f"def it(get={method}): return get()"))
 
 
 def test_unknown_objects_are_refused_by_place():

@@ -56,6 +56,8 @@ def test_arithmetic_counts_by_the_librarys_release():
         lambda x: torch.distributed.all_reduce(x),
         lambda x: torch.ops.aten.rand(x),
         lambda: OmegaConf.load("f"),
+        lambda load=OmegaConf.load: load("f"),
+        torch.zeros(1).uniform_,
         lambda: DictConfig({"a": "${oc.env:A}"}).a,
         lambda f: scipy.optimize.differential_evolution(f),
         lambda: scipy.sparse.load_npz("f"),

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -38,10 +39,22 @@ from torchrec.distributed.sharding_plan import get_default_sharders
 from torchrec.modules.hash_mc_modules import HashZchManagedCollisionModule
 from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingCollection
 from torchrec.modules.mc_modules import ManagedCollisionCollection
-from torchrec_jobs import GIB, META, Job, bags, configs, constrain, model, topology
+from torchrec_jobs import (
+    GIB,
+    META,
+    Job,
+    bags,
+    configs,
+    constrain,
+    model,
+    offloaded,
+    spelled_out,
+    stats,
+    topology,
+)
 
 import plankey
-from plankey.torchrec import _code, _job
+from plankey.torchrec import _code, _job, install
 
 TW, RW, CW = "table_wise", "row_wise", "column_wise"
 TABLES = ("t0", "t1", "t2")
@@ -52,7 +65,7 @@ def check_pair(a, b, cache, **options):
     first, second = a(), b()
     assert first.run(cache, **options).shared
     assert second.run(cache, **options).shared
-    assert first.plan != second.plan == b().uncached()
+    assert spelled_out(first.plan) != spelled_out(second.plan) == spelled_out(b().uncached())
     assert b().run(cache, **options).hit
 
 
@@ -116,6 +129,16 @@ def with_namespace(n):
     return with_attribute(argparse.Namespace(n=n))
 
 
+def on_a_pretended_device(n):
+    class Placed(nn.Parameter):
+        device, is_meta = torch.device(["cpu", "cuda"][n]), False
+
+    sparse = bags()
+    for table in sparse.embedding_bags.values():
+        table.weight = Placed(table.weight.data)
+    return sparse
+
+
 GET_N = operator.attrgetter("extra.n")
 
 THROUGH_AN_OPTION = {
@@ -132,6 +155,16 @@ THROUGH_AN_OPTION = {
     "one weight": (lambda o: int(o.tensor[0, 0]), with_weight),
     "weights in a variable": (first_weight, with_weight),
     "frozen parameter": (lambda o: int(o.module[1].extra), lambda n: with_attribute(frozen(n))),
+    "buffer in the state dict": (
+        lambda o: int(o.module[1].state_dict()["COUNTS".lower()]),
+        with_buffer,
+    ),
+    "frozen parameter among all": (
+        lambda o: int(next(o.module[1].parameters())),
+        lambda n: with_attribute(frozen(n)),
+    ),
+    "weights among all": (lambda o: int(next(o.module[1].parameters()).max()), with_weight),
+    "device": (lambda o: o.tensor.device.type == "cuda", on_a_pretended_device),
     "own config": (lambda o: o.module[1].embedding_bag_configs()[0].shift, with_own_configs),
     "format": (lambda o: int("{0.extra.n}".format(o.module[1])), with_namespace),  # noqa: UP030, UP032
     "getter": (lambda o, get=GET_N: get(o.module[1]), with_namespace),
@@ -262,9 +295,67 @@ def through_a_librarys_base(n):
     return called_back(lambda options: rotate(options, int(Encoder().encode(options[0]))))
 
 
+class AsTheEnumeratorSays(proposers.GreedyProposer):
+    def load(self, search_space, enumerator=None):
+        super().load([o for o in search_space if o.sharding_type == enumerator.favourite()])
+
+
+def in_the_enumerators_attribute(n):
+    job = Job(proposer=AsTheEnumeratorSays())
+    job.planner._enumerator.favourite = lambda: [TW, RW][n]
+    return job
+
+
+def in_the_enumerators_method(n):
+    class Enumerator(enumerators.EmbeddingEnumerator):
+        def favourite(self):
+            return [TW, RW][n]
+
+    return Job(proposer=AsTheEnumeratorSays(), enumerator=Enumerator(topology(), 512))
+
+
+class Wrapping(types.Proposer):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def load(self, search_space, enumerator=None):
+        self.inner.load(search_space, enumerator)
+
+    def propose(self):
+        return self.inner.propose()
+
+    def feedback(self, **results):
+        self.inner.feedback(**results)
+
+
+def in_the_estimates_of_a_wrapped_proposer(n):
+    """The estimators agree on the search space, and differ once the proposer grows a cache."""
+
+    class Estimator(shard_estimators.EmbeddingStorageEstimator):
+        def estimate(self, sharding_options, *args, **kwargs):
+            super().estimate(sharding_options, *args, **kwargs)
+            for option in sharding_options:
+                if (option.cache_load_factor or 0) > 0.11:
+                    option.shards[0].storage.hbm += n * GIB
+
+    machines, constraints = topology(2, hbm_cap=GIB), offloaded(stats())
+    estimators = [
+        shard_estimators.EmbeddingPerfEstimator(machines, constraints),
+        Estimator(machines, constraints),
+    ]
+    return Job(
+        topology=machines,
+        constraints=constraints,
+        enumerator=enumerators.EmbeddingEnumerator(machines, 512, constraints, estimators),
+        proposer=Wrapping(proposers.EmbeddingOffloadScaleupProposer()),
+    )
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        *(in_the_enumerators_attribute, in_the_enumerators_method),
+        in_the_estimates_of_a_wrapped_proposer,
         *(through_a_parent, holding_a_buffer, with_coefficients, with_given_proposals),
         *(with_edited_singleton, reading_the_reservation, through_a_librarys_base),
         *(on_the_reserved_topology, in_the_planners_state),
@@ -539,6 +630,98 @@ def test_an_enumerator_that_reads_exact_memory_counts_it(tmp_path):
         return Job(topology=machines, enumerator=enumerator)
 
     check_pair(lambda: job(0), lambda: job(1), tmp_path)
+
+
+def is_full_size(device):
+    return device.storage.hbm >= 79 * GIB
+
+
+def memory_in_a_callback(machines):
+    return {"callbacks": [lambda options: rotate(options, is_full_size(machines.devices[0]))]}
+
+
+def memory_in_a_proposer(_):
+    class Proposer(proposers.GreedyProposer):
+        def feedback(self, partitionable, plan=None, perf_rating=None, storage_constraint=None):
+            super().feedback(partitionable, plan, perf_rating, storage_constraint)
+            self.is_full = is_full_size(storage_constraint.devices[0])
+
+        def shift(self, options):
+            return rotate(options, self.is_full)
+
+    proposer = Proposer()
+    return {"proposer": proposer, "callbacks": [proposer.shift]}
+
+
+def memory_in_a_partitioners_step(_):
+    class Partitioner(partitioners.GreedyPerfPartitioner):
+        def _device_partition(self, option, heap, *args, **kwargs):
+            option.shards[0].rank = int(is_full_size(heap[0].device))
+
+    return {"partitioner": Partitioner()}
+
+
+@pytest.mark.parametrize("reserved", [False, True])
+@pytest.mark.parametrize("reader", [memory_in_a_proposer, memory_in_a_partitioners_step])
+def test_a_search_that_reads_exact_memory_counts_it(reader, reserved, tmp_path):
+    def job(less):
+        machines = topology(hbm_cap=79 * GIB - less * (not reserved))
+        return Job(
+            topology=machines,
+            storage_reservation=Subtracting(less * reserved),
+            constraints=constrain(*TABLES, sharding_types=[TW]),
+            **reader(machines),
+        )
+
+    check_pair(lambda: job(0), lambda: job(1), tmp_path)
+
+
+class Subtracting(FixedPercentageStorageReservation):
+    def __init__(self, size):
+        super().__init__(0)
+        self.size = size
+
+    def reserve(self, *args, **kwargs):
+        reserved = super().reserve(*args, **kwargs)
+        reserved.devices[0].storage.hbm -= self.size
+        return reserved
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_exact_memory_counts_only_for_a_callback_that_reads_it(reads, tmp_path):
+    def job(less):
+        machines = topology(hbm_cap=79 * GIB - less)
+        blind = {"callbacks": [lambda options: rotate(options, machines.world_size - 1)]}
+        given = memory_in_a_callback(machines) if reads else blind
+        return Job(topology=machines, constraints=constrain(*TABLES, sharding_types=[TW]), **given)
+
+    job(0).run(tmp_path)
+    smaller = job(1)
+    assert smaller.run(tmp_path).hit != reads
+    assert smaller.plan == job(1).uncached()
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_the_plan_of_an_earlier_call_counts_for_code_that_reads_it(installed, tmp_path):
+    class Moving(EmbeddingShardingPlanner):
+        def __init__(self, **arguments):
+            super().__init__(callbacks=[self.move_on], **arguments)
+
+        def move_on(self, options):
+            earlier = self._best_plan
+            return rotate(options, earlier[0].shards[0].rank + 1 if earlier else 0)
+
+    def two_plans(plan):
+        job = Job(kind=Moving, constraints=constrain(*TABLES, sharding_types=[TW]))
+        return [plan(job), plan(job)]
+
+    def cached(job):
+        with install(tmp_path) if installed else contextlib.nullcontext():
+            return job.uncached() if installed else job.run(tmp_path) and job.plan
+
+    expected = two_plans(Job.uncached)
+    assert expected[0] != expected[1]
+    assert two_plans(cached) == two_plans(cached) == expected
 
 
 def test_what_planning_never_names_in_a_model_is_not_followed(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterable
 
+from ._bytecode import digest
 from ._identity import Unidentified, Unknown
 
 _Task = tuple[bool, Callable[[], None]]
@@ -60,6 +61,15 @@ class Agenda:
         """Says that code outside the walk may read these attributes."""
         for name in names:
             self.mentioned.setdefault(name, place)
+
+    def add_order(self, place: str, names: Iterable[str]) -> None:
+        """Makes the order of these attributes count, if any code may list attributes."""
+        text = digest(" ".join(names))
+
+        def add() -> None:
+            self.entries[self.label(f"the order of attributes in {place}")] = text
+
+        self.offer("__dict__", add)
 
     def offer(self, name: str, task: Callable[[], None], *, computed: bool = True) -> None:
         """Runs the task if any code names this attribute or, with `computed`, computes a name."""

@@ -115,7 +115,10 @@ def _call_at(ops: list[Op], start: int) -> Call | None:
     for index in range(start, len(ops)):
         name, arg, _ = op = ops[index]
         if name in _CALLS and len(made) == arg + _CALLS[name]:
-            return Call(made[:arg], index + (2 if name == "PRECALL" else 1))
+            has_names = name.endswith("_KW") or ops[index - 1][0] == "KW_NAMES"
+            # Arguments with keywords may come in any order, unless there is only one.
+            in_order = arg - len(ops[index - 1][2]) if has_names and arg > 1 else arg
+            return Call(made[:in_order], index + (2 if name == "PRECALL" else 1))
         has_keywords = arg & 1 or sys.version_info >= (3, 14)
         if name == "CALL_FUNCTION_EX" and len(made) == 1 + has_keywords:
             return Call([None], index + 1)

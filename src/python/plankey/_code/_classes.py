@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Container
 from types import FunctionType
 from typing import Any
@@ -130,6 +131,12 @@ class Classes(Values):
                 (field.name, field.init, field.compare, dict(field.metadata)) for field in fields
             ]
             found.members["(fields)"] = self.text(kept, label)
+            factories = [field.default_factory for field in fields]
+            add_factories = functools.partial(self.add, f"the factories of {label}", factories)
+            self.offer("default_factory", add_factories, computed=False)
+        public = [name for name in members if not name.startswith("_")]
+        if len(public) > 1 and not is_partial:
+            self.add_order(label, public)
         for name, member in members.items():
             if name in CONSTRUCTORS:
                 code = getattr(_method(member), "__code__", None)

@@ -41,7 +41,7 @@ _PURE = re.compile(
 )
 _IMPURE = re.compile(
     r"""builtins\.(open|input|eval|exec|compile|__import__|globals|breakpoint)$
-    | logging\.config\. | omegaconf\.omegaconf\.OmegaConf$
+    | logging\.config\. | omegaconf\.omegaconf\.OmegaConf\b
     | numpy\.(.*\.)?(random|ctypeslib|testing|f2py)\.
     | numpy\.(.*\.)?(load\w*|from(file|regex)|genfromtxt|\w*memmap|DataSource|get\w+|datetime64)$
     | numpy\..*(NpzFile|read_array) | scipy\..*(rand|load|eigs|svds|interpolative|_qap\.)
@@ -121,7 +121,7 @@ def is_library(module: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_pure(name: str) -> bool:
     if _IMPURE.match(name):
-        return False
+        return is_pure_method(name)
     return name.partition(".")[0].lstrip("_") in _PURE_PACKAGES or _PURE.match(name) is not None
 
 

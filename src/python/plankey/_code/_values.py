@@ -34,6 +34,7 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, typ
 _SEQUENCES = (list, tuple, collections.deque)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType)
 MEMO = type(functools.cache(len))
+_MEMO_NOTES = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "cache_parameters"}
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 
 # Python's own wrappers, with the attributes that say what they do.
@@ -90,6 +91,16 @@ class Values(Agenda, abc.ABC):
     @abc.abstractmethod
     def add_remembered(self, memo: Any, place: str) -> None:
         """Adds the results that a function under `functools.cache` has already given."""
+
+    @abc.abstractmethod
+    def reads_attribute(self, name: str, place: str) -> None:
+        """Notes that the code at `place` reads an attribute of this name, of whatever object."""
+
+    def note_held_method(self, method: Any, place: str) -> None:
+        """Code can call a library's method that it holds, as in `clock=datetime.now`, without
+        ever naming it. This treats it as named, so that one that reaches outside is refused."""
+        if "." in str(getattr(method, "__qualname__", "")):
+            self.reads_attribute(method.__name__, place)
 
     def stand_in(self, thing: Any) -> str | None:
         """Text for something that the caller identifies in another way."""
@@ -189,7 +200,10 @@ class Values(Agenda, abc.ABC):
             self.hooked |= has_hook(type(owner)) and id(owner) not in _thread.in_hook
         if cls is MEMO and _libraries.name_of(thing, self.libraries) is None:
             self._hold(thing, place)
-            self.add_remembered(thing, getattr(thing, "__qualname__", place))
+            qualname = getattr(thing, "__qualname__", place)
+            self.add_remembered(thing, qualname)
+            for attribute in sorted(vars(thing).keys() - _MEMO_NOTES):
+                self.add(f"{qualname}.{attribute}", vars(thing)[attribute])
         if cls in _WRAPPERS:
             if cls is functools.partial:
                 self._hold(thing, place)
@@ -208,8 +222,10 @@ class Values(Agenda, abc.ABC):
         if thing is os.environ:
             return self.refuse(place, "which variables of the environment it reads")
         if self.is_bound(thing):
+            self.note_held_method(thing, place)
             return f"{self.text(thing.__self__, place)}.{thing.__name__}"
         if callable(thing) and (name := _libraries.name_of(thing, self.libraries)):
+            self.note_held_method(thing, place)
             return self.library(name, place)
         if cls.__module__ in ("typing", "typing_extensions"):
             held = [getattr(thing, name, None) for name in ("__origin__", "__args__", "__name__")]
@@ -268,7 +284,10 @@ class Values(Agenda, abc.ABC):
                 continue
         if package == "pathlib":  # The rest is filled in as it is used.
             found = {"path": str(thing)}
-        for name, item in self.state(thing, found).items():
+        found = self.state(thing, found)
+        if is_entry and len(found) > 1:
+            self.add_order(place, found)
+        for name, item in found.items():
             if is_entry:
                 self.entry(self.label(f"{place}.{name}"), item)
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import functools
 import gc
 import importlib
 import importlib.util
@@ -118,6 +119,8 @@ class Walk(Classes):
 
     def function(self, function: FunctionType, place: str) -> str:
         name = _libraries.name_of(function, self.libraries)
+        if _libraries.is_own_function(function, self.libraries):
+            self.note_held_method(function, place)
         if name is not None:
             return self.library(name, place)
         package = _libraries.installed_package(function)
@@ -165,14 +168,14 @@ class Walk(Classes):
         scan = _bytecode.scan(function.__code__)
         self.followed.append((function, scan))
         for name in sorted(scan.attributes):
-            self._reads(name, label)
+            self.reads_attribute(name, label)
         self.mention(scan.words, label)
         if not scan.attributes.isdisjoint(_FORMATS):
             self.mention(_FIELD.findall(" ".join(scan.words)), label)
         if "__dict__" in scan.attributes or "__getattribute__" in scan.attributes:
             self._computes_name(function, label)
-        calls_constructor = "__init__" in scan.attributes and function.__name__ not in CONSTRUCTORS
-        if scan.rebuilds or calls_constructor:
+        names_constructor = not scan.attributes.isdisjoint(("__init__", "__post_init__"))
+        if scan.rebuilds or (names_constructor and function.__name__ not in CONSTRUCTORS):
             self._rebuild(function)
         imported: dict[str, list[object]] = {}
         for item in scan.imports:
@@ -193,7 +196,7 @@ class Walk(Classes):
             parts.append(self.kind(owner, label))
         return parts
 
-    def _reads(self, name: str, place: str) -> None:
+    def reads_attribute(self, name: str, place: str) -> None:
         self._read.setdefault((name, self.hooked), place)
         self.mentioned.setdefault(name, place)
 
@@ -296,10 +299,15 @@ class Walk(Classes):
             return True
         if name == "dataclasses.replace":
             self._rebuild(function)
+        elif name in ("typing.get_type_hints", "inspect.signature"):
+            self.reads_attribute("__annotations__", place)
+        elif name == "dataclasses.fields":
+            read_types = functools.partial(self.reads_attribute, "__annotations__", place)
+            self.offer("type", read_types, computed=False)
         elif name in _libraries.COMPUTES_NAMES:
             attribute = self._argument(use, 1, function, place) if name.endswith("attr") else None
             if isinstance(attribute, str):
-                self._reads(attribute, place)
+                self.reads_attribute(attribute, place)
             else:
                 self._computes_name(function, place)
             return True

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torchrec.distributed.planner import enumerators, proposers, types
+from torchrec.distributed.planner import enumerators, types
 
 import plankey
 from plankey import _torchrec
@@ -105,12 +105,6 @@ def small_parts(
     if changed:
         source["planner"]["reserved_topology"] = changed
     return source
-
-
-def reestimates(planner: Any) -> bool:
-    """Whether a stock proposer asks for estimates of options that are not in the search space."""
-    scales_up = proposers.EmbeddingOffloadScaleupProposer
-    return any(isinstance(proposer, scales_up) for proposer in planner._proposers)
 
 
 def settings(describer: Describer, planner: Any) -> tuple[dict[str, Any], dict[str, Any]]:

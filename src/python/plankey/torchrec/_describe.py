@@ -119,6 +119,12 @@ def is_hardware(cls: type) -> bool:
     return any(base.__name__ == "HardwarePerfConfig" for base in cls.__mro__)
 
 
+def reestimates(planner: Any) -> bool:
+    """Whether a stock proposer asks for estimates of options that are not in the search space."""
+    scales_up = proposers.EmbeddingOffloadScaleupProposer
+    return any(isinstance(proposer, scales_up) for proposer in planner._proposers)
+
+
 def attributes(thing: Any) -> dict[str, Any]:
     """What an instance holds, in its dictionary or in slots."""
     found = dict(getattr(thing, "__dict__", ()))

@@ -118,10 +118,6 @@ class Job:
                         "so no plan can be checked; reserve less"
                     )
 
-    def forget_plan(self) -> None:
-        """The options that an earlier call chose must not pass for those of this one."""
-        self.planner._best_plan = None
-
     def request(self) -> Request:
         return self.keys.request(None if self.has_own_plan else self.reserved)
 
@@ -156,8 +152,12 @@ class Job:
                 self._forget_search_space()
             # The planner does not say whether it timed out, so this reads the clock that it reads.
             start = time.time()
+            earlier = getattr(planner, "_best_plan", None)
             with self._timed():
                 plan = run(self._module, self._sharders)
+        if getattr(planner, "_best_plan", None) is earlier:
+            # The options that an earlier call chose must not pass for those of this one.
+            planner._best_plan = None
         if 0 < (getattr(planner, "_timeout_seconds", None) or 0) < time.time() - start:
             self.unstorable = "timeout_seconds cut the search short"
         return plan

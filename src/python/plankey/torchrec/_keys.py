@@ -14,7 +14,7 @@ import plankey
 from plankey._code import Identity, Unknown
 
 from . import _code, _context, _request
-from ._describe import Describer, is_audited, memory_of
+from ._describe import Describer, is_audited, memory_of, reestimates
 from ._parts import Parts
 
 # As from `os.environ.get("SALT", "")`. These join the key, but vouch for nothing.
@@ -68,7 +68,7 @@ class Keys:
         planner, release = self._planner, self.loaded.release
         tables = _request.tables_of(self._found)
         modules = [sharded.module for sharded in self._found]
-        parts = self._parts()
+        parts = self._parts(reserved)
         describer = Describer(exact=True)
         describer.table_names = dict.fromkeys(name for s in self._found for name in s.tables)
         source = self._small_parts(describer, reserved or planner._topology)
@@ -92,7 +92,7 @@ class Keys:
         self, reserved: Any, search_space: Sequence[Any], version: str = _code.VERSION
     ) -> plankey.Context:
         describer = Describer(has_search_space=True)
-        parts = self._parts()
+        parts = self._parts(reserved)
 
         def rest(first: dict[str, Any], in_options: list[Any]) -> dict[str, Any]:
             source = self._small_parts(describer, reserved)
@@ -101,7 +101,7 @@ class Keys:
                 own["options"] = in_options
             modules = {id(option.module[1]): option.module[1] for option in first.values()}
             tables = {fqn: option.tensor for fqn, option in first.items()}
-            is_stock = not _context.reestimates(self._planner) or self._estimates_are_stock(first)
+            is_stock = not reestimates(self._planner) or self._estimates_are_stock(first)
             described |= self._search_code(parts, own, modules.values(), tables, is_stock=is_stock)
             described |= self._order(parts, search_space)
             source["planner"] |= {**described, "version": version}
@@ -109,8 +109,9 @@ class Keys:
 
         return _context.build(describer, search_space, rest)
 
-    def _parts(self) -> Parts:
-        return Parts(self._planner, self._model, self._sharders, self.loaded.release is not None)
+    def _parts(self, reserved: Any | None) -> Parts:
+        audited = self.loaded.release is not None
+        return Parts(self._planner, self._model, self._sharders, reserved, audited)
 
     def _small_parts(self, describer: Describer, reserved: Any) -> dict[str, Any]:
         planner = self._planner
@@ -123,7 +124,7 @@ class Keys:
         """The planner's part of a context, but for code; and the settings that need their code."""
         release = self.loaded.release
         settings, own = _context.settings(describer, self._planner)
-        if _context.reestimates(self._planner):
+        if reestimates(self._planner):
             settings["estimators"] = _context.estimators(describer, self._planner._enumerator)
         if describer.own_in["topology"]:
             own["topology"] = describer.own_in["topology"]
@@ -154,7 +155,7 @@ class Keys:
         """is_stock: whether the description identifies the estimators."""
         planner = self._planner
         identity = None
-        if is_stock or not _context.reestimates(planner):
+        if is_stock or not reestimates(planner):
             if parts.audited and not own and is_audited(type(planner)):
                 return {}
             identity = parts.searching(own, modules, tables)

@@ -126,7 +126,6 @@ class Lookup:
     def _through_cache(self) -> tuple[ShardingPlan, Outcome]:
         with _or_bypass():
             self._job.check()
-            self._job.forget_plan()
             self.codec = Codec(self._job.planner)
             if self._job.has_own_plan:
                 self._context = self._job.context()

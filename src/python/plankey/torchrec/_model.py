@@ -19,6 +19,7 @@ from ._describe import attributes
 # Children, tensors and hooks.
 _MACHINERY = frozenset(vars(nn.Module())) - {"training"}
 
+# Code that names one of these can get at any buffer.
 _BUFFER_ROUTES = ("buffers", "named_buffers", "get_buffer", "_buffers")
 
 # It runs only when the model is built, and draws random numbers.
@@ -141,14 +142,15 @@ class Model:
         for name, tensor in (*module._parameters.items(), *module._buffers.items()):
             if tensor is None:
                 continue
-            kind = type(tensor).__qualname__, tensor.dtype, tensor.requires_grad, tensor.is_meta
+            kind = type(tensor).__qualname__, tensor.dtype, tensor.requires_grad, tensor.device.type
             shape = None if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
             facts.append((name, self.places.get(id(tensor)), shape, kind))
             for key, item in vars(tensor).items():
                 group.parameter_data.append(_Rest(key, f"{place}.{name}.{key}", item))
             if is_data(tensor) and (name in module._buffers or name not in ("weight", "bias")):
                 contents = f"the contents of {place}.{name}", tensor.detach()
-                group.rest.extend(_Rest(route, *contents) for route in (name, *_BUFFER_ROUTES))
+                routes = _BUFFER_ROUTES if name in module._buffers else ("_parameters",)
+                group.rest.extend(_Rest(route, *contents) for route in (name, *routes))
         return facts
 
     def _plain(

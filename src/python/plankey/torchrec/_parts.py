@@ -23,7 +23,15 @@ from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 from plankey._code import Identity, Walk, is_from_module, next_attributes
 
 from . import _code
-from ._describe import is_audited, is_hardware, memory_of, state_of
+from ._describe import (
+    RESERVATION_RESULTS,
+    attributes,
+    is_audited,
+    is_hardware,
+    memory_of,
+    reestimates,
+    state_of,
+)
 from ._model import INITIALISER, Model, is_data
 
 # Modules that count by name in any TorchRec: they log, or hold a finished plan.
@@ -73,6 +81,15 @@ _OWN_ESTIMATES = _ESTIMATES | {
     *("last_stored_search_space", "comms_bandwidths", "intra_host_bw", "inter_host_bw"),
 }
 
+# Code that names one of these can get at a device's memory, which a key otherwise holds in steps.
+_MEMORY = RESERVATION_RESULTS | {
+    *("devices", "_devices", "_custom_topology_data", "last_reserved_topology"),
+    *("get_budget", "get_hbm_available"),
+}
+
+# Code that names one of these can get at any parameter of a module.
+_ALL_PARAMETERS = ("parameters", "named_parameters", "get_parameter", "_parameters", "state_dict")
+
 # The methods that a library may call on any object that it is given, as `dict` calls `keys`.
 _PROTOCOLS = frozenset({*dir(dict), *dir(list), *dir(io.StringIO), *dir(numpy.ndarray)})
 _PROTOCOLS |= {name for name, item in vars(numpy).items() if isinstance(item, numpy.ufunc)}
@@ -98,6 +115,12 @@ def _is_own(function: FunctionType) -> bool:
     return not (is_generated or is_from_module(function, _code.MODULES))
 
 
+def _added_members(cls: type) -> set[str]:
+    """The names that the user's own classes define, of `cls` and its bases."""
+    added = [base for base in cls.__mro__ if not is_audited(base)]
+    return {name for base in added for name in vars(base) if not name.startswith("__")}
+
+
 def identify(thing: Any) -> Identity:
     """For a key that takes TorchRec's own code by its version."""
     walk = Walk(_HARMLESS | _code.MODULES)
@@ -108,11 +131,14 @@ def identify(thing: Any) -> Identity:
 class Parts:
     """The objects of one call."""
 
-    def __init__(self, planner: Any, root: nn.Module, sharders: list[Any], audited: bool) -> None:
+    def __init__(
+        self, planner: Any, root: nn.Module, sharders: list[Any], reserved: Any, audited: bool
+    ) -> None:
         self.planner = planner
         self.sharders = sharders
         self.audited = audited
         self._root = root
+        self._reserved = reserved  # The topology that the reservation leaves, if that has run.
 
     @functools.cached_property
     def model(self) -> Model:
@@ -122,11 +148,11 @@ class Parts:
         """The enumerator, the sharders and the constraints, with all plain data of the model."""
         walk = _Walk(self)
         self._add_estimating(walk)
-        walk.settle()
+        walk.add_what_code_asks_for(tables)
         if walk.reads(("devices", "_devices")):
             # The rest of a request holds memory in steps, and a search space may show each byte.
             walk.add("exact memory", memory_of(self.planner._topology))
-        return walk.finish_with(tables)
+        return walk.finish()
 
     def enumerator(self) -> Identity:
         """The enumerator alone, which decides the order of a table's options."""
@@ -152,12 +178,22 @@ class Parts:
             walk.add_others(roots)
         if not self.audited:
             self.model.offer_others(walk, modules)
-        walk.settle()
-        if walk.reached_outside or walk.reads(_OWN_ESTIMATES, own=True) or walk.reads(_ESTIMATES):
-            return None
+        # Each proposer is given the enumerator, and may read whatever was put on that.
+        enumerator = self.planner._enumerator
+        for name, item in attributes(enumerator).items():
+            if name not in _OWN_ESTIMATES | state_of(type(enumerator)):
+                walk.offer(name, functools.partial(walk.add, f"enumerator.{name}", item))
         self.model.add(walk, modules, optimizers=False)
-        identity = walk.finish_with(tables)
-        return None if walk.reached_outside else identity
+        walk.add_what_code_asks_for(tables)
+        if (
+            walk.reached_outside
+            or walk.reads(_OWN_ESTIMATES | _added_members(type(enumerator)), own=True)
+            or walk.reads(_ESTIMATES)
+            or (walk.reached_scale_up and not reestimates(self.planner))
+        ):
+            return None
+        self._add_exact_memory(walk)
+        return walk.finish()
 
     def everything(
         self, roots: Mapping[str, Any], tables: Mapping[str, Any], *, reservation: bool
@@ -169,7 +205,19 @@ class Parts:
         if reservation:
             walk.mention(["reserve"], "plan")
             walk.add("storage_reservation", self.planner._storage_reservation)
-        return walk.finish_with(tables)
+        walk.add_what_code_asks_for(tables)
+        if not reservation:
+            self._add_exact_memory(walk)
+        return walk.finish()
+
+    def _add_exact_memory(self, walk: _Walk) -> None:
+        """A key holds memory in steps, and a stored plan is only checked to fit. That is too little
+        for the user's code, which may keep a margin or tell models of GPU apart by their memory."""
+        # A partitioner's methods are handed devices, and so need not ask a topology for them.
+        gets_devices = not is_audited(type(self.planner._partitioner))
+        if walk.reads(_MEMORY | {"storage"} if gets_devices else _MEMORY, own=True):
+            walk.add("exact memory", memory_of(self.planner._topology))
+            walk.add("exact memory after the reservation", memory_of(self._reserved))
 
     def _add_estimating(self, walk: _Walk) -> None:
         walk.add_enumerator()
@@ -192,6 +240,9 @@ class _Walk(Walk):
 
         self.reached_outside = False
         """Whether the code holds something that this walk leaves out."""
+
+        self.reached_scale_up = False
+        """Whether the code can use the scale-up proposer, which asks for more estimates."""
 
     def keep_out(self, *things: Any) -> None:
         self._outside.update(map(id, things))
@@ -231,14 +282,42 @@ class _Walk(Walk):
             if not own or _is_own(function)
         )
 
-    def finish_with(self, tables: Mapping[str, Any]) -> Identity:
+    def add_what_code_asks_for(self, tables: Mapping[str, Any]) -> None:
+        """Follows all that was added, and adds the inputs that count only for code that reads them.
+
+        Each of those may lead to more code, which may read another.
+        """
+        planner, count = self._planner, -1
+        earlier_plan = getattr(planner, "_best_plan", None)
+        added: set[str] = set()
+
+        def add(place: str, thing: Any) -> None:
+            if place not in added:
+                added.add(place)
+                self.add(place, thing)
+
         self.settle()
-        if self.reads(["_storage_reservation"], own=True):
-            self.add("planner._storage_reservation", self._planner._storage_reservation)
+        while count != len(self.followed):
+            count = len(self.followed)
+            if self.reads(["_storage_reservation"], own=True):
+                add("planner._storage_reservation", planner._storage_reservation)
+            if earlier_plan and self.reads(["_best_plan", "get_selected_options"], own=True):
+                add("the plan of an earlier call", list(earlier_plan))
+            if self._user_names(_ALL_PARAMETERS):
+                self.mention(["_parameters"], "the model")
+            if self._user_names(["state_dict"]):
+                self.mention(["_buffers", "get_extra_state"], "the model")
+            if self._may_read_weights():
+                add("weights", [tensor.detach() for tensor in tables.values()])
             self.settle()
-        if self._may_read_weights():
-            self.add("weights", [tensor.detach() for tensor in tables.values()])
-        return self.finish()
+
+    def _user_names(self, names: Collection[str]) -> bool:
+        """As `reads`, but without TorchRec, whose sharders list tensors only for their shapes."""
+        return any(
+            not scan.attributes.isdisjoint(names)
+            for function, scan in self.followed
+            if not str(function.__globals__.get("__name__")).startswith("torchrec.")
+        )
 
     def _may_read_weights(self) -> bool:
         """Weights differ from run to run, so they count only for code that seems to read them."""
@@ -251,7 +330,8 @@ class _Walk(Walk):
             )
 
         # Many things are called `weight`, so that name alone is not enough.
-        is_summed = takes("weight") and self.reads(_TENSOR_VALUES, own=True)
+        has_weights = takes("weight") or self._user_names(_ALL_PARAMETERS)
+        is_summed = has_weights and self.reads(_TENSOR_VALUES, own=True)
         return is_summed or takes("tensor") or takes("_tensor")
 
     def stand_in(self, thing: Any) -> str | None:
@@ -321,4 +401,5 @@ class _Walk(Walk):
         return is_listed and is_from_module(function, _code.MODULES)
 
     def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
+        self.reached_scale_up |= name.endswith(".EmbeddingOffloadScaleupProposer")
         return super().library(name, place, is_pure=False if name.endswith(_STATEFUL) else is_pure)
