@@ -38,7 +38,7 @@ class Proposer(UniformProposer):
 
 def call(kind, cache):
     """Prints the CPU seconds of the audit on import, of identifying TorchRec, and of the call."""
-    from plankey.torchrec import CachedPlanner, _code
+    from plankey.torchrec import CachedPlanner, _audit
 
     configs = [
         EmbeddingBagConfig(100_000 + 50_000 * i, 128, f"t{i}", feature_names=[f"f{i}"])
@@ -68,7 +68,7 @@ def call(kind, cache):
 
         return run
 
-    _code.AUDIT.loaded, _code.constants = timed(_code.AUDIT.loaded), timed(_code.constants)
+    _audit.AUDIT.loaded, _audit.constants = timed(_audit.AUDIT.loaded), timed(_audit.constants)
     start = time.process_time()
     planner.plan(model, [sharder])
     seconds = time.process_time() - start
@@ -76,7 +76,7 @@ def call(kind, cache):
 
     gc.disable()
     start = time.process_time()
-    type(_code.AUDIT)()
+    type(_audit.AUDIT)()
     on_import = time.process_time() - start
     print(json.dumps([planner.last.hit, on_import, sum(identifying), seconds]))
 

@@ -15,7 +15,7 @@ import pytest
 
 import plankey
 from plankey import code
-from plankey._code import Survey, Walk
+from plankey._code import IdentityBuilder, ModuleCheck
 
 HEAD = """
 import collections, contextlib, copy, dataclasses, datetime, enum, functools, importlib, logging
@@ -252,7 +252,7 @@ it = A()
     assert code(load(source.replace("$", "1")))["self.n"] == "1"
 
 
-def test_a_hook_vouches_only_for_its_own_object():
+def test_a_hook_covers_only_its_own_object():
     source = """
 def clock(): return time.time()
 class A:
@@ -261,9 +261,9 @@ class A:
 it = A(), clock
 """
     hooked, bare = load(source)
-    walk = Walk()
-    walk.add("part", hooked)
-    identity = walk.finish()
+    builder = IdentityBuilder()
+    builder.add("part", hooked)
+    identity = builder.finish()
     assert not identity.unknown
     assert [str(item) for item in identity.trusted] == ["what time.time gives in clock"]
     assert code(hooked.f) != code(hooked)
@@ -313,12 +313,12 @@ def test_results_that_follow_from_the_arguments_do_not_count(cache):
     assert code(it) == empty
 
 
-def test_a_later_python_is_refused_but_can_be_surveyed(library, monkeypatch):
+def test_a_later_python_is_refused_but_can_be_checked(library, monkeypatch):
     monkeypatch.setattr("plankey._code._bytecode.KNOWN_PYTHON", False)
     with pytest.raises(plankey.InvalidError, match="a Python later than"):
         code(lambda: 0)
     with mock.patch("math.ceil", lambda n: 0):
-        assert list(Survey(library).patches) == ["math.ceil"]
+        assert list(ModuleCheck(library).patches) == ["math.ceil"]
 
 
 def test_the_precision_of_decimals_counts():
@@ -406,59 +406,59 @@ class Model(Base):
 
 @pytest.fixture
 def library(tmp_path, monkeypatch):
-    (tmp_path / "surveyed.py").write_text(LIBRARY)
+    (tmp_path / "checked.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(tmp_path)
-    yield importlib.import_module("surveyed")
-    del sys.modules["surveyed"]
+    yield importlib.import_module("checked")
+    del sys.modules["checked"]
 
 
 PATCHES = {
-    "surveyed.helper": lambda m: mock.patch.object(
+    "checked.helper": lambda m: mock.patch.object(
         m, "helper", functools.wraps(m.helper)(lambda: 0)
     ),
-    "surveyed.cached": lambda m: mock.patch.object(m, "cached", functools.cache(lambda: 0)),
-    "surveyed.other": lambda m: mock.patch.object(m, "other", m.helper),
-    "surveyed.joined": lambda m: mock.patch.object(m, "joined", os.path.split),
-    "surveyed.wraps": lambda m: mock.patch.object(m, "wraps", functools.partial(m.wraps)),
-    "surveyed.sorted": lambda m: mock.patch.object(m, "sorted", list, create=True),
-    "surveyed.math": lambda m: mock.patch.object(m, "math", mock.Mock()),
-    "surveyed.Base": lambda m: mock.patch.object(m, "Base", m.Model),
-    "surveyed.Model.rate": lambda m: mock.patch.object(m.Model, "rate", m.Base.rate),
-    "surveyed.Model.total": lambda m: mock.patch.object(m.Model, "total", 3),
-    "surveyed.Model.make": lambda m: mock.patch.object(m.Model, "make", autospec=True),
-    "surveyed.Data.__eq__": lambda m: mock.patch.object(m.Data, "__eq__", eval("lambda a, b: 1")),
+    "checked.cached": lambda m: mock.patch.object(m, "cached", functools.cache(lambda: 0)),
+    "checked.other": lambda m: mock.patch.object(m, "other", m.helper),
+    "checked.joined": lambda m: mock.patch.object(m, "joined", os.path.split),
+    "checked.wraps": lambda m: mock.patch.object(m, "wraps", functools.partial(m.wraps)),
+    "checked.sorted": lambda m: mock.patch.object(m, "sorted", list, create=True),
+    "checked.math": lambda m: mock.patch.object(m, "math", mock.Mock()),
+    "checked.Base": lambda m: mock.patch.object(m, "Base", m.Model),
+    "checked.Model.rate": lambda m: mock.patch.object(m.Model, "rate", m.Base.rate),
+    "checked.Model.total": lambda m: mock.patch.object(m.Model, "total", 3),
+    "checked.Model.make": lambda m: mock.patch.object(m.Model, "make", autospec=True),
+    "checked.Data.__eq__": lambda m: mock.patch.object(m.Data, "__eq__", eval("lambda a, b: 1")),
     "math.ceil": lambda m: mock.patch("math.ceil", lambda n: 0),
 }
 
 
 @pytest.mark.parametrize("name", PATCHES)
-def test_a_survey_names_a_patch_made_before_or_after_it(library, name):
-    early = Survey(library)
+def test_a_module_check_names_a_patch_made_before_or_after_it(library, name):
+    early = ModuleCheck(library)
     assert not early.patches
     copy.deepcopy(library.Model())  # Which leaves a note in the class.
     assert not early.refresh()
     with PATCHES[name](library):
         assert early.refresh()
-        assert list(early.patches) == list(Survey(library).patches) == [name]
+        assert list(early.patches) == list(ModuleCheck(library).patches) == [name]
     early.refresh()
     assert not early.patches
 
 
-def test_a_survey_sees_replaced_code_a_deleted_method_and_data(library):
-    survey = Survey(library)
-    assert survey.data["surveyed.LIMIT"] == 4
-    assert survey.data["surveyed.Kind.A"] == 1
+def test_a_module_check_sees_replaced_code_a_deleted_method_and_data(library):
+    check = ModuleCheck(library)
+    assert check.data["checked.LIMIT"] == 4
+    assert check.data["checked.Kind.A"] == 1
     old = library.Base.rate.__code__
     library.Base.rate.__code__ = old.replace(co_consts=(None, 5))
     library.helper.__defaults__ = (3,)
     del library.Model.rate
-    survey.refresh()
-    assert sorted(survey.patches) == ["surveyed.Base.rate", "surveyed.Model.rate"]
-    assert survey.data["surveyed.helper.__defaults__"] == (3,)
+    check.refresh()
+    assert sorted(check.patches) == ["checked.Base.rate", "checked.Model.rate"]
+    assert check.data["checked.helper.__defaults__"] == (3,)
 
 
-def test_a_walk_takes_a_surveyed_library_by_name(library):
-    walk = Walk(libraries={"surveyed"})
-    walk.add("part", functools.partial(library.helper, library.Model()))
-    assert "helper" not in walk.finish().value()
+def test_a_builder_takes_a_checked_library_by_name(library):
+    builder = IdentityBuilder(libraries={"checked"})
+    builder.add("part", functools.partial(library.helper, library.Model()))
+    assert "helper" not in builder.finish().value()
     assert "helper" in code(library.helper)

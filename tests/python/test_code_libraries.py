@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 import plankey
 from plankey import code
-from plankey._code import Survey
+from plankey._code import ModuleCheck
 
 
 def test_arithmetic_counts_by_the_librarys_release():
@@ -136,14 +136,16 @@ CHECKPOINT = ["default_planner", "planner", "planner_helpers", "filesystem", "ut
 
 @pytest.mark.parametrize("name", CHECKPOINT)
 def test_pytorchs_checkpoint_code_is_as_shipped(name):
-    assert Survey(importlib.import_module(f"torch.distributed.checkpoint.{name}")).patches == {}
+    assert (
+        ModuleCheck(importlib.import_module(f"torch.distributed.checkpoint.{name}")).patches == {}
+    )
 
 
 def test_a_class_that_its_package_renames_is_no_patch(monkeypatch):
     module = importlib.import_module("torch.distributed.tensor._api")
-    survey = Survey(module)
-    before = set(survey.patches)
+    check = ModuleCheck(module)
+    before = set(check.patches)
     assert f"{module.__name__}.DTensor" not in before
     monkeypatch.setattr(module.DTensor, "__create_chunk_list__", lambda self: [])
-    survey.refresh()
-    assert set(survey.patches) - before == {f"{module.__name__}.DTensor.__create_chunk_list__"}
+    check.refresh()
+    assert set(check.patches) - before == {f"{module.__name__}.DTensor.__create_chunk_list__"}

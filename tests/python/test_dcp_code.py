@@ -286,7 +286,7 @@ def test_a_later_torch_may_read_any_attribute_that_its_code_names(checkpoints, c
         )
 
 
-def test_a_hook_vouches_only_for_what_cannot_be_identified(checkpoints, cache, tmp_path):
+def test_a_hook_covers_only_what_cannot_be_identified(checkpoints, cache, tmp_path):
     listing = tmp_path / "skipped"
     listing.write_text("a")
 

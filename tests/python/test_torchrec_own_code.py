@@ -54,7 +54,7 @@ from torchrec_jobs import (
 )
 
 import plankey
-from plankey.torchrec import _code, _job, install
+from plankey.torchrec import _audit, _job, install
 
 TW, RW, CW = "table_wise", "row_wise", "column_wise"
 TABLES = ("t0", "t1", "t2")
@@ -604,7 +604,7 @@ def test_no_step_runs_twice(case, own_plan, tmp_path):
     assert job.planner._topology.devices[0].storage.hbm == 77 * GIB
 
 
-def test_a_planners_hook_vouches_for_its_plan(tmp_path):
+def test_a_planners_hook_covers_its_plan(tmp_path):
     class Timed(EmbeddingShardingPlanner):
         def plan(self, module, sharders):
             return time.time() and super().plan(module, sharders)
@@ -661,8 +661,17 @@ def memory_in_a_partitioners_step(_):
     return {"partitioner": Partitioner()}
 
 
+def memory_in_a_replaced_step(machines):
+    stock = partitioners.GreedyPerfPartitioner()
+    own = memory_in_a_partitioners_step(machines)["partitioner"]
+    stock._device_partition = own._device_partition
+    return {"partitioner": stock}
+
+
 @pytest.mark.parametrize("reserved", [False, True])
-@pytest.mark.parametrize("reader", [memory_in_a_proposer, memory_in_a_partitioners_step])
+@pytest.mark.parametrize(
+    "reader", [memory_in_a_proposer, memory_in_a_partitioners_step, memory_in_a_replaced_step]
+)
 def test_a_search_that_reads_exact_memory_counts_it(reader, reserved, tmp_path):
     def job(less):
         machines = topology(hbm_cap=79 * GIB - less * (not reserved))
@@ -674,6 +683,12 @@ def test_a_search_that_reads_exact_memory_counts_it(reader, reserved, tmp_path):
         )
 
     check_pair(lambda: job(0), lambda: job(1), tmp_path)
+
+
+def test_a_patched_torchrec_keeps_memory_in_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(*PATCHES["plain"])
+    jobs = [Job(topology=topology(hbm_cap=79 * GIB - less)) for less in (0, 1)]
+    assert [job.run(tmp_path).hit for job in jobs] == [False, True]
 
 
 class Subtracting(FixedPercentageStorageReservation):
@@ -797,7 +812,7 @@ def test_a_plan_stored_under_a_wheels_suffix_is_found(tmp_path, monkeypatch):
     plan = plankey.Cache(tmp_path / "new").plan(context(), pytest.fail).plan
     plankey.Cache(tmp_path / "old").plan(earlier, lambda: plan)
 
-    monkeypatch.setattr(_code, "FULL_VERSION", "1.8.0+cpu")
+    monkeypatch.setattr(_audit, "FULL_VERSION", "1.8.0+cpu")
     assert Job().run(plankey.Cache(tmp_path / "old", mode="read-only")).hit
     found = Job()
     outcome = found.run(tmp_path / "old")

@@ -148,7 +148,7 @@ def keys_of(knobs):
         search_space = job.search_space
     except (AssertionError, RuntimeError, ValueError) as refusal:
         return request.context.key(), type(refusal)
-    assert request.foretells(search_space)
+    assert request.predicts(search_space)
     return request.context.key(), job.context().key()
 
 

@@ -1,30 +1,33 @@
 """Identifies code by what would run. docs/code.md states the rules.
 
-`code` is for users. An adapter uses a `Walk`, which takes several things and reports what it could
-not identify instead of raising, and a `Survey` of each module of the library that it stands on.
+`code` is for users. An adapter uses two classes instead:
+
+- `IdentityBuilder` takes several things, and reports what it cannot identify instead of raising.
+  It is built in layers, a file each: `Worklist`, `Values` (data), `Classes`, and then functions.
+- `ModuleCheck` tells whether a module of the adapter's framework has been patched.
 """
 
+from ._builder import CACHED_RESULTS, IdentityBuilder
 from ._bytecode import digest, next_attributes
 from ._identity import Identity, Unidentified, Unknown
-from ._libraries import is_from_module, unrouted
-from ._survey import Survey
+from ._libraries import is_from_module, without_install_wrapper
+from ._module_check import ModuleCheck
 from ._values import ATOMS, has_hook
-from ._walk import REMEMBERED, Walk
 
 __all__ = [
     "ATOMS",
-    "REMEMBERED",
+    "CACHED_RESULTS",
     "Identity",
-    "Survey",
+    "IdentityBuilder",
+    "ModuleCheck",
     "Unidentified",
     "Unknown",
-    "Walk",
     "code",
     "digest",
     "has_hook",
     "is_from_module",
     "next_attributes",
-    "unrouted",
+    "without_install_wrapper",
 ]
 
 
@@ -35,6 +38,6 @@ def code(thing: object) -> dict[str, str]:
     that `plankey.diff` names an edit. Raises InvalidError, with the place as its `path`, if the
     behaviour depends on something that cannot be bounded.
     """
-    walk = Walk()
-    walk.add("self", thing)
-    return walk.finish().value()
+    builder = IdentityBuilder()
+    builder.add("self", thing)
+    return builder.finish().value()

@@ -40,7 +40,7 @@ _WRITES = frozenset(
     f"{verb}_{kind}" for verb in ("STORE", "DELETE") for kind in ("GLOBAL", "DEREF", "ATTR")
 )
 
-# These take a class without calling it or keeping it.
+# Instructions that may take a class, but neither call it nor keep it.
 _INSPECTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP", "FORMAT_", "CONVERT_VALUE", "BINARY_")
 
 # How many values each kind of call takes beside its arguments.
@@ -56,7 +56,7 @@ Op = tuple[str, int, Any]
 
 def _decode(code: CodeType) -> list[Op]:
     """As `dis.get_instructions`, which is ten times as slow."""
-    if not KNOWN_PYTHON:  # This still gives a Survey the names that a module imports and uses.
+    if not KNOWN_PYTHON:  # This still gives a ModuleCheck the names that a module imports and uses.
         return [(step.opname, step.arg or 0, step.argval) for step in dis.get_instructions(code)]
     cells = code.co_cellvars + code.co_freevars
     variables = code.co_varnames
@@ -66,7 +66,7 @@ def _decode(code: CodeType) -> list[Op]:
     ops: list[Op] = []
     high, raw, opname = 0, code.co_code, dis.opname
     for number, arg in zip(raw[::2], raw[1::2], strict=True):
-        if not number:  # Room for the interpreter's own notes.
+        if not number:  # An inline cache, which is no instruction.
             continue
         name = opname[number]
         arg, high = arg | high, 0
@@ -145,14 +145,14 @@ class Use(NamedTuple):
         return _call_at(self.ops, self.end)
 
     def key(self) -> Op | None:
-        """What made the `key` of `this[key]`, or the constant of `"key" in this`."""
+        """The instruction that made the `key` of `variable[key]` or `key in variable`, if any."""
         after = self.ops[self.end : self.end + 2]
         if _is_subscript(after[-1]):
             return after[0]
         if after[0][0] == "CONTAINS_OP":
             names = [op[0] for op in self.ops[: self.start] if op[0] not in ("NOP", "NOT_TAKEN")]
             *earlier, before, _ = ["", "", *names[-3:]]
-            # Or the constant is only the last branch of a conditional.
+            # After a jump, the constant is only one branch of a conditional, and not the key.
             if not (before.startswith("JUMP") or (before == "POP_TOP" and "JUMP" in earlier[-1])):
                 return self.ops[self.start - 1]
         return None
@@ -263,10 +263,10 @@ class Scan(NamedTuple):
     stores: set[tuple[bool, str]]
     """The globals (True) and the variables of its closure (False) that it sets or deletes."""
 
-    words: set[str]
+    strings: set[str]
     """Its text constants, any of which may name an attribute."""
 
-    rebuilds: bool
+    may_construct: bool
     """Whether it may call an object's `__class__`."""
 
 
@@ -274,24 +274,24 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def _constant(value: Any, words: set[str]) -> str:
+def _constant(value: Any, strings: set[str]) -> str:
     kind = type(value)
     if kind is str:
-        words.add(value)
+        strings.add(value)
     elif kind is CodeType:
         return f"{value.co_name} {scan(value).digest}"
     elif kind is tuple:
-        return f"({','.join([_constant(item, words) for item in value])})"
+        return f"({','.join([_constant(item, strings) for item in value])})"
     elif kind is frozenset:
-        return f"{{{','.join(sorted(_constant(item, words) for item in value))}}}"
+        return f"{{{','.join(sorted(_constant(item, strings) for item in value))}}}"
     return hex(value) if kind is int else repr(value)
 
 
 @functools.lru_cache(maxsize=8192)
 def scan(code: CodeType) -> Scan:
     ops = _decode(code)
-    uses, attributes, rebuilds = [], set(), False
-    words: set[str] = set()
+    uses, attributes, may_construct = [], set(), False
+    strings: set[str] = set()
     sets: set[str] = set()
     stores: set[tuple[bool, str]] = set()
     inner = [scan(item) for item in nested(code)]
@@ -307,7 +307,7 @@ def scan(code: CodeType) -> Scan:
         elif name in _ATTRIBUTE or name == "LOAD_SUPER_ATTR":
             attributes.add(value)
             if value == "__class__":
-                rebuilds |= _may_call_class(ops, index + 1, [ops[index - 1]])
+                may_construct |= _may_call_class(ops, index + 1, [ops[index - 1]])
         elif name in _WRITES:
             if name.endswith("ATTR"):
                 sets.add(value)
@@ -316,18 +316,18 @@ def scan(code: CodeType) -> Scan:
         elif name in ("LOAD_CONST", "RETURN_CONST", "KW_NAMES"):
             # The body of a class notes its line number.
             is_line = name == "LOAD_CONST" and ops[index + 1][2] == "__firstlineno__"
-            value = None if is_line else _constant(value, words)
+            value = None if is_line else _constant(value, strings)
         steps.append(f"{name} {arg} {value}")
     for other in inner:
         uses += [use for use in other.uses if use.is_global or use.name in outside]
         attributes |= other.attributes
         sets |= other.sets
         stores |= other.stores
-        words |= other.words
-        rebuilds |= other.rebuilds
+        strings |= other.strings
+        may_construct |= other.may_construct
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
     handlers = getattr(code, "co_exceptiontable", b"")
     head = repr((counts, code.co_flags & _FLAGS, code.co_varnames, code.co_freevars, handlers))
     stores = {item for item in stores if item[0] or item[1] in code.co_freevars}
     whole = digest("\n".join([head, *steps]))
-    return Scan(whole, uses, found, attributes, sets, stores, words, rebuilds)
+    return Scan(whole, uses, found, attributes, sets, stores, strings, may_construct)

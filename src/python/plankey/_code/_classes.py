@@ -15,7 +15,8 @@ from ._values import Values, is_native_enum
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
-# What Python notes in a class. It follows from the rest, or is a position, or comes and goes.
+# Members of a class that do not count. Each follows from the other members, is a position in a
+# file, has done its work once the class exists, or is a cache that Python fills on first use.
 BOOKKEEPING = frozenset(
     {"__dict__", "__weakref__", "__module__", "__qualname__", "__doc__", "__firstlineno__"}
     | {"__static_attributes__", "__annotations__", "__abstractmethods__", "_abc_impl"}
@@ -27,11 +28,11 @@ BOOKKEEPING = frozenset(
 
 
 class _Class:
-    def __init__(self, cls: type, label: str, hooked: bool) -> None:
+    def __init__(self, cls: type, label: str, under_hook: bool) -> None:
         self.cls = cls
         self.label = label
-        self.hooked = hooked
-        self.is_built = False
+        self.under_hook = under_hook
+        self.may_construct = False
         """Whether its constructors are followed."""
 
         self.members: dict[str, str] = {}
@@ -44,35 +45,41 @@ class Classes(Values):
         self._defined: list[tuple[str, Any]] = []
         self._unbounded_attributes = set(_libraries.UNBOUNDED_ATTRIBUTES)
 
-    def is_partial(self, cls: type) -> bool:
+    def only_named_members(self, cls: type) -> bool:
         """Whether only those members of the class count that some code names."""
         return False
 
-    def route_to(self, cls: type, name: str) -> tuple[str, bool]:
-        """The name that leads to a partial class's member, and whether a computed one may."""
+    def name_leading_to(self, cls: type, name: str) -> tuple[str, bool]:
+        """For a class of which only named members count: how code gets at the member `name`.
+
+        Returns the name that code must use, and whether a computed name may lead there too.
+        """
         return name, True
 
     def is_called_from_outside(self, cls: type, name: str) -> bool:
-        """Whether code that the walk does not read may call this method of a class not partial.
+        """Whether a library, whose code is not read, may call this method.
 
-        If not, its bytecode counts, but what it reaches counts only once some code names it.
+        If not, the method's bytecode counts, but what it reaches counts only once some code names
+        it.
         """
         return True
 
-    def kind(self, cls: type, place: str, *, is_built: bool = False, is_value: bool = False) -> str:
+    def class_text(
+        self, cls: type, place: str, *, may_construct: bool = False, is_value: bool = False
+    ) -> str:
         if (known := self.stand_in(cls)) is not None:
             return known
         name = _libraries.name_of(cls, self.libraries)
         if name is not None:
             return self._library_class(cls, name, place, is_value)
-        found = self._classes.get((id(cls), False)) or self._classes.get((id(cls), self.hooked))
+        found = self._classes.get((id(cls), False)) or self._classes.get((id(cls), self.under_hook))
         if found is None:
-            found = _Class(cls, self.label(cls.__qualname__), self.hooked)
-            self._classes[id(cls), self.hooked] = found
+            found = _Class(cls, self.label(cls.__qualname__), self.under_hook)
+            self._classes[id(cls), self.under_hook] = found
             self._defined.append((found.label, cls))
             self._later(lambda: self._follow_class(found))
-        if is_built:
-            self._build(found)
+        if may_construct:
+            self._follow_constructors(found)
         return "@" + found.label
 
     def _library_class(self, cls: type, name: str, place: str, is_value: bool) -> str:
@@ -97,7 +104,7 @@ class Classes(Values):
             inner = member.fget if type(member) is property else member
             for layer in _libraries.layers(inner) if callable(inner) else ():
                 if type(layer) is FunctionType:
-                    module = _libraries.home(layer)
+                    module = _libraries.module_of(layer)
                     is_own = _libraries.is_library(module) or module.startswith("namedtuple_")
                 else:
                     is_own = not type(layer).__module__.startswith("unittest")
@@ -113,13 +120,14 @@ class Classes(Values):
         if _libraries.native_base(cls) is cls:
             self.refuse(label, f"the native class {class_name(cls)}")
             return
-        is_partial = self.is_partial(cls)
+        only_named_members = self.only_named_members(cls)
         bases = [
-            self.kind(base, label, is_value=is_partial) for base in (type(cls), *cls.__bases__)
+            self.class_text(base, label, is_value=only_named_members)
+            for base in (type(cls), *cls.__bases__)
         ]
         found.members["(bases)"] = ",".join(bases)
-        if not is_partial:
-            self.mention(self._overrides(cls), label)
+        if not only_named_members:
+            self.treat_as_named(self._overrides(cls), label)
         members = dict(vars(cls))
         if issubclass(cls, enum.Enum):
             members = {k: v for k, v in members.items() if _is_enum_code(cls, k, v)}
@@ -133,17 +141,17 @@ class Classes(Values):
             found.members["(fields)"] = self.text(kept, label)
             factories = [field.default_factory for field in fields]
             add_factories = functools.partial(self.add, f"the factories of {label}", factories)
-            self.offer("default_factory", add_factories, computed=False)
+            self.when_named("default_factory", add_factories, computed=False)
         public = [name for name in members if not name.startswith("_")]
-        if len(public) > 1 and not is_partial:
+        if len(public) > 1 and not only_named_members:
             self.add_order(label, public)
         for name, member in members.items():
             if name in CONSTRUCTORS:
                 code = getattr(_method(member), "__code__", None)
-                if code is not None and not is_partial:
+                if code is not None and not only_named_members:
                     found.members.setdefault(name, _bytecode.scan(code).digest)
             elif name not in BOOKKEEPING:
-                self._add_member(found, name, member, is_partial)
+                self._add_member(found, name, member, only_named_members)
 
     def _overrides(self, cls: type) -> set[str]:
         """The names of the members that replace those of a library's base, which may call them."""
@@ -154,7 +162,7 @@ class Classes(Values):
             (inherited if is_library else own).update(vars(base))
         return {name for name in own & inherited if not name.startswith("__")}
 
-    def _add_member(self, found: _Class, name: str, member: Any, is_partial: bool) -> None:
+    def _add_member(self, found: _Class, name: str, member: Any, only_named_members: bool) -> None:
         def follow() -> None:
             place = f"{found.label}.{name}"
             if type(member) in (FunctionType, property, staticmethod, classmethod):
@@ -162,42 +170,46 @@ class Classes(Values):
             else:
                 self.add(place, member)
 
-        route, computed = self.route_to(found.cls, name) if is_partial else (name, True)
-        if is_partial and (name == "__call__" or not name.startswith("__")):
-            self.offer(route, follow, computed=computed)
+        leading_name, computed = (
+            self.name_leading_to(found.cls, name) if only_named_members else (name, True)
+        )
+        if only_named_members and (name == "__call__" or not name.startswith("__")):
+            self.when_named(leading_name, follow, computed=computed)
         elif (
             type(method := _method(member)) is FunctionType
             and not name.startswith("__")
             and not self.is_called_from_outside(found.cls, name)
         ):
             found.members[name] = _bytecode.scan(method.__code__).digest
-            self.offer(name, follow)
+            self.when_named(name, follow)
         else:
             follow()
         if type(member) is classmethod:
-            # It may call its class, or a subclass.
-            self.offer(route, lambda: self._build_family(found.cls), computed=computed)
+            # A class method may construct its class, or a subclass.
+            self.when_named(
+                leading_name, lambda: self._follow_family_constructors(found.cls), computed=computed
+            )
 
-    def _build_family(self, cls: type) -> None:
+    def _follow_family_constructors(self, cls: type) -> None:
         for other in list(self._classes.values()):
             if cls in other.cls.__mro__:
-                self._build(other)
+                self._follow_constructors(other)
 
-    def _build(self, found: _Class) -> None:
+    def _follow_constructors(self, found: _Class) -> None:
         """Follows the constructors. For an existing object, its attributes show what they did."""
-        if found.is_built:
+        if found.may_construct:
             return
-        found.is_built = True
+        found.may_construct = True
 
         def follow() -> None:
             for name in CONSTRUCTORS:
                 if name in vars(found.cls) and not issubclass(found.cls, enum.Enum):
                     found.members[name] = self.text(vars(found.cls)[name], f"{found.label}.{name}")
             for base in found.cls.__bases__:
-                self.kind(base, found.label, is_built=True)
+                self.class_text(base, found.label, may_construct=True)
 
         if _libraries.native_base(found.cls) is not found.cls:
-            self._tasks.append((found.hooked, follow))
+            self._tasks.append((found.under_hook, follow))
 
 
 def _method(member: Any) -> Any:

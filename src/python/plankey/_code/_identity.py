@@ -32,13 +32,13 @@ class Identity(NamedTuple):
     """Short text for each function, class and setting, under its name."""
 
     unknown: list[Unknown]
-    """What is missing from the entries, and no hook vouches for."""
+    """What is missing from the entries, and makes them unfit for a key."""
 
     trusted: list[Unknown]
-    """What is missing from the entries, and a hook vouches for."""
+    """What is missing from the entries, and is taken on trust because of a hook."""
 
     def value(self) -> dict[str, str]:
-        """The entries. Raises Unidentified unless they tell all."""
+        """The entries. Raises Unidentified if anything is unknown."""
         if self.unknown:
             raise Unidentified(self.unknown[0])
         return self.entries

@@ -19,7 +19,8 @@ def _words(text: str) -> frozenset[str]:
 
 _INSTALLED = _words("numpy scipy torch omegaconf typing_extensions pyre_extensions")
 
-# All in these packages is a function of its arguments or only writes a log, but for `_IMPURE`.
+# A call is pure if it depends only on its arguments, or only writes a log. All calls in these
+# packages are, and those that `_PURE` matches, unless `_IMPURE` matches them.
 _PURE_PACKAGES = _words(
     """abc array binascii bisect blake2 builtins cmath collections collections_abc contextlib copy
     copyreg dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq
@@ -70,7 +71,7 @@ UNBOUNDED_ATTRIBUTES = _words(
 
 
 def unbounded_methods(cls: type) -> frozenset[str]:
-    """Those that reach outside, of a library's class that is otherwise plain data."""
+    """The methods that read files, the clock or the like, of a class that is otherwise data."""
     package = cls.__module__.partition(".")[0]
     if package == "pathlib":
         paths = sys.modules["pathlib"]
@@ -91,7 +92,7 @@ def _decimal_context() -> object:
     return context.prec, context.rounding
 
 
-# The state behind these calls is small enough to read.
+# These calls read process state that is small enough to put in the key.
 _C10D = "torch.distributed.distributed_c10d."
 READERS: dict[str, Callable[[], object]] = {
     _C10D + "get_rank": _process_group,
@@ -126,7 +127,7 @@ def is_pure(name: str) -> bool:
 
 
 def is_pure_method(name: str) -> bool:
-    """Of a class that also has methods that are not, such as `OmegaConf.load`."""
+    """Whether it is a pure method of a class that also has others, such as `OmegaConf.load`."""
     owner, _, method = name.rpartition(".")
     is_reader = method in ("to_container", "to_yaml", "select") or method.startswith("is_")
     return owner == "omegaconf.omegaconf.OmegaConf" and is_reader
@@ -140,16 +141,16 @@ def release(package: str) -> str | None:
     return str(version).partition("+")[0]
 
 
-def unrouted(thing: Any) -> Any:
-    """Sees through the wrappers with which plankey routes a planner through the cache."""
-    while type(thing) is FunctionType and home(thing) == "plankey.torchrec._install":
+def without_install_wrapper(thing: Any) -> Any:
+    """TorchRec's own method, if `thing` is the wrapper that `install` put around that."""
+    while type(thing) is FunctionType and module_of(thing) == "plankey.torchrec._install":
         if "__wrapped__" not in vars(thing):
             break
         thing = vars(thing)["__wrapped__"]
     return thing
 
 
-def home(function: FunctionType) -> str:
+def module_of(function: FunctionType) -> str:
     """The module that the function runs in. Unlike `__module__`, `functools.wraps` leaves it."""
     return str(function.__globals__.get("__name__"))
 
@@ -176,14 +177,14 @@ def native_base(cls: type) -> type:
 
 
 def is_from_module(function: FunctionType, modules: Container[str]) -> bool:
-    return home(function) in modules and is_from_file(function)
+    return module_of(function) in modules and is_from_file(function)
 
 
 def installed_package(function: FunctionType) -> str | None:
     is_installed = (
         "site-packages" in (file := function.__code__.co_filename) or "dist-packages" in file
     )
-    return home(function).partition(".")[0] if is_installed else None
+    return module_of(function).partition(".")[0] if is_installed else None
 
 
 def own_attributes(thing: object) -> dict[str, Any]:
@@ -198,7 +199,7 @@ def own_attributes(thing: object) -> dict[str, Any]:
 def layers(thing: Any) -> Iterator[Any]:
     """A decorated function from the outside in."""
     for _ in range(32):
-        thing = unrouted(thing)
+        thing = without_install_wrapper(thing)
         yield thing
         if issubclass(type(thing), (staticmethod, classmethod)):
             thing = thing.__func__
@@ -210,7 +211,9 @@ def _leads_to(module: str, path: str, thing: object) -> bool:
     found: Any = sys.modules.get(module)
     for step in path.split("."):
         found = vars(found).get(step) if isinstance(found, (type, ModuleType)) else None
-    return unrouted(found) is thing or (type(found) is staticmethod and found.__func__ is thing)
+    return without_install_wrapper(found) is thing or (
+        type(found) is staticmethod and found.__func__ is thing
+    )
 
 
 def name_of(thing: Any, also: Container[str] = ()) -> str | None:
@@ -224,8 +227,8 @@ def name_of(thing: Any, also: Container[str] = ()) -> str | None:
     if not (is_class or is_native):
         return None
     module = getattr(thing, "__module__", None)
-    is_homeless = kind is not FunctionType and not is_class and not isinstance(module, str)
-    if is_homeless:
+    has_no_module = kind is not FunctionType and not is_class and not isinstance(module, str)
+    if has_no_module:
         module = getattr(thing, "__objclass__", kind).__module__
     path = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     if not (isinstance(module, str) and isinstance(path, str)):
@@ -240,12 +243,13 @@ def name_of(thing: Any, also: Container[str] = ()) -> str | None:
             return None
     # A native callable with no module may hold anything, as one from `numpy.frompyfunc` does.
     is_member = hasattr(thing, "__objclass__") or getattr(thing, "__self__", None) is not None
-    must_be_found = kind is FunctionType or (is_homeless and not is_member)
+    must_be_found = kind is FunctionType or (has_no_module and not is_member)
     if must_be_found and not _leads_to(module, path, thing):
         return None
     return f"{module}.{path}"
 
 
 def is_own_function(function: FunctionType, also: Container[str] = ()) -> bool:
-    module = home(function)
+    """Whether a library's own file defines it. `also` names further modules as libraries."""
+    module = module_of(function)
     return (module in also or is_library(module)) and is_from_file(function)

@@ -24,8 +24,8 @@ from plankey._forms._hooks import is_registered, owner_of_hook
 from plankey._rules import _slots, class_name
 
 from . import _libraries
-from ._agenda import Agenda
 from ._bytecode import digest
+from ._worklist import Worklist
 
 _MAX_VALUES = 2_000_000
 _MAX_DEPTH = 64
@@ -33,8 +33,8 @@ _MAX_DEPTH = 64
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _SEQUENCES = (list, tuple, collections.deque)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType)
-MEMO = type(functools.cache(len))
-_MEMO_NOTES = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "cache_parameters"}
+CACHED_FUNCTION = type(functools.cache(len))
+_CACHED_FUNCTION_NOTES = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "cache_parameters"}
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 
 # Python's own wrappers, with the attributes that say what they do.
@@ -45,7 +45,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset", "fdel"),
     functools.cached_property: ("func", "attrname"),
     functools.partial: ("func", "args", "keywords"),
-    MEMO: ("__wrapped__",),
+    CACHED_FUNCTION: ("__wrapped__",),
     types.MemberDescriptorType: ("__name__",),
     types.GenericAlias: ("__origin__", "__args__"),
     types.UnionType: ("__args__",),
@@ -67,7 +67,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class Values(Agenda, abc.ABC):
+class Values(Worklist, abc.ABC):
     def __init__(self, libraries: Container[str]) -> None:
         super().__init__()
         self.libraries = libraries
@@ -79,17 +79,20 @@ class Values(Agenda, abc.ABC):
     def function(self, function: types.FunctionType, place: str) -> str: ...
 
     @abc.abstractmethod
-    def kind(self, cls: type, place: str, *, is_built: bool = False, is_value: bool = False) -> str:
+    def class_text(
+        self, cls: type, place: str, *, may_construct: bool = False, is_value: bool = False
+    ) -> str:
         """The text for a class.
 
-        is_built: code may call it. is_value: code holds the class itself, and not an instance.
+        may_construct: code may call the class, so its constructors count too.
+        is_value: code holds the class itself, and not just an instance.
         """
 
     @abc.abstractmethod
-    def is_partial(self, cls: type) -> bool: ...
+    def only_named_members(self, cls: type) -> bool: ...
 
     @abc.abstractmethod
-    def add_remembered(self, memo: Any, place: str) -> None:
+    def add_cached_results(self, cached: Any, place: str) -> None:
         """Adds the results that a function under `functools.cache` has already given."""
 
     @abc.abstractmethod
@@ -103,10 +106,10 @@ class Values(Agenda, abc.ABC):
             self.reads_attribute(method.__name__, place)
 
     def stand_in(self, thing: Any) -> str | None:
-        """Text for something that the caller identifies in another way."""
+        """Text to use in place of `thing`, which a subclass identifies in another way; or None."""
         return None
 
-    def is_tag(self, cls: type) -> bool:
+    def is_only_tested_for(self, cls: type) -> bool:
         """Whether code that holds the class, and does not call it there, only tests for it."""
         return False
 
@@ -119,7 +122,10 @@ class Values(Agenda, abc.ABC):
         self.entry(self.label(place), thing)
 
     def _hold(self, thing: object, place: str) -> None:
-        """Data that is met again is written as a reference, so sharing counts and cycles end."""
+        """Labels data, so that it is written as a reference when it is met again.
+
+        That makes sharing count, and ends cycles.
+        """
         self.remember(thing, self.label("&" + place))
 
     def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
@@ -145,8 +151,8 @@ class Values(Agenda, abc.ABC):
     def entry(self, label: str, thing: Any) -> None:
         """Text and long values go in as digests, so that no secret reaches a shared cache."""
         text = self.text(thing, label, is_entry=self._depth < 2)
-        is_shown = len(text) <= 64 and "'" not in text and '"' not in text
-        self.entries[label] = text if is_shown else digest(text)
+        is_readable = len(text) <= 64 and "'" not in text and '"' not in text
+        self.entries[label] = text if is_readable else digest(text)
 
     @staticmethod
     def is_bound(thing: Any) -> bool:
@@ -156,15 +162,20 @@ class Values(Agenda, abc.ABC):
         return is_state and type(owner).__name__ != "PyCapsule"
 
     def text(self, thing: Any, place: str, *, is_entry: bool = False) -> str:
-        """is_entry: an object's attributes get entries of their own, so that a diff names them."""
+        """The text for any value, which is found at `place`.
+
+        is_entry: an object's attributes get entries of their own, so that a diff names them.
+        """
         cls = type(thing)
         if cls in ATOMS:
             return hex(thing) if cls is int and thing.bit_length() > 1024 else repr(thing)
-        thing = _libraries.unrouted(thing)
+        thing = _libraries.without_install_wrapper(thing)
         if issubclass(cls, type):
-            if self.is_tag(thing):
+            if self.is_only_tested_for(thing):
                 return class_name(thing)
-            return self.kind(thing, place, is_built=not self.is_partial(thing), is_value=True)
+            return self.class_text(
+                thing, place, may_construct=not self.only_named_members(thing), is_value=True
+            )
         if (known := self.stand_in(thing)) is not None:
             return known
         if (label := self.recall(thing)) is not None:
@@ -176,18 +187,18 @@ class Values(Agenda, abc.ABC):
             raise self.too_much(place, f"more than {_MAX_VALUES:,} values")
         if self._depth >= _MAX_DEPTH:
             raise self.too_much(place, f"data that is nested over {_MAX_DEPTH} deep")
-        hooked = self.hooked
+        under_hook = self.under_hook
         self._depth += 1
         try:
             return self._compound(thing, type(thing), place, is_entry)
         finally:
             self._depth -= 1
-            self.hooked = hooked
+            self.under_hook = under_hook
 
     def _compound(self, thing: Any, cls: type, place: str, is_entry: bool) -> str:
         if cls is tuple or cls is frozenset:
             text = self._contents(thing, cls, place)
-            if len(text) > 200:  # Or tuples that share their parts would grow without bound.
+            if len(text) > 200:  # Nested tuples that share items would make exponential text.
                 self._hold(thing, place)
             return text
         if cls is list or cls is dict or cls is set:
@@ -197,24 +208,24 @@ class Values(Agenda, abc.ABC):
             cls = classmethod
         if cls is types.MethodType:
             owner = thing.__self__
-            self.hooked |= has_hook(type(owner)) and id(owner) not in _thread.in_hook
-        if cls is MEMO and _libraries.name_of(thing, self.libraries) is None:
+            self.under_hook |= has_hook(type(owner)) and id(owner) not in _thread.in_hook
+        if cls is CACHED_FUNCTION and _libraries.name_of(thing, self.libraries) is None:
             self._hold(thing, place)
             qualname = getattr(thing, "__qualname__", place)
-            self.add_remembered(thing, qualname)
-            for attribute in sorted(vars(thing).keys() - _MEMO_NOTES):
+            self.add_cached_results(thing, qualname)
+            for attribute in sorted(vars(thing).keys() - _CACHED_FUNCTION_NOTES):
                 self.add(f"{qualname}.{attribute}", vars(thing)[attribute])
         if cls in _WRAPPERS:
             if cls is functools.partial:
                 self._hold(thing, place)
-            parts = [self.text(getattr(thing, name), place) for name in _WRAPPERS[cls]]
+            pieces = [self.text(getattr(thing, name), place) for name in _WRAPPERS[cls]]
             if cls is functools.partial:
-                parts.append(self.text(vars(thing), place))
-            return f"{cls.__name__}({','.join(parts)})"
+                pieces.append(self.text(vars(thing), place))
+            return f"{cls.__name__}({','.join(pieces)})"
         if thing is MISSING:
             return "missing"
         if issubclass(cls, enum.Enum):
-            return f"{self.kind(cls, place)}.{thing._name_ or thing._value_}"
+            return f"{self.class_text(cls, place)}.{thing._name_ or thing._value_}"
         if issubclass(cls, logging.Logger) or any(thing is log for log in _streams()):
             return "log"
         if issubclass(cls, types.ModuleType):
@@ -256,22 +267,22 @@ class Values(Agenda, abc.ABC):
         native, slots, is_hooked = self._layouts[cls]
         is_hooked = is_hooked and id(thing) not in _thread.in_hook
         if is_native_enum(cls):
-            return f"{self.kind(cls, place)}({int(thing)})"
+            return f"{self.class_text(cls, place)}({int(thing)})"
         if native is object or cls.__hash__ is None or is_hooked:
             self._hold(thing, place)
-        parts = []
+        pieces = []
         if is_hooked:
-            self.hooked = True
+            self.under_hook = True
             self.entries[self.label(f"{place}.__plankey__()")] = _run_hook(thing)
         package = str(cls.__module__).partition(".")[0]
         if package == "omegaconf" and hasattr(cls, "__len__"):
             keys = thing.keys() if isinstance(thing, Mapping) else range(len(thing))
             items = {key: _config_item(thing, key) for key in keys}
-            return f"{self.kind(cls, place)}({self.text(items, place)})"
+            return f"{self.class_text(cls, place)}({self.text(items, place)})"
         if native is not object:
-            parts.append(self._native(thing, native, place))
-            if parts[0].startswith("?"):
-                return parts[0]
+            pieces.append(self._native(thing, native, place))
+            if pieces[0].startswith("?"):
+                return pieces[0]
         name = _libraries.name_of(cls, self.libraries)
         if name is not None and not self._is_pure(name):
             return self.refuse(place, f"a {name}")
@@ -282,7 +293,7 @@ class Values(Agenda, abc.ABC):
                 found[name] = member.__get__(thing)
             except AttributeError:
                 continue
-        if package == "pathlib":  # The rest is filled in as it is used.
+        if package == "pathlib":  # Its attributes are caches, which fill as it is used.
             found = {"path": str(thing)}
         found = self.state(thing, found)
         if is_entry and len(found) > 1:
@@ -291,8 +302,8 @@ class Values(Agenda, abc.ABC):
             if is_entry:
                 self.entry(self.label(f"{place}.{name}"), item)
             else:
-                parts.append(f"{name}={self.text(item, f'{place}.{name}')}")
-        return f"{self.kind(cls, place)}({','.join(parts)})"
+                pieces.append(f"{name}={self.text(item, f'{place}.{name}')}")
+        return f"{self.class_text(cls, place)}({','.join(pieces)})"
 
     def _native(self, thing: Any, native: Any, place: str) -> str:
         """What the part of an object that is written in C holds."""
@@ -338,6 +349,7 @@ class Values(Agenda, abc.ABC):
         return self._by_form(thing, place)
 
     def _by_form(self, thing: Any, place: str) -> str:
+        """The last resort: the key of a value that `plankey.key` accepts, or else a refusal."""
         if id(thing) not in _thread.in_hook:
             with contextlib.suppress(_core.InvalidError):
                 return _core.key(thing).hex()
@@ -371,7 +383,10 @@ def _config_item(config: Any, key: object) -> object:
 
 
 def plain_attribute(thing: Any, name: str) -> object:
-    """What `thing.name` gives, if no code has a say in that and no hook. Otherwise MISSING."""
+    """What `thing.name` gives, if it is a stored value that no code or hook can alter.
+
+    Otherwise MISSING.
+    """
     cls = type(thing)
     if cls.__name__ == "DictConfig" and _libraries.name_of(cls) and not has_hook(cls):
         is_item = not hasattr(cls, name) and name in list(thing)
@@ -419,4 +434,4 @@ def _rough_order(item: Any) -> str:
     if issubclass(type(item), (type, types.FunctionType)):
         return class_name(item)
     held = _libraries.own_attributes(item).values()
-    return class_name(type(item)) + repr([part for part in held if type(part) in ATOMS])
+    return class_name(type(item)) + repr([piece for piece in held if type(piece) in ATOMS])

@@ -13,7 +13,7 @@ from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.tensor import DTensor
 
 import plankey
-from plankey._code import Walk
+from plankey._code import IdentityBuilder
 from plankey.dcp._entry import Uncacheable
 from plankey.dcp._layouts import Layouts
 from plankey.dcp._loaded import Loaded, is_later_release
@@ -45,7 +45,7 @@ def _slots(cls: type) -> list[str]:
     return [name for name, member in members if type(member) is MemberDescriptorType]
 
 
-class PlannerWalk(Walk):
+class PlannerCode(IdentityBuilder):
     """Follows `create_local_plan`. The planner's other steps always run, so they need not count.
 
     A tensor counts by all but its elements, and `Watch` sees to it that those are left alone.
@@ -64,61 +64,61 @@ class PlannerWalk(Walk):
         self._tags: list[str] = []
         self._ranks_of = cache(lambda mesh: plankey.key(mesh.mesh.tolist()).hex())
 
-        self.mention(["create_local_plan"], _TORCH)
+        self.treat_as_named(["create_local_plan"], _TORCH)
         if loaded.functions or is_later_release():
-            self.mention(loaded.names, _TORCH)
+            self.treat_as_named(loaded.names, _TORCH)
         if not isinstance(planner, DefaultLoadPlanner):
-            self._mention_defaults()
+            self._name_defaults()
         for name, member in vars(DefaultLoadPlanner).items():
             if callable(member) and name != "create_local_plan":  # such as lookup_tensor
-                self.offer(name, self._mention_defaults)
+                self.when_named(name, self._name_defaults)
         for place, patch in loaded.functions.items():
             self.add(place, patch)
         for place, member in (loaded.methods | loaded.settings).items():
-            self.offer(place.rpartition(".")[2], partial(self.add, place, member))
+            self.when_named(place.rpartition(".")[2], partial(self.add, place, member))
         self.add("planner", planner)
-        self.settle()
+        self.follow_all()
         self._note_stores()
-        if self.mentioned.get("load_id", _TORCH) != _TORCH:
-            raise Uncacheable(f"{self.mentioned['load_id']} reads load_id, which is new each time")
+        if self.named.get("load_id", _TORCH) != _TORCH:
+            raise Uncacheable(f"{self.named['load_id']} reads load_id, which is new each time")
         if self._tags:
             self.add("the tensors' attributes", "\n".join(sorted(self._tags)))
         self.identity = self.finish()
 
-    def _mention_defaults(self) -> None:
-        self.mention(_DEFAULT_ATTRIBUTES, _TORCH)
+    def _name_defaults(self) -> None:
+        self.treat_as_named(_DEFAULT_ATTRIBUTES, _TORCH)
 
-    def is_partial(self, cls: type) -> bool:
+    def only_named_members(self, cls: type) -> bool:
         return issubclass(cls, LoadPlanner | torch.Tensor)
 
     def _note_stores(self) -> None:
-        """What the code only writes must count too, or a write of the same value would not show."""
+        """Makes the attributes that code sets count too, so that `Watch` can notice any write."""
         done = 0
         while done < len(self.followed):  # Each new attribute may lead to more code.
             function, scan = self.followed[done]
             name, done = function.__qualname__, done + 1
             if scan.stores:
                 raise Uncacheable(f"{name} sets the variable {min(scan.stores)[1]}")
-            self.mention(sorted(scan.sets), name)
+            self.treat_as_named(sorted(scan.sets), name)
             names = {*scan.attributes, *(use.name for use in scan.uses)}
             if not names.isdisjoint(["setattr", "delattr", "__setattr__"]):
                 self.computes_names = self.computes_names or name
             if done == len(self.followed):
-                self.settle()
+                self.follow_all()
 
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         if isinstance(thing, LoadPlanner):
             for base in type(thing).__mro__:
                 module = base.__module__
                 if module.startswith("torch.") and module not in self.libraries:
-                    # The walk does not read this base's code, so it may read any attribute.
+                    # This base's code is not followed, so it may read any attribute.
                     self.computes_names = self.computes_names or base.__name__
         if thing is self._planner:
             for name, item in attributes.items():
-                self.offer(name, partial(self.add, f"planner.{name}", item))
+                self.when_named(name, partial(self.add, f"planner.{name}", item))
             return {}
         if isinstance(thing, LoadPlanner):
-            self._mention_defaults()
+            self._name_defaults()
         elif hasattr(type(thing), "__create_chunk_list__"):
             return {**attributes, "(layout)": self._layouts_of_values.of(thing)}
         return attributes
@@ -127,7 +127,7 @@ class PlannerWalk(Walk):
         cls = type(thing)
         if is_lazy(thing):  # The key has the file's checksum.
             if issubclass(cls, Mapping):
-                self.mention(["storage_data"], _TORCH)
+                self.treat_as_named(["storage_data"], _TORCH)
             return cls.__name__
         if cls is io.BytesIO:
             return f"BytesIO {thing.tell()} {plankey.key(thing.getvalue())}"
@@ -141,7 +141,7 @@ class PlannerWalk(Walk):
             return f"tensor {self._numbers[id(tensor)]}"
         number = self._numbers[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
-        facts: list[object] = [self.kind(type(tensor), "a tensor", is_value=True)]
+        facts: list[object] = [self.class_text(type(tensor), "a tensor", is_value=True)]
         facts.append(self._layouts_of_values.of(tensor))
         with torch._C.DisableTorchFunction():
             facts += tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad, tensor.layout
@@ -158,11 +158,11 @@ class PlannerWalk(Walk):
             tags["sharding_spec"] = _Later(lambda: repr(tensor.sharding_spec()))
         for name, item in tags.items():
             held = item if type(item) in (list, tuple) and item else [item]
-            if all(isinstance(part, torch.Tensor) for part in held):
+            if all(isinstance(one, torch.Tensor) for one in held):
                 # A wrapper's own methods hand these out, with no need to name them.
                 facts += name, *map(self._tensor, held)
             else:
-                self.offer(name, partial(self._tag, number, name, item))
+                self.when_named(name, partial(self._tag, number, name, item))
         return repr(facts)
 
     def _tag(self, number: int, name: str, item: Any) -> None:

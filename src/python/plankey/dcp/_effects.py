@@ -1,6 +1,6 @@
 """What `create_local_plan` does beside making a plan, which matters because a hit does not run it.
 
-One run tells for all: the key covers what the code can read, except for the elements of tensors.
+Watching one run is enough: the key covers all that the code can read but the elements of tensors.
 So if this run leaves those alone and changes nothing, any run with the same key does too.
 """
 
@@ -15,8 +15,8 @@ from torch.distributed.checkpoint.planner import LoadPlan
 from torch.overrides import TorchFunctionMode
 
 import plankey
-from plankey._code import REMEMBERED
-from plankey.dcp._custom import PlannerWalk
+from plankey._code import CACHED_RESULTS
+from plankey.dcp._custom import PlannerCode
 from plankey.dcp._entry import Uncacheable
 from plankey.dcp._key import Inputs
 from plankey.dcp._layouts import old_leaves
@@ -86,21 +86,21 @@ class Watch:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         self._attributes = dict(vars(inputs.planner))
-        self._elements = _Elements(inputs.walk.tensors if inputs.walk else [])
+        self._elements = _Elements(inputs.code.tensors if inputs.code else [])
         self._before: dict[str, object] | None = None
-        if inputs.walk:
+        if inputs.code:
             with contextlib.suppress(Exception):  # Broken metadata is for the planner to report.
-                self._before = self._state(inputs.walk)
+                self._before = self._state(inputs.code)
 
     def run(self) -> LoadPlan:
-        with self._elements if self._inputs.walk else contextlib.nullcontext():
+        with self._elements if self._inputs.code else contextlib.nullcontext():
             return self._inputs.planner.create_local_plan()
 
-    def _state(self, walk: PlannerWalk) -> dict[str, object]:
-        state: dict[str, object] = {"a tensor": _versions(walk.tensors), **walk.identity.entries}
-        is_open = walk.computes_names or self._inputs.loaded.functions
+    def _state(self, code: PlannerCode) -> dict[str, object]:
+        state: dict[str, object] = {"a tensor": _versions(code.tensors), **code.identity.entries}
+        is_open = code.computes_names or self._inputs.loaded.functions
         for name, item in vars(self._inputs.source.metadata()).items():
-            if is_open or name in walk.mentioned:
+            if is_open or name in code.named:
                 state[f"metadata.{name}"] = plankey.checksum(pickle.dumps(item))
         return state
 
@@ -114,7 +114,7 @@ class Watch:
         if changed and not fell_back:
             names = ", ".join(sorted(changed))
             raise Uncacheable(f"create_local_plan changes the planner's {names}")
-        if self._inputs.walk:
+        if self._inputs.code:
             after = dict(now)
             now.update(before)  # The fallback is no change.
             try:
@@ -136,10 +136,10 @@ class Watch:
     def _require_same_state(self) -> None:
         if (before := self._before) is None:
             raise Uncacheable("cannot tell whether create_local_plan changes the metadata")
-        after = self._state(self._inputs.walk_again())
+        after = self._state(self._inputs.identify_code())
         changed = [k for k in before | after if before.get(k) != after.get(k)]
         # A helper that was skipped works its constants out again when it is next asked.
-        changed = [name for name in changed if not name.endswith(REMEMBERED)]
+        changed = [name for name in changed if not name.endswith(CACHED_RESULTS)]
         if changed:
             names = ", ".join(changed[:3]).replace("planner.", "the planner's ")
             raise Uncacheable(f"create_local_plan changes {names}")

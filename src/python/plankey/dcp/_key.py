@@ -10,7 +10,7 @@ from torch.distributed.checkpoint.planner import LoadPlanner
 
 import plankey
 from plankey.dcp import _loaded
-from plankey.dcp._custom import PlannerWalk
+from plankey.dcp._custom import PlannerCode
 from plankey.dcp._entry import FORMAT, Uncacheable
 from plankey.dcp._layouts import Layouts, old_leaves
 from plankey.dcp._metadata import Source
@@ -21,7 +21,7 @@ def _name(cls: type) -> str:
 
 
 class Inputs:
-    """Those of a planner that has been set up with `state_dict`. Making them may raise."""
+    """The inputs of a planner that has been set up with `state_dict`. Making them may raise."""
 
     def __init__(self, planner: LoadPlanner, state_dict: dict[str, Any], source: Source) -> None:
         if _version._derived_version is not None:
@@ -31,13 +31,13 @@ class Inputs:
         self.loaded = _loaded.planning_code()
         self._layouts = Layouts(self.loaded)
 
-        self.walk = None if self._is_torchs_own() else self.walk_again()
-        """Of the code, unless only torch's own runs."""
+        self.code = None if self._is_torchs_own() else self.identify_code()
+        """The planning code and what it reads. None if only torch's own code runs."""
 
-        if self.walk and self.walk.identity.unknown:
+        if self.code and self.code.identity.unknown:
             raise Uncacheable(
-                f"cannot identify {self.walk.identity.unknown[0]}: a __plankey__ method on the "
-                "planner can vouch for what its own code reaches"
+                f"cannot identify {self.code.identity.unknown[0]}: a __plankey__ method on the "
+                "planner has what its code reaches taken on trust"
             )
         self.context = self._context()
 
@@ -52,17 +52,17 @@ class Inputs:
             and not _loaded.is_later_release()
         )
 
-    def walk_again(self) -> PlannerWalk:
-        return PlannerWalk(self.planner, self._state_dict, self.loaded, self._layouts)
+    def identify_code(self) -> PlannerCode:
+        return PlannerCode(self.planner, self._state_dict, self.loaded, self._layouts)
 
     def trust(self) -> str:
-        """What the key leaves out because a hook vouches for it."""
-        trusted = self.walk.identity.trusted if self.walk else []
+        """Names what the key leaves out and takes on trust because of a hook."""
+        trusted = self.code.identity.trusted if self.code else []
         return f"taken on trust: {'; '.join(map(str, trusted))}" if trusted else ""
 
     def _context(self) -> plankey.Context:
         planner, source, loaded = self.planner, self.source, self.loaded
-        parts: dict[str, object] = {
+        inputs: dict[str, object] = {
             "planner": _name(type(planner)),
             "reader": _name(source.reader),
             "rank": source.rank,
@@ -70,18 +70,18 @@ class Inputs:
             "torch's code": loaded.digest,
             "patches": dict.fromkeys([*loaded.functions, *loaded.methods, *source.patches], True),
         }
-        if self.walk:
-            parts["code"] = self.walk.identity.entries
-            parts["world"] = dist.is_initialized() and (dist.get_rank(), dist.get_world_size())
+        if self.code:
+            inputs["code"] = self.code.identity.entries
+            inputs["world"] = dist.is_initialized() and (dist.get_rank(), dist.get_world_size())
         if isinstance(planner, DefaultLoadPlanner):
             # Its `create_local_plan` reads only these, so a subclass may change anything else.
-            parts["values"] = self._digest(list(getattr(planner, "state_dict", {}).items()))
+            inputs["values"] = self._digest(list(getattr(planner, "state_dict", {}).items()))
             if planner.flatten_state_dict:
-                parts["nesting"] = self._digest(old_leaves(planner.original_state_dict))
-            parts["flatten_sharded_tensors"] = bool(planner.flatten_sharded_tensors)
-            parts["allow_partial_load"] = bool(planner.allow_partial_load)
+                inputs["nesting"] = self._digest(old_leaves(planner.original_state_dict))
+            inputs["flatten_sharded_tensors"] = bool(planner.flatten_sharded_tensors)
+            inputs["allow_partial_load"] = bool(planner.allow_partial_load)
         identity = {"name": _loaded.PACKAGE, "version": str(torch.__version__), "adapter": FORMAT}
-        return plankey.Context({"planner": identity, "inputs": parts})
+        return plankey.Context({"planner": identity, "inputs": inputs})
 
     def _digest(self, values: list[tuple[Any, Any]]) -> plankey.Key:
         """Each rank's context is stored, so it is kept short."""

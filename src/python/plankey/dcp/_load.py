@@ -1,4 +1,4 @@
-"""The one call."""
+"""`load`, which wraps a reader and a planner and calls torch's own."""
 
 import os
 from typing import Any

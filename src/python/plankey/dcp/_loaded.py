@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 import plankey
-from plankey._code import Survey, Walk
+from plankey._code import IdentityBuilder, ModuleCheck
 
 PACKAGE = "torch.distributed.checkpoint"
 
@@ -21,7 +21,7 @@ _PLANNER_MEMBER = re.compile(r"\w+\.\w*Planner\.")
 _SETTING = re.compile(r"\w+\.\w*LoadPlanner\.(?!__)\w+$")
 
 _lock = threading.Lock()
-_surveys: dict[str, Survey] = {}
+_checks: dict[str, ModuleCheck] = {}
 _files: dict[str, object] = {}
 
 
@@ -33,7 +33,7 @@ class Loaded(NamedTuple):
     """Every attribute that their functions may read."""
 
     digest: plankey.Key
-    """Of their files and their constants."""
+    """A digest of their files and their constants."""
 
     functions: dict[str, Any]
     """What stands in the place of their functions and classes."""
@@ -45,22 +45,22 @@ class Loaded(NamedTuple):
     """The attributes of their classes of load planner."""
 
 
-def _survey(names: list[str]) -> list[Survey]:
-    """Call it with the lock held."""
+def _check_modules(names: list[str]) -> list[ModuleCheck]:
+    """An up-to-date check of each of these modules that is loaded. The caller holds the lock."""
     found = []
     for name in (f"{PACKAGE}.{name}" for name in names):
-        if name in _surveys and _surveys[name].module is sys.modules.get(name):
-            _surveys[name].refresh()
+        if name in _checks and _checks[name].module is sys.modules.get(name):
+            _checks[name].refresh()
         elif name in sys.modules:
             module = sys.modules[name]
-            _surveys[name] = Survey(module)
+            _checks[name] = ModuleCheck(module)
             try:
                 _files[name] = plankey.checksum(module.__loader__.get_data(module.__file__))  # type: ignore[union-attr]
             except (AttributeError, OSError):  # Torch's version stands in for it.
                 _files[name] = None
         else:
             continue
-        found.append(_surveys[name])
+        found.append(_checks[name])
     return found
 
 
@@ -72,17 +72,17 @@ def _own(items: dict[str, Any]) -> dict[str, Any]:
 
 def planning_code() -> Loaded:
     with _lock:
-        surveys = _survey(_PLANNING)
-        patches = _own({k: item for survey in surveys for k, item in survey.patches.items()})
-        data = _own({k: item for survey in surveys for k, item in survey.data.items()})
-    modules = [survey.module.__name__ for survey in surveys]
-    walk = Walk(modules)
+        checks = _check_modules(_PLANNING)
+        patches = _own({k: item for check in checks for k, item in check.patches.items()})
+        data = _own({k: item for check in checks for k, item in check.data.items()})
+    modules = [check.module.__name__ for check in checks]
+    builder = IdentityBuilder(modules)
     # A planner's settings count where the planner does, and the save planner keeps caches there.
-    walk.add("constants", {k: item for k, item in data.items() if not _PLANNER_MEMBER.match(k)})
+    builder.add("constants", {k: item for k, item in data.items() if not _PLANNER_MEMBER.match(k)})
     return Loaded(
         modules,
-        frozenset().union(*(survey.names for survey in surveys)),
-        plankey.key([[_files[name] for name in modules], walk.finish().entries]),
+        frozenset().union(*(check.names for check in checks)),
+        plankey.key([[_files[name] for name in modules], builder.finish().entries]),
         {k: item for k, item in patches.items() if not _PLANNER_MEMBER.match(k)},
         {k: item for k, item in patches.items() if _PLANNER_MEMBER.match(k)},
         {k: item for k, item in data.items() if _SETTING.match(k)},
@@ -92,7 +92,9 @@ def planning_code() -> Loaded:
 def reading_patches() -> list[str]:
     """The names of what has been replaced in the default reader's modules."""
     with _lock:
-        patches = {k: item for survey in _survey(_READING) for k, item in survey.patches.items()}
+        patches = {
+            k: item for check in _check_modules(_READING) for k, item in check.patches.items()
+        }
     return sorted([*_own(patches), *patches.keys() & {"torch.load"}])
 
 
@@ -104,7 +106,7 @@ def is_later_release() -> bool:
 def is_shipped(function: Any) -> bool:
     """Whether a function that bears a name of torch's is the one that torch defines."""
     name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
-    return name.startswith("torch.") and Walk().text(function, name) == name
+    return name.startswith("torch.") and IdentityBuilder().text(function, name) == name
 
 
 def runs_own(instance: object, method: str, module: str, cls: str) -> bool:

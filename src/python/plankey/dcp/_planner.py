@@ -45,7 +45,7 @@ class Outcome:
     """None if the cache was bypassed."""
 
     reason: str
-    """Why the cache was bypassed, why the plan was not stored, or what a hook vouched for."""
+    """Why the cache was bypassed, why the plan was not stored, or what was taken on trust."""
 
 
 def _storable(plan: LoadPlan, source: Source, watch: Watch) -> bytes:

@@ -16,7 +16,7 @@ from typing import Any
 
 import plankey
 
-from ._hook import install_on_import
+from ._on_import import install_on_import
 from ._settings import Settings
 
 _PROGRAM = "python -m plankey.torchrec"

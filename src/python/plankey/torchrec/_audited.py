@@ -1,9 +1,9 @@
 """The releases of TorchRec whose planner is known to read nothing but its arguments.
 
-Any other gets fast hits too, but its code is walked at each call, and its plans belong to one
+Any other gets fast hits too, but its code is read at each call, and its plans belong to one
 version of Python. To add a release, read its planner, and then copy the line that this prints:
 
-    python -c "from plankey.torchrec._code import AUDIT; print(AUDIT.record())"
+    python -c "from plankey.torchrec._audit import AUDIT; print(AUDIT.record())"
 """
 
 from typing import NamedTuple
@@ -20,9 +20,10 @@ class Release(NamedTuple):
     """What stands for the code in a context."""
 
     files: str
-    """A digest of the files, and of their text without comments."""
+    """A digest of the files."""
 
     text: str
+    """A digest of the files without their comments."""
 
     data: str
     """A digest of the defaults and class attributes that the files make."""

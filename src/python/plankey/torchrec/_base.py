@@ -9,7 +9,7 @@ from typing import Any
 
 from torchrec.distributed.planner.planners import EmbeddingShardingPlanner
 
-from . import _code
+from . import _audit
 
 # They run around TorchRec's `plan`, and it calls none of them.
 _OUTSIDE = frozenset({"__init__", "plan", "collective_plan"})
@@ -28,13 +28,14 @@ def _own_names() -> frozenset[str]:
 
 
 def as_base(planner: Any, plan: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
-    """The planner to make keys from, and `plan`, which is TorchRec's method bound to `planner`.
+    """The planner to make keys from, and the function that plans.
 
-    If a subclass replaces nothing that this method uses, a plain planner with the same parts stands
-    in. Then what the subclass adds, such as a timer or a counter, neither counts nor is refused.
+    `plan` is TorchRec's method, bound to `planner`. If a subclass replaces nothing that this method
+    uses, a plain planner with the same components stands in. Then what the subclass adds, such as a
+    timer or a counter, neither counts nor is refused.
     """
     added = [cls for cls in type(planner).__mro__ if cls not in EmbeddingShardingPlanner.__mro__]
-    if not added or _code.AUDIT.loaded().release is None:
+    if not added or _audit.AUDIT.loaded().release is None:
         return planner, plan
     used = (_own_names() - _OUTSIDE) | _INTERCEPTORS
     if any(not used.isdisjoint(vars(cls)) for cls in added):

@@ -25,10 +25,10 @@ NOTES = "plankey.notes"  # the field of `params` that pins and diffs leave out
 COUNTS = ("num_proposals", "num_plans")
 TIERS = ("hbm", "ddr", "ssd")
 
-# What reading an entry of the wrong make raises.
+# What reading a malformed entry raises.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
-# The fields of an option that the plan's own format holds, or that are parts of the model.
+# The fields of an option that the plan's own format holds, or that belong to the model.
 _ELSEWHERE = frozenset({"name", "sharding_type", "compute_kernel", "shards", "_tensor", "_module"})
 
 _FieldsOf = Callable[[str, str], Fields]
@@ -80,7 +80,7 @@ def _dump(option: Any, table: dict[str, Any], fields_of: _FieldsOf) -> dict[str,
         for given, rebuilt in zip(option.shards, _shards(table, runs), strict=True)
     )
     if not plain:
-        raise Unstorable("its options are not of the usual make")
+        raise Unstorable("its options are not plain ShardingOptions")
     rest = {name: item for name, item in vars(option).items() if name not in _ELSEWHERE}
     return {"option": fields.dump(rest), "perf": runs}
 

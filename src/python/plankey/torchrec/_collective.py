@@ -75,8 +75,8 @@ def _pack(decision: Decision) -> bytes:
         message["outcome"] = vars(outcome) | {"key": outcome.key and bytes(outcome.key)}
     if data is None or codec is None:
         return plankey.encode(message | {"objects": pickle.dumps(plan)})
-    if codec.borrowed:
-        message["borrowed"] = pickle.dumps(codec.borrowed)
+    if codec.live_objects:
+        message["borrowed"] = pickle.dumps(codec.live_objects)
     return plankey.encode(message | {"data": data, "layout": codec.builder.layout})
 
 
@@ -103,9 +103,9 @@ def _unpack(message: dict[str, Any]) -> Decision:
         outcome = Outcome(**fields | {"key": fields["key"] and plankey.Key(fields["key"])})
     if "objects" in message:
         return Decision(pickle.loads(message["objects"]), outcome)
-    borrowed = pickle.loads(message["borrowed"]) if "borrowed" in message else {}
+    live_objects = pickle.loads(message["borrowed"]) if "borrowed" in message else {}
     compute_device, local_world_size = message["layout"]
-    builder = Builder(compute_device, local_world_size, lambda *wanted: borrowed.get(wanted))
+    builder = Builder(compute_device, local_world_size, lambda *wanted: live_objects.get(wanted))
     return Decision(builder.plan(message["data"]), outcome)
 
 

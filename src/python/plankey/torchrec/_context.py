@@ -13,7 +13,8 @@ import plankey
 from plankey import _torchrec
 from plankey._rules import class_name
 
-from . import _code
+from . import _audit
+from ._components import identify
 from ._describe import (
     PLANNER_STATE,
     RESERVATION_RESULTS,
@@ -23,7 +24,6 @@ from ._describe import (
     is_torchrecs,
     memory_of,
 )
-from ._parts import identify
 
 # Part of every key: raise it when the same objects come to be described differently.
 _ADAPTER = 1
@@ -45,10 +45,10 @@ _NOT_SETTINGS = PLANNER_STATE | {
     "_storage_reservation",
     "_debug",
 }
-_PARTS = ("_partitioner", "_perf_model", "plan_loader")
-_PART_LISTS = ("_proposers", "_callbacks")
+_COMPONENTS = ("_partitioner", "_perf_model", "plan_loader")
+_COMPONENT_LISTS = ("_proposers", "_callbacks")
 
-# An option's attributes that the walk in C reads itself, or that the table's name stands for.
+# An option's attributes that the C extension reads itself, or that the table's name stands for.
 _NOT_PARAMS = frozenset(
     {"sharding_type", "compute_kernel", "partition_by", "shards", "_tensor", "_module"}
 )
@@ -58,7 +58,7 @@ def _release() -> dict[str, Any]:
     """The context's `planner`, before any settings."""
     return {
         "name": "torchrec",
-        "version": _code.VERSION,
+        "version": _audit.VERSION,
         "adapter": _ADAPTER,
         # Options come out of a set, so their order changes with the hash seed.
         "option_order_matters": False,
@@ -68,7 +68,7 @@ def _release() -> dict[str, Any]:
 def _reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, Any]:
     cls = type(policy)
     name = _POLICIES.get(cls.__name__) if is_torchrecs(cls) else None
-    # The reserved topology shows all that a policy does, so the user's own needs no identity.
+    # All that a policy does is in the reserved topology, so a user's policy needs no identity.
     params = {}
     if name is not None:
         params = describer.fields(vars(policy), "storage_reservation", skip=RESERVATION_RESULTS)
@@ -77,7 +77,7 @@ def _reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, 
     return {"policy": name or class_name(cls), "params": params, "available": memory_of(reserved)}
 
 
-def small_parts(
+def base_source(
     describer: Describer,
     topology: Any,
     batch_size: int,
@@ -94,14 +94,14 @@ def small_parts(
         "planner": _release(),
     }
     # The partitioner sees the reserved topology, in which a policy may change more than memory.
-    noted = len(describer.own)
+    noted = len(describer.needs_code)
     changed = {
         name: item
         for name, item in describer.topology(reserved).items()
         if name != "devices" and item != source["topology"][name]
     }
     if reserved is not topology:
-        describer.own_in["topology"] += describer.own[noted:]
+        describer.needs_code_in["topology"] += describer.needs_code[noted:]
     if changed:
         source["planner"]["reserved_topology"] = changed
     return source
@@ -112,43 +112,43 @@ def settings(describer: Describer, planner: Any) -> tuple[dict[str, Any], dict[s
 
     Also returns, by place, those of the settings that only their code can identify.
     """
-    own: dict[str, Any] = {}
+    custom: dict[str, Any] = {}
 
     def describe(place: str, thing: Any, how: Callable[[], Any]) -> Any:
-        noted = len(describer.own)
+        noted = len(describer.needs_code)
         described = how()
-        if len(describer.own) > noted:
-            own[place] = thing
+        if len(describer.needs_code) > noted:
+            custom[place] = thing
         return described
 
-    def part(place: str, thing: Any) -> Any:
-        return describe(place, thing, lambda: describer.part(thing, f"planner.{place}"))
+    def component(place: str, thing: Any) -> Any:
+        return describe(place, thing, lambda: describer.component(thing, f"planner.{place}"))
 
     cls = type(planner)
     described: dict[str, Any] = {"class": class_name(cls) if is_audited(cls) else cls.__qualname__}
     found = vars(planner)
     for name, item in found.items():
-        if name not in _NOT_SETTINGS and name not in _PARTS + _PART_LISTS:
+        if name not in _NOT_SETTINGS and name not in _COMPONENTS + _COMPONENT_LISTS:
             others = found.keys() - {name}
             how = functools.partial(describer.fields, found, "planner", others)
             described |= describe(name, item, how)
-    for name in _PARTS:
+    for name in _COMPONENTS:
         if (item := getattr(planner, name, None)) is not None:
-            described[name.lstrip("_")] = part(name.lstrip("_"), item)
-    for name in _PART_LISTS:
+            described[name.lstrip("_")] = component(name.lstrip("_"), item)
+    for name in _COMPONENT_LISTS:
         items = getattr(planner, name)
-        described[name[1:]] = [part(f"{name[1:]}[{i}]", item) for i, item in enumerate(items)]
-    return described, own
+        described[name[1:]] = [component(f"{name[1:]}[{i}]", item) for i, item in enumerate(items)]
+    return described, custom
 
 
 def estimators(describer: Describer, enumerator: Any) -> list[Any]:
     populate = getattr(type(enumerator), "populate_estimates", None)
     if populate is enumerators.EmbeddingEnumerator.populate_estimates:
         return [
-            describer.part(estimator, f"enumerator.estimators[{index}]")
+            describer.component(estimator, f"enumerator.estimators[{index}]")
             for index, estimator in enumerate(enumerator._estimators)
         ]
-    return [describer.part(enumerator, "enumerator")]
+    return [describer.component(enumerator, "enumerator")]
 
 
 def _option_params(describer: Describer, option: Any) -> dict[str, Any]:
@@ -159,15 +159,15 @@ def _option_params(describer: Describer, option: Any) -> dict[str, Any]:
 
 
 def _option_source(describer: Describer, option: Any) -> dict[str, Any]:
-    """One option in the source form. Slow, but it takes shards of any make."""
+    """One option in the source form. Slow, but it takes shards of any class."""
     params = _option_params(describer, option)
     params["partition_by"] = describer.value(option.partition_by)
     classes = {type(shard.perf): None for shard in option.shards}
-    classes |= {type(part): None for shard in option.shards for part in (shard, shard.storage)}
-    if own := [cls for cls in classes if cls is not type(None) and not is_audited(cls)]:
-        describer.own += own
+    classes |= {type(item): None for shard in option.shards for item in (shard, shard.storage)}
+    if custom := [cls for cls in classes if cls is not type(None) and not is_audited(cls)]:
+        describer.needs_code += custom
         params["classes"] = [
-            [type(part).__qualname__ for part in (shard, shard.storage, shard.perf)]
+            [type(item).__qualname__ for item in (shard, shard.storage, shard.perf)]
             for shard in option.shards
         ]
     shards = []
@@ -209,23 +209,23 @@ def first_options(search_space: Sequence[Any]) -> dict[str, Any]:
 def build(
     describer: Describer,
     search_space: Sequence[Any],
-    parts: Callable[[dict[str, Any], list[Any]], dict[str, Any]],
+    make_source: Callable[[dict[str, Any], list[Any]], dict[str, Any]],
 ) -> plankey.Context:
     """The whole context.
 
-    `parts` is called once the describer knows the tables. It gets one option of each table, and
-    whatever the options hold that only its code can identify.
+    `make_source` gives the source form without tables and options. It gets one option of each
+    table, and whatever the options hold that only its code can identify.
     """
     first = first_options(search_space)
     describer.table_names = dict.fromkeys(option.name for option in first.values())
     tables = [{"fqn": fqn, "shape": list(option.tensor.shape)} for fqn, option in first.items()]
-    own = Describer(has_search_space=True)
+    of_options = Describer(has_search_space=True)
 
     def describe(option: Any) -> tuple[str, int, bytes]:
-        return option.fqn, option.tensor.dim(), plankey.encode(_option_params(own, option))
+        return option.fqn, option.tensor.dim(), plankey.encode(_option_params(of_options, option))
 
     if all(is_audited(cls) for cls in set(map(type, search_space))):
-        source = parts(first, [])
+        source = make_source(first, [])
         context = plankey.Context({**source, "tables": tables, "search_space": []})
         classes = types.Shard, types.Storage, types.Perf
         perf_names = tuple(field.name for field in dataclasses.fields(types.Perf))
@@ -234,16 +234,18 @@ def build(
         is_usual = _torchrec.add_search_space(
             context, options, describe, *classes, perf_names, tiers
         )
-        if is_usual and not own.own:
+        if is_usual and not of_options.needs_code:
             return context
-    own = Describer(has_search_space=True)
-    described = [_option_source(own, option) for option in search_space]
+    of_options = Describer(has_search_space=True)
+    described = [_option_source(of_options, option) for option in search_space]
     for option, source in zip(search_space, described, strict=True):
         if not is_audited(type(option)):
             source["params"]["class"] = type(option).__qualname__
-            own.own.append(type(option))
-    unique = list({id(thing): thing for thing in own.own}.values())
-    return plankey.Context({**parts(first, unique), "tables": tables, "search_space": described})
+            of_options.needs_code.append(type(option))
+    unique = list({id(thing): thing for thing in of_options.needs_code}.values())
+    return plankey.Context(
+        {**make_source(first, unique), "tables": tables, "search_space": described}
+    )
 
 
 def hash_planner_context_inputs(
@@ -278,12 +280,12 @@ def hash_planner_context_inputs(
         )
     describer = Describer(has_search_space=True)
 
-    def parts(_: object, in_options: list[Any]) -> dict[str, Any]:
-        source = small_parts(
+    def make_source(_: object, in_options: list[Any]) -> dict[str, Any]:
+        source = base_source(
             describer, topology, batch_size, storage_reservation, reserved, constraints
         )
         if in_options:
             source["planner"]["code"] = identify(in_options).value()
         return source
 
-    return int(build(describer, search_space, parts).key())
+    return int(build(describer, search_space, make_source).key())

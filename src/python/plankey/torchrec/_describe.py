@@ -1,7 +1,7 @@
 """Turns the objects that steer TorchRec's planner into values that JSON can hold.
 
 Every attribute counts, unless `STATE` names it. What is not TorchRec's own goes in by its name and
-is noted in `Describer.own`, since only its code can identify it.
+is noted in `Describer.needs_code`, since only its code can identify it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ import plankey
 from plankey._code import has_hook
 from plankey._rules import class_name
 
-from ._code import MODULES
+from ._audit import MODULES
 
 # What earlier calls leave behind, as opposed to settings.
 STATE: dict[type, tuple[str, ...]] = {
@@ -156,7 +156,7 @@ def state_of(cls: type) -> frozenset[str]:
 class Describer:
     """Describes values for one key.
 
-    vouched: the user's own objects count by their names, and are not noted.
+    by_name_only: the user's objects count by their names, and are not noted in `needs_code`.
     has_search_space: the key holds a search space, which shows the effect of cache statistics and
         of comms bandwidths.
     exact: for a key without a search space. NumPy's narrow numbers keep their type, since
@@ -164,18 +164,18 @@ class Describer:
     """
 
     def __init__(
-        self, *, vouched: bool = False, has_search_space: bool = False, exact: bool = False
+        self, *, by_name_only: bool = False, has_search_space: bool = False, exact: bool = False
     ) -> None:
-        self._vouched = vouched
+        self._by_name_only = by_name_only
         self._has_search_space = has_search_space
         self._exact = exact
         self._depth = 0
         self._shared: dict[str, tuple[Any, Any]] = {}
         self.table_names: Iterable[str] = ()
-        self.own: list[Any] = []
+        self.needs_code: list[Any] = []
         """The objects and classes met so far that the description does not identify."""
 
-        self.own_in: dict[str, list[Any]] = {}
+        self.needs_code_in: dict[str, list[Any]] = {}
         """Those of them that are in the shared "topology" and "constraints"."""
 
     def value(self, thing: Any) -> Any:
@@ -190,8 +190,8 @@ class Describer:
         finally:
             self._depth -= 1
 
-    def part(self, thing: Any, place: str) -> Any:
-        """Something that the planner calls, so that data alone does not identify it."""
+    def component(self, thing: Any, place: str) -> Any:
+        """Describes an object that the planner calls, whose data alone does not identify it."""
         try:
             return self._object(thing)
         except TooDeep as error:
@@ -261,13 +261,13 @@ class Describer:
         }
 
     def share(self, kind: str, original: Any) -> Any:
-        """Describes the planner's "topology" or "constraints", which other parts then refer to.
+        """Describes the planner's "topology" or "constraints", which components then refer to.
 
-        A second copy would escape the context's rules, and make a few bytes of memory count.
+        A second copy would not have its memory rounded to steps, so a few bytes would count.
         """
-        noted = len(self.own)
+        noted = len(self.needs_code)
         self._shared[kind] = original, getattr(self, kind)(original)
-        self.own_in[kind] = self.own[noted:]
+        self.needs_code_in[kind] = self.needs_code[noted:]
         return self._shared[kind][1]
 
     def _unless_shared(self, kind: str, thing: Any) -> Any:
@@ -288,7 +288,7 @@ class Describer:
         if type(comms) in _classes("BasicCommsBandwidths"):
             params |= self.fields(vars(comms), "topology", skip=("name",))
         elif comms is not None:
-            params["comms_bandwidths"] = self.part(comms, "topology.comms_bandwidths")
+            params["comms_bandwidths"] = self.component(comms, "topology.comms_bandwidths")
         if type(topology) is not types.Topology:
             self._note(type(topology))
             params["$type"] = class_name(type(topology))
@@ -349,8 +349,8 @@ class Describer:
         return self._object(thing)
 
     def _note(self, thing: Any) -> None:
-        if not self._vouched:
-            self.own.append(thing)
+        if not self._by_name_only:
+            self.needs_code.append(thing)
 
     def _note_data(self, cls: type) -> None:
         if not is_torchrecs(cls):

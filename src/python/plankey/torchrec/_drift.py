@@ -9,7 +9,7 @@ from typing import Any
 import plankey
 from plankey import _core
 
-from . import _chosen, _code
+from . import _audit, _chosen
 from ._describe import memory_of
 from ._job import Job
 from ._pin_file import Pin
@@ -29,12 +29,12 @@ def available(job: Job) -> list[dict[str, int]]:
 
 
 def bare_context(job: Job, options: Sequence[Any]) -> plankey.Context:
-    """Enough to check a plan against, which can be made whatever the planner's parts are."""
+    """Just enough to check a plan against. It needs no component to be identified."""
     topology = job.planner._topology
     counts = {"world_size": topology.world_size, "local_world_size": topology.local_world_size}
     counts["intra_group_size"] = getattr(topology, "intra_group_size", topology.local_world_size)
     source = {
-        "planner": {"name": "torchrec", "version": _code.VERSION},
+        "planner": {"name": "torchrec", "version": _audit.VERSION},
         "topology": {
             **{name: int(count) for name, count in counts.items()},
             "compute_device": topology.compute_device,

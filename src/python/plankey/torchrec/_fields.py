@@ -97,7 +97,7 @@ class Fields:
         if cls is dict:
             return {"dict": [self._dump(list(pair)) for pair in thing.items()]}
         if isinstance(thing, types.CacheStatistics) or thing is self._live("stats"):
-            describe = Describer(vouched=True).value
+            describe = Describer(by_name_only=True).value
             if thing is not self._live("stats") and describe(thing) != describe(
                 self._live("stats")
             ):

@@ -42,7 +42,7 @@ class Installation:
             if _active:
                 return
             for name, wrapper in list(_wrappers.items()):
-                # Under another's patch it must stay, and only passes calls on.
+                # If other code has wrapped our wrapper, it must stay. It then only passes calls on.
                 if vars(EmbeddingShardingPlanner).get(name) is wrapper:
                     setattr(EmbeddingShardingPlanner, name, wrapper.__wrapped__)
             _wrappers.clear()
@@ -87,7 +87,7 @@ def install(
 def next_pin() -> Place | None:
     """Counts a call, and gives its pin under the latest `install` that has one.
 
-    A call that another's planning makes is not counted, since it is left out once that has a pin.
+    A call made during another call is not counted, since it is skipped once that one has a pin.
     """
     for installation in () if _call.is_nested() else reversed(_active):
         if installation._settings.pin is not None:

@@ -13,10 +13,10 @@ from torchrec.distributed.planner import enumerators, planners, types
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
-from plankey._code import unrouted
+from plankey._code import without_install_wrapper
 from plankey._rules import class_name
 
-from . import _code
+from . import _audit
 from ._describe import STATE, state_of
 from ._keys import Keys, Request
 
@@ -30,7 +30,7 @@ def _keeps_a_true_copy(enumerator: Any) -> bool:
 
 
 class Job:
-    """plan: what plans for real, where that is not `planner.plan`. It is TorchRec's own method."""
+    """plan: under `install`, TorchRec's own method, which runs in place of `planner.plan`."""
 
     def __init__(
         self,
@@ -61,10 +61,10 @@ class Job:
 
     @functools.cached_property
     def has_own_plan(self) -> bool:
-        """Such a `plan` may change the inputs, so no step can be run ahead of it."""
-        stock = unrouted(planners.EmbeddingShardingPlanner.plan)
+        """Whether `plan` is the user's. It may change the inputs, so no step runs before it."""
+        stock = without_install_wrapper(planners.EmbeddingShardingPlanner.plan)
         method = getattr(self.planner.plan, "__func__", None)
-        is_replaced = self._plan is None and unrouted(method) is not stock
+        is_replaced = self._plan is None and without_install_wrapper(method) is not stock
         return is_replaced or _STOCK_PLAN in self.keys.loaded.patches
 
     @contextlib.contextmanager
@@ -109,7 +109,7 @@ class Job:
         if not isinstance(self.planner, planners.EmbeddingShardingPlanner):
             name = class_name(type(self.planner))
             raise plankey.InvalidError(f"{name} is not an EmbeddingShardingPlanner")
-        _code.require_supported()
+        _audit.require_supported()
         for device in () if self.has_own_plan else self.reserved.devices:
             for tier, size in vars(device.storage).items():
                 if size < 0:
@@ -121,12 +121,12 @@ class Job:
     def request(self) -> Request:
         return self.keys.request(None if self.has_own_plan else self.reserved)
 
-    def context(self, *, version: str = _code.VERSION) -> plankey.Context:
+    def context(self, *, version: str = _audit.VERSION) -> plankey.Context:
         if self.has_own_plan:
             return self.request().context
         options, enumerator = self.search_space, self.planner._enumerator
         if self.keys.loaded.release and _keeps_a_true_copy(enumerator):
-            # The walk gives objects real dictionaries, which would slow the planner's use of them.
+            # Reading an object's `__dict__` slows later access to it, so read the spare copy.
             options = enumerator.last_stored_search_space or options
         return self.keys.context(self.reserved, options, version)
 

@@ -13,11 +13,11 @@ from torchrec.distributed.planner import enumerators
 import plankey
 from plankey._code import Identity, Unknown
 
-from . import _code, _context, _request
+from . import _audit, _context, _request
+from ._components import Components
 from ._describe import Describer, is_audited, memory_of, reestimates
-from ._parts import Parts
 
-# As from `os.environ.get("SALT", "")`. These join the key, but vouch for nothing.
+# As from `os.environ.get("SALT", "")`. These join the key, but nothing is taken on trust.
 _EMPTY_SALTS = (plankey.key("").hex(), plankey.key(b"").hex())
 
 
@@ -28,7 +28,7 @@ class Unidentified(plankey.InvalidError):
         self.cause = f"{unknown.place}: cannot identify {unknown.what}"
 
     def __str__(self) -> str:
-        return f"{self.cause}; vouch for it with a __plankey__ method or with salt="
+        return f"{self.cause}; a __plankey__ method or salt= has it taken on trust"
 
 
 class Request(NamedTuple):
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     tables: Mapping[str, Any]
     modules: Collection[nn.Module]
 
-    def foretells(self, search_space: Sequence[Any]) -> bool:
+    def predicts(self, search_space: Sequence[Any]) -> bool:
         """Whether the enumerator made options of the tables that were expected."""
         first = _context.first_options(search_space)
         known = set(map(id, self.modules))
@@ -52,88 +52,93 @@ class Keys:
         self._model = model
         self._sharders = sharders
         self._salt = salt
-        self.loaded = _code.AUDIT.loaded()
+        self.loaded = _audit.AUDIT.loaded()
         self.trusted: dict[Unknown, None] = {}
-        """What a salt or a hook has vouched for."""
+        """What has been taken on trust because of a salt or a hook."""
 
     @functools.cached_property
     def _found(self) -> list[_request.Sharded]:
         return _request.find_sharded(self._planner, self._model, self._sharders)
 
     def request(self, reserved: Any | None) -> Request:
-        """Raises Unidentified where only a context will do.
+        """The request. Raises Unidentified if an estimating component cannot be identified.
 
-        With no `reserved` topology, it stands for the whole of a `plan` of the user's own.
+        reserved: the topology that the reservation leaves. None for a planner whose `plan` is the
+            user's, where the request serves as the context too.
         """
         planner, release = self._planner, self.loaded.release
         tables = _request.tables_of(self._found)
         modules = [sharded.module for sharded in self._found]
-        parts = self._parts(reserved)
+        components = self._components(reserved)
         describer = Describer(exact=True)
         describer.table_names = dict.fromkeys(name for s in self._found for name in s.tables)
-        source = self._small_parts(describer, reserved or planner._topology)
+        source = self._base_source(describer, reserved or planner._topology)
         inputs = _request.inputs(describer, planner, self._found)
-        is_precise = release is not None and release.is_precise and not describer.own
-        described, own = self._settings(describer)
+        is_precise = release is not None and release.is_precise and not describer.needs_code
+        described, custom = self._settings(describer)
 
         if reserved is None:
             # The reservation has not run, so no check of the plan can make up for a step of memory.
             inputs["exact_memory"] = plankey.key(memory_of(planner._topology)).hex()
-            described["code"] = self._accept(parts.everything(own, tables, reservation=True))
+            described["code"] = self._accept(
+                components.everything(custom, tables, reservation=True)
+            )
         else:
             if not is_precise:
-                inputs["code"] = self._accept(parts.estimating(tables), salt_vouches=False)
-            described |= self._search_code(parts, own, modules, tables, is_stock=is_precise)
+                inputs["code"] = self._accept(components.estimating(tables), salt_covers=False)
+            described |= self._search_code(components, custom, modules, tables, is_stock=is_precise)
         source["planner"] |= {**described, "inputs": inputs}
         source["tables"] = [{"fqn": fqn, "shape": list(t.shape)} for fqn, t in tables.items()]
         return Request(plankey.Context({**source, "search_space": []}), tables, modules)
 
     def context(
-        self, reserved: Any, search_space: Sequence[Any], version: str = _code.VERSION
+        self, reserved: Any, search_space: Sequence[Any], version: str = _audit.VERSION
     ) -> plankey.Context:
         describer = Describer(has_search_space=True)
-        parts = self._parts(reserved)
+        components = self._components(reserved)
 
-        def rest(first: dict[str, Any], in_options: list[Any]) -> dict[str, Any]:
-            source = self._small_parts(describer, reserved)
-            described, own = self._settings(describer)
+        def make_source(first: dict[str, Any], in_options: list[Any]) -> dict[str, Any]:
+            source = self._base_source(describer, reserved)
+            described, custom = self._settings(describer)
             if in_options:
-                own["options"] = in_options
+                custom["options"] = in_options
             modules = {id(option.module[1]): option.module[1] for option in first.values()}
             tables = {fqn: option.tensor for fqn, option in first.items()}
             is_stock = not reestimates(self._planner) or self._estimates_are_stock(first)
-            described |= self._search_code(parts, own, modules.values(), tables, is_stock=is_stock)
-            described |= self._order(parts, search_space)
+            described |= self._search_code(
+                components, custom, modules.values(), tables, is_stock=is_stock
+            )
+            described |= self._order(components, search_space)
             source["planner"] |= {**described, "version": version}
             return source
 
-        return _context.build(describer, search_space, rest)
+        return _context.build(describer, search_space, make_source)
 
-    def _parts(self, reserved: Any | None) -> Parts:
+    def _components(self, reserved: Any | None) -> Components:
         audited = self.loaded.release is not None
-        return Parts(self._planner, self._model, self._sharders, reserved, audited)
+        return Components(self._planner, self._model, self._sharders, reserved, audited)
 
-    def _small_parts(self, describer: Describer, reserved: Any) -> dict[str, Any]:
+    def _base_source(self, describer: Describer, reserved: Any) -> dict[str, Any]:
         planner = self._planner
         policy, constraints = planner._storage_reservation, planner._constraints
-        return _context.small_parts(
+        return _context.base_source(
             describer, planner._topology, planner._batch_size, policy, reserved, constraints
         )
 
     def _settings(self, describer: Describer) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The planner's part of a context, but for code; and the settings that need their code."""
+        """A context's `planner` without any code; and, by place, the settings that need code."""
         release = self.loaded.release
-        settings, own = _context.settings(describer, self._planner)
+        settings, custom = _context.settings(describer, self._planner)
         if reestimates(self._planner):
             settings["estimators"] = _context.estimators(describer, self._planner._enumerator)
-        if describer.own_in["topology"]:
-            own["topology"] = describer.own_in["topology"]
+        if describer.needs_code_in["topology"]:
+            custom["topology"] = describer.needs_code_in["topology"]
         constants = {}
-        for module, found in _code.constants().items() if release else ():
-            noted = len(describer.own)
+        for module, found in _audit.constants().items() if release else ():
+            noted = len(describer.needs_code)
             constants[module] = describer.fields(found, module)
-            if len(describer.own) > noted:
-                own[f"constants of {module}"] = found
+            if len(describer.needs_code) > noted:
+                custom[f"constants of {module}"] = found
         return {
             "settings": settings,
             "salt": self._salt,
@@ -141,25 +146,32 @@ class Keys:
             "patches": self.loaded.patches,
             "constants": constants,
             "default_dtype": str(torch.get_default_dtype()),
-        }, own
+        }, custom
 
     def _search_code(
         self,
-        parts: Parts,
-        own: dict[str, Any],
+        components: Components,
+        custom: dict[str, Any],
         modules: Collection[nn.Module],
         tables: Mapping[str, Any],
         *,
         is_stock: bool,
     ) -> dict[str, Any]:
-        """is_stock: whether the description identifies the estimators."""
+        """The `code` field for the searching components. Empty if all are TorchRec's own.
+
+        is_stock: whether the estimators are identified without their code.
+        """
         planner = self._planner
         identity = None
         if is_stock or not reestimates(planner):
-            if parts.audited and not own and is_audited(type(planner)):
+            if components.audited and not custom and is_audited(type(planner)):
                 return {}
-            identity = parts.searching(own, modules, tables)
-        return {"code": self._accept(identity or parts.everything(own, tables, reservation=False))}
+            identity = components.searching(custom, modules, tables)
+        return {
+            "code": self._accept(
+                identity or components.everything(custom, tables, reservation=False)
+            )
+        }
 
     def _estimates_are_stock(self, first: Mapping[str, Any]) -> bool:
         describer = Describer(exact=True)
@@ -167,9 +179,9 @@ class Keys:
         describer.share("topology", self._planner._topology)
         describer.share("constraints", self._planner._constraints)
         _request.inputs(describer, self._planner, self._found)
-        return self.loaded.release is not None and not describer.own
+        return self.loaded.release is not None and not describer.needs_code
 
-    def _order(self, parts: Parts, search_space: Sequence[Any]) -> dict[str, Any]:
+    def _order(self, components: Components, search_space: Sequence[Any]) -> dict[str, Any]:
         """What decides the order of a table's options, which a context does not hold."""
         planner = self._planner
         described: dict[str, Any] = {}
@@ -178,10 +190,10 @@ class Keys:
         if any(orders.values()):
             described["sharding_type_order"] = orders
         enumerator = planner._enumerator
-        if parts.audited and _enumerates_as_stock(enumerator):
+        if components.audited and _enumerates_as_stock(enumerator):
             return described
         # What this cannot identify shows in the search space, and in the order below.
-        described["enumerator"] = parts.enumerator().entries
+        described["enumerator"] = components.enumerator().entries
         constraints = getattr(enumerator, "_constraints", planner._constraints) or {}
         kinds: dict[str, dict[str, None]] = {}
         for option in search_space:
@@ -194,8 +206,9 @@ class Keys:
         described["unconstrained_order"] = plankey.key(free).hex()
         return described
 
-    def _accept(self, identity: Identity, *, salt_vouches: bool = True) -> dict[str, str]:
-        if identity.unknown and not (salt_vouches and self._salt not in (None, *_EMPTY_SALTS)):
+    def _accept(self, identity: Identity, *, salt_covers: bool = True) -> dict[str, str]:
+        """The entries. Raises Unidentified for an unknown that neither hook nor salt covers."""
+        if identity.unknown and not (salt_covers and self._salt not in (None, *_EMPTY_SALTS)):
             raise Unidentified(identity.unknown[0])
         self.trusted |= dict.fromkeys(identity.trusted + identity.unknown)
         return identity.entries

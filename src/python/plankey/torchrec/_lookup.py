@@ -11,7 +11,7 @@ from torchrec.distributed.types import ShardingPlan
 
 import plankey
 
-from . import _code, _context
+from . import _audit, _context
 from ._fields import Unstorable
 from ._job import Job
 from ._keys import Request, Unidentified
@@ -59,8 +59,8 @@ class _Bypass(Exception):
     """No key can be made."""
 
 
-class _Unforetold(Exception):
-    """The request turns out not to decide the context."""
+class _WrongRequest(Exception):
+    """The enumerator made options of other tables than the request lists."""
 
 
 class _Absent(Exception):
@@ -162,9 +162,9 @@ class Lookup:
 
     def _earlier_contexts(self) -> list[plankey.Context]:
         """The first release of plankey kept a wheel's suffix, such as `+cpu`, in the version."""
-        if _code.FULL_VERSION == _code.VERSION or not self._job.keys.loaded.release:
+        if _audit.FULL_VERSION == _audit.VERSION or not self._job.keys.loaded.release:
             return []
-        return [self._job.context(version=_code.FULL_VERSION)]
+        return [self._job.context(version=_audit.FULL_VERSION)]
 
     def _adopt(self, context: plankey.Context, earlier: plankey.Context) -> plankey.Context:
         """Copies any plan of `earlier` to `context`. Returns the one to look under."""
@@ -188,7 +188,7 @@ class Lookup:
             return self._cache.plan(
                 self._build, self._plan, request=request, decode=self.codec.decode, **self._options
             )
-        except _Unforetold:
+        except _WrongRequest:
             self._without_request("the enumerator made options of other tables")
         return self._ask()
 
@@ -201,8 +201,8 @@ class Lookup:
             self.codec.use_options(_context.first_options(self._job.search_space).values())
             for earlier in self._earlier_contexts():
                 self._context = self._adopt(self._context, earlier)
-        if self._request and not self._request.foretells(self._job.search_space):
-            raise _Unforetold
+        if self._request and not self._request.predicts(self._job.search_space):
+            raise _WrongRequest
         return self._context
 
     def _plan(self) -> dict[str, Any]:

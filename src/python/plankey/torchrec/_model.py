@@ -11,22 +11,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from plankey._code import ATOMS, Walk, digest
+from plankey._code import ATOMS, IdentityBuilder, digest
 from plankey._rules import class_name
 
 from ._describe import attributes
 
 # Children, tensors and hooks.
-_MACHINERY = frozenset(vars(nn.Module())) - {"training"}
+_MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 
 # Code that names one of these can get at any buffer.
-_BUFFER_ROUTES = ("buffers", "named_buffers", "get_buffer", "_buffers")
+_BUFFER_GETTERS = ("buffers", "named_buffers", "get_buffer", "_buffers")
 
 # It runs only when the model is built, and draws random numbers.
 INITIALISER = "init_fn"
 
 
-class _Rest(NamedTuple):
+class _Deferred(NamedTuple):
     """Something that counts only if code names it."""
 
     name: str
@@ -38,8 +38,8 @@ class _Group(NamedTuple):
     """A module, with those of PyTorch's own classes below it."""
 
     entries: dict[str, str]
-    parameter_data: list[_Rest]
-    rest: list[_Rest]
+    parameter_data: list[_Deferred]
+    deferred: list[_Deferred]
     classes: dict[type, None]
 
 
@@ -74,32 +74,36 @@ class Model:
             pending += [(f"{place}.{name}", child) for name, child in reversed(children)]
         self.classes = {type(module) for module in self.modules}
 
-    def add(self, walk: Walk, tops: Collection[nn.Module], *, optimizers: bool) -> None:
-        """Adds all plain data in and below `tops`, and offers the rest by name.
+    def add(
+        self, builder: IdentityBuilder, tops: Collection[nn.Module], *, optimizers: bool
+    ) -> None:
+        """Adds all plain data in and below `tops`. The rest counts if code names it.
 
         optimizers: whether the attributes of parameters count too, such as a learning rate.
         """
         for group in self._groups_below(tops):
-            walk.entries |= group.entries
+            builder.entries |= group.entries
             for cls in group.classes:
-                walk.kind(cls, "model")
-            for name, place, thing in {id(item): item for item in group.rest}.values():
-                walk.offer(name, functools.partial(walk.add, place, thing))
+                builder.class_text(cls, "model")
+            for name, place, thing in {id(item): item for item in group.deferred}.values():
+                builder.when_named(name, functools.partial(builder.add, place, thing))
             if optimizers and group.parameter_data:
                 texts = [self._plain(item.thing, item, [], {}) for item in group.parameter_data]
                 places = [item.place for item in group.parameter_data]
-                walk.entries[f"the attributes of {places[0]}"] = digest(repr((places, texts)))
+                builder.entries[f"the attributes of {places[0]}"] = digest(repr((places, texts)))
             for name, place, thing in group.parameter_data:
-                walk.offer(name, functools.partial(walk.add, place, thing))
+                builder.when_named(name, functools.partial(builder.add, place, thing))
 
-    def offer_others(self, walk: Walk, tops: Collection[nn.Module]) -> None:
-        """Offers by name the attributes of the modules that are not below `tops`."""
+    def add_others_when_named(self, builder: IdentityBuilder, tops: Collection[nn.Module]) -> None:
+        """Has each attribute of the modules outside `tops` count if code names it."""
         below = {id(module) for top in tops for module in nn.Module.modules(top)}
         for module in self.modules:
             if id(module) not in below and not _is_torchs(type(module)):
-                for name in sorted(vars(module).keys() - _MACHINERY):
+                for name in sorted(vars(module).keys() - _MODULE_INTERNALS):
                     place = f"{self.places[id(module)]}.{name}"
-                    walk.offer(name, functools.partial(walk.add, place, vars(module)[name]))
+                    builder.when_named(
+                        name, functools.partial(builder.add, place, vars(module)[name])
+                    )
 
     def _groups_below(self, tops: Collection[nn.Module]) -> Iterator[_Group]:
         pending, seen = list(tops)[::-1], set()
@@ -119,7 +123,9 @@ class Model:
         facts: list[object] = []
         for module in members:
             cls, place = type(module), self.places.get(id(module), top)
-            held = {name: item for name, item in vars(module).items() if name not in _MACHINERY}
+            held = {
+                name: item for name, item in vars(module).items() if name not in _MODULE_INTERNALS
+            }
             if cls.__module__.startswith("fbgemm_gpu."):
                 held.pop("uuid", None)  # It is random, and only names the module in logs.
             children = [(name, self.places.get(id(item))) for name, item in module._modules.items()]
@@ -130,10 +136,10 @@ class Model:
             if not _is_torchs(cls):
                 group.classes[cls] = None
             for name, item in held.items():
-                origin = _Rest(name, f"{place}.{name}", item)
-                text = self._plain(item, origin, group.rest, group.classes)
-                is_shown = type(item) in (bool, int, float) and len(text) <= 64
-                group.entries[origin.place] = text if is_shown else digest(text)
+                origin = _Deferred(name, f"{place}.{name}", item)
+                text = self._plain(item, origin, group.deferred, group.classes)
+                is_readable = type(item) in (bool, int, float) and len(text) <= 64
+                group.entries[origin.place] = text if is_readable else digest(text)
         group.entries[top] = digest(repr(facts))
         return group
 
@@ -146,27 +152,27 @@ class Model:
             shape = None if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
             facts.append((name, self.places.get(id(tensor)), shape, kind))
             for key, item in vars(tensor).items():
-                group.parameter_data.append(_Rest(key, f"{place}.{name}.{key}", item))
+                group.parameter_data.append(_Deferred(key, f"{place}.{name}.{key}", item))
             if is_data(tensor) and (name in module._buffers or name not in ("weight", "bias")):
                 contents = f"the contents of {place}.{name}", tensor.detach()
-                routes = _BUFFER_ROUTES if name in module._buffers else ("_parameters",)
-                group.rest.extend(_Rest(route, *contents) for route in (name, *routes))
+                getters = _BUFFER_GETTERS if name in module._buffers else ("_parameters",)
+                group.deferred.extend(_Deferred(getter, *contents) for getter in (name, *getters))
         return facts
 
     def _plain(
         self,
         thing: Any,
-        origin: _Rest,
-        rest: list[_Rest],
+        origin: _Deferred,
+        deferred: list[_Deferred],
         classes: dict[type, None],
         depth: int = 0,
     ) -> str:
-        """Text for the data in `thing`. If it holds anything else, `origin` goes into `rest`."""
+        """Text for the data in `thing`. If it holds more, `origin` goes into `deferred`."""
         cls = type(thing)
         if cls in ATOMS or cls in (torch.dtype, torch.Size, torch.device):
             return repr(thing)
         if id(thing) in self.places:
-            rest.append(origin)  # It may lead from a sharded module to the rest of the model.
+            deferred.append(origin)  # It may lead from a sharded module to the rest of the model.
             return self.places[id(thing)]
         if isinstance(thing, enum.Enum) and type(thing._value_) in ATOMS:
             classes[cls] = None
@@ -175,9 +181,9 @@ class Model:
             if cls in (list, tuple) and ATOMS.issuperset(map(type, thing)):
                 return repr(thing)
             items = thing.items() if cls is dict else thing
-            parts = [self._plain(item, origin, rest, classes, depth + 1) for item in items]
+            pieces = [self._plain(item, origin, deferred, classes, depth + 1) for item in items]
             return (
-                f"{cls.__name__}({','.join(sorted(parts) if cls in (set, frozenset) else parts)})"
+                f"{cls.__name__}({','.join(sorted(pieces) if cls in (set, frozenset) else pieces)})"
             )
         if depth < 8 and dataclasses.is_dataclass(cls) and cls.__module__.startswith("torchrec."):
             classes[cls] = None
@@ -185,10 +191,10 @@ class Model:
             fields.pop(INITIALISER, None)
             for name, item in fields.items():
                 if type(item) not in ATOMS:
-                    field = _Rest(name, f"{origin.place}.{name}", item)
-                    fields[name] = [self._plain(item, field, rest, classes, depth + 1)]
+                    field = _Deferred(name, f"{origin.place}.{name}", item)
+                    fields[name] = [self._plain(item, field, deferred, classes, depth + 1)]
             return f"{cls.__qualname__}{fields!r}"
-        rest.append(origin)
+        deferred.append(origin)
         return class_name(thing) if isinstance(thing, type) else f"<{cls.__qualname__}>"
 
 

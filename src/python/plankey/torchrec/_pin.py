@@ -65,7 +65,7 @@ class Pinning:
         """Writes the file for a plan. Returns the pin of another process, if that was first.
 
         `chosen` are the plan's options. The rest are its stored form, its key and its context,
-        where known. A context that is made now shows what planning left in the planner's parts.
+        where known. A context made now would include state that planning left behind.
         """
         assert isinstance(self._place, Path)
         with _pin_file.naming(f"{self.name} cannot be written"):
@@ -76,7 +76,7 @@ class Pinning:
             except Unstorable as error:
                 raise plankey.UnfitError(str(error)) from None
             text = _core.pin_write(data, context or _drift.context(self._job, chosen), key)
-            # So that no file is left that the next run would refuse.
+            # Check it now, so as not to leave a file that the next run would refuse.
             self._estimate(_pin_file.decoded(self.name, *_core.pin_read(text)))
         return None if _pin_file.write(self._place, text) else self.find()
 

@@ -32,7 +32,7 @@ class Updater:
         return self._known(types.ParameterSharding, stored)
 
     def _known(self, cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
-        """A field that the class lacks may go only if it asks for nothing."""
+        """Drops a field that the class lacks, but only if its value changes nothing."""
         names = cls._fields if issubclass(cls, tuple) else cls.__dataclass_fields__
         is_torchrecs = cls.__module__.startswith(("torchrec.", "fbgemm_gpu."))
         kept = {}

@@ -95,10 +95,10 @@ def fetch(cache: plankey.Cache, key: plankey.Key | str) -> list[Pin]:
                 )
             key = keys[0]
         found = _core.cache_pins(cache._handle, key)
-        whole = [parts for parts in found if parts[1] is not None]
+        whole = [pair for pair in found if pair[1] is not None]
         if not whole:
             raise plankey.MissError("the context of its plan is no longer in the cache")
-        pins = [decoded(plankey.Key(key).hex(), *parts) for parts in whole]
+        pins = [decoded(plankey.Key(key).hex(), *pair) for pair in whole]
         cache.get(pins[0].key or key)  # Counts as a use, which keeps the plan from eviction.
     return pins
 

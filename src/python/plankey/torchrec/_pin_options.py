@@ -12,7 +12,8 @@ from torchrec.distributed.planner import enumerators, shard_estimators
 
 import plankey
 
-from . import _chosen, _context, _pin_ranks
+from . import _chosen, _pin_ranks
+from ._describe import reestimates
 from ._fields import Unstorable
 from ._lazy import LazyList, shallow_copy
 from ._pin_fields import Updater, check_types
@@ -180,7 +181,7 @@ class Options:
             return False
         constraints = self._pin.planned_for["constraints"]
         kernels = constraints.get(_chosen.place_of(table)[1], {}).get("compute_kernels")
-        return _context.reestimates(self._planner) or bool(kernels and _FUSED not in kernels)
+        return reestimates(self._planner) or bool(kernels and _FUSED not in kernels)
 
     def _restated(self, table: dict[str, Any], option: Any) -> dict[str, Any]:
         # TorchRec's estimator reads these from the constraint, so it may not have seen the pin's.

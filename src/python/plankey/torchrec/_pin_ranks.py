@@ -13,7 +13,7 @@ _BY_HOST = ("table_row_wise", "grid_shard")
 
 
 def place(option: Any, pinned: list[dict[str, Any]]) -> bool:
-    """If the option has the boxes of the `pinned` shards, gives its own their order and ranks."""
+    """If the option's shards match the `pinned` ones, gives them the pinned order and ranks."""
     by_box: dict[tuple[int, ...], list[Any]] = {}
     for shard in reversed(option.shards):
         by_box.setdefault((*shard.offset, *shard.size), []).append(shard)

@@ -74,18 +74,18 @@ def _spec(shards: list[Any] | None) -> Any:
     return spec
 
 
-class _Lender:
+class _LiveObjects:
     """Finds the live objects that stored plans refer to, in a table's constraint or its option."""
 
     def __init__(self, constraints: Any) -> None:
         self._constraints = constraints
         self.options: dict[str, Any] = {}  # by full name
-        self.lent: dict[tuple[str, str, str], Any] = {}
+        self.used: dict[tuple[str, str, str], Any] = {}
 
     def find(self, path: str, name: str, what: str) -> Any:
         found = find_live(self._constraints.get(name) or self.options.get(f"{path}.{name}"), what)
         if found is not None:
-            self.lent[path, name, what] = found
+            self.used[path, name, what] = found
         return found
 
 
@@ -95,20 +95,20 @@ class Codec:
     def __init__(self, planner: Any) -> None:
         self._planner = planner
         constraints = getattr(planner._enumerator, "_constraints", planner._constraints)
-        self._lender = _Lender(constraints or {})
+        self._live_objects = _LiveObjects(constraints or {})
         topology = planner._topology
         self.builder = Builder(
-            topology.compute_device, topology.local_world_size, self._lender.find
+            topology.compute_device, topology.local_world_size, self._live_objects.find
         )
 
     @property
-    def borrowed(self) -> dict[tuple[str, str, str], Any]:
+    def live_objects(self) -> dict[tuple[str, str, str], Any]:
         """The live objects that the last plan needed, for ranks that have not looked for them."""
-        return self._lender.lent
+        return self._live_objects.used
 
     def use_options(self, options: Iterable[Any]) -> None:
         """Takes an option of each table, since an enumerator may add what no constraint has."""
-        self._lender.options = {option.fqn: option for option in options}
+        self._live_objects.options = {option.fqn: option for option in options}
 
     def encode(self, plan: types.ShardingPlan, chosen: Sequence[Any]) -> dict[str, Any]:
         """`chosen` are the options that the plan was made of, which have the shards' storage."""
@@ -134,7 +134,7 @@ class Codec:
 
     def decode(self, data: bytes) -> types.ShardingPlan:
         """For `Cache.plan`, to which an InvalidError says why a plan cannot be used."""
-        self._lender.lent = {}
+        self._live_objects.used = {}
         try:
             return self.builder.plan(data)
         except Unstorable as error:

@@ -35,8 +35,8 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
     """Serves the plan that `planner` made for the same inputs, or runs it and stores the plan.
 
     cache: a plankey.Cache, a URL or a path; by default, as for plankey.Cache().
-    salt: any value that has a key. It joins the key, and with it you vouch for the parts that
-        cannot be identified: change it when they change.
+    salt: any value that has a key. It joins the key, and whatever cannot be identified is then
+        taken on trust: change the salt when that changes.
     strict: raise plankey.StoreError when the store fails, instead of planning.
     verify: enumerate on every hit, and raise plankey.Error if the two keys disagree.
     wait: the seconds to wait for another job that is planning for the same inputs; 1800 by default.

@@ -110,7 +110,7 @@ def _comms_precision(sharder: Any) -> Any:
 def _sharder(describer: Describer, sharder: Any, device: str) -> dict[str, Any]:
     cls = type(sharder)
     if not is_torchrecs(cls) or any(callable(getattr(cls, name, None)) for name in vars(sharder)):
-        describer.own.append(sharder)
+        describer.needs_code.append(sharder)
     fused = getattr(sharder, "fused_params", None) or {}
     kinds = sorted(sharder.sharding_types(device))
     described = describer.fields({name: fused[name] for name in _FUSED_PARAMS if name in fused})
@@ -135,7 +135,9 @@ def _configs(describer: Describer, module: nn.Module) -> dict[str, Any] | list[A
     getters = ("embedding_bag_configs", "embedding_configs", "tables")
     getter = next((f for name in getters if callable(f := getattr(module, name, None))), None)
     configs = list(getter()) if getter else []
-    describer.own += [cls for cls in dict.fromkeys(map(type, configs)) if not is_audited(cls)]
+    describer.needs_code += [
+        cls for cls in dict.fromkeys(map(type, configs)) if not is_audited(cls)
+    ]
     rows = [vars(config) for config in configs]
     if not rows or any(row.keys() != rows[0].keys() for row in rows):
         return [describer.fields(row, "configs", skip=_INITIALISATION) for row in rows]
@@ -182,14 +184,14 @@ def tables_of(found: Iterable[Sharded]) -> dict[str, Any]:
 
 
 def inputs(describer: Describer, planner: Any, found: Sequence[Sharded]) -> dict[str, Any]:
-    """Whatever here is not stock is noted in `describer.own`."""
+    """Whatever here is not stock is noted in `describer.needs_code`."""
     enumerator, device = planner._enumerator, device_of(planner)
-    described = describer.part(enumerator, "enumerator")
+    described = describer.component(enumerator, "enumerator")
     if described.get("batch_size") == planner._batch_size:
         described["batch_size"] = "the planner's"
     # Only then is a default constraint as good as none.
     if types.ParameterConstraints().pooling_factors != [enumerators.POOLING_FACTOR]:
-        describer.own.append(planner._constraints)
+        describer.needs_code.append(planner._constraints)
     tables = tables_of(found)
     names, tensors = list(tables), list(tables.values())
     facts = {

@@ -1,4 +1,4 @@
-"""Leaves a planner that did not run as planning would have. What is dear is made on demand.
+"""After a hit, gives the planner the state that planning leaves. Costly state is made on demand.
 
 Nothing that is left in the planner refers back to it. Such a cycle would keep the unsharded tables
 in memory until the next full garbage collection, where TorchRec alone frees them at once.

@@ -26,7 +26,10 @@ class Settings:
         default=None, metadata=_flag("by default PLANKEY_CACHE, else ~/.cache/plankey", "URL")
     )
     salt: Any = dataclasses.field(  # given as any value, and kept as its key
-        default=None, metadata=_flag("vouches for the code that cannot be identified", "TEXT")
+        default=None,
+        metadata=_flag(
+            "joins the key; code that cannot be identified is then taken on trust", "TEXT"
+        ),
     )
     strict: bool = dataclasses.field(
         default=False, metadata=_flag("fail when the store fails, instead of planning")

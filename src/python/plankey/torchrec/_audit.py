@@ -17,7 +17,7 @@ import torchrec.distributed.planner
 import torchrec.distributed.sharding_plan
 
 import plankey
-from plankey._code import Survey
+from plankey._code import ModuleCheck
 
 from ._audited import RELEASES, Release
 
@@ -39,7 +39,7 @@ MODULES = frozenset(
     {_PREFIX + name for name in (*_KEYED, "planner.storage_reservations", "embedding_types")}
     | {"torchrec.modules.embedding_configs", "torchrec.types"}
 )
-"""The modules that an audit covers: all whose code the stock planner runs unseen by a request."""
+"""The modules that an audit covers: all that the stock planner runs, and no request describes."""
 
 # Users add hardware to this, and only a constructor reads it.
 _REGISTRY = f"{_PREFIX}planner.estimator.estimator.EmbeddingPerfEstimatorFactory._registry"
@@ -90,8 +90,8 @@ def _text(item: Any, depth: int = 0) -> str:
     if depth > 8:
         return "deep"
     if cls in (tuple, list, set, frozenset):
-        parts = [_text(part, depth + 1) for part in item]
-        return f"{cls.__name__}{parts if cls in (tuple, list) else sorted(parts)}"
+        pieces = [_text(piece, depth + 1) for piece in item]
+        return f"{cls.__name__}{pieces if cls in (tuple, list) else sorted(pieces)}"
     if cls is dict:
         return f"dict{_text(list(item.items()), depth + 1)}"
     if cls.__module__ == "torch":
@@ -116,9 +116,9 @@ class Loaded(NamedTuple):
 class _Audit:
     def __init__(self) -> None:
         modules = [sys.modules[name] for name in sorted(MODULES) if name in sys.modules]
-        self._surveys = [Survey(module) for module in modules]
+        self._checks = [ModuleCheck(module) for module in modules]
         self._sources = {module.__name__: _source(module) for module in modules}
-        self.names = frozenset().union(*(survey.names for survey in self._surveys))
+        self.names = frozenset().union(*(check.names for check in self._checks))
         """Every attribute that the audited modules may look up."""
 
         self._lock = threading.Lock()
@@ -135,10 +135,10 @@ class _Audit:
         return plankey.key(texts).hex()[:32]
 
     def _data(self) -> Iterator[tuple[str, Any]]:
-        for survey in self._surveys:
-            module = survey.module.__name__
+        for check in self._checks:
+            module = check.module.__name__
             is_keyed = module.removeprefix(_PREFIX) in _KEYED
-            for place, item in survey.data.items():
+            for place, item in check.data.items():
                 name = place[len(module) + 1 :]
                 if is_keyed and "." not in name and _is_keyed_constant(name, item):
                     continue
@@ -146,7 +146,7 @@ class _Audit:
                     yield place, item
 
     def _read(self) -> None:
-        self._patches = sorted({name for survey in self._surveys for name in survey.patches})
+        self._patches = sorted({name for check in self._checks for name in check.patches})
         data = dict(self._data())
         self._texts = {place: _text(item) for place, item in data.items()}
         self._mutable = {place: item for place, item in data.items() if not _is_fixed(item)}
@@ -154,7 +154,7 @@ class _Audit:
 
     def loaded(self) -> Loaded:
         with self._lock:
-            rebound = [survey.refresh() for survey in self._surveys]
+            rebound = [check.refresh() for check in self._checks]
             texts = self._texts
             if any(rebound) or any(_text(v) != texts[k] for k, v in self._mutable.items()):
                 self._read()
@@ -175,7 +175,7 @@ AUDIT = _Audit()
 
 
 def constants() -> dict[str, dict[str, Any]]:
-    """By module, since `from constants import X` gives each its own X to patch."""
+    """TorchRec's constants by module, since `from constants import X` gives each an X to patch."""
     return {
         name: {k: v for k, v in vars(module).items() if k.isupper() and _is_keyed_constant(k, v)}
         for name in _KEYED

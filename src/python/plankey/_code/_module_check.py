@@ -34,7 +34,7 @@ class _Package:
         return str(module).partition(".")[0] == self._top
 
 
-class Survey:
+class ModuleCheck:
     """One module, compared with the code that its file compiles to.
 
     Making one reads the file. After that `refresh` takes microseconds, unless something changed.
@@ -81,7 +81,7 @@ class Survey:
     def _details(self) -> list[object]:
         return [
             *itertools.chain.from_iterable(map(_FUNCTION_FIELDS, self._functions)),
-            *[space.get(name) for space, name in self._borrowed],
+            *[space.get(name) for space, name in self._used_from_modules],
             *[cls.__bases__ for cls in self._classes],
         ]
 
@@ -90,7 +90,7 @@ class Survey:
         self._spaces: list[Mapping[str, Any]] = []
         self._functions: list[FunctionType] = []
         self._classes: list[type] = []
-        self._borrowed: list[tuple[Mapping[str, Any], str]] = []
+        self._used_from_modules: list[tuple[Mapping[str, Any], str]] = []
         if self._body is None:
             self.patches[self.module.__name__] = self.module
         else:
@@ -163,7 +163,7 @@ class Survey:
         return False
 
     def _is_made_here(self, item: Any) -> bool:
-        """Whether one of the module's own functions made it, to fill a class in."""
+        """Whether it is a function nested in one of the module's, as a class decorator adds."""
         if type(item) is not FunctionType or item.__globals__ is not vars(self.module):
             return False
         return any(item.__code__ in _bytecode.nested(code) for code in self._codes)
@@ -173,12 +173,13 @@ class Survey:
         return self._is_own(item, _Package(module))
 
     def _is_own(self, item: Any, package: _Package | None = None) -> bool:
+        """Whether it, and each decorator around it, comes from the package or from a library."""
         package = package or self._package
         for layer in _libraries.layers(item):
             if type(layer) is FunctionType:
                 if not _libraries.is_own_function(layer, package):
                     return False
-                module = _libraries.home(layer)
+                module = _libraries.module_of(layer)
             elif isinstance(layer, type):
                 module = layer.__module__
             elif type(layer) is property:
@@ -191,7 +192,7 @@ class Survey:
             else:
                 module = type(layer).__module__
             is_known = module in package or _libraries.is_library(module)
-            # What these two make stands for other code. Their own functions and classes do not.
+            # A mock or a functools wrapper runs other code, unlike those modules' own functions.
             may_wrap = module.startswith(("unittest", "functools"))
             if not is_known or (may_wrap and _libraries.name_of(layer) is None):
                 return False
@@ -210,9 +211,9 @@ class Survey:
             self._namespace(item, bodies[-1], place)
             return True
         if isinstance(item, property):
-            parts = [part for part in (item.fget, item.fset, item.fdel) if part is not None]
+            pieces = [piece for piece in (item.fget, item.fset, item.fdel) if piece is not None]
             is_whole = type(item) is property and item.fget is not None
-            return is_whole and all(self._is_defined(part, codes, place) for part in parts)
+            return is_whole and all(self._is_defined(piece, codes, place) for piece in pieces)
         if type(item) is functools.cached_property:
             item = item.func
         *wrappers, inner = _libraries.layers(item)
@@ -243,7 +244,7 @@ class Survey:
         inner = getattr(item, "__func__", item)
         if type(inner) is not FunctionType:
             return name == "_is_protocol" or (_is_code(item) and self._is_standard(item))
-        module = _libraries.home(inner)
+        module = _libraries.module_of(inner)
         is_made = inner.__code__.co_filename == "<string>" and (
             module.startswith("namedtuple_")
             or (inner.__globals__ is vars(self.module) and "__dataclass_fields__" in vars(cls))
@@ -256,7 +257,7 @@ class Survey:
     @staticmethod
     def _is_standard(item: Any) -> bool:
         if type(item) is FunctionType:
-            module = _libraries.home(item)
+            module = _libraries.module_of(item)
             return module in _GENERATORS
         return type(item).__module__ in ("builtins", "enum") and type(item) is not property
 
@@ -272,7 +273,7 @@ class Survey:
                     if not isinstance(item, ModuleType):
                         break
                     owner, item = item, vars(item).get(step)
-                    self._borrowed.append((vars(owner), step))
+                    self._used_from_modules.append((vars(owner), step))
                     if _is_code(item) and not self._is_from(item, owner.__name__):
                         self.patches[f"{owner.__name__}.{step}"] = item
 
@@ -281,8 +282,8 @@ def _holds_the_same(space: Mapping[str, Any], copy: dict[str, Any]) -> bool:
     if len(space) == len(copy) and all(map(operator.is_, space.values(), copy.values())):
         return True
     return all(
-        _libraries.unrouted(space.get(name, MISSING))
-        is _libraries.unrouted(copy.get(name, MISSING))
+        _libraries.without_install_wrapper(space.get(name, MISSING))
+        is _libraries.without_install_wrapper(copy.get(name, MISSING))
         for name in (space.keys() | copy.keys()) - _LEFT_BY_USE
     )
 

@@ -1,4 +1,4 @@
-"""A walk starts at some objects, and follows their functions to all that those can reach."""
+"""Starts at some objects, and follows their functions to all that those can reach."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from . import _bytecode, _libraries
 from ._bytecode import Import, Op, Use, digest
 from ._classes import CONSTRUCTORS, Classes
 from ._identity import Identity
-from ._values import MEMO, MISSING, is_constant, plain_attribute
+from ._values import CACHED_FUNCTION, MISSING, is_constant, plain_attribute
 
 _MAX_FUNCTIONS = 5000
 _MAX_IN_PACKAGE = 500
@@ -28,15 +28,15 @@ _MAX_IN_PACKAGE = 500
 _FORMATS = ("format", "format_map")
 _FIELD = re.compile(r"\.(\w+)")
 
-REMEMBERED = " remembers"
+CACHED_RESULTS = " remembers"
 """Ends the name of an entry for a `functools.cache` whose results are all constants."""
 
 
-class Walk(Classes):
+class IdentityBuilder(Classes):
     """Identifies several things at once: `add` each, then `finish`.
 
-    libraries: the names of modules whose functions and classes count by name. Whoever passes them
-        answers for what they read, and for their being as shipped: see `Survey`.
+    libraries: the names of modules whose functions and classes count by name. Their code is not
+        read, so the caller must know what it depends on, and that it is unpatched (`ModuleCheck`).
     """
 
     def __init__(self, libraries: Container[str] = ()) -> None:
@@ -44,35 +44,37 @@ class Walk(Classes):
         self.followed: list[tuple[FunctionType, _bytecode.Scan]] = []
         """The functions whose code counts."""
 
-        self._read: dict[tuple[str, bool], str] = {}  # The first place, under a hook and not.
-        self._rebuilds = False
+        # For each attribute that code reads: the first place that does, under a hook and outside.
+        self._read: dict[tuple[str, bool], str] = {}
+        # Whether some code may call the class of any object, as `type(self)()` does.
+        self._may_construct = False
         self._functions = 0
         self._in_package: collections.Counter[str] = collections.Counter()
         self._variables: dict[tuple[int, str, bool], tuple[str, object]] = {}
         # The globals that were taken for constants, by the id of their module and their name.
         self._constants: list[tuple[int, str, str, bool]] = []
 
-    def is_rationed(self, package: str) -> bool:
-        """Whether the walk gives up on an installed package that keeps leading further."""
+    def has_function_limit(self, package: str) -> bool:
+        """Whether an installed package is refused once too many of its functions are reached."""
         return not _libraries.is_library(package)
 
-    def is_excused(self, function: FunctionType, what: str) -> bool:
-        """Whether the function's use of a library's `what` is known not to matter."""
+    def is_harmless(self, function: FunctionType, what: str) -> bool:
+        """Whether it is known not to matter that `function` uses the library's function `what`."""
         return False
 
-    def settle(self) -> None:
-        """Follows all that has been reached."""
+    def follow_all(self) -> None:
+        """Follows all that has been added, and all that it leads to."""
         while True:
             self._run_tasks()
-            if self._rebuilds:
+            if self._may_construct:
                 for found in list(self._classes.values()):
-                    if not self.is_partial(found.cls):
-                        self._build(found)
+                    if not self.only_named_members(found.cls):
+                        self._follow_constructors(found)
             if not self._tasks:
                 return
 
     def finish(self) -> Identity:
-        self.settle()
+        self.follow_all()
         self._refuse_unbounded()
         for found in self._classes.values():
             self.entries[found.label] = digest(repr(sorted(found.members.items())))
@@ -87,35 +89,44 @@ class Walk(Classes):
         return Identity(self.entries, unknown, trusted)
 
     def _refuse_unbounded(self) -> None:
-        """Makes the refusals that depend on two places, which may be met in either order."""
-        for (name, hooked), place in self._read.items():
+        """Refuses what can only be judged once all code has been read.
+
+        One function may make a path, and another call `read_text`; or one may take a global for a
+        constant, and another set it. They can be met in either order.
+        """
+        for (name, under_hook), place in self._read.items():
             if name in self._unbounded_attributes:
-                self.refuse(place, f"what .{name} gives", hooked=hooked)
+                self.refuse(place, f"what .{name} gives", under_hook=under_hook)
         stored = {
             (id(function.__globals__), name)
             for function, scan in self.followed
             for is_global, name in scan.stores
             if is_global
         }
-        for module, name, place, hooked in self._constants:
+        for module, name, place, under_hook in self._constants:
             if (module, name) in stored:
-                self.refuse(place, f"the value of {name}, which the code sets", hooked=hooked)
+                self.refuse(
+                    place, f"the value of {name}, which the code sets", under_hook=under_hook
+                )
 
     def _is_read(self, name: str) -> bool:
         return (name, False) in self._read or (name, True) in self._read
 
-    def add_remembered(self, memo: Any, place: str) -> None:
-        """A result from before a global changed, or one that was edited since, is still served."""
-        if not memo.cache_info().currsize:
+    def add_cached_results(self, cached: Any, place: str) -> None:
+        """Adds the results that a `functools.cache` holds, unless the arguments alone decide them.
+
+        It keeps serving a result from before a global changed, or one that was edited since.
+        """
+        if not cached.cache_info().currsize:
             return
-        held = _remembered(memo)
+        held = _cached_results(cached)
         if not is_constant(tuple(held)):
             self.add(f"{place} holds", held)
             return
-        alone = _WalkWithoutMemos(self.libraries)
-        alone.add(place, memo.__wrapped__)
+        alone = _BuilderWithoutCachedResults(self.libraries)
+        alone.add(place, cached.__wrapped__)
         if not alone.reads_only_arguments():
-            self.add(place + REMEMBERED, held)
+            self.add(place + CACHED_RESULTS, held)
 
     def function(self, function: FunctionType, place: str) -> str:
         name = _libraries.name_of(function, self.libraries)
@@ -124,7 +135,7 @@ class Walk(Classes):
         if name is not None:
             return self.library(name, place)
         package = _libraries.installed_package(function)
-        if package is not None and self.is_rationed(package):
+        if package is not None and self.has_function_limit(package):
             self._in_package[package] += 1
             if self._in_package[package] > _MAX_IN_PACKAGE:
                 self.library(package, place, is_pure=True)
@@ -140,28 +151,31 @@ class Walk(Classes):
             raise self.too_much(label, f"code that reaches over {_MAX_FUNCTIONS} functions")
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if _libraries.home(function) == "functools" and "registry" in vars(function):
+        if _libraries.module_of(function) == "functools" and "registry" in vars(function):
             # `singledispatch`, whose other state is a cache of what it finds in the registry.
             self.entries[label] = digest(self.text(vars(function)["registry"], label))
             return
         if _libraries.is_own_function(function, self.libraries):
             # A library made this function, as a decorator does. Only what it was given is new.
-            parts = [self.library(f"{_libraries.home(function)}.{code.co_name}", label)]
-            parts += [self.text(_contents(cell), f"{label}.{name}") for name, cell in cells.items()]
+            pieces = [self.library(f"{_libraries.module_of(function)}.{code.co_name}", label)]
+            pieces += [
+                self.text(_contents(cell), f"{label}.{name}") for name, cell in cells.items()
+            ]
         else:
             self._defined.append((label, function))
-            parts = self._body(function, label, cells)
+            pieces = self._body(function, label, cells)
         given = function.__defaults__, function.__kwdefaults__
-        parts += [function.__name__, self.text(given, f"the defaults of {label}")]
+        pieces += [function.__name__, self.text(given, f"the defaults of {label}")]
         for name, item in vars(function).items():
             if name not in ("__signature__", "__wrapped__") or self._is_read(name):
-                parts += [name, self.text(item, f"{label}.{name}")]
+                pieces += [name, self.text(item, f"{label}.{name}")]
         if "__wrapped__" in vars(function):
             place = f"{label}.__wrapped__"
-            self.offer("__wrapped__", lambda: self.add(place, vars(function)["__wrapped__"]))
-        self.entries[label] = digest("\n".join(parts))
+            self.when_named("__wrapped__", lambda: self.add(place, vars(function)["__wrapped__"]))
+        self.entries[label] = digest("\n".join(pieces))
 
     def _body(self, function: FunctionType, label: str, cells: dict[str, Any]) -> list[str]:
+        """The pieces of text for a function: its bytecode, and each outside variable it uses."""
         if not _bytecode.KNOWN_PYTHON:
             latest = ".".join(map(str, _bytecode.LATEST_PYTHON))
             raise self.too_much(label, f"the bytecode of a Python later than {latest}")
@@ -169,19 +183,19 @@ class Walk(Classes):
         self.followed.append((function, scan))
         for name in sorted(scan.attributes):
             self.reads_attribute(name, label)
-        self.mention(scan.words, label)
+        self.treat_as_named(scan.strings, label)
         if not scan.attributes.isdisjoint(_FORMATS):
-            self.mention(_FIELD.findall(" ".join(scan.words)), label)
+            self.treat_as_named(_FIELD.findall(" ".join(scan.strings)), label)
         if "__dict__" in scan.attributes or "__getattribute__" in scan.attributes:
             self._computes_name(function, label)
         names_constructor = not scan.attributes.isdisjoint(("__init__", "__post_init__"))
-        if scan.rebuilds or (names_constructor and function.__name__ not in CONSTRUCTORS):
-            self._rebuild(function)
+        if scan.may_construct or (names_constructor and function.__name__ not in CONSTRUCTORS):
+            self._note_construction(function)
         imported: dict[str, list[object]] = {}
         for item in scan.imports:
             imported.setdefault(item.variable, []).append(self._import(item, function, label))
 
-        parts = [scan.digest]
+        pieces = [scan.digest]
         for use in scan.uses:
             sources: list[tuple[object, object]] = [
                 (function, item) for item in imported.get(use.name, ())
@@ -191,21 +205,21 @@ class Walk(Classes):
             elif use.name in cells:
                 sources.append((cells[use.name], _contents(cells[use.name])))
             if use.name != "__class__" or use.is_global:
-                parts += [self._use(use, *source, function, label) for source in sources]
+                pieces += [self._use(use, *source, function, label) for source in sources]
         if "__class__" in cells and isinstance(owner := _contents(cells["__class__"]), type):
-            parts.append(self.kind(owner, label))
-        return parts
+            pieces.append(self.class_text(owner, label))
+        return pieces
 
     def reads_attribute(self, name: str, place: str) -> None:
-        self._read.setdefault((name, self.hooked), place)
-        self.mentioned.setdefault(name, place)
+        self._read.setdefault((name, self.under_hook), place)
+        self.named.setdefault(name, place)
 
     def _computes_name(self, function: FunctionType, place: str) -> None:
-        if not self.is_excused(function, "builtins.getattr"):
+        if not self.is_harmless(function, "builtins.getattr"):
             self.computes_names = self.computes_names or place
 
-    def _rebuild(self, function: FunctionType) -> None:
-        self._rebuilds |= not self.is_excused(function, "builtins.type")
+    def _note_construction(self, function: FunctionType) -> None:
+        self._may_construct |= not self.is_harmless(function, "builtins.type")
 
     def _import(self, item: Import, function: FunctionType, place: str) -> object:
         """What an import inside a function would bind. It runs no module of the user's."""
@@ -242,7 +256,7 @@ class Walk(Classes):
     def _use(self, use: Use, holder: object, thing: Any, function: FunctionType, place: str) -> str:
         """The text for one use of a variable. `holder` is the namespace or cell that it is in."""
         name, rest = use.name, use.attributes
-        # Of a module, or of an object that only holds settings, just the part that is read counts.
+        # Of a module or a plain object, only the attribute that is read counts.
         while rest:
             if issubclass(type(thing), ModuleType):
                 holder, name, thing = thing, rest[0], self._member(thing, rest[0], place)
@@ -253,9 +267,9 @@ class Walk(Classes):
             else:
                 holder, name, thing = thing, f"{name}.{rest[0]}", inner
             rest = rest[1:]
-        thing = _libraries.unrouted(thing)
+        thing = _libraries.without_install_wrapper(thing)
         if type(thing) is str and rest and rest[0] in _FORMATS:
-            self.mention(_FIELD.findall(thing), place)
+            self.treat_as_named(_FIELD.findall(thing), place)
         if thing is os.environ or thing is os.getenv:
             return self._environment(
                 use, rest if thing is os.environ else ("get",), function, place
@@ -266,7 +280,7 @@ class Walk(Classes):
             return known
         full = _libraries.name_of(thing, self.libraries) if callable(thing) else None
         if full is not None and not self.is_bound(thing):
-            if self.is_excused(function, full):
+            if self.is_harmless(function, full):
                 return full
             if self._is_bounded_call(full, use, function, place):
                 return self.library(full, place, is_pure=True)
@@ -280,11 +294,11 @@ class Walk(Classes):
                 self.library(full, place, is_pure=False if is_impure else None)
             if not (is_called or rest):
                 return self.text(thing, place)
-            return self.kind(thing, place, is_built=is_called)
+            return self.class_text(thing, place, may_construct=is_called)
         if full is not None or type(thing) is FunctionType:
             return self.text(thing, place)
         namespace = vars(holder) if issubclass(type(holder), ModuleType) else holder
-        key = id(namespace), name, self.hooked
+        key = id(namespace), name, self.under_hook
         if key not in self._variables or self._variables[key][1] is not thing:
             label = self.label(name)
             self._variables[key] = label, thing
@@ -292,18 +306,21 @@ class Walk(Classes):
         return "@" + self._variables[key][0]
 
     def _is_bounded_call(self, name: str, use: Use, function: FunctionType, place: str) -> bool:
-        """Looks at the arguments of the few library calls whose reach depends on them."""
+        """Whether this is one of the few library calls that are safe with the right arguments.
+
+        It also notes what such a call can reach, such as the attribute that `getattr` names.
+        """
         if name == "builtins.type":
             if use.attributes or use.makes_a_callee():
-                self._rebuild(function)
+                self._note_construction(function)
             return True
         if name == "dataclasses.replace":
-            self._rebuild(function)
+            self._note_construction(function)
         elif name in ("typing.get_type_hints", "inspect.signature"):
             self.reads_attribute("__annotations__", place)
         elif name == "dataclasses.fields":
             read_types = functools.partial(self.reads_attribute, "__annotations__", place)
-            self.offer("type", read_types, computed=False)
+            self.when_named("type", read_types, computed=False)
         elif name in _libraries.COMPUTES_NAMES:
             attribute = self._argument(use, 1, function, place) if name.endswith("attr") else None
             if isinstance(attribute, str):
@@ -316,7 +333,7 @@ class Walk(Classes):
         return False
 
     def _probed(self, use: Use, module: Any, function: FunctionType, place: str) -> str:
-        """A module as a value. Only `hasattr(module, "name")` is bounded."""
+        """The text for a module that is used as a value. All but `hasattr(m, "x")` is refused."""
         before, (after, _, name) = use.ops[use.start - 1], use.ops[use.end]
         is_probe = before[0] == "LOAD_GLOBAL" and _global(function, before[2]) is hasattr
         is_last = "CALL" in use.ops[use.end + 1][0] if after == "LOAD_CONST" else False
@@ -327,6 +344,7 @@ class Walk(Classes):
     def _environment(
         self, use: Use, rest: tuple[str, ...], function: FunctionType, place: str
     ) -> str:
+        """Adds the variable of the environment that `use` reads, or refuses a computed name."""
         name = None
         if rest == ("get",):
             name = self._argument(use, 0, function, place)
@@ -346,7 +364,7 @@ class Walk(Classes):
             return MISSING
         value = _global(function, op[2])
         if type(value) in (str, int):
-            self._constants.append((id(function.__globals__), op[2], place, self.hooked))
+            self._constants.append((id(function.__globals__), op[2], place, self.under_hook))
         return value
 
     def _argument(self, use: Use, index: int, function: FunctionType, place: str) -> object:
@@ -356,15 +374,17 @@ class Walk(Classes):
         return self._constant(call.arguments[index], function, place)
 
 
-class _WalkWithoutMemos(Walk):
-    def add_remembered(self, memo: Any, place: str) -> None:
+class _BuilderWithoutCachedResults(IdentityBuilder):
+    def add_cached_results(self, cached: Any, place: str) -> None:
         pass
 
     def reads_only_arguments(self) -> bool:
         """Whether the code reaches nothing but functions: no variable, class or process state."""
         entries, unknown, trusted = self.finish()
         reads_state = any(name.startswith("os.environ[") or name.endswith("()") for name in entries)
-        reads_data = any(type(value) is not MEMO for _, value in self._variables.values())
+        reads_data = any(
+            type(value) is not CACHED_FUNCTION for _, value in self._variables.values()
+        )
         return not (unknown or trusted or reads_state or reads_data or self._classes)
 
 
@@ -386,16 +406,21 @@ def _global(function: FunctionType, name: str) -> object:
     )
 
 
-def _remembered(memo: Any) -> list[object]:
+def _cached_results(cached: Any) -> list[object]:
     """The arguments and results that a `functools.cache` holds. Only the collector lists them."""
     held: list[object] = []
-    for item in gc.get_referents(memo):
+    for item in gc.get_referents(cached):
         is_machinery = isinstance(item, type) and item.__module__ == "functools"
-        if is_machinery or item is memo.__wrapped__ or item is vars(memo) or type(item) is object:
+        if (
+            is_machinery
+            or item is cached.__wrapped__
+            or item is vars(cached)
+            or type(item) is object
+        ):
             continue
         if type(item) is not dict:
             held.append(item)
-        elif memo.cache_info().maxsize is None:  # The table from arguments to results.
+        elif cached.cache_info().maxsize is None:  # The table from arguments to results.
             held += item.items()
         elif not any(type(link).__module__ == "functools" for link in item.values()):
             held.append(item)  # A result. The table of a bounded cache has only links to those.

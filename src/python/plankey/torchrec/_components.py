@@ -1,8 +1,11 @@
-"""Identifies the code that no audit covers: the user's own parts, and a TorchRec that differs.
+"""Identifies the code that no audit covers: the user's components, and a TorchRec that differs.
 
-A search space shows what the *estimating* side does: the enumerator, estimators, sharders and
-constraints. Only a request needs its code. Nothing shows what the *searching* side does, so both
-keys need its code, and whatever it can read.
+A planner's components are the objects that it is built from or given. They are of two kinds:
+
+- *Estimating* ones make the search space: the enumerator, estimators, sharders and constraints. A
+  context holds the search space, so only a request needs their code.
+- *Searching* ones choose from it: proposers, the partitioner, the cost model and callbacks. Nothing
+  in a key reflects what they do, so both keys need their code, and whatever it can read.
 """
 
 from __future__ import annotations
@@ -20,9 +23,9 @@ from torchrec.distributed.planner import enumerators, planners, types
 from torchrec.distributed.types import ModuleSharder, ShardingPlanner
 from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 
-from plankey._code import Identity, Walk, is_from_module, next_attributes
+from plankey._code import Identity, IdentityBuilder, is_from_module, next_attributes
 
-from . import _code
+from . import _audit
 from ._describe import (
     RESERVATION_RESULTS,
     attributes,
@@ -44,7 +47,7 @@ _HARMLESS_CALLS = ("torch._utils_internal.justknobs_check", "torch._C._log_api_u
 
 # TorchRec's own uses of the process's state: a time-out, which a call checks; an error's text; and
 # the scale-up proposer's generator, which has a constant seed.
-_EXCUSED = {
+_HARMLESS_IN = {
     "__init__": ("torch._C.Generator",),
     "uniform": ("torch._VariableFunctionsClass.rand",),
     "plan": ("time.time", "time.perf_counter"),
@@ -68,15 +71,16 @@ _INTERFACE = (
     ),
 )
 
-# Code that runs before or after planning. But a part may call a module that is not in the model.
+# Code that runs before or after planning. But a component may call a module outside the model.
 _RUNTIME = ("forward", "__call__", "shard", "collective_plan")
 _CALLED = "a call of a module"
 
-# The ways from the searching side to the estimating side.
+# Through these attributes a searching component gets at an estimating one. TorchRec's planner
+# itself names the rest of the second set, so that counts only in the user's code.
 _ESTIMATES = frozenset(
     {"populate_estimates", "_estimators", "sharder_map", "_sharder_data_map", "fused_params"}
 )
-_OWN_ESTIMATES = _ESTIMATES | {
+_USER_ESTIMATES = _ESTIMATES | {
     *("enumerate", "_enumerator", "_constraints", "_batch_size", "_sharder_map", "stats"),
     *("last_stored_search_space", "comms_bandwidths", "intra_host_bw", "inter_host_bw"),
 }
@@ -110,9 +114,10 @@ def _is_torchrec(cls: type) -> bool:
     return cls.__module__.startswith(("torchrec.", "fbgemm_gpu."))
 
 
-def _is_own(function: FunctionType) -> bool:
+def _is_users(function: FunctionType) -> bool:
+    """Whether it is neither from TorchRec's planner nor a method that a dataclass generated."""
     is_generated = function.__code__.co_filename == "<string>" and function.__name__[:2] == "__"
-    return not (is_generated or is_from_module(function, _code.MODULES))
+    return not (is_generated or is_from_module(function, _audit.MODULES))
 
 
 def _added_members(cls: type) -> set[str]:
@@ -122,14 +127,14 @@ def _added_members(cls: type) -> set[str]:
 
 
 def identify(thing: Any) -> Identity:
-    """For a key that takes TorchRec's own code by its version."""
-    walk = Walk(_HARMLESS | _code.MODULES)
-    walk.add("options", thing)
-    return walk.finish()
+    """The identity of `thing`, in which TorchRec's own code counts by name only."""
+    builder = IdentityBuilder(_HARMLESS | _audit.MODULES)
+    builder.add("options", thing)
+    return builder.finish()
 
 
-class Parts:
-    """The objects of one call."""
+class Components:
+    """The planner, model and sharders of one call. Each method identifies a share of them."""
 
     def __init__(
         self, planner: Any, root: nn.Module, sharders: list[Any], reserved: Any, audited: bool
@@ -146,100 +151,104 @@ class Parts:
 
     def estimating(self, tables: Mapping[str, Any]) -> Identity:
         """The enumerator, the sharders and the constraints, with all plain data of the model."""
-        walk = _Walk(self)
-        self._add_estimating(walk)
-        walk.add_what_code_asks_for(tables)
-        if walk.reads(("devices", "_devices")):
-            # The rest of a request holds memory in steps, and a search space may show each byte.
-            walk.add("exact memory", memory_of(self.planner._topology))
-        return walk.finish()
+        builder = _ComponentBuilder(self)
+        self._add_estimating(builder)
+        builder.add_what_code_asks_for(tables)
+        if builder.reads(("devices", "_devices")):
+            # A request holds memory in steps, but this code may make options from each byte.
+            builder.add("exact memory", memory_of(self.planner._topology))
+        return builder.finish()
 
     def enumerator(self) -> Identity:
         """The enumerator alone, which decides the order of a table's options."""
-        walk = _Walk(self)
-        walk.add_enumerator()
-        return walk.finish()
+        builder = _ComponentBuilder(self)
+        builder.add_enumerator()
+        return builder.finish()
 
     def searching(
         self, roots: Mapping[str, Any], modules: Collection[nn.Module], tables: Mapping[str, Any]
     ) -> Identity | None:
-        """The search's own parts, and what they can read through an option.
+        """The searching components in `roots`, and what they can read through an option.
 
-        None if they may read the estimating side too, so that only `everything` will do.
+        None if they may get at an estimating component too, so that only `everything` will do.
         """
-        walk = _Walk(self)
-        walk.keep_out(self.planner._enumerator, *self.sharders)
+        builder = _ComponentBuilder(self)
+        builder.keep_out(self.planner._enumerator, *self.sharders)
         if self.audited and is_audited(type(self.planner)):
-            walk.keep_out(self.planner)
+            builder.keep_out(self.planner)
             for place, thing in roots.items():
-                walk.add(place, thing)
+                builder.add(place, thing)
         else:
-            walk.add_planner()
-            walk.add_others(roots)
+            builder.add_planner()
+            builder.add_others(roots)
         if not self.audited:
-            self.model.offer_others(walk, modules)
+            self.model.add_others_when_named(builder, modules)
         # Each proposer is given the enumerator, and may read whatever was put on that.
         enumerator = self.planner._enumerator
         for name, item in attributes(enumerator).items():
-            if name not in _OWN_ESTIMATES | state_of(type(enumerator)):
-                walk.offer(name, functools.partial(walk.add, f"enumerator.{name}", item))
-        self.model.add(walk, modules, optimizers=False)
-        walk.add_what_code_asks_for(tables)
+            if name not in _USER_ESTIMATES | state_of(type(enumerator)):
+                builder.when_named(name, functools.partial(builder.add, f"enumerator.{name}", item))
+        self.model.add(builder, modules, optimizers=False)
+        builder.add_what_code_asks_for(tables)
         if (
-            walk.reached_outside
-            or walk.reads(_OWN_ESTIMATES | _added_members(type(enumerator)), own=True)
-            or walk.reads(_ESTIMATES)
-            or (walk.reached_scale_up and not reestimates(self.planner))
+            builder.reached_outside
+            or builder.reads(_USER_ESTIMATES | _added_members(type(enumerator)), by_user=True)
+            or builder.reads(_ESTIMATES)
+            or (builder.reached_scale_up and not reestimates(self.planner))
         ):
             return None
-        self._add_exact_memory(walk)
-        return walk.finish()
+        self._add_exact_memory(builder, roots)
+        return builder.finish()
 
     def everything(
         self, roots: Mapping[str, Any], tables: Mapping[str, Any], *, reservation: bool
     ) -> Identity:
-        walk = _Walk(self)
-        self._add_estimating(walk)
-        walk.add_planner()
-        walk.add_others(roots)
+        """All components and all of the model. With `reservation`, the storage reservation too."""
+        builder = _ComponentBuilder(self)
+        self._add_estimating(builder)
+        builder.add_planner()
+        builder.add_others(roots)
         if reservation:
-            walk.mention(["reserve"], "plan")
-            walk.add("storage_reservation", self.planner._storage_reservation)
-        walk.add_what_code_asks_for(tables)
+            builder.treat_as_named(["reserve"], "plan")
+            builder.add("storage_reservation", self.planner._storage_reservation)
+        builder.add_what_code_asks_for(tables)
         if not reservation:
-            self._add_exact_memory(walk)
-        return walk.finish()
+            self._add_exact_memory(builder, roots)
+        return builder.finish()
 
-    def _add_exact_memory(self, walk: _Walk) -> None:
+    def _add_exact_memory(self, builder: _ComponentBuilder, roots: Mapping[str, Any]) -> None:
         """A key holds memory in steps, and a stored plan is only checked to fit. That is too little
         for the user's code, which may keep a margin or tell models of GPU apart by their memory."""
         # A partitioner's methods are handed devices, and so need not ask a topology for them.
-        gets_devices = not is_audited(type(self.planner._partitioner))
-        if walk.reads(_MEMORY | {"storage"} if gets_devices else _MEMORY, own=True):
-            walk.add("exact memory", memory_of(self.planner._topology))
-            walk.add("exact memory after the reservation", memory_of(self._reserved))
+        if "partitioner" in roots:
+            reads_storage = builder.reads(["storage"], by_user=True)
+        else:  # A patch may have replaced one of those methods.
+            reads_storage = not self.audited and builder.is_named_outside_torchrec(["storage"])
+        if reads_storage or builder.reads(_MEMORY, by_user=True):
+            builder.add("exact memory", memory_of(self.planner._topology))
+            builder.add("exact memory after the reservation", memory_of(self._reserved))
 
-    def _add_estimating(self, walk: _Walk) -> None:
-        walk.add_enumerator()
+    def _add_estimating(self, builder: _ComponentBuilder) -> None:
+        builder.add_enumerator()
         for sharder in self.sharders:
-            walk.add(type(sharder).__qualname__.rpartition(".")[2] + "()", sharder)
-        walk.mention(_INTERFACE, "the enumerator")
-        walk.has_whole_model = True
-        self.model.add(walk, [self._root], optimizers=True)
+            builder.add(type(sharder).__qualname__.rpartition(".")[2] + "()", sharder)
+        builder.treat_as_named(_INTERFACE, "the enumerator")
+        builder.has_whole_model = True
+        self.model.add(builder, [self._root], optimizers=True)
 
 
-class _Walk(Walk):
-    def __init__(self, parts: Parts) -> None:
-        super().__init__(_HARMLESS | _code.MODULES if parts.audited else _HARMLESS)
-        self._parts = parts
-        self._planner = parts.planner
-        self._model = parts.model
+class _ComponentBuilder(IdentityBuilder):
+    def __init__(self, components: Components) -> None:
+        super().__init__(_HARMLESS | _audit.MODULES if components.audited else _HARMLESS)
+        self._components = components
+        self._planner = components.planner
+        self._model = components.model
         self._outside: set[int] = set()
         self.has_whole_model = False
-        """Whether all of the model is in this walk, and not only the sharded modules."""
+        """Whether all of the model has been added, and not only the sharded modules."""
 
         self.reached_outside = False
-        """Whether the code holds something that this walk leaves out."""
+        """Whether the code holds something that `keep_out` excludes, or more of the model."""
 
         self.reached_scale_up = False
         """Whether the code can use the scale-up proposer, which asks for more estimates."""
@@ -248,38 +257,41 @@ class _Walk(Walk):
         self._outside.update(map(id, things))
 
     def add_planner(self) -> None:
-        # The walk does not see which methods of a subclass audited code calls.
-        called = dir(planners.EmbeddingShardingPlanner) if self._parts.audited else ["plan"]
-        self.mention(called, "plan")
+        # Audited code is not read, so it may call any method that a subclass overrides.
+        called = dir(planners.EmbeddingShardingPlanner) if self._components.audited else ["plan"]
+        self.treat_as_named(called, "plan")
         self.add("planner", self._planner)
         self._add_options()
 
     def add_others(self, roots: Mapping[str, Any]) -> None:
-        """Those roots to which the planner's own attributes do not lead."""
+        """Adds those of `roots` that the planner's attributes do not lead to."""
         for place, thing in roots.items():
             if place in ("options", "topology") or place.startswith("constants"):
                 self.add(place, thing)
 
     def add_enumerator(self) -> None:
         enumerator = self._planner._enumerator
-        self.mention(["enumerate", "populate_estimates"], "plan")
+        self.treat_as_named(["enumerate", "populate_estimates"], "plan")
         self.add("constraints", self._planner._constraints)
         self.add("enumerator", enumerator)
         self._add_options()
 
     def _add_options(self) -> None:
-        """Code gets these as arguments, so no walk would reach their methods."""
-        if not self._parts.audited:
+        """Adds the classes that code gets as arguments, since nothing else leads to them."""
+        if not self._components.audited:
             passed = types.ShardingOption, types.Shard, types.DeviceHardware, types.Topology
             for cls in (*passed, types.Storage, types.Perf):
-                self.kind(cls, "planner")
+                self.class_text(cls, "planner")
 
-    def reads(self, names: Collection[str], *, own: bool = False) -> bool:
-        """Whether any code names one of these attributes; with `own`, any but the planner's."""
+    def reads(self, names: Collection[str], *, by_user: bool = False) -> bool:
+        """Whether any code names one of these attributes.
+
+        by_user: leave out the code of TorchRec's planner.
+        """
         return any(
-            not (scan.attributes.isdisjoint(names) and scan.words.isdisjoint(names))
+            not (scan.attributes.isdisjoint(names) and scan.strings.isdisjoint(names))
             for function, scan in self.followed
-            if not own or _is_own(function)
+            if not by_user or _is_users(function)
         )
 
     def add_what_code_asks_for(self, tables: Mapping[str, Any]) -> None:
@@ -296,22 +308,22 @@ class _Walk(Walk):
                 added.add(place)
                 self.add(place, thing)
 
-        self.settle()
+        self.follow_all()
         while count != len(self.followed):
             count = len(self.followed)
-            if self.reads(["_storage_reservation"], own=True):
+            if self.reads(["_storage_reservation"], by_user=True):
                 add("planner._storage_reservation", planner._storage_reservation)
-            if earlier_plan and self.reads(["_best_plan", "get_selected_options"], own=True):
+            if earlier_plan and self.reads(["_best_plan", "get_selected_options"], by_user=True):
                 add("the plan of an earlier call", list(earlier_plan))
-            if self._user_names(_ALL_PARAMETERS):
-                self.mention(["_parameters"], "the model")
-            if self._user_names(["state_dict"]):
-                self.mention(["_buffers", "get_extra_state"], "the model")
+            if self.is_named_outside_torchrec(_ALL_PARAMETERS):
+                self.treat_as_named(["_parameters"], "the model")
+            if self.is_named_outside_torchrec(["state_dict"]):
+                self.treat_as_named(["_buffers", "get_extra_state"], "the model")
             if self._may_read_weights():
                 add("weights", [tensor.detach() for tensor in tables.values()])
-            self.settle()
+            self.follow_all()
 
-    def _user_names(self, names: Collection[str]) -> bool:
+    def is_named_outside_torchrec(self, names: Collection[str]) -> bool:
         """As `reads`, but without TorchRec, whose sharders list tensors only for their shapes."""
         return any(
             not scan.attributes.isdisjoint(names)
@@ -326,12 +338,12 @@ class _Walk(Walk):
             return any(
                 not next_attributes(function.__code__, name) <= _TENSOR_FACTS
                 for function, scan in self.followed
-                if name in scan.attributes and _is_own(function)
+                if name in scan.attributes and _is_users(function)
             )
 
         # Many things are called `weight`, so that name alone is not enough.
-        has_weights = takes("weight") or self._user_names(_ALL_PARAMETERS)
-        is_summed = has_weights and self.reads(_TENSOR_VALUES, own=True)
+        has_weights = takes("weight") or self.is_named_outside_torchrec(_ALL_PARAMETERS)
+        is_summed = has_weights and self.reads(_TENSOR_VALUES, by_user=True)
         return is_summed or takes("tensor") or takes("_tensor")
 
     def stand_in(self, thing: Any) -> str | None:
@@ -353,52 +365,54 @@ class _Walk(Walk):
         if thing is self._planner:
             skipped |= {"_enumerator", "_storage_reservation", "_constraints"}
         elif is_hardware(type(thing)):
-            self.mention(dir(type(thing)), "the estimator")  # Those of its mixins too.
+            self.treat_as_named(dir(type(thing)), "the estimator")  # Those of its mixins too.
         elif isinstance(thing, BaseEmbeddingConfig):
             skipped = frozenset({INITIALISER})
         elif isinstance(thing, nn.Module):
-            self.mention([_CALLED], type(thing).__qualname__)
+            self.treat_as_named([_CALLED], type(thing).__qualname__)
         elif isinstance(thing, enumerators.EmbeddingEnumerator):
-            # Or another batch size would show as two changes.
+            # Otherwise a miss would report a new batch size twice.
             is_same = attributes.get("_batch_size") is self._planner._batch_size
             skipped = skipped | {"_batch_size"} if is_same else skipped
         return {name: item for name, item in attributes.items() if name not in skipped}
 
-    def is_tag(self, cls: type) -> bool:
+    def is_only_tested_for(self, cls: type) -> bool:
         return _is_torchrec(cls) and issubclass(cls, (nn.Module, torch.Tensor, ModuleSharder))
 
-    def is_rationed(self, package: str) -> bool:
-        return package != "torchrec" and super().is_rationed(package)
+    def has_function_limit(self, package: str) -> bool:
+        return package != "torchrec" and super().has_function_limit(package)
 
-    def is_partial(self, cls: type) -> bool:
+    def only_named_members(self, cls: type) -> bool:
         if issubclass(cls, nn.Module):
             return _is_torchrec(cls) or cls in self._model_classes
         if issubclass(cls, (ModuleSharder, ShardingPlanner)):
             return True
-        if self._parts.audited and any(base.__module__ in _code.MODULES for base in cls.__mro__):
-            return False  # Audited code calls its methods, and this walk does not see which.
+        if self._components.audited and any(
+            base.__module__ in _audit.MODULES for base in cls.__mro__
+        ):
+            return False  # Audited code is not read, so it may call any method.
         return _is_torchrec(cls) and not is_hardware(cls)
 
     @functools.cached_property
     def _model_classes(self) -> set[type]:
         return {base for cls in self._model.classes for base in cls.__mro__}
 
-    def route_to(self, cls: type, name: str) -> tuple[str, bool]:
+    def name_leading_to(self, cls: type, name: str) -> tuple[str, bool]:
         if name in _RUNTIME and issubclass(cls, (nn.Module, ModuleSharder, ShardingPlanner)):
             return _CALLED if issubclass(cls, nn.Module) else "nothing that plans", False
-        is_planners = cls.__module__ in _code.MODULES and not issubclass(cls, ShardingPlanner)
+        is_planners = cls.__module__ in _audit.MODULES and not issubclass(cls, ShardingPlanner)
         return name, is_planners or not _is_torchrec(cls)
 
     def is_called_from_outside(self, cls: type, name: str) -> bool:
-        return name in _code.AUDIT.names or name in _PROTOCOLS
+        return name in _audit.AUDIT.names or name in _PROTOCOLS
 
-    def is_excused(self, function: FunctionType, what: str) -> bool:
+    def is_harmless(self, function: FunctionType, what: str) -> bool:
         if what in _HARMLESS_CALLS:
             return True
-        # It computes names only of its own hardware configurations, which are followed whole.
+        # TorchRec computes names only on hardware configurations, all of whose members count.
         is_lookup = what in ("builtins.getattr", "builtins.type")
-        is_listed = is_lookup or what in _EXCUSED.get(function.__code__.co_name, ())
-        return is_listed and is_from_module(function, _code.MODULES)
+        is_listed = is_lookup or what in _HARMLESS_IN.get(function.__code__.co_name, ())
+        return is_listed and is_from_module(function, _audit.MODULES)
 
     def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
         self.reached_scale_up |= name.endswith(".EmbeddingOffloadScaleupProposer")
