@@ -35,9 +35,9 @@ plankey_status pk_context_require_exact(const plankey_context *context);
  * or inputs, have types that JSON lacks. */
 plankey_status pk_context_export(plankey_context *context, plankey_bytes **out);
 
-/* A snapshot is the canonical bytes followed by the exact memory sizes. A cache keeps one beside
- * each plan, to explain later misses. These write one, and make a context of one. */
-plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out);
-plankey_status pk_context_restore(pk_span snapshot, plankey_context **out);
+/* A saved context is the canonical bytes followed by the exact memory sizes. A cache keeps one
+ * beside each plan, to explain later misses. These write one, and make a context of one. */
+plankey_status pk_context_save(plankey_context *context, plankey_bytes **out);
+plankey_status pk_context_restore(pk_span saved, plankey_context **out);
 
 #endif

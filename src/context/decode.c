@@ -1,4 +1,4 @@
-/* Reading a context from its source form, its canonical form or a snapshot. */
+/* Reading a context from its source form, its canonical form or a saved context. */
 #include "context/state.h"
 
 static plankey_status read_memories(const plankey_context *context, const msgpack_object *object,
@@ -253,7 +253,7 @@ plankey_status plankey_context_decode(const void *data, size_t size, plankey_con
     return status;
 }
 
-/* Replaces the rounded sizes in `memories` with the exact ones under `name` in a snapshot's map. */
+/* Replaces the rounded sizes in `memories` with the exact ones that were saved under `name`. */
 static plankey_status restore_memories(plankey_context *context, const msgpack_object *object,
                                        const char *name, pk_buffer *memories) {
     const pk_path *path = PK_FIELD(NULL, name);
@@ -285,15 +285,15 @@ static plankey_status restore_sizes(plankey_context *context, const msgpack_obje
     return restore_memories(context, sizes, "available", &context->available);
 }
 
-plankey_status pk_context_restore(pk_span snapshot, plankey_context **out) {
+plankey_status pk_context_restore(pk_span saved, plankey_context **out) {
     pk_document memory;
     size_t size = 0;
     plankey_context *context = NULL;
     *out = NULL;
-    PK_TRY(pk_encoded_size(snapshot, &size));
-    PK_TRY(pk_document_read(&memory, (pk_span){snapshot.data + size, snapshot.size - size}));
+    PK_TRY(pk_encoded_size(saved, &size));
+    PK_TRY(pk_document_read(&memory, (pk_span){saved.data + size, saved.size - size}));
     const msgpack_object *root = pk_document_root(&memory);
-    plankey_status status = plankey_context_decode(snapshot.data, size, &context);
+    plankey_status status = plankey_context_decode(saved.data, size, &context);
     if (status == PLANKEY_OK) {
         status = restore_sizes(context, root);
     }

@@ -1,4 +1,4 @@
-/* Writing a context: its canonical form and key, its source form, and its snapshot. */
+/* Writing a context: its canonical form and key, its source form, and its saved context. */
 #include "context/state.h"
 #include "key/hash.h"
 
@@ -249,11 +249,11 @@ plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
     return PLANKEY_OK;
 }
 
-plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out) {
+plankey_status pk_context_save(plankey_context *context, plankey_bytes **out) {
     const uint8_t *data = NULL;
     size_t size = 0;
     pk_span memory;
-    pk_buffer snapshot = {0};
+    pk_buffer saved = {0};
     plankey_writer writer = {0};
     *out = NULL;
     PK_TRY(plankey_context_encode(context, &data, &size));
@@ -270,10 +270,10 @@ plankey_status pk_context_snapshot(plankey_context *context, plankey_bytes **out
     plankey_write_end(&writer);
     plankey_status status = pk_writer_span(&writer, &memory);
     if (status == PLANKEY_OK) {
-        pk_buffer_grow(&snapshot, size + memory.size);
-        pk_buffer_append(&snapshot, data, size);
-        pk_buffer_append(&snapshot, memory.data, memory.size);
-        status = pk_buffer_to_bytes(&snapshot, out);
+        pk_buffer_grow(&saved, size + memory.size);
+        pk_buffer_append(&saved, data, size);
+        pk_buffer_append(&saved, memory.data, memory.size);
+        status = pk_buffer_to_bytes(&saved, out);
     }
     pk_writer_release(&writer);
     return status;

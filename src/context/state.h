@@ -120,7 +120,7 @@ plankey_status pk_general_read(plankey_context *context, const msgpack_object *s
  * bytes. */
 size_t pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical);
 
-/* Replaces the rounded budgets with the exact ones that a snapshot has in the map `exact`. */
+/* Replaces the rounded budgets with the exact ones that were saved in the map `exact`. */
 plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact);
 
 /* Adds what differs between two complete contexts, of which one or both are general. */

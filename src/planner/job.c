@@ -63,7 +63,7 @@ plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out) {
     pk_digests_lists lists =
         pk_digests_lists_of(&digests, pk_context_is_general(job->context), pk_role_of(&job->key));
     PK_TRY(plankey_bytes_new(&lists, sizeof lists, &out->lists));
-    return pk_context_snapshot(job->context, &out->saved_context);
+    return pk_context_save(job->context, &out->saved_context);
 }
 
 static plankey_status describe(void *self, pk_extras *out) {

@@ -26,7 +26,7 @@ void pk_job_free(pk_job *job);
  * for a payload that plankey_plan_encode has just written. */
 plankey_status pk_job_read_plan(pk_job *job, pk_span payload, const pk_entry *stored);
 
-/* The digests and the snapshot of the job's context, for a new entry. */
+/* The job's digests and saved context, for a new entry. */
 plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out);
 
 #endif

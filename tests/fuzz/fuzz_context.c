@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     }
     REQUIRE(same_key(known, context) == same_key(context, known));
-    REQUIRE_OK(pk_context_snapshot(context, &bytes));
+    REQUIRE_OK(pk_context_save(context, &bytes));
     REQUIRE_OK(pk_context_restore(pk_bytes_span(bytes), &copy));
     REQUIRE(same_key(context, copy));
     plankey_bytes_free(bytes);

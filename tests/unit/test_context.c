@@ -172,11 +172,11 @@ START_TEST(every_written_form_reads_back_with_the_key) {
     assert_error(pk_context_export(copy, &bytes), PLANKEY_INVALID, "", "exact memory");
     assert_same_key(take_key(copy), key);
 
-    for (int snapshot = 0; snapshot < 2; snapshot++) {
-        assert_ok((snapshot ? pk_context_snapshot : pk_context_export)(context, &bytes));
+    for (int saved = 0; saved < 2; saved++) {
+        assert_ok((saved ? pk_context_save : pk_context_export)(context, &bytes));
         pk_span form = pk_bytes_span(bytes);
-        assert_ok(snapshot ? pk_context_restore(form, &copy)
-                           : plankey_context_decode(form.data, form.size, &copy));
+        assert_ok(saved ? pk_context_restore(form, &copy)
+                        : plankey_context_decode(form.data, form.size, &copy));
         ck_assert(copy->exact);
         ck_assert(
             pk_span_equal(pk_buffer_span(&copy->available), pk_buffer_span(&context->available)));
