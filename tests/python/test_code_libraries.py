@@ -8,6 +8,7 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 import torch
+import transformers
 from omegaconf import DictConfig, OmegaConf
 
 import plankey
@@ -55,6 +56,7 @@ def test_arithmetic_counts_by_the_librarys_release():
         lambda: torch.cuda.device_count(),
         lambda x: torch.distributed.all_reduce(x),
         lambda x: torch.ops.aten.rand(x),
+        lambda: torch.classes.absent.Thing(),
         lambda: OmegaConf.load("f"),
         lambda load=OmegaConf.load: load("f"),
         torch.zeros(1).uniform_,
@@ -104,6 +106,24 @@ def linear(weight):
 def test_data_counts_by_its_contents(make):
     assert code(make(1)) == code(make(1))
     assert code(make(1)) != code(make(2))
+
+
+def test_a_method_that_a_package_adds_counts_only_where_code_names_it(monkeypatch):
+    model = linear(1)
+    monkeypatch.delattr(torch.nn.Module, "smart_apply", raising=False)
+    before = code(lambda: model)
+    transformers.GPT2Model(transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1, vocab_size=4))
+    assert hasattr(model, "smart_apply")
+    assert code(lambda: model) == before
+    with pytest.raises(plankey.InvalidError, match="cannot identify"):
+        code(lambda: model.smart_apply(print))
+
+
+@pytest.mark.parametrize("name", ["train", "reset_parameters", "__len__"])
+def test_a_method_that_the_class_may_call_counts_whoever_adds_it(name, monkeypatch):
+    model = linear(1)
+    monkeypatch.setattr(torch.nn.Module, name, attrs.has, raising=False)
+    assert f"torch.nn.modules.module.Module.{name}" in code(lambda: model)
 
 
 def test_the_process_group_is_read():

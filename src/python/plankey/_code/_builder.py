@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import contextlib
 import functools
 import gc
 import importlib
@@ -249,7 +250,8 @@ class IdentityBuilder(Classes):
             return found[name]
         if "__getattr__" in found or type(module) is not ModuleType:
             if _libraries.is_library(str(found.get("__name__"))):
-                return getattr(module, name, MISSING)
+                with contextlib.suppress(RuntimeError):  # As `torch.classes` raises.
+                    return getattr(module, name, MISSING)
             self.refuse(place, f"what the module {found.get('__name__')} computes for .{name}")
         return MISSING
 

@@ -95,12 +95,12 @@ class Classes(Values):
                     not base.__flags__ & _libraries.IMMUTABLE
                     and base.__module__ not in self.libraries
                 ):
-                    self._add_patches(base)
+                    self._add_patches(base, cls)
         return name
 
-    def _add_patches(self, cls: type) -> None:
-        """Adds the methods that other code has put into a library's class."""
-        for name, member in vars(cls).items():
+    def _add_patches(self, base: type, cls: type) -> None:
+        """Adds the methods that other code has put into `base`, a library's base of `cls`."""
+        for name, member in vars(base).items():
             inner = member.fget if type(member) is property else member
             for layer in _libraries.layers(inner) if callable(inner) else ():
                 if type(layer) is FunctionType:
@@ -108,9 +108,17 @@ class Classes(Values):
                     is_own = _libraries.is_library(module) or module.startswith("namedtuple_")
                 else:
                     is_own = not type(layer).__module__.startswith("unittest")
-                place = f"{class_name(cls)}.{name}"
-                if not is_own and name not in BOOKKEEPING and place not in self.entries:
-                    self.add(place, member)
+                if is_own or name in BOOKKEEPING:
+                    continue
+                add = functools.partial(self._add_once, f"{class_name(base)}.{name}", member)
+                if _libraries.is_extension(cls, name, layer):
+                    self.when_named(name, add)
+                else:
+                    add()
+
+    def _add_once(self, place: str, member: Any) -> None:
+        if place not in self.entries:
+            self.add(place, member)
 
     def _follow_class(self, found: _Class) -> None:
         cls, label = found.cls, found.label

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import re
 import sys
@@ -185,6 +186,28 @@ def installed_package(function: FunctionType) -> str | None:
         "site-packages" in (file := function.__code__.co_filename) or "dist-packages" in file
     )
     return module_of(function).partition(".")[0] if is_installed else None
+
+
+def is_extension(cls: type, name: str, method: object) -> bool:
+    """Whether an installed package has given a library's class a method that the class never calls.
+
+    transformers adds `smart_apply` to every `nn.Module`, for its own use.
+    """
+    if type(method) is not FunctionType or not installed_package(method) or name.startswith("__"):
+        return False
+    return not any(
+        name in vars(base) if _is_native(base) else _mentions(base.__module__, name)
+        for base in cls.__mro__
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentions(module: str, name: str) -> bool:
+    """Whether the module's source has this name, or cannot be read."""
+    try:
+        return name in inspect.getsource(sys.modules[module])
+    except (KeyError, OSError, TypeError):
+        return True
 
 
 def own_attributes(thing: object) -> dict[str, Any]:
