@@ -50,6 +50,15 @@ def private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def unpatched_torch():
+    """Building a transformers model adds a method to every module, which later tests would see."""
+    yield
+    module = getattr(sys.modules.get("torch.nn"), "Module", None)
+    if hasattr(module, "smart_apply"):
+        del module.smart_apply
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT

@@ -284,6 +284,17 @@ def it(): return path().read_text(), a
         code(load(source))
 
 
+def test_a_hook_that_raises_is_refused_with_its_place():
+    source = """
+class A:
+    def __plankey__(self): raise KeyError("rate")
+parts = [A()]
+def it(): return parts
+"""
+    with pytest.raises(plankey.InvalidError, match=r"parts\[0\]: .* hook raised KeyError"):
+        code(load(source))
+
+
 def test_a_registered_function_is_a_hook():
     part = load("class A:\n def f(self): return time.time()\nit = A()")
     plankey.register(type(part), lambda part: 1)

@@ -108,9 +108,8 @@ def test_data_counts_by_its_contents(make):
     assert code(make(1)) != code(make(2))
 
 
-def test_a_method_that_a_package_adds_counts_only_where_code_names_it(monkeypatch):
+def test_a_method_that_a_package_adds_counts_only_where_code_names_it():
     model = linear(1)
-    monkeypatch.delattr(torch.nn.Module, "smart_apply", raising=False)
     before = code(lambda: model)
     transformers.GPT2Model(transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1, vocab_size=4))
     assert hasattr(model, "smart_apply")

@@ -273,7 +273,12 @@ class Values(Worklist, abc.ABC):
         pieces = []
         if is_hooked:
             self.under_hook = True
-            self.entries[self.label(f"{place}.__plankey__()")] = _run_hook(thing)
+            try:
+                self.entries[self.label(f"{place}.__plankey__()")] = _run_hook(thing)
+            except _core.Error:
+                raise
+            except Exception as error:
+                raise self.too_much(place, f"an object whose hook raised {error!r}") from error
         package = str(cls.__module__).partition(".")[0]
         if package == "omegaconf" and hasattr(cls, "__len__"):
             keys = thing.keys() if isinstance(thing, Mapping) else range(len(thing))

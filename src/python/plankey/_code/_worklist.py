@@ -57,7 +57,7 @@ class Worklist:
 
     @staticmethod
     def too_much(place: str, what: str) -> Exception:
-        """The error for a limit, which no hook lifts."""
+        """The error for a limit or a failure, which no hook or salt lifts."""
         return Unidentified(Unknown(place, what))
 
     def treat_as_named(self, names: Iterable[str], place: str) -> None:
