@@ -75,11 +75,21 @@ def _mentioned(function: object, cls: type) -> set[str]:
     return names
 
 
+def _annotations(cls: type) -> object:
+    """Python 3.14 evaluates annotations only when asked, and they may name what is undefined."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(cls, format=annotationlib.Format.STRING)
+    return vars(cls).get("__annotations__")
+
+
 def _possible_fields(cls: type) -> set[str]:
     """The names that a class and its bases declare, or that their constructors lead to."""
     names: set[str] = set()
-    for members in map(vars, cls.__mro__):
-        for listing in (members.get("__annotations__"), members.get("__slots__")):
+    for base in cls.__mro__:
+        members = vars(base)
+        for listing in (_annotations(base), members.get("__slots__")):
             if isinstance(listing, (dict, list, tuple)):
                 names.update(listing)
         for constructor in map(members.get, ("__init__", "__post_init__", "__attrs_post_init__")):
