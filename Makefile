@@ -52,11 +52,7 @@ all:
 demo: all
 	@examples/demo.sh .build/release
 
-# mypy sees only our own modules here, so it skips the checks that need PyTorch's types.
 check: style test-c
-	$(BIN)/mypy --cache-dir .build/mypy --no-site-packages --ignore-missing-imports \
-	    --no-warn-unused-ignores --allow-subclassing-any --allow-untyped-decorators \
-	    --no-warn-return-any
 
 test: lint test-c test-python test-sanitize
 
@@ -74,11 +70,15 @@ build-dev: linters
 
 dev: tools build-dev
 
+# mypy sees only our own modules here. `lint` adds the checks that need PyTorch's types.
 style: build-dev
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/python .ci/tidy.py .build/dev "$(DEV_CACHE)/tidy" $(JOBS)
+	$(BIN)/mypy --cache-dir .build/mypy --no-site-packages --ignore-missing-imports \
+	    --no-warn-unused-ignores --allow-subclassing-any --allow-untyped-decorators \
+	    --no-warn-return-any
 
 lint: style tools
 	$(BIN)/mypy --cache-dir "$(DEV_CACHE)/mypy"

@@ -2,7 +2,8 @@
  *
  * A key has numbered slots. A reader serves the first that is whole and that it accepts, and stops
  * at the first empty one, where a writer publishes. The first writer wins, and the loser judges the
- * winner like any other entry. Reading and writing never change or delete an entry.
+ * winner like any other entry. An entry never changes. A write removes entries only to keep the
+ * size limit, or when none of a key's 1,024 slots is of use.
  *
  * On NFS and Lustre, locks may be missing or may succeed for everyone. Then several processes
  * compute, and all still return the same bytes.

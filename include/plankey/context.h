@@ -62,7 +62,7 @@ PLANKEY_API void plankey_context_set_planner(plankey_context *context, const cha
 PLANKEY_API void plankey_context_set_inputs(plankey_context *context, const plankey_writer *inputs);
 
 /* Says that a plan may use `bytes`, from 0 to 2^62 - 1, of the memory called `name`, such as "gpu0"
- * or "host". The key rounds budgets to steps of 2 to 3%, and plans are checked against them
+ * or "host". The key rounds budgets to steps of about 3%, and plans are checked against them
  * exactly. */
 PLANKEY_API void plankey_context_set_budget(plankey_context *context, const char *name,
                                             int64_t bytes);

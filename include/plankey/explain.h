@@ -13,6 +13,7 @@ typedef enum plankey_finding {
     PLANKEY_FINDING_UNFIT = 4    /* the key's plans do not fit, or were not accepted */
 } plankey_finding;
 
+/* The cause of one miss, as plankey_explain found it. */
 typedef struct plankey_explanation plankey_explanation;
 
 /* Sets *out to why `context` misses in `cache`. It writes nothing, and does not count as a hit or

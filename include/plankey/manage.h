@@ -31,6 +31,7 @@ typedef struct plankey_gc {
     uint64_t max_size;      /* default: the cache's own. 1 removes every entry */
     double max_age_seconds; /* since the last use, which is recorded to the hour; default none */
 
+    /* What the call removed, and what the cache holds afterwards. */
     uint64_t removed_entries;
     uint64_t removed_bytes;
     uint64_t removed_leftovers; /* temporary and lock files of dead processes */

@@ -13,7 +13,8 @@ typedef plankey_status (*plankey_store_visit_fn)(void *user, const char *name, u
  * not be trusted: the cache verifies what it returns.
  *
  * Calls may come from several threads at once, and from a child after fork. A failure is
- * plankey_error_set(PLANKEY_STORE, why), and is never reported as a miss. */
+ * plankey_error_set(PLANKEY_STORE, why), and is never reported as a miss. The bytes that a function
+ * gives through `out` or `next` come from plankey_bytes_new, and the cache frees them. */
 typedef struct plankey_store_vtable {
     size_t size; /* sizeof(plankey_store_vtable) */
 
@@ -30,14 +31,15 @@ typedef struct plankey_store_vtable {
 
     /* Visits one page of the objects whose names start with `prefix`, in any order; repeats do no
      * harm. `cursor` is NULL for the first page. Sets *next to the cursor of the next page, or
-     * leaves it NULL after the last. A failure that sets *next is stepped over. */
+     * leaves it NULL after the last. If it fails but sets *next, the listing goes on there. */
     plankey_status (*list)(void *self, const char *prefix, const plankey_bytes *cursor,
                            plankey_store_visit_fn visit, void *user, plankey_bytes **next);
 
     /* All that follows is optional. */
 
     /* Takes the lease on `name` without waiting; PLANKEY_EXISTS if another holds it. It lasts until
-     * `unlock`, and must lapse if its holder dies. Leases only save work. */
+     * `unlock`, and must lapse if its holder dies. Leases only save work. Whatever it puts in
+     * *lease is passed to `unlock`. */
     plankey_status (*lock)(void *self, const char *name, void **lease);
     void (*unlock)(void *self, void *lease);
 

@@ -21,7 +21,7 @@ typedef struct arrival {
     bool copied;
 } arrival;
 
-/* Also for whatever starts with a key. */
+/* Compares keys, or structs whose first field is a key. */
 static int compare_keys(const void *a, const void *b) {
     return memcmp(a, b, sizeof(plankey_key));
 }
@@ -82,7 +82,7 @@ static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *s
         pk_survey_report(self->survey, &entry->place, "the target's slots are all taken");
     } else if (pk_role_of(&entry->place.key) == PK_KEY_PLAIN) {
         arrival next = {entry->place, outcome == PLANKEY_STORED};
-        /* Whoever names a key means the target to serve its plan. */
+        /* For a key that the user named, report if the target still serves another plan. */
         size_t count = PK_LENGTH(&self->arrivals, arrival);
         bool first =
             !count ||

@@ -22,8 +22,7 @@ static plankey_status date_by_header(plankey_cache *cache, pk_listed *listed) {
     return status;
 }
 
-/* Removing such a key first may be enough. Otherwise all the others would go to make room for it.
- */
+/* Whether one key is so large that it should be removed first, and not all the others. */
 static bool is_oversized(const eviction *self, const pk_listed *listed) {
     return listed->size > self->gc->max_size ||
            listed->size > (uint64_t)(listed->entries + listed->saved_contexts + listed->cleared) *

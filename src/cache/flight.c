@@ -6,7 +6,7 @@
  *
  *   1. Wait for the first lease. With it, try for the retry lease, and go to:
  *        2, if it had to wait for neither;
- *        3, if it had to wait for the first lease, whose last holder so stored nothing for it;
+ *        3, if it had to wait for the first lease, and still misses;
  *        4, if another process holds the retry lease.
  *   2. Compute, holding only the first lease.
  *   3. Compute, holding only the retry lease. The other waiters pass through to 4.
@@ -108,7 +108,8 @@ static void tell_of_wait(flight *self, const lease *wanted, double waited) {
     options->waiting(options->user, message);
 }
 
-/* Goes on from the empty slot. If there was none, the holder of the lease empties the key. */
+/* Resumes at the empty slot. If all slots were taken it starts at slot 0, since the process that
+ * holds the lease then evicts the key. */
 static plankey_status look_again(pk_lookup *lookup, plankey_result **out) {
     lookup->place.slot %= PK_SLOTS;
     return pk_lookup_find(lookup, PLANKEY_HIT, out);
@@ -127,8 +128,8 @@ static plankey_status look_afresh(pk_lookup *lookup, plankey_result **out) {
     return status;
 }
 
-/* Goes on from a claim that gave `claimed`. Ends with a hit, or with PLANKEY_MISS once the lease is
- * held or there is no use in waiting for it. */
+/* `claimed` is the result of the first try for the lease. Ends with a hit, or with PLANKEY_MISS
+ * once the lease is held or there is no use in waiting for it. */
 static plankey_status await_lease(flight *self, lease *wanted, plankey_status claimed,
                                   plankey_result **out) {
     pk_lookup *lookup = &self->lookup;
@@ -147,7 +148,7 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
         if (status != PLANKEY_MISS) {
             return status;
         }
-        /* The store is busiest just after a crowd has arrived. */
+        /* No try for the lease on the first poll, when all waiters reach the store at once. */
         claimed = first_poll ? claimed : claim(cache, wanted);
     }
     return claimed;

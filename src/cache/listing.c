@@ -92,7 +92,7 @@ int pk_listed_newest_first(const void *a, const void *b) {
     return pk_listed_oldest_first(b, a);
 }
 
-/* Turns one item an object, with repeats, into one item a key. */
+/* Merges the items for single objects, which may repeat, into one item for each key. */
 static void merge(pk_buffer *list) {
     pk_listed *items = PK_ITEMS(list, pk_listed);
     size_t count = PK_LENGTH(list, pk_listed);

@@ -1,17 +1,5 @@
 #include "canon/reader.h"
 
-#include "canon/scan.h"
-
-bool pk_encoded_string(pk_span encoded, pk_span *text) {
-    pk_head first;
-    if (!encoded.size || !pk_read_head(encoded, &first) || !first.string ||
-        first.body > encoded.size - first.size) {
-        return false;
-    }
-    *text = (pk_span){encoded.data + first.size, (size_t)first.body};
-    return true;
-}
-
 /* msgpack-c's reader allocates from declared counts, and checks neither UTF-8 nor what follows the
  * value, so nothing reaches it that has not passed here. */
 plankey_status pk_encoded_size(pk_span data, size_t *size) {

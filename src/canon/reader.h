@@ -2,6 +2,7 @@
 #ifndef PK_CANON_READER_H
 #define PK_CANON_READER_H
 
+#include "canon/scan.h"
 #include "canon/writer.h"
 
 #include <plankey/reader.h>
@@ -28,9 +29,6 @@ static inline const msgpack_object *pk_document_root(const pk_document *document
 
 /* The size of the first value in `data`, which is checked as by pk_document_read. */
 plankey_status pk_encoded_size(pk_span data, size_t *size);
-
-/* If `encoded` starts with a whole string, gives its text. */
-bool pk_encoded_string(pk_span encoded, pk_span *text);
 
 /* Goes through the children of an encoded container that is known to be well formed. A map's key
  * and its value are two children, and the marker of a set or record is one. */

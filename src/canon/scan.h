@@ -59,6 +59,17 @@ static inline bool pk_read_head(pk_span data, pk_head *out) {
     return true;
 }
 
+/* If `encoded` starts with a whole string, gives its text. */
+static inline bool pk_encoded_string(pk_span encoded, pk_span *text) {
+    pk_head first;
+    if (!encoded.size || !pk_read_head(encoded, &first) || !first.string ||
+        first.body > encoded.size - first.size) {
+        return false;
+    }
+    *text = (pk_span){encoded.data + first.size, (size_t)first.body};
+    return true;
+}
+
 typedef struct pk_scan {
     pk_span data;
     size_t at;

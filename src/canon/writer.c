@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "canon/emit.h"
-#include "canon/reader.h"
+#include "canon/scan.h"
 #include "canon/sort.h"
 
 #include <stdlib.h>

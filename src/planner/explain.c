@@ -80,7 +80,7 @@ static plankey_status explain(const pk_job *request, pk_job *real, bool with_slo
     }
     plankey_status status = with_slots ? explain_slots(real, self) : PLANKEY_MISS;
     if (status == PLANKEY_MISS) {
-        /* With nobody to tell of it, an unreadable entry counts only if no other will do. */
+        /* Without a progress callback, an unreadable entry is an error only if none is usable. */
         pk_error unreadable = {0};
         pk_progress quiet = pk_progress_keeping(&unreadable);
         nearest.progress = nearest.progress ? nearest.progress : &quiet;

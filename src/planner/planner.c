@@ -96,7 +96,7 @@ static plankey_status write_reason(planning *self) {
     const pk_error *failure = &self->request_error;
     bool uncached = result->outcome == PLANKEY_UNCACHED;
     bool outage = result->status == PLANKEY_STORE || failure->status == PLANKEY_STORE;
-    /* A slot that was passed over is the explanation, and a shared result names it already. */
+    /* If a slot was passed over, the result's reason says so already, and no search is needed. */
     bool explain = self->real.call.options.explain_seconds > 0 && !outage &&
                    (uncached || (result->outcome != PLANKEY_HIT && !result->reason[0]));
     if (!explain && !failure->status) {

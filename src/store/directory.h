@@ -13,7 +13,7 @@
 #define PK_STORE_DIRECTORY_H
 
 #include "base/error.h"
-#include "store/open.h"
+#include "store/store.h"
 
 #include <limits.h>
 

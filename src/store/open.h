@@ -2,14 +2,7 @@
 #ifndef PK_STORE_OPEN_H
 #define PK_STORE_OPEN_H
 
-#include "base/buffer.h"
-
-#include <plankey/store.h>
-
-typedef struct pk_store {
-    const plankey_store_vtable *vtable; /* lives as long as `self` */
-    void *self;
-} pk_store;
+#include "store/store.h"
 
 /* Opens a URL whose scheme the library does not know, without contacting anything. */
 typedef struct pk_store_opener {

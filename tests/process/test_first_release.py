@@ -70,23 +70,31 @@ def test_rm_takes_the_slots_that_it_leaves(cli, old_cli, tmp_path, save, small, 
 HARMLESS = re.compile(
     r"""(Leaf|Changed\ leaf|Removed/Changed/Added\ \w+)\ .*summary:\ (?![1-9]\d*\ Removed).*\n
     | 'enum\ .*\n\ \ type\ size\ hasn't\ changed\n\ \ \d+\ enumerator\ insertions?:\n(\ {4}.*\n)+
-    | 'struct\ plankey_(cache_options|call_options|store_vtable|stats|gc)\ .*\n
-      \ \ type\ size\ changed.*\n\ \ \d+\ data\ member\ insertions?:\n(\ {4}.*\n)+
+    | 'struct\ plankey_(cache_options|call_options|store_vtable|stats|gc|tensor)\ .*\n
+      \ \ type\ size\ changed\ from\ (?P<old_size>\d+).*\n
+      \ \ \d+\ data\ member\ insertions?:\n(\ {4}.*\n)+
     | Leaf\ changes\ summary.*\n | \n""",
     re.VERBOSE,
 )
 
 
+def without_harmless(found):
+    """A new field must lie beyond the old size, since old programs leave garbage in padding."""
+    offsets = map(int, re.findall(r"at offset (\d+)", found[0]))
+    return found[0] if any(offset < int(found["old_size"]) for offset in offsets) else ""
+
+
 def test_its_programs_run_on_this_library(first_release, executable, tmp_path):
     private = tmp_path / "private.abignore"
-    private.write_text("[suppress_type]\n  source_location_not_regexp = include/plankey/\n")
+    rule = "[suppress_type]\n  type_kind = {}\n  source_location_not_regexp = include/plankey/\n"
+    private.write_text(rule.format("struct") + rule.format("enum"))
 
     def breaks(old, new):
         options = ["--no-added-syms", "--leaf-changes-only", "--harmless", "--fail-no-debug-info"]
         command = ["abidiff", *options, "--suppressions", private, old, new]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode & 3 == 0, done.stderr
-        return HARMLESS.sub("", done.stdout)
+        return HARMLESS.sub(without_harmless, done.stdout)
 
     old, new = first_release / "build/libplankey.so", executable.parent / "libplankey.so"
     assert breaks(old, new) == ""

@@ -1,4 +1,4 @@
-"""public_interface.py COMMAND: prints what a program may rely on, a fact a line.
+"""public_interface.py COMMAND INCLUDE: prints what a program may rely on, a fact a line.
 
 A release keeps every line of the releases before it. So that a new optional parameter or flag only
 adds a line, each has its own.
@@ -10,6 +10,8 @@ import inspect
 import re
 import subprocess
 import sys
+
+import c_interface
 
 MODULES = ["plankey", "plankey.torch", "plankey.dcp", "plankey.torchrec"]
 PROTOCOLS = {"bool", "bytes", "enter", "exit", "getitem", "index", "int", "iter", "len"}
@@ -49,7 +51,7 @@ def class_facts(name, cls):
             base in cls.__bases__ and base not in ours
         ):
             yield f"{name} is a {base.__name__}"
-    members = {member for base in ours for member in vars(base)}
+    members = {member for base in ours for member in (*vars(base), *inspect.get_annotations(base))}
     members |= (
         {field.name for field in dataclasses.fields(cls)}
         if dataclasses.is_dataclass(cls)
@@ -58,8 +60,12 @@ def class_facts(name, cls):
     for member in members:
         if not member.startswith("_") or (member.startswith("__") and member[2:-2] in PROTOCOLS):
             yield f"{name} has {member}"
-        if not member.startswith("_") and inspect.isroutine(getattr(cls, member, None)):
-            yield from signature_facts(f"{name}.{member}", getattr(cls, member))
+        if member.startswith("_"):
+            continue
+        if callable(method := getattr(cls, member, None)) and inspect.isroutine(method):
+            yield from signature_facts(f"{name}.{member}", method)
+        else:
+            yield f"{name}.{member} is an attribute"
 
 
 def python_facts():
@@ -72,10 +78,24 @@ def python_facts():
                 yield from class_facts(name, thing)
 
 
+def indirect_facts():
+    """What programs reach through no name in `__all__`. Release 1.0 has no `install`."""
+    if isinstance(importlib.import_module("plankey").__version__, str):
+        yield "plankey has __version__"
+    if install := getattr(importlib.import_module("plankey.torchrec"), "install", None):
+        hidden = vars(inspect.getmodule(install))
+        yield from class_facts("plankey.torchrec.install()", hidden["Installation"])
+        for field in dataclasses.fields(hidden["Settings"]):
+            yield f"plankey.torchrec.install takes {field.name}={field.default!r}"
+
+
 def command_facts(command):
     def help_of(*words):
         return subprocess.check_output([command, *words, "--help"], text=True)
 
+    for flag in ("-h", "--help", "--version"):
+        if subprocess.run([command, flag], capture_output=True).returncode == 0:
+            yield f"command takes {flag}"
     for word in re.findall(r"^  (\w+)", help_of().split("Commands:")[1], re.MULTILINE):
         for flag, value in re.findall(r"^  (--[\w-]+) ([A-Z]*)", help_of(word), re.MULTILINE):
             yield f"command {word} takes {flag}{' VALUE' if value else ''}"
@@ -90,9 +110,25 @@ def runner_facts():
         yield f"runner takes {flag}"
 
 
-def facts(command):
-    return {*python_facts(), *runner_facts(), *command_facts(command)}
+def facts(command, include):
+    python = {*python_facts(), *indirect_facts(), *runner_facts()}
+    return {*python, *command_facts(command), *c_interface.facts(include)}
+
+
+def broken(frozen, offered):
+    """The frozen facts that no longer hold. A function may come to need fewer arguments."""
+
+    def needs(fact):
+        name, found, arguments = fact.partition(" needs (")
+        return name, {*arguments[:-1].split(", ")} - {""} if found else None
+
+    today = dict(map(needs, offered))
+
+    def needs_less(name, before):
+        return before is not None and name in today and today[name] <= before
+
+    return sorted(fact for fact in frozen - offered if not needs_less(*needs(fact)))
 
 
 if __name__ == "__main__":
-    print(*sorted(facts(sys.argv[1])), sep="\n")
+    print(*sorted(facts(*sys.argv[1:])), sep="\n")

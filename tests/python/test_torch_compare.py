@@ -88,6 +88,7 @@ def test_other_dtypes(dtype):
     assert difference(a, b) == Difference("value", 0, 1, (1,), 1)
 
 
+@pytest.mark.applies(hasattr(torch, "float4_e2m1fn_x2"))
 def test_packed_floats_are_compared_as_bytes():
     a, b = (torch.tensor([n], dtype=torch.uint8).view(torch.float4_e2m1fn_x2) for n in (1, 2))
     assert difference(a, b, atol=9) == Difference("value", 1, 2, (0,), 1)

@@ -75,12 +75,14 @@ def test_the_reference_gives_the_vectors(vectors):
 
 
 def test_tensors_give_the_vectors(vectors):
-    state = {vector["name"]: tensor_of(vector) for vector in vectors["tensors"]}
-    for vector in vectors["tensors"]:
+    known = [vector for vector in vectors["tensors"] if hasattr(torch, vector["dtype"])]
+    state = {vector["name"]: tensor_of(vector) for vector in known}
+    for vector in known:
         assert plankey.key(state[vector["name"]]).hex() == vector["key"]
     found = fingerprint(state)
-    assert found.tensors == {vector["name"]: vector["digest"] for vector in vectors["tensors"]}
-    assert found.hex() == str(found) == vectors["all"]
+    assert found.tensors == {vector["name"]: vector["digest"] for vector in known}
+    if torch.__version__ >= "2.8":  # Earlier releases lack some of the dtypes.
+        assert found.hex() == str(found) == vectors["all"]
     assert fingerprint({}).hex() == vectors["none"]
 
 

@@ -6,15 +6,6 @@
 
 #include <limits.h>
 
-PyObject *pk_py_forms(const char *name, PyObject **slot) {
-    if (!*slot) {
-        PyObject *forms = PyImport_ImportModule("plankey._forms");
-        *slot = forms ? PyObject_GetAttrString(forms, name) : NULL;
-        Py_XDECREF(forms);
-    }
-    return *slot;
-}
-
 static PyObject *run_command(PyObject *module, PyObject *arguments) {
     (void)module;
     Py_ssize_t count = PyTuple_Size(arguments);

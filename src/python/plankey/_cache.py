@@ -66,7 +66,8 @@ class Cache:
     """Plans by context and bytes by key, shared by threads, processes and hosts.
 
     `url` is a path or a URL; by default PLANKEY_CACHE, else ~/.cache/plankey. Opening neither
-    creates nor contacts the store. An option left out comes from the environment.
+    creates nor contacts the store. An option left out comes from the environment. Where a method
+    takes a `key`, that is a Key, its 32 bytes or its 64 hex digits.
 
     Args:
         mode: "read-only" serves hits and writes nothing, and "off" always misses. "require"

@@ -115,7 +115,14 @@ def make_diff(text: str, changes: list[Any]) -> Diff:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a context misses. If it "differs", `diff` leads from the `nearest` stored one to it."""
+    """Why a context misses. `summary` says it in a line, and `finding` is one of these:
+
+    hit: it does not miss.
+    empty: the cache has no context to compare it with.
+    differs: `diff` leads from the `nearest` stored context to this one.
+    damaged: its entry is damaged.
+    unfit: its stored plans do not fit, or were not accepted.
+    """
 
     finding: Literal["hit", "empty", "differs", "damaged", "unfit"]
     summary: str

@@ -99,9 +99,7 @@ def attribute_reader(cls: type, skip: Collection[str] = ()) -> Callable[[Any], d
     return read
 
 
-def require_telling_name(
-    cls: type, fields: Collection[str], packages: Collection[str] = ()
-) -> None:
+def refuse_local_class(cls: type, fields: Collection[str], packages: Collection[str] = ()) -> None:
     """Refuses a class that is defined in a function, unless it is only data.
 
     Each call of the function makes a new class under the same name, and their methods may differ.

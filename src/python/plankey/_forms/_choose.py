@@ -1,7 +1,7 @@
 """Chooses the rule for a class.
 
-The order decides keys, since a class may match twice. So a new form goes last, where it can only
-serve classes that had none.
+The order decides keys, since a class may match twice. So a new form may serve only classes that
+have none today.
 """
 
 import argparse
@@ -51,7 +51,7 @@ def _rule_by_name(cls: type) -> Rule | None:
 def rule_for(cls: type) -> Rule:
     """Raises InvalidError for a class that has no form."""
     if any(base.__module__ == "torchrec.distributed.types" for base in cls.__mro__):
-        import plankey.torchrec._form  # noqa: F401  (It registers the form of a ShardingPlan.)
+        from plankey._forms import _torchrec  # noqa: F401  (It registers the form of a plan.)
     owner = _hooks.owner_of_hook(cls)
     if cls in _standard.EXACT and not _hooks.is_registered(owner):
         return _standard.EXACT[cls]

@@ -16,7 +16,7 @@ from plankey._rules import (
     class_name,
     is_static,
     no_form,
-    require_telling_name,
+    refuse_local_class,
 )
 
 # Each reads the built-in part of an instance, whatever methods a subclass overrides.
@@ -52,7 +52,7 @@ def field_reader(
 
 def fields_rule(cls: type, names: list[str], skip: Collection[str] = ()) -> Rule:
     """For a class that declares fields. `skip` names attributes that are only caches."""
-    require_telling_name(cls, [*names, *skip])
+    refuse_local_class(cls, [*names, *skip])
     slots, has_dict = _slots(cls), cls.__dictoffset__ != 0
     plain = not slots if has_dict else slots.keys() == set(names)
     read = field_reader(cls, names, skip)
@@ -65,13 +65,13 @@ def dataclass_rule(cls: type) -> Rule:
 
 def attributes_rule(cls: type, skip: Collection[str] = ()) -> Rule:
     """For a class whose instances are nothing but their attributes."""
-    require_telling_name(cls, ())
+    refuse_local_class(cls, ())
     return Rule(class_name(cls), attribute_reader(cls, skip))
 
 
 def named_tuple_rule(cls: Any) -> Rule:
     attributes = attribute_reader(cls)
-    require_telling_name(cls, cls._fields)
+    refuse_local_class(cls, cls._fields)
 
     def reduce(instance: Any) -> object:
         extra = attributes(instance)
@@ -83,7 +83,7 @@ def named_tuple_rule(cls: Any) -> Rule:
 
 
 def enum_rule(cls: type[enum.Enum]) -> Rule:
-    require_telling_name(cls, cls.__members__)
+    refuse_local_class(cls, cls.__members__)
     if not issubclass(cls, enum.Flag):
         return Rule(class_name(cls), lambda member: (member._name_, member._value_))
 
@@ -98,7 +98,7 @@ def enum_rule(cls: type[enum.Enum]) -> Rule:
 def subclass_rule(cls: type, base_part: Reduce, skip: Collection[str] = ()) -> Rule:
     """`base_part` gives what the base class holds, and `skip` names the attributes it uses."""
     attributes = attribute_reader(cls, skip)
-    require_telling_name(cls, ())
+    refuse_local_class(cls, ())
     return Rule(class_name(cls), lambda instance: (base_part(instance), attributes(instance)))
 
 

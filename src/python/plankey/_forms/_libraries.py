@@ -10,7 +10,7 @@ from typing import Any
 from plankey._core import InvalidError, key
 from plankey._forms import _classes, _hooks, _standard
 from plankey._forms._record import Record
-from plankey._rules import Rule, class_name, no_form, require_telling_name
+from plankey._rules import Rule, class_name, no_form, refuse_local_class
 
 _MISSING = Record("missing", None)
 
@@ -33,7 +33,7 @@ def _attrs_rule(cls: Any) -> Rule:
 def _pydantic_rule(cls: Any) -> Rule:
     names = list(cls.model_fields if hasattr(cls, "model_fields") else cls.__fields__)
     generated = ("model_config", "model_fields", "model_computed_fields", "model_post_init")
-    require_telling_name(cls, [*names, *generated, "Config"], ("pydantic", "pydantic_settings"))
+    refuse_local_class(cls, [*names, *generated, "Config"], ("pydantic", "pydantic_settings"))
     # These tell a default from the same value given outright, which `==` does not.
     read = _classes.field_reader(cls, names, ("__pydantic_fields_set__", "__fields_set__"))
 
@@ -77,7 +77,7 @@ def _omegaconf(config: Any) -> object:
     schema = omegaconf.OmegaConf.get_type(config)
     if schema in (dict, None):
         return found
-    require_telling_name(schema, found)
+    refuse_local_class(schema, found)
     return Record(class_name(schema), found)
 
 

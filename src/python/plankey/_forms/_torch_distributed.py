@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils._python_dispatch import _disable_current_modes
 
-from plankey._rules import Rule, attribute_reader, class_name, require_telling_name
+from plankey._rules import Rule, attribute_reader, class_name, refuse_local_class
 
 MESH = "torch.DeviceMesh"
 
@@ -37,7 +37,7 @@ def native_fields(cls: type) -> list[str]:
 def _placement_rule(cls: type) -> Rule:
     """Placements were once dataclasses, so this is a dataclass's form."""
     fields, attributes = native_fields(cls), attribute_reader(cls)
-    require_telling_name(cls, fields)
+    refuse_local_class(cls, fields)
     return Rule(
         class_name(cls),
         lambda placement: (
@@ -48,7 +48,7 @@ def _placement_rule(cls: type) -> Rule:
 
 def _spec_rule(cls: type) -> Rule:
     attributes = attribute_reader(cls)
-    require_telling_name(cls, ())
+    refuse_local_class(cls, ())
     # A spec remembers its Python hash, which differs between processes.
     return Rule(class_name(cls), lambda spec: attributes(spec) | {"_hash": None})
 

@@ -40,14 +40,14 @@ def readable(tensor: object) -> torch.Tensor:
     if tensor.is_nested:
         raise InvalidError("a nested tensor is not supported: pass the parts that unbind() gives")
     with torch._C.DisableTorchFunctionSubclass():
-        tensor = tensor.detach()
-    if tensor.layout in _COMPRESSED:
-        return tensor.to_sparse(layout=torch.sparse_coo)
-    if tensor.layout not in (torch.strided, torch.sparse_coo):
-        raise InvalidError(f"the layout {tensor.layout} is not supported: call to_dense() first")
-    if not tensor.is_sparse and tensor.numel() and _lacks_storage(tensor):
+        plain: torch.Tensor = tensor.detach()
+    if plain.layout in _COMPRESSED:
+        return plain.to_sparse(layout=torch.sparse_coo)
+    if plain.layout not in (torch.strided, torch.sparse_coo):
+        raise InvalidError(f"the layout {plain.layout} is not supported: call to_dense() first")
+    if not plain.is_sparse and plain.numel() and _lacks_storage(plain):
         raise InvalidError("the tensor's storage has been freed or shrunk")
-    return tensor
+    return plain
 
 
 def _lacks_storage(tensor: torch.Tensor) -> bool:

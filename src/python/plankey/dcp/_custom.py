@@ -35,7 +35,8 @@ def _ids(value: Any) -> Iterator[int]:
 
 
 def _attributes(tensor: torch.Tensor) -> dict[str, Any]:
-    slots = [name for name in _slots(type(tensor)) if hasattr(tensor, name)]
+    cls: type = type(tensor)
+    slots = [name for name in _slots(cls) if hasattr(tensor, name)]
     return vars(tensor) | {name: getattr(tensor, name) for name in slots}
 
 

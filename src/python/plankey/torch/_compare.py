@@ -59,7 +59,8 @@ class Comparison:
     missing: list[str]  # only in `a`
     extra: list[str]  # only in `b`
     different: dict[str, Difference]
-    tied: dict[str, str] = dataclasses.field(default_factory=dict)  # left out, to the name kept
+    # From each tied name that one side omits to the name that it kept.
+    tied: dict[str, str] = dataclasses.field(default_factory=dict)
     _shared: int = dataclasses.field(default=0, repr=False, compare=False)
     _files: tuple[bool, bool] = dataclasses.field(default=(False, False), repr=False, compare=False)
 

@@ -157,7 +157,9 @@ class Describer:
 
     def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
         """A set's members or a dict's keys, in an order that other processes find too."""
-        return sorted(members, key=lambda item: encode(_Outline(self).value(item, place, reach)))
+        return sorted(
+            members, key=lambda item: encode(_SortingDescriber(self).value(item, place, reach))
+        )
 
     def _instance(self, item: Any, place: str, reach: Reach) -> object:
         if (first := self.places.get((id(item), reach))) is not None:
@@ -294,17 +296,17 @@ class Describer:
         return found
 
 
-class _Outline(Describer):
+class _SortingDescriber(Describer):
     """Describes one member of a set for sorting, and leaves the real describer as it was.
 
-    Members with equal outlines may come in either order, which can only cause a miss.
+    Members that it describes alike may come in either order, which can only cause a miss.
     """
 
     def __init__(self, outer: Describer) -> None:
         super().__init__()
         self.places = collections.ChainMap({}, outer.places)
         self.home, self._depth = outer.home, outer._depth
-        self._nesting: int = outer._nesting + 1 if isinstance(outer, _Outline) else 0
+        self._nesting: int = outer._nesting + 1 if isinstance(outer, _SortingDescriber) else 0
 
     def module(self, module: torch.nn.Module, place: str) -> object:
         return self.places.get(id(module)) or [

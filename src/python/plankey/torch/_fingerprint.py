@@ -171,8 +171,8 @@ def fingerprint(
     path of a safetensors file, index or folder. With `grads`, it covers the gradients instead. With
     `unwrap`, names lack what DDP, FSDP, torch.compile and activation checkpointing add.
 
-    But for a path, every rank of `group` must call it, and each gets the same result or the same
-    error: DivergenceError if replicas differ.
+    Unless it is given a path, every rank of `group` must call it, and each gets the same result or
+    the same error: DivergenceError if replicas differ.
     """
     source = model_or_state_dict
     if _files.is_path(source):

@@ -61,6 +61,7 @@ def _module(model: object) -> torch.nn.Module:
 def hash_model(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = False) -> str:
     """The hex digest of each parameter's, then each buffer's, name and bytes.
 
+    `algo` is one of hashlib's names, or "xxh3_128".
     With `per_tensor`, a JSON object from each name to the digest of its bytes. In a distributed job
     it covers rank 0's local shards alone and is "" on other ranks; `fingerprint` covers them all.
     """

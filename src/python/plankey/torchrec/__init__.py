@@ -27,7 +27,7 @@ def __getattr__(name: str) -> Any:
     try:
         # First, since under the runner this imports our modules, and none may be half imported.
         importlib.import_module("torchrec")
-        importlib.import_module("._form", __name__)
+        importlib.import_module("plankey._forms._torchrec")
         module_of = importlib.import_module(_HOMES[name], __name__)
     except AttributeError as error:  # Python would hide it, and say that `name` does not exist.
         raise ImportError(f"{__name__} cannot load with this TorchRec: {error!r}") from error

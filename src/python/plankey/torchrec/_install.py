@@ -29,11 +29,13 @@ from ._settings import Settings
 class Installation:
     """What `install` returns. As a context manager, it uninstalls at the end of the block."""
 
+    last: Outcome | None
+    """What the latest call did, as for `CachedPlanner.last`."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._calls = itertools.count(1)
-        self.last: Outcome | None = None
-        """What the latest call did, as for `CachedPlanner.last`."""
+        self.last = None
 
     def uninstall(self) -> None:
         """Undoes this call of `install`. It does nothing the second time."""
@@ -141,7 +143,8 @@ def _wrap_collective_plan(original: Callable[..., ShardingPlan]) -> Callable[...
         _record(None)
         group: Any = dist.group.WORLD if pg is None else pg
         if group.rank() != 0:
-            next_pin()  # This rank counts too, since it may be the first of a later call's group.
+            # Every rank numbers its calls, since any may lead a later group and need that pin.
+            next_pin()
         decision = _collective.on_first_rank(
             group,
             lambda: _decide_for_all(self, module, _call.or_default(sharders)),

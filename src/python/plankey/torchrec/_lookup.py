@@ -73,7 +73,7 @@ def _no_plan() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _or_bypass() -> Iterator[None]:
-    """Whatever keeps a key from being made, the planner still gets its turn."""
+    """Turns any failure to make a key into a bypass, so that the planner still runs."""
     try:
         yield
     except Exception as error:

@@ -44,8 +44,12 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
     pin: a path or a plankey.Key, whose plan is checked and served whatever the other inputs are. A
         file that does not exist is written. A pin that is refused raises plankey.UnfitError.
 
-    Any other attribute is read from `planner`. Like that, it is for one thread at a time.
+    Any other attribute is read from `planner`. Use it from one thread at a time.
     """
+
+    planner: ShardingPlanner
+    last: Outcome | None
+    """What the latest call did; None before the first, and after one that raised."""
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         if isinstance(planner, type) or not plans:
             raise plankey.InvalidError(f"planner: expected a ShardingPlanner, not {planner!r}")
         self.planner = planner
-        self.last: Outcome | None = None
+        self.last = None
         self._settings = Settings(
             cache=cache, salt=salt, strict=strict, verify=verify, wait=wait, label=label, pin=pin
         )
@@ -75,7 +79,11 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         return getattr(self.planner, name)
 
     def plan(self, module: nn.Module, sharders: _Sharders = None) -> ShardingPlan:
-        """Each rank that calls this gets one plan only while `last.shared` is true."""
+        """The plan for `module`, from the cache or else from `planner`.
+
+        `sharders` defaults to TorchRec's own. Ranks that each call this are sure to get the same
+        plan only if `last.shared` is true; `collective_plan` always gives them the same.
+        """
         if not _has(self.planner, "plan"):
             name = class_name(type(self.planner))
             raise plankey.InvalidError(f"planner: {name} has no plan(); use collective_plan()")

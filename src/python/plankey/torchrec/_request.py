@@ -1,4 +1,4 @@
-"""What the stock enumerator reads of a model and its sharders, in place of what it makes of them.
+"""Builds the request from the enumerator's inputs, so that a hit need not enumerate.
 
 A miss is explained by the differences between requests, so each cause has a name of its own here,
 and what most tables share is written once.

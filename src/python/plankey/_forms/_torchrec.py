@@ -11,7 +11,9 @@ from typing import Any
 
 from torchrec.distributed import types
 
-import plankey
+from plankey._core import InvalidError, encode
+from plankey._forms import _hooks
+from plankey._forms._record import Record
 from plankey._rules import attribute_reader, class_name
 
 
@@ -39,10 +41,10 @@ def _cache_params(params: Any) -> Any:
     """Statistics that have no form of their own count by their attributes."""
     stats = getattr(params, "stats", None)
     try:
-        plankey.encode(stats)
-    except plankey.InvalidError:
-        record = plankey.Record(class_name(type(stats)), _attributes(stats))
-        return plankey.Record(class_name(type(params)), _attributes(params) | {"stats": record})
+        encode(stats)
+    except InvalidError:
+        record = Record(class_name(type(stats)), _attributes(stats))
+        return Record(class_name(type(params)), _attributes(params) | {"stats": record})
     return params
 
 
@@ -65,5 +67,6 @@ def _plan(plan: Any) -> dict[str, Any]:
     return dict(vars(plan), order=order) if order else dict(vars(plan))
 
 
-plankey.register(types.ParameterSharding, _table)
-plankey.register(types.ShardingPlan, _plan)
+for _cls, _form in ((types.ParameterSharding, _table), (types.ShardingPlan, _plan)):
+    if not _hooks.is_registered(_cls):
+        _hooks.add(_cls, _form)
