@@ -67,7 +67,7 @@ class Cache:
 
     `url` is a path or a URL; by default PLANKEY_CACHE, else ~/.cache/plankey. Opening neither
     creates nor contacts the store. An option left out comes from the environment. Where a method
-    takes a `key`, that is a Key, its 32 bytes or its 64 hex digits.
+    takes a `key`, that is a Key, or its 32 bytes, its 64 hex digits or its integer.
 
     Args:
         mode: "read-only" serves hits and writes nothing, and "off" always misses. "require"
