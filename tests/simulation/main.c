@@ -67,6 +67,7 @@ static struct world {
     int64_t plans_made;
     plankey_key keys[KEYS];
     unsigned disturbances[KEYS];
+    unsigned plans_removed[KEYS]; /* by a client, and not counting saved contexts */
     agreement agreed[KEYS][SIZES];
     unsigned broken; /* a bit for each rule */
 } world;
@@ -84,7 +85,9 @@ static void note_disturbance(const char *name, const void *by) {
                    (world.max_size != UINT64_MAX && culprit->action != REPAIR);
     if (excused && pk_name_parse("plankey-v1", name, &place)) {
         for (size_t i = 0; i < KEYS; i++) {
-            world.disturbances[i] += memcmp(&place.key, &world.keys[i], sizeof place.key) == 0;
+            bool same = memcmp(&place.key, &world.keys[i], sizeof place.key) == 0;
+            world.disturbances[i] += same;
+            world.plans_removed[i] += same && culprit && !place.saved_context;
         }
     }
 }
@@ -279,9 +282,12 @@ static void choose_world(uint64_t seed) {
 static void check_work_was_shared(const unsigned *disturbances, bool had_plan) {
     unsigned harmless = 1U << SIM_REPEAT | 1U << SIM_STALE_LISTING | 1U << SIM_CACHED_MISS;
     for (unsigned key = 0; !(world.store.faults & ~harmless) && key < KEYS; key++) {
-        /* Each object that is removed may cost one more plan, and no more than that. */
+        /* Each object that is removed may cost one more plan. But if the plans of both lease
+         * holders are removed, all waiters plan, as they do when nothing can be stored. */
         unsigned removed = world.disturbances[key] - disturbances[key];
-        require(world.sizes > 1 || world.agreed[key][0].planners <= 1 + removed, ONE_PLANNER);
+        require(world.sizes > 1 || world.plans_removed[key] >= 2 ||
+                    world.agreed[key][0].planners <= 1 + removed,
+                ONE_PLANNER);
         if (removed) {
             continue;
         }
