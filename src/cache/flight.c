@@ -81,8 +81,8 @@ static plankey_status pause_for(const plankey_call_options *options, double seco
 /* Pauses grow with the wait, so that polling adds about an eighth to it however long it is, and
  * are jittered, so that waiters who started together spread out. */
 static double next_pause(double shortest, double waited) {
-    double jitter = 0.75 + ((double)(pk_random() % 1024) / 2048);
-    return fmax(shortest, fmin(waited / 8, longest_pause)) * jitter;
+    double jitter = 1 + ((double)(pk_random() % 1024) / 2048);
+    return fmax(shortest, fmin(waited / 10, longest_pause)) * jitter;
 }
 
 static void tell_of_wait(flight *self, const lease *wanted, double waited) {
