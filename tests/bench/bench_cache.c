@@ -165,8 +165,8 @@ static void explanations(void) {
     bench_side explain = {run_explain, &self, 0};
     bench_side headers = {run_headers, &files, 0};
     bench_pair(&explain, &headers, 15, 1);
-    bench_at_most("explain, with its listing and diff / bare read of 10,000 headers",
-                  explain.seconds, headers.seconds, 3);
+    bench_at_most("explain among 10,000 entries / bare read of 10,000 headers", explain.seconds,
+                  headers.seconds, 3);
     globfree(&files);
     plankey_context_free(contexts[1]);
     plankey_plan_free(plan);

@@ -54,8 +54,11 @@ _STRING_OR_COMMENT = re.compile(
 )
 
 
+_MAJOR_AND_MINOR = re.compile(r"(\d+)\.(\d+)\.")
+
+
 def require_supported() -> None:
-    release = re.match(r"(\d+)\.(\d+)\.", VERSION)
+    release = _MAJOR_AND_MINOR.match(VERSION)
     if release and (int(release[1]), int(release[2])) < (1, 2):
         raise plankey.InvalidError(f"caching needs TorchRec 1.2 or later, and this is {VERSION}")
 

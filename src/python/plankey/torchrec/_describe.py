@@ -316,7 +316,9 @@ class Describer:
             return self._unless_shared("topology", thing)
         if has_hook(cls):
             return self._object(thing)
-        if cls is dict or isinstance(thing, Mapping):
+        # The first check of a class against Mapping or Sequence asks all their subclasses.
+        has_items = hasattr(cls, "__getitem__")
+        if cls is dict or (has_items and isinstance(thing, Mapping)):
             self._note_container(thing)
             pairs = self._items(list(thing.items()))
             if all(type(key) is str and key[:1] != "$" for key in thing):
@@ -335,7 +337,7 @@ class Describer:
         if isinstance(thing, tuple) and hasattr(cls, "_fields"):
             self._note_data(cls)
             return {"$type": class_name(cls), **self.fields(thing._asdict())}  # type: ignore[attr-defined]
-        if isinstance(thing, Sequence) and not isinstance(thing, str):
+        if has_items and isinstance(thing, Sequence) and not isinstance(thing, str):
             self._note_container(thing)
             return self._items(thing)
         is_data = is_torchrecs(cls) or not self._exact
