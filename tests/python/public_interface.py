@@ -52,11 +52,6 @@ def class_facts(name, cls):
         ):
             yield f"{name} is a {base.__name__}"
     members = {member for base in ours for member in (*vars(base), *inspect.get_annotations(base))}
-    members |= (
-        {field.name for field in dataclasses.fields(cls)}
-        if dataclasses.is_dataclass(cls)
-        else set()
-    )
     for member in members:
         if not member.startswith("_") or (member.startswith("__") and member[2:-2] in PROTOCOLS):
             yield f"{name} has {member}"
@@ -115,19 +110,21 @@ def facts(command, include):
     return {*python, *command_facts(command), *c_interface.facts(include)}
 
 
+def required_arguments(fact):
+    """For a fact "f needs (a, b)", gives ("f", {"a", "b"}); for any other, None."""
+    found = re.fullmatch(r"(.*) needs \((.*)\)", fact)
+    return found and (found[1], set(re.findall(r"\w+", found[2])))
+
+
 def broken(frozen, offered):
     """The frozen facts that no longer hold. A function may come to need fewer arguments."""
+    today = dict(filter(None, map(required_arguments, offered)))
 
-    def needs(fact):
-        name, found, arguments = fact.partition(" needs (")
-        return name, {*arguments[:-1].split(", ")} - {""} if found else None
+    def needs_less(fact):
+        name, before = required_arguments(fact) or (None, None)
+        return name in today and today[name] <= before
 
-    today = dict(map(needs, offered))
-
-    def needs_less(name, before):
-        return before is not None and name in today and today[name] <= before
-
-    return sorted(fact for fact in frozen - offered if not needs_less(*needs(fact)))
+    return sorted(fact for fact in frozen - offered if not needs_less(fact))
 
 
 if __name__ == "__main__":
