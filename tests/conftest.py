@@ -1,6 +1,5 @@
 """What the process and Python tests share."""
 
-import fcntl
 import itertools
 import json
 import os
@@ -15,9 +14,7 @@ import plankey
 pytest_plugins = ["servers"]
 
 ROOT = Path(__file__).resolve().parent.parent
-FIRST_RELEASE = "6857c5a"
 BUILD = Path(os.environ.get("TESTS_BUILD", ROOT / ".build/dev"))
-DEV_CACHE = Path(os.environ.get("DEV_CACHE", ROOT / ".build"))
 SANITIZED = "TESTS_BUILD" in os.environ
 if SANITIZED:
     sys.executable = str(BUILD / "python")
@@ -75,34 +72,8 @@ def executable():
     return BUILD / "plankey"
 
 
-@pytest.fixture(scope="session")
-def first_release():
-    """The folder of release 1.0, from this repository's history, built in its own `build`."""
-    folder = DEV_CACHE / f"release-{FIRST_RELEASE}"
-    folder.mkdir(parents=True, exist_ok=True)
-    options = ["-DPLANKEY_PYTHON=ON", "-DCMAKE_C_FLAGS=-g", f"-DPython_EXECUTABLE={sys.executable}"]
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "done").exists():
-            sources = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
-            subprocess.run(["tar", "x"], input=sources, cwd=folder, check=True)
-            for arguments in (["-B", "build", "-G", "Ninja", *options], ["--build", "build"]):
-                subprocess.run(["cmake", *arguments], cwd=folder, check=True)
-            (folder / "done").touch()
-    return folder
-
-
 @pytest.fixture
 def cli(executable, tmp_path):
-    return command_runner(executable, tmp_path)
-
-
-@pytest.fixture
-def old_cli(first_release, tmp_path):
-    return command_runner(first_release / "build/plankey", tmp_path)
-
-
-def command_runner(executable, tmp_path):
     """Runs the command on the cache `tmp_path / "cache"`, and asserts its exit status."""
 
     def run(*arguments, status=0, stdin=b"", env=None, text=True):
