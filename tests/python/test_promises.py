@@ -23,11 +23,11 @@ def test_the_documented_names_still_exist(cli, root):
     texts = {"C": headers, "command": cli("--help").stdout}
     for group in (VECTORS / "names.txt").read_text().split("\n\n"):
         place, names = group.split(":")
-        if place in texts:
-            offered = re.findall(r"\w+", texts[place])
-        else:
-            offered = dir(importlib.import_module(place))
-        assert set(names.split()) - set(offered) == set(), place
+        for name in names.split():
+            if place in texts:
+                assert re.search(rf"\b{name}\b", texts[place]), name
+            else:
+                assert hasattr(importlib.import_module(place), name), name
 
 
 def test_the_command_reads_all_that_the_jobs_of_release_1_0_stored(cli, tmp_path):
