@@ -12,6 +12,7 @@ option(PLANKEY_PYTHON "Build the Python extension (needs Jansson)" OFF)
 option(PLANKEY_TESTS "Build the tests and benchmarks (needs Check)" OFF)
 option(PLANKEY_FUZZERS "With the tests, build the fuzzers (needs clang)" OFF)
 option(PLANKEY_WERROR "Treat warnings as errors" OFF)
+set(PLANKEY_JSON AUTO CACHE STRING "Read JSON files (needs Jansson): ON, OFF or AUTO")
 set(PLANKEY_REDIS AUTO CACHE STRING "Build the Redis store (needs hiredis): ON, OFF or AUTO")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -23,6 +24,10 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# So that libraries outside the system's folders, such as conda's, are found after installing.
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
                     $<$<BOOL:${PLANKEY_WERROR}>:-Werror>)

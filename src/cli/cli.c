@@ -4,8 +4,8 @@
 #include "base/system.h"
 #include "cli/arguments.h"
 #include "cli/output.h"
-#include "cli/report.h"
 #include "cli/spawn.h"
+#include "json/report.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -3,11 +3,11 @@
 #include "cli/fingerprint.h"
 #include "cli/input.h"
 #include "cli/output.h"
-#include "cli/pin.h"
-#include "cli/report.h"
 #include "diff/diff.h"
+#include "pin/pin.h"
 #include "planner/explain.h"
 #include "planner/stored.h"
+#include "json/report.h"
 
 #include <plankey/planner.h>
 

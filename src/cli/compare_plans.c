@@ -2,9 +2,9 @@
 
 #include "cli/output.h"
 #include "cli/plan_view.h"
-#include "cli/report.h"
 #include "plan/boxes.h"
 #include "plan/diff.h"
+#include "json/report.h"
 
 #include <stdlib.h>
 

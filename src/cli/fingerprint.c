@@ -2,11 +2,11 @@
 #include "cli/fingerprint.h"
 
 #include "cli/input.h"
-#include "cli/model.h"
-#include "cli/model_files.h"
 #include "cli/output.h"
-#include "cli/report.h"
 #include "diff/diff.h"
+#include "model/files.h"
+#include "model/model.h"
+#include "json/report.h"
 
 #include <strings.h>
 

@@ -1,61 +1,9 @@
 #include "cli/input.h"
 
-#include "base/system.h"
-#include "cli/json.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <strings.h>
-#include <unistd.h>
-
-typedef enum format { UNKNOWN, JSON, MSGPACK } format;
-
-plankey_status pk_in_file(const char *path, plankey_status status) {
-    if (status != PLANKEY_OK) {
-        pk_error_prefix(strcmp(path, "-") == 0 ? "standard input" : path);
-    }
-    return status;
-}
-
-static format format_named(const char *name) {
-    if (strcasecmp(name, "json") == 0) {
-        return JSON;
-    }
-    return strcasecmp(name, "msgpack") == 0 || strcasecmp(name, "mpk") == 0 ? MSGPACK : UNKNOWN;
-}
-
-static plankey_status to_msgpack(pk_buffer *data, format kind, bool plain) {
-    if (data->size == 0) {
-        return pk_invalid(NULL, "it is empty");
-    }
-    /* These bytes start most msgpack values and no JSON text in any encoding. */
-    if (kind == MSGPACK || (kind == UNKNOWN && data->data[0] >= 0x80 && data->data[0] <= 0xdf)) {
-        return PLANKEY_OK;
-    }
-    return plain ? pk_json_to_msgpack(data) : pk_json_layout_to_msgpack(data);
-}
-
-plankey_status pk_read_failure(int code) {
-    return code == EFBIG ? pk_invalid(NULL, "larger than the limit of 512 MiB")
-                         : pk_fail_errno(PLANKEY_INVALID, code, "cannot read it");
-}
-
-static plankey_status read_as(int fd, format kind, bool plain, pk_buffer *out) {
-    int code = pk_read_to_end(fd, PLANKEY_MAX_BYTES, out);
-    return code ? pk_read_failure(code) : to_msgpack(out, kind, plain);
-}
-
-plankey_status pk_read_contents(pk_buffer *data) {
-    return to_msgpack(data, UNKNOWN, false);
-}
-
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
     const char *given = cli->options[PK_OPT_FORMAT];
-    bool plain = cli->options[PK_OPT_VALUE];
-    const char *dot = strrchr(path, '.');
-    const char *ending = dot ? dot + 1 : "";
-    format kind = format_named(given ? given : ending);
-    if (given && kind == UNKNOWN) {
+    pk_file_format format = pk_file_format_named(given ? given : "");
+    if (given && format == PK_FILE_ANY) {
         return pk_invalid(NULL, "--format must be json or msgpack, not \"%.80s\"", given);
     }
     if (strcmp(path, "-") == 0) {
@@ -63,15 +11,8 @@ plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
             return pk_invalid(NULL, "only one file can be standard input");
         }
         cli->stdin_taken = true;
-        return pk_in_file(path, read_as(STDIN_FILENO, kind, plain, out));
     }
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0) {
-        return pk_in_file(path, pk_fail_errno(PLANKEY_INVALID, errno, "cannot open it"));
-    }
-    plankey_status status = read_as(fd, kind, plain, out);
-    close(fd);
-    return pk_in_file(path, status);
+    return pk_file_read(path, format, !cli->options[PK_OPT_VALUE], out);
 }
 
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out) {

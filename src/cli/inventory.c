@@ -1,7 +1,7 @@
 /* plankey ls, plankey stats. */
 #include "cache/stats.h"
 #include "cli/output.h"
-#include "cli/report.h"
+#include "json/report.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #include "canon/writer.h"
 #include "cli/input.h"
 #include "cli/output.h"
-#include "cli/report.h"
+#include "json/report.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -3,10 +3,10 @@
 #include "cli/arguments.h"
 #include "cli/input.h"
 #include "cli/output.h"
-#include "cli/pin.h"
-#include "cli/plan_json.h"
 #include "cli/spawn.h"
 #include "context/context.h"
+#include "pin/pin.h"
+#include "json/plan.h"
 
 #include <plankey/planner.h>
 

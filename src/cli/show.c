@@ -1,12 +1,12 @@
 /* plankey show. */
 #include "cli/input.h"
 #include "cli/output.h"
-#include "cli/plan_json.h"
 #include "cli/plan_view.h"
 #include "context/outline.h"
 #include "plan/boxes.h"
 #include "plan/estimates.h"
 #include "planner/stored.h"
+#include "json/plan.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "cli/spawn.h"
 
 #include "base/system.h"
-#include "cli/input.h"
+#include "json/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -142,7 +142,8 @@ static plankey_status run(char **argv, pk_buffer *out) {
                        WIFEXITED(outcome) ? "exited with status" : "was ended by signal",
                        WIFEXITED(outcome) ? WEXITSTATUS(outcome) : WTERMSIG(outcome));
     }
-    return pk_in_file("the command's output", code ? pk_read_failure(code) : pk_read_contents(out));
+    return pk_in_file("the command's output",
+                      code ? pk_read_failure(code) : pk_file_to_msgpack(out, PK_FILE_ANY, true));
 }
 
 plankey_status pk_spawn_for_value(char **argv, pk_buffer *out) {

@@ -4,7 +4,7 @@
 #include "cli/arguments.h"
 #include "cli/input.h"
 #include "cli/output.h"
-#include "cli/report.h"
+#include "json/report.h"
 
 #include <inttypes.h>
 

@@ -1,12 +1,11 @@
-# The command, as a library that the executable and the Python extension share.
+# The command, as a library that the executable and the Python extension share. Only those two read
+# models' files.
 
-plankey_find(jansson HEADER jansson.h NAMES jansson
-             PACKAGE "libjansson-dev (Debian) or jansson (conda)")
-
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/*.c
+     ${PROJECT_SOURCE_DIR}/src/model/*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(plankey_command STATIC ${sources})
-target_link_libraries(plankey_command PUBLIC plankey_static plankey_internal plankey_dep_jansson)
+target_link_libraries(plankey_command PUBLIC plankey_static plankey_internal)
 
 if(PLANKEY_CLI)
   add_executable(plankey_cli src/cli/main.c)

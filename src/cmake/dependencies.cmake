@@ -1,8 +1,11 @@
 # Finds a library by its header and file name, since the names of its CMake and pkg-config packages
-# differ between versions, and defines the target plankey_dep_<id>. Unless OPTIONAL, a missing
-# library stops the build with the package to install.
+# differ between versions. It defines the target plankey_dep_<id> and adds <id> to
+# plankey_dependencies. WANTED is ON, OFF or AUTO; with ON, a missing library goes into `missing`.
 function(plankey_find id)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIONAL" "HEADER;PACKAGE" "NAMES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;PACKAGE;WANTED" "NAMES")
+  if(NOT arg_WANTED)
+    return()
+  endif()
   find_path(PLANKEY_${id}_INCLUDE_DIR ${arg_HEADER})
   find_library(PLANKEY_${id}_LIBRARY NAMES ${arg_NAMES} NAMES_PER_DIR)
   mark_as_advanced(PLANKEY_${id}_INCLUDE_DIR PLANKEY_${id}_LIBRARY)
@@ -11,19 +14,41 @@ function(plankey_find id)
     set_target_properties(plankey_dep_${id} PROPERTIES
       IMPORTED_LOCATION "${PLANKEY_${id}_LIBRARY}"
       INTERFACE_INCLUDE_DIRECTORIES "${PLANKEY_${id}_INCLUDE_DIR}")
-  elseif(NOT arg_OPTIONAL)
-    message(FATAL_ERROR "plankey needs ${id} (${arg_HEADER}). Install ${arg_PACKAGE}, or add its "
-                        "prefix to CMAKE_PREFIX_PATH.")
+    set(plankey_dependencies ${id} ${plankey_dependencies} PARENT_SCOPE)
+  elseif(NOT arg_WANTED STREQUAL AUTO)
+    set(missing "${missing}\n  ${id} (${arg_HEADER}): ${arg_PACKAGE}" PARENT_SCOPE)
   endif()
 endfunction()
 
+set(plankey_dependencies "")
+set(missing "")
+set(wants_json ${PLANKEY_JSON})
+if(PLANKEY_CLI OR PLANKEY_PYTHON)
+  set(wants_json ON)
+endif()
+
 find_package(Threads REQUIRED)
-plankey_find(msgpack HEADER msgpack.h NAMES msgpack-c msgpackc
+plankey_find(msgpack WANTED ON HEADER msgpack.h NAMES msgpack-c msgpackc
              PACKAGE "libmsgpack-dev (Debian 12), libmsgpack-c-dev (Debian 13) or msgpack-c (conda)")
-plankey_find(openssl HEADER openssl/core_names.h NAMES crypto
+plankey_find(openssl WANTED ON HEADER openssl/core_names.h NAMES crypto
              PACKAGE "version 3 of libssl-dev (Debian) or openssl (conda)")
-plankey_find(xxhash HEADER xxhash.h NAMES xxhash PACKAGE "libxxhash-dev (Debian) or xxhash (conda)")
-set(plankey_dependencies msgpack openssl xxhash)
+plankey_find(xxhash WANTED ON HEADER xxhash.h NAMES xxhash
+             PACKAGE "libxxhash-dev (Debian) or xxhash (conda)")
+plankey_find(jansson WANTED ${wants_json} HEADER jansson.h NAMES jansson
+             PACKAGE "libjansson-dev (Debian) or jansson (conda)")
+plankey_find(hiredis WANTED ${PLANKEY_REDIS} HEADER hiredis/hiredis.h NAMES hiredis
+             PACKAGE "libhiredis-dev (Debian) or libhiredis (conda)")
+if(TARGET plankey_dep_hiredis)
+  plankey_find(ssl WANTED ON HEADER openssl/ssl.h NAMES ssl
+               PACKAGE "version 3 of libssl-dev (Debian) or openssl (conda)")
+endif()
+if(missing)
+  message(FATAL_ERROR "plankey needs these libraries. Install them, or add their prefix to "
+                      "CMAKE_PREFIX_PATH.${missing}")
+endif()
+if(NOT TARGET plankey_dep_jansson)
+  message(STATUS "plankey: without Jansson, the library reads msgpack files and no JSON")
+endif()
 
 # A fully static link also needs what libcrypto.a calls, which on Debian 13 is zlib and zstd. This
 # lists the variables that hold the paths of those that are installed.
@@ -50,16 +75,3 @@ set(CMAKE_REQUIRED_LIBRARIES ${PLANKEY_xxhash_LIBRARY})
 check_c_source_compiles("#include <xxh_x86dispatch.h>
   int main(void) { return (int)XXH3_128bits_dispatch(\"\", 0).low64; }" PLANKEY_HAVE_XXH_DISPATCH)
 cmake_pop_check_state()
-
-if(PLANKEY_REDIS)
-  if(PLANKEY_REDIS STREQUAL AUTO)
-    set(optional OPTIONAL)
-  endif()
-  plankey_find(hiredis HEADER hiredis/hiredis.h NAMES hiredis ${optional}
-               PACKAGE "libhiredis-dev (Debian) or libhiredis (conda)")
-  if(TARGET plankey_dep_hiredis)
-    plankey_find(ssl HEADER openssl/ssl.h NAMES ssl
-                 PACKAGE "version 3 of libssl-dev (Debian) or openssl (conda)")
-    list(PREPEND plankey_dependencies hiredis ssl)
-  endif()
-endif()

@@ -1,18 +1,22 @@
 # plankey::plankey and plankey::static, from one set of objects.
 
-set(folders base canon key diff context plan cache store planner tensor)
+set(folders base canon key diff context plan cache store planner tensor json pin)
 if(TARGET plankey_dep_hiredis)
   list(APPEND folders store/redis)
 endif()
 list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.c")
 file(GLOB sources CONFIGURE_DEPENDS ${folders})
+if(NOT TARGET plankey_dep_jansson)
+  list(FILTER sources EXCLUDE REGEX "/json/(parse|errors|aside|scan)\\.c$")
+endif()
 
 # What code inside this project compiles with: the uninstalled headers and what they include.
 add_library(plankey_internal INTERFACE)
 target_include_directories(plankey_internal INTERFACE include src)
 target_compile_definitions(plankey_internal INTERFACE _GNU_SOURCE _FILE_OFFSET_BITS=64
   $<$<BOOL:${PLANKEY_HAVE_XXH_DISPATCH}>:PK_HAVE_XXH_DISPATCH>
-  $<$<TARGET_EXISTS:plankey_dep_hiredis>:PK_HAVE_REDIS>)
+  $<$<TARGET_EXISTS:plankey_dep_hiredis>:PK_HAVE_REDIS>
+  $<$<TARGET_EXISTS:plankey_dep_jansson>:PK_HAVE_JANSSON>)
 list(TRANSFORM plankey_dependencies PREPEND plankey_dep_ OUTPUT_VARIABLE targets)
 target_link_libraries(plankey_internal INTERFACE ${targets} Threads::Threads m)
 

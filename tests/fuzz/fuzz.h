@@ -2,7 +2,7 @@
 #ifndef TESTS_FUZZ_FUZZ_H
 #define TESTS_FUZZ_FUZZ_H
 
-#include "cli/plan_json.h"
+#include "json/plan.h"
 
 #include <plankey/plankey.h>
 

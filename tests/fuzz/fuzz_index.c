@@ -1,7 +1,7 @@
 /* The index of a model. No file that it is taken to list lies outside its folder. */
-#include "cli/json.h"
-#include "cli/model_index.h"
 #include "fuzz/fuzz.h"
+#include "model/index.h"
+#include "json/parse.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pk_buffer index = {0};
@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *tensor = NULL;
     const json_t *file = NULL;
     pk_buffer_append(&index, data, size);
-    if (pk_json_to_msgpack(&index) != PLANKEY_OK ||
+    if (pk_json_to_msgpack(&index, false) != PLANKEY_OK ||
         pk_model_index_parse(pk_buffer_span(&index), weight_map) != PLANKEY_OK) {
         REQUIRE(is_inert(plankey_error_message()));
     }

@@ -1,11 +1,11 @@
 /* Pins and plan files: what is read must be written, and must read back as the same plan. */
-#include "cli/input.h"
-#include "cli/pin.h"
-#include "cli/plan_json.h"
 #include "fuzz/fuzz.h"
+#include "pin/pin.h"
 #include "plan/diff.h"
 #include "plan/estimates.h"
 #include "support/small.h"
+#include "json/file.h"
+#include "json/plan.h"
 
 /* Takes the text, and leaves it empty. */
 static void require_same_plan(const plankey_plan *plan, pk_buffer *text) {
@@ -13,7 +13,7 @@ static void require_same_plan(const plankey_plan *plan, pk_buffer *text) {
     plankey_diff *diff = NULL;
     pk_moves moves;
     REQUIRE(is_inert(pk_buffer_string(text)));
-    REQUIRE_OK(pk_read_contents(text));
+    REQUIRE_OK(pk_file_to_msgpack(text, PK_FILE_ANY, true));
     REQUIRE_OK(pk_pin_read(&again, pk_buffer_span(text)));
     /* Only a bare plan can have one table twice, which a diff refuses. */
     REQUIRE(pk_diff_plans(plan, again.plan, &diff, &moves) == PLANKEY_OK
@@ -54,7 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pk_buffer text = {0};
     pk_pin pin = {0};
     pk_buffer_append(&value, data, size);
-    if (pk_read_contents(&value) == PLANKEY_OK &&
+    if (pk_file_to_msgpack(&value, PK_FILE_ANY, true) == PLANKEY_OK &&
         pk_pin_read(&pin, pk_buffer_span(&value)) == PLANKEY_OK) {
         print_plan_json(&text, pin.plan, size % 2 ? PK_JSON : PK_JSON_STRICT);
         require_same_plan(pin.plan, &text);

@@ -1,8 +1,8 @@
 /* Plans: reading, writing back, checking and showing. */
-#include "cli/plan_json.h"
 #include "cli/plan_view.h"
 #include "fuzz/fuzz.h"
 #include "support/small.h"
+#include "json/plan.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static plankey_context *limits;

@@ -1,5 +1,5 @@
 /* Safetensors headers. One that is accepted lays its tensors end to end, each at its own size. */
-#include "cli/safetensors.h"
+#include "model/safetensors.h"
 
 #include <stdlib.h>
 

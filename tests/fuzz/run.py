@@ -33,7 +33,7 @@ def seeds():
         "value": [a + b for a, b in itertools.pairwise(values)],
         "reader": values,
         "json": [
-            text.encode(e) for text in [*texts, json.dumps(small)] for e in ("utf-8", "utf-16")
+            text.encode(e) for text in [*texts, json.dumps(small)] for e in ("utf-8", "utf-8-sig")
         ],
         "context": [
             msgpack.packb(load(f"{name}.context.json")) for name in ("small", "empty", "general")

@@ -94,13 +94,16 @@ def test_a_bad_field(cli, tmp_path, save, small, small_plan, which, path, value,
         (b'{"a": [1,\n 2 3]}', "a[1]: malformed JSON at line 2, column 4"),
         (b'{"a": {"b": 1, "c": 2, "b": 1}}', "a.b: repeated key (line 1"),
         (b'{"a": 1} {"a": 1}', "end of file expected"),
-        (b'{"a": "caf\xe9"}', "a: malformed JSON"),
+        (b'{"a": "caf\xe9"}', "convert it with iconv -f WINDOWS-1252 -t UTF-8"),
         (b'{"a": "\\ud800"}', "invalid Unicode"),
         (b'{"a": -NaN}', "a: malformed JSON"),
         (b'{"a": 012345678901234567890}', "a: malformed JSON"),
         (b"[" + b"9" * 4301 + b"]", "[0]: a number of over 4300 digits"),
         (b"[" * 33 + b"]" * 33, "nested deeper than 32 levels"),
-        ('{"a": 1}'.encode("utf-16")[:-1], "starts like UTF-16 text"),
+        (b"planner:\n  name: greedy\n", "not JSON"),
+        (b"# Settings\n---\nplanner: {}\n", "not JSON"),
+        (b'# Settings\n\n[planner]\nname = "greedy"\n', "not JSON"),
+        (b'[[tables]]\nfqn = "a"\n', "not JSON"),
         (b"\x82\xa1a\x01\xa1a\x02", "a: repeated key"),
         (b"\xdd\xff\xff\xff\xff", "byte 0: a msgpack value declares more"),
     ],
@@ -116,15 +119,16 @@ def test_files_that_cannot_be_read(cli, tmp_path):
     assert "a context is a map, not an array" in cli("key", "-", stdin="[]", status=2).stderr
 
 
-@pytest.mark.parametrize(
-    "encoding",
-    ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"],
-)
-def test_encodings_and_line_endings(cli, tmp_path, save, small, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_text_is_utf_8_or_is_told_how_to_become_it(cli, tmp_path, save, small, encoding, mark):
     small["planner"]["note"] = "café 表 😀"
     text = json.dumps(small, indent="\t", ensure_ascii=False).replace("\n", "\r\n") + "\r\n"
     path = tmp_path / "Saved Copy.JSON"
-    path.write_bytes(text.encode(encoding))
+    path.write_bytes((mark + text).encode(encoding))
+    if encoding != "utf-8":
+        advice = cli("key", path, status=2).stderr.partition("must be UTF-8: convert it with ")[2]
+        path.write_bytes(subprocess.check_output([*advice.split(), path]))
     assert cli("key", path).stdout == cli("key", save(small)).stdout
 
 
@@ -222,3 +226,24 @@ def test_input_past_a_limit_is_refused_within_1_gib(executable, tmp_path, small,
         text=True,
     )
     assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "item", ['{"a": [1, "b"]}', "{}", "1", '"' + "x" * 1_000_000 + '"'], ids=len
+)
+def test_json_under_any_memory_limit_is_read_or_refused(executable, tmp_path, item):
+    path = tmp_path / "large.json"
+    path.write_text("[" + ",".join([item] * max(3, 600_000 // len(item))) + "]")
+    seen = set()
+    for mib in (16, 20, 24, 28, 32, 48, 64, 1024):
+        done = subprocess.run(
+            [executable, "key", "--value", path],
+            preexec_fn=lambda limit=mib << 20: resource.setrlimit(
+                resource.RLIMIT_AS, (limit, limit)
+            ),
+            capture_output=True,
+            text=True,
+        )
+        seen.add((done.returncode, done.stdout, done.stderr))
+    assert seen == {(0, done.stdout, ""), (2, "", f"plankey: {path}: out of memory\n")}

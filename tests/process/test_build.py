@@ -151,11 +151,12 @@ def test_a_parent_embeds_it_without_redis_and_exports_its_own_library(root, tmp_
         assert "no dynamic section" in run("readelf", "-d", tmp_path / name / "child")
 
 
-def test_a_missing_library_names_its_package(root, tmp_path):
+def test_all_missing_libraries_are_named_with_their_packages(root, tmp_path):
     hidden = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
     command = ["cmake", "-S", root, "-B", tmp_path, "-G", "Ninja", *hidden]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode != 0 and "libmsgpack-dev" in done.stderr
+    assert done.returncode != 0
+    assert all(f"lib{name}-dev" in done.stderr for name in ("msgpack", "ssl", "xxhash", "jansson"))
 
 
 def test_the_demo(root, executable):

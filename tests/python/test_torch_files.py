@@ -191,9 +191,8 @@ def test_a_bad_index(folder, refused, index, cause):
     refused(folder, cause)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_an_index_as_windows_saves_it(folder, encoding):
-    (folder / INDEX).write_text((folder / INDEX).read_text() + "\r\n", encoding=encoding)
+def test_an_index_as_windows_saves_it(folder):
+    (folder / INDEX).write_text((folder / INDEX).read_text() + "\r\n", encoding="utf-8-sig")
     assert fingerprint(folder) == fingerprint(STATE)
 
 

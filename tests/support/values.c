@@ -1,8 +1,8 @@
 #include "support/values.h"
 
 #include "base/text.h"
-#include "cli/json.h"
 #include "support/files.h"
+#include "json/parse.h"
 
 #include <stdio.h>
 
@@ -11,7 +11,7 @@ pk_buffer from_json(const char *json) {
     for (; *json; json++) {
         pk_buffer_append(&value, *json == '\'' ? "\"" : json, 1);
     }
-    assert_ok(pk_json_to_msgpack(&value));
+    assert_ok(pk_json_to_msgpack(&value, false));
     return value;
 }
 
@@ -36,7 +36,7 @@ pk_buffer load_json(const char *path) {
     char whole[1024];
     snprintf(whole, sizeof whole, "%s/%s", TESTS_SOURCE_DIR, path);
     pk_buffer value = read_file(whole);
-    assert_ok(pk_json_to_msgpack(&value));
+    assert_ok(pk_json_to_msgpack(&value, false));
     return value;
 }
 

@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -45,6 +46,17 @@ VISIBLE void *calloc(size_t count, size_t size) {
 VISIBLE void *realloc(void *block, size_t size) {
     return fails() ? NULL
                    : (__interceptor_realloc ? __interceptor_realloc : __libc_realloc)(block, size);
+}
+
+/* Jansson is spared, since plankey makes sure of its memory beforehand. */
+__typeof__(json_loadb) __real_json_loadb, __wrap_json_loadb;
+
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error) {
+    long left = countdown;
+    countdown = -1;
+    json_t *root = __real_json_loadb(text, size, flags, error);
+    countdown = left;
+    return root;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-inconsistent-*) */
 
@@ -119,7 +131,7 @@ static const char *const commands[][5] = {
     {"verify", "--repair"},
     {"gc"},
     {"copy", "cache", "cache"},
-    {"key", "--value", "value.json"}, /* last: Jansson's failures end the process */
+    {"key", "--value", "value.json"},
 };
 
 typedef struct invocation {
@@ -181,8 +193,7 @@ START_TEST(each_command) {
     int status = 0;
     long errors = 0;
     for (invocation next = {commands[_i], 0}; status < DID_NOT_FAIL; next.turn++) {
-        status =
-            _i + 1 == PK_COUNT(commands) ? finish_child(start_child(invoke, &next)) : invoke(&next);
+        status = invoke(&next);
         pk_buffer out = read_file("out");
         pk_buffer said = read_file("errors");
         bool same = status % DID_NOT_FAIL == expected &&

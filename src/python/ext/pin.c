@@ -1,9 +1,9 @@
 /* Pins, which the command's code reads and writes. */
 #include "ext/core.h"
 
-#include "cli/input.h"
-#include "cli/pin.h"
 #include "context/outline.h"
+#include "pin/pin.h"
+#include "json/file.h"
 
 /* Takes the bytes, which may be NULL after a failure. */
 static PyObject *take_bytes(plankey_status status, plankey_bytes *bytes) {
@@ -39,7 +39,7 @@ static PyObject *pin_read(PyObject *module, PyObject *contents) {
     pk_span span;
     PyObject *owner = pk_py_borrow_bytes(contents, &span);
     bool read = owner && (pk_buffer_append(&data, span.data, span.size) || PyErr_NoMemory()) &&
-                pk_py_check(pk_read_contents(&data)) == 0 &&
+                pk_py_check(pk_file_to_msgpack(&data, PK_FILE_ANY, true)) == 0 &&
                 pk_py_check(pk_pin_read(&pin, pk_buffer_span(&data))) == 0;
     PyObject *found = read ? describe(&pin) : NULL;
     (void)module;

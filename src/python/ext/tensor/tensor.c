@@ -2,9 +2,9 @@
 #include "ext/ext.h"
 
 #include "base/text.h"
-#include "cli/model.h"
 #include "ext/tensor/modules.h"
 #include "key/hash.h"
+#include "model/model.h"
 #include "tensor/digest.h"
 #include "tensor/fingerprint.h"
 

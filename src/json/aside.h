@@ -1,7 +1,7 @@
 /* What Python writes and Jansson would refuse, which is taken out of the text before it is parsed
  * and put back into the value afterwards. */
-#ifndef PK_CLI_JSON_ASIDE_H
-#define PK_CLI_JSON_ASIDE_H
+#ifndef PK_JSON_ASIDE_H
+#define PK_JSON_ASIDE_H
 
 #include "canon/writer.h"
 
@@ -20,13 +20,5 @@ plankey_status pk_set_numbers_aside(pk_buffer *text, bool layout, pk_set_aside *
 
 /* Counts a bare word, and writes it if it was set aside. */
 bool pk_write_if_set_aside(plankey_writer *writer, pk_set_aside *aside);
-
-/* Jansson refuses NUL in a key. So this appends the text with each \u0000 as \u0001 and the digit
- * 0, and with the digit 1 after each \u0001. JSON has no other way to write either character. It
- * stops once `out` holds `most` bytes, and returns how many bytes of the text it took. */
-size_t pk_hide_nul(pk_span text, size_t most, pk_buffer *out);
-
-/* Appends a string that was parsed from such a text, as the original had it. */
-void pk_reveal_nul(pk_span text, pk_buffer *out);
 
 #endif

@@ -1,4 +1,6 @@
-#include "cli/safetensors.h"
+#include "model/safetensors.h"
+
+#include "json/parse.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -150,8 +152,9 @@ plankey_status pk_safetensors_parse(pk_safetensors *header, pk_span json) {
     json_error_t error;
     const char *name = NULL;
     json_t *fields = NULL;
-    *header =
-        (pk_safetensors){.json = json_loadb(json.data, json.size, JSON_REJECT_DUPLICATES, &error)};
+    *header = (pk_safetensors){0};
+    PK_TRY(pk_json_check_memory(json));
+    header->json = json_loadb(json.data, json.size, JSON_REJECT_DUPLICATES, &error);
     if (!header->json && error.text[0]) {
         return pk_invalid_at_byte(PK_SAFETENSORS_PREFIX + (size_t)error.position,
                                   "the header is not valid JSON: %s", error.text);

@@ -1,36 +1,21 @@
 /* Jansson parses, and this writes its tree as a canonical value. */
-#include "cli/json.h"
+#include "json/parse.h"
 
 #include "base/text.h"
-#include "cli/command.h"
-#include "cli/json_aside.h"
-#include "cli/json_errors.h"
 #include "diff/render.h"
+#include "json/aside.h"
+#include "json/errors.h"
 
 #include <jansson.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef struct conversion {
     plankey_writer writer;
     pk_set_aside aside;
-    bool hides_nul;
     bool tagged;
     pk_buffer scratch;
 } conversion;
-
-/* A string as the text had it. It lasts until the next use of the scratch buffer. */
-static pk_span true_text(conversion *self, pk_span text) {
-    if (!self->hides_nul) {
-        return text;
-    }
-    pk_buffer_clear(&self->scratch);
-    pk_reveal_nul(text, &self->scratch);
-    pk_writer_check(&self->writer, pk_buffer_status(&self->scratch));
-    return pk_buffer_span(&self->scratch);
-}
 
 /* The data is NULL if `value` is no string. */
 static pk_span string_of(const json_t *value) {
@@ -93,7 +78,7 @@ static bool write_tag(conversion *self, json_t *object, const char *tag) {
         return false;
     }
     if (recorded && text.data) {
-        pk_write_record_n(writer, true_text(self, text));
+        pk_write_record_n(writer, text);
         write_json(self, recorded);
         plankey_write_end(writer);
     } else if (strcmp(tag, "$set") == 0 && json_is_array(content)) {
@@ -131,7 +116,7 @@ static void write_object(conversion *self, json_t *object) {
     plankey_write_map(&self->writer);
     for (void *entry = json_object_iter(object); entry;
          entry = json_object_iter_next(object, entry)) {
-        pk_write_span(&self->writer, true_text(self, pk_span_of(json_object_iter_key(entry))));
+        pk_write_span(&self->writer, pk_span_of(json_object_iter_key(entry)));
         write_json(self, json_object_iter_value(entry));
     }
     plankey_write_end(&self->writer);
@@ -146,7 +131,7 @@ static void write_json(conversion *self, json_t *value) {
         write_items(self, value);
         plankey_write_end(writer);
     } else if (json_is_string(value)) {
-        pk_write_span(writer, true_text(self, string_of(value)));
+        pk_write_span(writer, string_of(value));
     } else if (pk_write_if_set_aside(writer, &self->aside)) {
         return;
     } else if (json_is_integer(value)) {
@@ -160,41 +145,40 @@ static void write_json(conversion *self, json_t *value) {
     }
 }
 
-/* Jansson's lexer ignores a failed allocation and carries on with a shortened token. */
-static void *allocate_or_exit(size_t size) {
-    void *block = malloc(size);
-    if (!block) {
-        fputs("plankey: out of memory\n", stderr);
-        _exit(PK_EXIT_INPUT);
+plankey_status pk_json_check_memory(pk_span text) {
+    /* The most that Jansson takes, with malloc's overhead, for a container, for a member, and for a
+     * byte of text, which is in the tree and in the lexer's buffer as that doubles. */
+    enum { PER_CONTAINER = 320, PER_MEMBER = 96, PER_BYTE = 4 };
+    size_t needed = PER_BYTE * text.size;
+    for (size_t i = 0; i < text.size; i++) {
+        char c = text.data[i];
+        needed +=
+            c == '{' || c == '[' ? PER_CONTAINER : PER_MEMBER * (size_t)(c == ',' || c == ':');
     }
-    return block;
+    void *volatile room = malloc(needed + 1);
+    plankey_status status = room ? PLANKEY_OK : pk_no_memory();
+    free(room);
+    return status;
 }
 
-static plankey_status parse(conversion *self, pk_span text, json_t **root) {
-    const size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL;
+static plankey_status parse(pk_span text, json_t **root) {
     json_error_t error = {0};
-    json_set_alloc_funcs(allocate_or_exit, free);
-    *root = json_loadb(text.data, text.size, flags, &error);
-    if (!*root && json_error_code(&error) == json_error_null_byte_in_key) {
-        self->hides_nul = true;
-        pk_hide_nul(text, SIZE_MAX, &self->scratch);
-        PK_TRY(pk_buffer_status(&self->scratch));
-        *root = json_loadb((const char *)self->scratch.data, self->scratch.size, flags, &error);
-        pk_buffer_clear(&self->scratch);
-        error.position = *root ? 0 : (int)pk_hide_nul(text, (size_t)error.position, &self->scratch);
-    }
+    PK_TRY(pk_json_check_memory(text));
+    *root = json_loadb(text.data, text.size,
+                       JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
     return *root ? PLANKEY_OK : pk_json_syntax_error(text, &error);
 }
 
-static plankey_status convert(pk_buffer *data, bool layout) {
+plankey_status pk_json_to_msgpack(pk_buffer *data, bool layout) {
     conversion self = {0};
     json_t *root = NULL;
-    plankey_status status = pk_json_to_utf8(data);
-    if (status == PLANKEY_OK) {
-        status = pk_set_numbers_aside(data, layout, &self.aside);
+    if (data->size >= 3 && memcmp(data->data, "\xef\xbb\xbf", 3) == 0) {
+        data->size -= 3;
+        memmove(data->data, data->data + 3, data->size);
     }
+    plankey_status status = pk_set_numbers_aside(data, layout, &self.aside);
     if (status == PLANKEY_OK) {
-        status = parse(&self, pk_buffer_span(data), &root);
+        status = parse(pk_buffer_span(data), &root);
     }
     if (status == PLANKEY_OK) {
         pk_span notation = string_of(json_object_get(root, PK_NOTATION_FIELD));
@@ -210,12 +194,4 @@ static plankey_status convert(pk_buffer *data, bool layout) {
     pk_buffer_free(&self.aside.words);
     pk_buffer_free(&self.scratch);
     return status;
-}
-
-plankey_status pk_json_to_msgpack(pk_buffer *data) {
-    return convert(data, false);
-}
-
-plankey_status pk_json_layout_to_msgpack(pk_buffer *data) {
-    return convert(data, true);
 }

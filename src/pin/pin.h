@@ -1,7 +1,7 @@
 /* Pins: a table plan and what it was planned for, as JSON that people review. docs/pins.md
  * specifies the file. */
-#ifndef PK_CLI_PIN_H
-#define PK_CLI_PIN_H
+#ifndef PK_PIN_PIN_H
+#define PK_PIN_PIN_H
 
 #include "cache/cache.h"
 #include "plan/plan.h"

@@ -1,11 +1,11 @@
-#include "cli/model_files.h"
+#include "model/files.h"
 
 #include "base/system.h"
 #include "base/text.h"
-#include "cli/input.h"
-#include "cli/model_index.h"
-#include "cli/safetensors.h"
+#include "model/index.h"
+#include "model/safetensors.h"
 #include "tensor/rows.h"
+#include "json/file.h"
 
 #include <ctype.h>
 #include <dirent.h>

@@ -1,4 +1,4 @@
-#include "cli/model_reader.h"
+#include "model/reader.h"
 
 #include "base/spread.h"
 

@@ -1,5 +1,5 @@
 /* Reading a pin, from a file's value or from a cache. */
-#include "cli/pin.h"
+#include "pin/pin.h"
 
 #include "base/text.h"
 #include "context/outline.h"

@@ -1,6 +1,6 @@
 /* The header of a safetensors file: 8 bytes of length, then JSON that places each tensor. */
-#ifndef PK_CLI_SAFETENSORS_H
-#define PK_CLI_SAFETENSORS_H
+#ifndef PK_MODEL_SAFETENSORS_H
+#define PK_MODEL_SAFETENSORS_H
 
 #include "tensor/layout.h"
 

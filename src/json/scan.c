@@ -1,4 +1,4 @@
-#include "cli/json_scan.h"
+#include "json/scan.h"
 
 #include <plankey/context.h>
 

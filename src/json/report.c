@@ -1,4 +1,4 @@
-#include "cli/report.h"
+#include "json/report.h"
 
 #include "base/text.h"
 

@@ -1,10 +1,11 @@
-#include "cli/json_aside.h"
+#include "json/aside.h"
 
-#include "cli/json_scan.h"
 #include "diff/render.h"
+#include "json/scan.h"
 
 #include <plankey/context.h>
 
+#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -24,6 +25,14 @@ static bool is_long_integer(pk_span word) {
            count_digits(word.data + sign, word.size - sign) == word.size - sign;
 }
 
+/* Whatever the program's locale. */
+static double read_number(const char *word, char **end) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    double number = strtod_l(word, end, plain);
+    freelocale(plain);
+    return number;
+}
+
 /* NaN, an infinity, or a number that overflows to one. The text is ended by NUL. */
 static bool is_not_finite(pk_span word) {
     static const char *const names[] = {"NaN", "Infinity", "-Infinity"};
@@ -38,7 +47,7 @@ static bool is_not_finite(pk_span word) {
     }
     bool large_exponent = word.size > 4 && count_digits(word.data + word.size - 3, 3) == 3 &&
                           (memchr(word.data, 'e', word.size) || memchr(word.data, 'E', word.size));
-    return large_exponent && isinf(strtod(word.data, &end)) && end == word.data + word.size;
+    return large_exponent && isinf(read_number(word.data, &end)) && end == word.data + word.size;
 }
 
 plankey_status pk_set_numbers_aside(pk_buffer *text, bool layout, pk_set_aside *aside) {
@@ -100,34 +109,7 @@ bool pk_write_if_set_aside(plankey_writer *writer, pk_set_aside *aside) {
     if (is_long_integer(pk_span_of(word))) {
         write_long_integer(writer, word);
     } else {
-        plankey_write_float(writer, strtod(word, NULL));
+        plankey_write_float(writer, read_number(word, NULL));
     }
     return true;
-}
-
-static bool is_low_escape(pk_span text, size_t at) {
-    return text.size - at >= 6 && memcmp(text.data + at, "\\u000", 5) == 0 &&
-           (text.data[at + 5] == '0' || text.data[at + 5] == '1');
-}
-
-size_t pk_hide_nul(pk_span text, size_t most, pk_buffer *out) {
-    size_t at = 0;
-    while (at < text.size && out->size < most && !out->failed) {
-        size_t size = text.data[at] == '\\' && at + 1 < text.size ? 2 : 1;
-        if (is_low_escape(text, at)) {
-            pk_buffer_puts(out, "\\u0001");
-            at += 5;
-            size = 1;
-        }
-        pk_buffer_append(out, text.data + at, size);
-        at += size;
-    }
-    return at;
-}
-
-void pk_reveal_nul(pk_span text, pk_buffer *out) {
-    for (size_t i = 0; i < text.size; i++) {
-        uint8_t byte = text.data[i] == 1 ? text.data[++i] == '1' : (uint8_t)text.data[i];
-        pk_buffer_append(out, &byte, 1);
-    }
 }

@@ -1,4 +1,4 @@
-#include "cli/plan_json.h"
+#include "json/plan.h"
 
 #include "plan/plan.h"
 

@@ -1,8 +1,8 @@
-#include "cli/model.h"
+#include "model/model.h"
 
 #include "canon/writer.h"
-#include "cli/input.h"
-#include "cli/model_files.h"
+#include "model/files.h"
+#include "json/file.h"
 
 #include <stdlib.h>
 

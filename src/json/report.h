@@ -1,7 +1,7 @@
-/* All the JSON that the command prints. It is built with the library's writer, and printed from
- * that. For --json, a subcommand writes one value into cli->json, which is printed at its end. */
-#ifndef PK_CLI_REPORT_H
-#define PK_CLI_REPORT_H
+/* All the JSON that plankey writes. It is built with the library's writer, and printed from that.
+ */
+#ifndef PK_JSON_REPORT_H
+#define PK_JSON_REPORT_H
 
 #include "canon/writer.h"
 #include "diff/render.h"

@@ -1,6 +1,6 @@
 /* The index of a model in several files: JSON whose `weight_map` names each tensor's file. */
-#ifndef PK_CLI_MODEL_INDEX_H
-#define PK_CLI_MODEL_INDEX_H
+#ifndef PK_MODEL_INDEX_H
+#define PK_MODEL_INDEX_H
 
 #include "base/error.h"
 

@@ -1,7 +1,7 @@
-#include "cli/model_index.h"
+#include "model/index.h"
 
 #include "canon/reader.h"
-#include "cli/input.h"
+#include "json/file.h"
 
 static bool stays_inside(pk_span file) {
     for (size_t start = 0, end = 0; end <= file.size; end++) {
@@ -59,9 +59,8 @@ plankey_status pk_model_index_parse(pk_span index, json_t *weight_map) {
 }
 
 plankey_status pk_model_index_read(const char *path, json_t *weight_map) {
-    pk_cli as_json = {.options = {[PK_OPT_FORMAT] = "json", [PK_OPT_VALUE] = ""}};
     pk_buffer value = {0};
-    plankey_status status = pk_read_value(&as_json, path, &value);
+    plankey_status status = pk_file_read(path, PK_FILE_JSON, false, &value);
     if (status == PLANKEY_OK) {
         status = pk_in_file(path, pk_model_index_parse(pk_buffer_span(&value), weight_map));
     }

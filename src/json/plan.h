@@ -1,9 +1,9 @@
 /* A plan as JSON, with a line for each table. */
-#ifndef PK_CLI_PLAN_JSON_H
-#define PK_CLI_PLAN_JSON_H
+#ifndef PK_JSON_PLAN_H
+#define PK_JSON_PLAN_H
 
-#include "cli/report.h"
 #include "context/amounts.h"
+#include "json/report.h"
 
 #include <plankey/plan.h>
 

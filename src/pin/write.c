@@ -1,11 +1,10 @@
 /* Writing a pin. */
-#include "cli/pin.h"
+#include "pin/pin.h"
 
-#include "cli/output.h"
-#include "cli/plan_json.h"
 #include "context/outline.h"
 #include "plan/estimates.h"
 #include "plan/notes.h"
+#include "json/plan.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* Reads one safetensors file: a regular one on several threads, and a pipe from front to back. */
-#ifndef PK_CLI_MODEL_READER_H
-#define PK_CLI_MODEL_READER_H
+#ifndef PK_MODEL_READER_H
+#define PK_MODEL_READER_H
 
-#include "cli/safetensors.h"
+#include "model/safetensors.h"
 #include "tensor/fingerprint.h"
 
 /* Hears how many tensors of a file have been read. A failure ends the reading. */

@@ -1,6 +1,6 @@
 /* Finds the safetensors files that paths stand for, and checks that they make a whole model. */
-#ifndef PK_CLI_MODEL_FILES_H
-#define PK_CLI_MODEL_FILES_H
+#ifndef PK_MODEL_FILES_H
+#define PK_MODEL_FILES_H
 
 #include "base/error.h"
 

@@ -1,8 +1,8 @@
 /* A model as it is published: a safetensors file, several, an index or a folder. */
-#ifndef PK_CLI_MODEL_H
-#define PK_CLI_MODEL_H
+#ifndef PK_MODEL_MODEL_H
+#define PK_MODEL_MODEL_H
 
-#include "cli/model_reader.h"
+#include "model/reader.h"
 
 typedef struct pk_model_request {
     char *const *operands;

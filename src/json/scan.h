@@ -1,7 +1,7 @@
 /* A light scan of JSON text, for what Jansson lacks: numbers outside its range, an early stop at a
  * limit, and the path of a syntax error. */
-#ifndef PK_CLI_JSON_SCAN_H
-#define PK_CLI_JSON_SCAN_H
+#ifndef PK_JSON_SCAN_H
+#define PK_JSON_SCAN_H
 
 #include "base/error.h"
 

@@ -1,6 +1,6 @@
 /* Where and why a text is not JSON. */
-#ifndef PK_CLI_JSON_ERRORS_H
-#define PK_CLI_JSON_ERRORS_H
+#ifndef PK_JSON_ERRORS_H
+#define PK_JSON_ERRORS_H
 
 #include "base/buffer.h"
 
