@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,9 +68,9 @@ def test_the_one_call_uses_the_default_cache_and_logs_a_line(saved, monkeypatch,
             assert plankey.dcp.load(state, checkpoint_id=str(saved)) is None
             assert contents(state) == contents(make_state(2))
     (entry,) = cache.list()
-    assert [record.message for record in logged(caplog)] == [
-        f"load plan: miss {entry.key}: the cache is empty",
-        f"load plan: hit {entry.key}",
+    assert [re.sub(r"[\d.]+ s", "T", record.message) for record in logged(caplog)] == [
+        f"load plan: miss {entry.key}, planned in T: the cache is empty",
+        f"load plan: hit {entry.key} in T",
     ]
     assert gc.isenabled()
     with pytest.raises(RuntimeError, match="`checkpoint_id` must be specifi"):
@@ -307,7 +308,7 @@ def test_a_global_step_may_ask_for_more_than_the_entry_holds(saved, cache):
 @pytest.mark.parametrize(
     ("make_planner", "reason", "level"),
     [
-        (lambda: Picking(data={1, 2}), "not plain data", "WARNING"),
+        (lambda: Picking(data=re.compile("w")), "not plain data", "WARNING"),
         (lambda: Remembering(data={}), "changes the planner's data", "WARNING"),
         (Inspecting, "read the metadata already", "INFO"),
     ],
@@ -462,4 +463,6 @@ def test_the_stored_form_is_frozen():
     assert (item.dest_offsets, item.storage_offsets) == ((0,), (2,))
     assert dataclasses.astuple(entry.places[item.storage_index])[:3] == ("f.distcp", 7, 9)
     assert entry.plan.planner_data == {"k": (1,)}
+    value["planner_data"] = {"dict": [["k", {"tuple": [1]}]]}  # as it is written since 1.2
     assert plankey.encode(_entry.encode(entry)) == plankey.encode(stored)
+    assert _entry.decode(stored) == entry

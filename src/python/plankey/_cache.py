@@ -179,9 +179,9 @@ class Cache:
         seconds = _wait_seconds(wait)
         data, warning = _core.cache_get_or_compute(self._handle, key, compute, label, seconds)
         if warning is not None:
-            import logging
+            from plankey._call import log
 
-            logging.getLogger("plankey").warning("not cached: %s", warning)
+            log(f"not cached: {warning}")
         return data
 
     def plan(
@@ -212,6 +212,24 @@ class Cache:
             decode: turns a plan's msgpack into what `accept` and `Outcome.plan` get, by default its
                 dict. It refuses a plan by raising InvalidError, and then `Outcome.plan` is None.
         """
+        options: dict[str, Any] = {"label": label, "wait": wait, "strict": strict}
+        return self._plan(
+            context, make_plan, request=request, accept=accept, decode=decode, **options
+        )
+
+    def _plan(
+        self,
+        context: Context | _Source | Callable[[], Context | _Source],
+        make_plan: Callable[[], _Source],
+        *,
+        request: Context | _Source | None = None,
+        accept: Callable[[Any], bool | str] | None = None,
+        label: str | None = None,
+        wait: float | None = None,
+        strict: bool = False,
+        decode: Callable[[bytes], Any] = _plan_of,
+    ) -> Outcome:
+        """The engine's call, with nothing added. Adapters reach it through `_call.Call`."""
         from plankey._reports import Outcome
 
         _require_function("make_plan", make_plan, "a plan")

@@ -5,6 +5,7 @@ The package `_forms` makes the rules. Whatever is here helps to decide keys, so 
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -31,10 +32,29 @@ class Rule(NamedTuple):
     has_dict: bool = False
 
 
+def module_name(name: str) -> str:
+    """A process that multiprocessing spawns runs the main script under another name."""
+    return "__main__" if name == "__mp_main__" else name
+
+
 def class_name(cls: type) -> str:
-    # A process that multiprocessing spawns runs the main script under another name.
-    module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
-    return f"{module}.{cls.__qualname__}"
+    return f"{module_name(cls.__module__)}.{cls.__qualname__}"
+
+
+def find_loaded(module: str, path: str) -> Any:
+    """What a dotted path leads to in a module that is loaded, or None. It imports nothing."""
+    found: object = sys.modules.get(module)
+    for part in path.split("."):
+        if isinstance(found, types.ModuleType):
+            found = vars(found).get(part)  # Its `__getattr__` may import.
+        else:
+            found = getattr(found, part, None) if isinstance(found, type) else None
+    return found
+
+
+def is_named_truly(thing: Any) -> bool:
+    """Whether the name of a class or function leads to it, and not to another or to nothing."""
+    return find_loaded(thing.__module__, thing.__qualname__) is thing
 
 
 def no_form(cls: type, why: str = "") -> InvalidError:
@@ -64,7 +84,7 @@ def native_base(cls: type) -> type:
     )
 
 
-def _slots(cls: type) -> dict[str, Any]:
+def slots_of(cls: type) -> dict[str, Any]:
     """The descriptor of each slot that the class or a base declares, by name."""
     return {
         name: member
@@ -77,7 +97,7 @@ def _slots(cls: type) -> dict[str, Any]:
 
 def attribute_reader(cls: type, skip: Collection[str] = ()) -> Callable[[Any], dict[str, object]]:
     """A function that gives all that an instance holds in its `__dict__` and its slots."""
-    slots = {name: member for name, member in _slots(cls).items() if name not in skip}
+    slots = {name: member for name, member in slots_of(cls).items() if name not in skip}
     # These come and go with the way an instance was made and used, and add nothing to it.
     derived = {"__orig_class__", *skip} | {
         name
@@ -97,6 +117,15 @@ def attribute_reader(cls: type, skip: Collection[str] = ()) -> Callable[[Any], d
         return found
 
     return read
+
+
+_reader_of = functools.lru_cache(maxsize=1024)(attribute_reader)
+
+
+def attributes(instance: Any) -> dict[str, Any]:
+    """All that an instance holds in its `__dict__` and its slots."""
+    cls: Any = type(instance)
+    return _reader_of(cls)(instance)
 
 
 def refuse_local_class(cls: type, fields: Collection[str], packages: Collection[str] = ()) -> None:

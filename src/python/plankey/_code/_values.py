@@ -21,7 +21,7 @@ from typing import Any
 
 from plankey import _core
 from plankey._forms._hooks import is_registered, owner_of_hook
-from plankey._rules import _slots, class_name
+from plankey._rules import class_name, slots_of
 
 from . import _libraries
 from ._bytecode import digest
@@ -263,7 +263,7 @@ class Values(Worklist, abc.ABC):
 
     def _object(self, thing: Any, cls: type, place: str, is_entry: bool) -> str:
         if cls not in self._layouts:
-            self._layouts[cls] = _libraries.native_base(cls), _slots(cls), has_hook(cls)
+            self._layouts[cls] = _libraries.native_base(cls), slots_of(cls), has_hook(cls)
         native, slots, is_hooked = self._layouts[cls]
         is_hooked = is_hooked and id(thing) not in _thread.in_hook
         if is_native_enum(cls):

@@ -12,7 +12,7 @@ import types
 
 from plankey._forms import _classes, _hooks, _libraries, _standard
 from plankey._forms._record import Record
-from plankey._rules import Rule, _slots, class_name, native_base, no_form
+from plankey._rules import Rule, class_name, native_base, no_form, slots_of
 
 _BY_NAME = _standard.BY_NAME | _libraries.BY_NAME
 
@@ -45,7 +45,7 @@ def _rule_by_name(cls: type) -> Rule | None:
         return form if rule.name is None else Record(rule.name, form)
 
     internals = _libraries.INTERNALS.get(base.__module__.partition(".")[0], ())
-    return _classes.subclass_rule(cls, base_part, [*_slots(base), *internals])
+    return _classes.subclass_rule(cls, base_part, [*slots_of(base), *internals])
 
 
 def rule_for(cls: type) -> Rule:

@@ -11,12 +11,12 @@ from plankey._core import InvalidError
 from plankey._rules import (
     Reduce,
     Rule,
-    _slots,
     attribute_reader,
     class_name,
     is_static,
     no_form,
     refuse_local_class,
+    slots_of,
 )
 
 # Each reads the built-in part of an instance, whatever methods a subclass overrides.
@@ -53,7 +53,7 @@ def field_reader(
 def fields_rule(cls: type, names: list[str], skip: Collection[str] = ()) -> Rule:
     """For a class that declares fields. `skip` names attributes that are only caches."""
     refuse_local_class(cls, [*names, *skip])
-    slots, has_dict = _slots(cls), cls.__dictoffset__ != 0
+    slots, has_dict = slots_of(cls), cls.__dictoffset__ != 0
     plain = not slots if has_dict else slots.keys() == set(names)
     read = field_reader(cls, names, skip)
     return Rule(class_name(cls), read, tuple(names) if plain else (), has_dict)

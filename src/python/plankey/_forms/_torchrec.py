@@ -14,11 +14,7 @@ from torchrec.distributed import types
 from plankey._core import InvalidError, encode
 from plankey._forms import _hooks
 from plankey._forms._record import Record
-from plankey._rules import attribute_reader, class_name
-
-
-def _attributes(thing: Any) -> dict[str, Any]:
-    return attribute_reader(type(thing))(thing)
+from plankey._rules import attributes, class_name
 
 
 def _ranges(ranks: Sequence[int]) -> str:
@@ -43,8 +39,8 @@ def _cache_params(params: Any) -> Any:
     try:
         encode(stats)
     except InvalidError:
-        record = Record(class_name(type(stats)), _attributes(stats))
-        return Record(class_name(type(params)), _attributes(params) | {"stats": record})
+        record = Record(class_name(type(stats)), attributes(stats))
+        return Record(class_name(type(params)), attributes(params) | {"stats": record})
     return params
 
 

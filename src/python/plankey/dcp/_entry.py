@@ -10,6 +10,7 @@ from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadItem
 
 import plankey
+from plankey._codec import Codec, Unstorable
 
 FORMAT = "dcp-load/2"
 
@@ -20,7 +21,6 @@ _FIELDS = {
     MetadataIndex: {"fqn", "offset", "index"},
     _StorageInfo: {"relative_path", "offset", "length", "transform_descriptors"},
 }
-_SEQUENCES: dict[str, type[tuple[Any, ...]]] = {"tuple": tuple, "size": torch.Size}
 
 
 class Uncacheable(Exception):
@@ -45,32 +45,16 @@ def _require_inside(path: str) -> None:
         raise Uncacheable(f"the file {path!r} is outside the checkpoint")
 
 
-def _pack_data(value: Any, depth: int = 0) -> object:
-    """Keeps what a canonical value would lose: the kind of a sequence and the order of a dict."""
-    if value is None or type(value) in (bool, int, float, str, bytes):
-        return value
-    if depth > 32:
-        raise Uncacheable("the plan's own data is nested too deep")
-    if type(value) is list:
-        return [_pack_data(item, depth + 1) for item in value]
-    if type(value) is dict:
-        flat = [item for pair in value.items() for item in pair]
-        return plankey.Record("dict", _pack_data(flat, depth))
-    for name, cls in _SEQUENCES.items():
-        if type(value) is cls:
-            return plankey.Record(name, _pack_data(list(value), depth))
-    raise Uncacheable(f"the plan's own data is not plain data: it holds {type(value)}")
-
-
-def _unpack_data(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_unpack_data(item) for item in value]
-    if not isinstance(value, plankey.Record):
-        return value
-    items = _unpack_data(value.value)
-    if value.name == "dict":
-        return dict(zip(items[::2], items[1::2], strict=True))
-    return _SEQUENCES[value.name](items)
+def _upgraded(stored: Any) -> Any:
+    """Release 1.1 stored the tuples, sizes and dicts of a plan's own data as records."""
+    if isinstance(stored, list):
+        return [_upgraded(item) for item in stored]
+    if not isinstance(stored, plankey.Record):
+        return stored
+    items = _upgraded(stored.value)
+    if stored.name == "dict":
+        return {"dict": [items[at : at + 2] for at in range(0, len(items), 2)]}
+    return {{"tuple": "tuple", "size": "torch.Size"}[stored.name]: items}
 
 
 def _pack_index(index: MetadataIndex) -> object:
@@ -88,7 +72,7 @@ def _pack_place(place: Any) -> object:
 
 
 def encode(entry: Entry) -> dict[str, Any]:
-    """Raises Uncacheable, or plankey.InvalidError, for what would not come back the same."""
+    """Raises Uncacheable or Unstorable for what would not come back the same."""
     _require_known(entry.plan, LoadPlan)
     reads = []
     for item in entry.plan.items:
@@ -99,8 +83,8 @@ def encode(entry: Entry) -> dict[str, Any]:
         reads.append((item.type.name, *indexes, *box, place))
     value = {
         "reads": reads,
-        "storage_data": _pack_data(entry.plan.storage_data),
-        "planner_data": _pack_data(entry.plan.planner_data),
+        "storage_data": Codec().dump(entry.plan.storage_data),
+        "planner_data": Codec().dump(entry.plan.planner_data),
         "old_names": entry.old_names,
     }
     return {"producer": FORMAT, "value": value}
@@ -124,13 +108,13 @@ def _unpack(stored: dict[str, Any]) -> Entry:
         if place is not None:
             _require_inside(place[0])
             places[item.storage_index] = _StorageInfo(*(place[:3] if place[3] is None else place))
-    storage_data, planner_data = map(_unpack_data, (fields["storage_data"], fields["planner_data"]))
-    return Entry(LoadPlan(items, storage_data, planner_data), places, fields["old_names"])
+    own_data = Codec().load(_upgraded([fields["storage_data"], fields["planner_data"]]))
+    return Entry(LoadPlan(items, *own_data), places, fields["old_names"])
 
 
 def decode(stored: dict[str, Any]) -> Entry:
     """Raises Uncacheable for anything but an entry."""
     try:
         return _unpack(stored)
-    except (TypeError, ValueError, LookupError, AttributeError) as error:
+    except (TypeError, ValueError, LookupError, AttributeError, Unstorable) as error:
         raise Uncacheable(f"what is stored is not a load plan: {error!r}") from error

@@ -4,8 +4,6 @@ Whatever a cached entry does not answer comes from the real metadata, so a plann
 asks for more than expected is slower, and never wrong.
 """
 
-import contextlib
-import gc
 import io
 import pickle
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -14,18 +12,7 @@ from typing import Any
 from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex, StorageMeta
 
 import plankey
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """The collector rescans new objects as they pile up, which can be most of a load's time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+from plankey._call import collector_paused
 
 
 class Source:

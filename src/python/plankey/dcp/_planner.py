@@ -1,10 +1,8 @@
 """The planner, which caches `create_local_plan` and passes every other step on."""
 
-import contextlib
 import dataclasses
 import io
 import logging
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,13 +12,12 @@ from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 
 import plankey
+from plankey._call import Bypass, CacheLike, Call, collector_paused
 from plankey.dcp import _entry
 from plankey.dcp._effects import Watch, with_old_names
 from plankey.dcp._entry import Entry, Uncacheable
 from plankey.dcp._key import Inputs
-from plankey.dcp._metadata import Source, collector_paused, source_of
-
-_log = logging.getLogger("plankey.dcp")
+from plankey.dcp._metadata import Source, source_of
 
 # A read costs many times what unpickling one chunk does, so a hit saves little once a rank reads a
 # good part of all chunks. Such a plan is stored only while it is small.
@@ -74,7 +71,7 @@ class CachedLoadPlanner(LoadPlanner):
         self,
         planner: LoadPlanner | None = None,
         *,
-        cache: plankey.Cache | str | os.PathLike[str] | None = None,
+        cache: CacheLike = None,
     ) -> None:
         if planner is None:  # the one that torch's load would make, if that has been replaced
             planner = vars(state_dict_loader)["DefaultLoadPlanner"]()
@@ -96,47 +93,40 @@ class CachedLoadPlanner(LoadPlanner):
         self._planner.set_up_planner(state_dict, metadata, is_coordinator)
 
     def create_local_plan(self) -> LoadPlan:
-        source = source_of(self._metadata)
-        if source is None:
-            return self._bypass("the reader is not a CachedReader around torch's own read_metadata")
-        if source.unpickled is not None:
-            return self._bypass("setting up has read the metadata already", logging.INFO)
-        if getattr(self._planner, "metadata", self._metadata) is not self._metadata:
-            return self._bypass("the planner uses other metadata than the checkpoint's")
-        with collector_paused():
+        # Other ranks are waiting in a collective, so this one waits for nobody.
+        with Call(self._cache, "plankey.dcp", wait=0) as call:
+            source = source_of(self._metadata)
+            if source is not None and source.unpickled is not None:
+                return self._bypass(call, "setting up has read the metadata already", logging.INFO)
             try:
-                inputs = Inputs(self._planner, self._given, source)
-            except Exception as error:  # if the state dict is at fault, torch says so next
-                reason = str(error)
-            else:
-                with self._opened_cache() as cache:
-                    return self._through_cache(inputs, cache)
-            return self._bypass(reason)
+                with collector_paused():
+                    return self._through_cache(call, self._inputs(source))
+            except Bypass as bypass:
+                reason = str(bypass)
+            return self._bypass(call, reason)
 
-    def _report(self, outcome: Outcome, level: int = logging.INFO, why: str = "") -> None:
+    def _inputs(self, source: Source | None) -> Inputs:
+        if source is None:
+            raise Bypass("the reader is not a CachedReader around torch's own read_metadata")
+        if getattr(self._planner, "metadata", self._metadata) is not self._metadata:
+            raise Bypass("the planner uses other metadata than the checkpoint's")
+        try:
+            return Inputs(self._planner, self._given, source)
+        except Exception as error:  # if the state dict is at fault, torch says so next
+            raise Bypass(str(error)) from None
+
+    def _report(self, call: Call, outcome: Outcome, level: int | None, why: str = "") -> None:
         self.last = outcome
-        why = why or outcome.reason
-        what = (
-            "bypass" if outcome.key is None else f"{'hit' if outcome.hit else 'miss'} {outcome.key}"
-        )
-        _log.log(level, "load plan: %s%s", what, why and f": {why}")
+        said = dataclasses.replace(outcome, reason=why or outcome.reason)
+        call.report(said, subject="load plan", level=level)
 
-    def _bypass(self, reason: str, level: int = logging.WARNING) -> LoadPlan:
-        with self._opened_cache() as cache:
-            if cache.mode == "require":
-                raise plankey.MissError(
-                    f"the cache cannot be used, and the mode require does not plan: {reason}"
-                )
-        self._report(Outcome(False, None, reason), level)
-        return self._planner.create_local_plan()
+    def _bypass(self, call: Call, reason: str, level: int | None = None) -> LoadPlan:
+        call.refuse_if_required(reason)
+        plan = self._planner.create_local_plan()
+        self._report(call, Outcome(False, None, reason), level)
+        return plan
 
-    def _opened_cache(self) -> contextlib.AbstractContextManager[plankey.Cache]:
-        """Closes only a cache that it opened."""
-        if isinstance(self._cache, plankey.Cache):
-            return contextlib.nullcontext(self._cache)
-        return plankey.Cache(self._cache)
-
-    def _through_cache(self, inputs: Inputs, cache: plankey.Cache) -> LoadPlan:
+    def _through_cache(self, call: Call, inputs: Inputs) -> LoadPlan:
         context, source = inputs.context, inputs.source
         own: list[LoadPlan] = []
         accepted: list[Entry] = []
@@ -153,23 +143,21 @@ class CachedLoadPlanner(LoadPlanner):
                 return str(error)
             return True
 
-        # Other ranks are waiting in a collective, so this one waits for nobody.
         label = f"load plan of rank {source.rank}"
         try:
-            outcome = cache.plan(context, make_plan, accept=accept, label=label, wait=0)
+            outcome = call.plan(context, make_plan, accept=accept, label=label)
         except _NotStored as refusal:
-            self._report(Outcome(False, context.key(), str(refusal)), refusal.level)
+            self._report(call, Outcome(False, context.key(), str(refusal)), refusal.level)
             return own[0]
         if not outcome.hit:
             reason = inputs.trust() if outcome.shared else outcome.reason
-            level = logging.WARNING if outcome.error else logging.INFO
-            self._report(Outcome(False, outcome.key, reason), level, outcome.reason)
+            self._report(call, Outcome(False, outcome.key, reason), None, outcome.reason)
             return own[0]
         entry = accepted[-1]
         if entry.old_names:
             vars(self._planner).update(with_old_names(self._planner))
         source.places = entry.places
-        self._report(Outcome(True, outcome.key, inputs.trust()))
+        self._report(call, Outcome(True, outcome.key, inputs.trust()), None)
         return entry.plan
 
     def create_global_plan(self, global_plan: list[LoadPlan]) -> list[LoadPlan]:

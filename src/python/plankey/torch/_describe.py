@@ -18,7 +18,7 @@ from plankey._code._bytecode import scan
 from plankey._forms import Encoded, rules
 from plankey._forms._classes import BUILT_IN
 from plankey._forms._torch_distributed import is_subclass
-from plankey._rules import attribute_reader, class_name, native_base
+from plankey._rules import attribute_reader, class_name, module_name, native_base
 from plankey._torch_reader.contents import dtype_name
 
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
@@ -47,7 +47,7 @@ def importable_name(item: Any) -> str | None:
             for part in name.split("."):
                 found = getattr(found, part, None)
             if found is item:
-                return f"{'__main__' if module == '__mp_main__' else module}.{name}"
+                return f"{module_name(module)}.{name}"
     return None
 
 

@@ -1,0 +1,215 @@
+"""One call through a cache, as every adapter makes it: open, look up or bypass, and report."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeAlias
+
+from plankey._cache import Cache
+from plankey._core import Error, Key, MissError
+from plankey._reports import Outcome
+
+CacheLike: TypeAlias = Cache | str | os.PathLike[str] | None
+
+_LONGEST_LABEL = 200  # characters of a label that comes from the environment
+
+
+class Bypass(Exception):
+    """Says why a call goes without the cache."""
+
+
+class Reportable(Protocol):
+    """What each adapter's outcome has. Its key is None for a bypass."""
+
+    @property
+    def hit(self) -> bool: ...
+    @property
+    def key(self) -> Key | None: ...
+    @property
+    def reason(self) -> str: ...
+
+
+class Call:
+    """Opens the cache for a `with` block, and closes it unless the caller passed it open.
+
+    A cache that cannot be opened, as when PLANKEY_SECRET_FILE is unreadable, raises only under
+    `strict`. Otherwise nothing is read or stored: `cache` and `plan` raise Bypass.
+    """
+
+    def __init__(
+        self,
+        cache: CacheLike,
+        logger: str = "plankey",
+        *,
+        strict: bool = False,
+        label: str | None = None,
+        wait: float | None = None,
+    ) -> None:
+        self._start = time.perf_counter()
+        self._logger, self._strict, self._label, self._wait = logger, strict, label, wait
+        self._is_borrowed = isinstance(cache, Cache)
+        self._cache: Cache | None = None
+        self._store_failed = False
+        try:
+            self._cache = cache if isinstance(cache, Cache) else Cache(cache)
+        except Error as error:
+            if strict:
+                raise
+            self._why_closed = f"cannot open the cache: {error}"
+
+    def __enter__(self) -> Call:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._cache and not self._is_borrowed:
+            self._cache.close()
+
+    @property
+    def cache(self) -> Cache:
+        if self._cache is None:
+            raise Bypass(self._why_closed)
+        return self._cache
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._start
+
+    def plan(self, context: Any, make_plan: Callable[[], Any], **options: Any) -> Outcome:
+        """`Cache.plan` with no line, and no conditions but the caller's own `conditions`.
+
+        The other options are `request`, `accept`, `decode` and `wait`.
+        """
+        label = job_id() if self._label is None else self._label
+        options = {"strict": self._strict, "label": label, "wait": self._wait, **options}
+        outcome = self.cache._plan(context, make_plan, **options)
+        self._store_failed |= outcome.error is not None
+        return outcome
+
+    def refuse_if_required(self, why_bypassed: str) -> None:
+        """To be called before planning without the cache."""
+        if (self._cache.mode if self._cache else os.environ.get("PLANKEY_MODE")) == "require":
+            raise MissError(
+                f"the cache cannot be used, and the mode require does not plan: {why_bypassed}"
+            )
+
+    def report(
+        self,
+        outcome: Reportable,
+        *,
+        subject: str = "",
+        served_pin: str | None = None,
+        wrote_pin: str | None = None,
+        warning: str = "",
+        level: int | None = None,
+    ) -> None:
+        """Writes the call's one line. `subject` goes before it, and `warning` after it.
+
+        Unless `level` says otherwise it is a warning after a bypass, a failure of the store, a pin
+        that has a reason, or a `warning`.
+        """
+        took = f"in {self.seconds:.3f} s"
+        if served_pin:
+            line = f"served the pin {served_pin} {took}"
+        elif outcome.key is None:
+            line = f"bypass, planned {took}"
+        elif outcome.hit:
+            saved = getattr(outcome, "seconds_saved", None)
+            line = f"hit {outcome.key.hex()} {took}"
+            line += "" if saved is None else f", saved {saved:.1f} s"
+        else:
+            line = f"miss {outcome.key.hex()}, planned {took}"
+        line = ": ".join(filter(None, [subject, line, outcome.reason]))
+        line = "; ".join(filter(None, [line, wrote_pin and f"wrote the pin {wrote_pin}", warning]))
+        is_amiss = bool(outcome.reason) if served_pin else outcome.key is None
+        if self._store_failed or warning or (is_amiss and level is None):
+            level = logging.WARNING
+        log(line, level or logging.INFO, self._logger)
+
+
+def log(line: str, level: int = logging.WARNING, name: str = "plankey") -> None:
+    """Logs a line, and shows it on standard error unless the program has chosen where it goes."""
+    if not line.isprintable():
+        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    logger = logging.getLogger(name)
+    if logger.hasHandlers():
+        logger.log(level, "%s", line)
+        if _is_configured(logger, level) or _reaches_stderr(logger, level):
+            return
+    elif _is_configured(logger, level) and (
+        level < logging.WARNING or not logger.isEnabledFor(level)
+    ):
+        return  # Logging's last resort would not show it either.
+    if sys.stderr:
+        with contextlib.suppress(OSError, ValueError):  # It may be closed.
+            sys.stderr.write(f"plankey: {line}\n")
+            sys.stderr.flush()
+
+
+def _is_configured(logger: logging.Logger, level: int) -> bool:
+    return logger.manager.disable >= level or any(
+        one.level or one.handlers or one.filters or one.disabled or not one.propagate
+        for one in (logger, logging.getLogger("plankey"))
+    )
+
+
+def _reaches_stderr(logger: logging.Logger, level: int) -> bool:
+    return logger.isEnabledFor(level) and any(
+        handler.level <= level and getattr(handler, "stream", None) is sys.stderr
+        for handler in logging.root.handlers
+    )
+
+
+def settled(cache: CacheLike) -> CacheLike:
+    """An argument that names a cache, to keep for later calls. Raises for a bad URL.
+
+    A path becomes absolute, since the program may change its directory, as Hydra does for each run.
+    """
+    if not cache or isinstance(cache, Cache):
+        return cache
+    try:
+        opened = Cache(cache)  # This contacts nothing.
+    except Error:  # With every option given, only a fault of the URL raises again.
+        opened = Cache(cache, mode="read-only", secret=bytes(16), max_size=math.inf, timeout=1)
+    with opened:
+        return opened.location if opened.location.startswith("/") else cache
+
+
+def job_id() -> str | None:
+    """What the launcher calls this job. torchrun says "none" where it was given no id."""
+    names = ["TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"]
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        names += ["JOB_NAME", "POD_NAME", "HOSTNAME"]
+    for name in names:
+        found = os.environ.get(name, "")
+        if found not in ("", "none"):
+            return found.encode(errors="replace").decode()[:_LONGEST_LABEL]
+    return None
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[Callable[[], None]]:
+    """Gives a function that ends the pause early.
+
+    A hit makes thousands of objects and next to no garbage. After PyTorch's imports that is enough
+    to set off a full collection, which takes ten times as long as the hit.
+    """
+    paused = gc.isenabled()
+
+    def resume() -> None:
+        nonlocal paused
+        if paused:
+            paused = False
+            gc.enable()
+
+    try:
+        gc.disable()
+        yield resume
+    finally:
+        resume()
