@@ -1,0 +1,111 @@
+"""What a run does to files and folders. Python's audit events show most of it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import CodeType
+from typing import Any
+
+from plankey._origin import is_users_file, is_users_module
+
+from . import _scope
+
+_SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty")
+_TESTS = frozenset(
+    """exists lexists isfile isdir islink is_file is_dir is_symlink realpath _joinrealpath resolve
+    """.split()  # noqa: SIM905
+)
+
+
+def _text(path: Any) -> str | None:
+    """None for a descriptor, which was seen when it was opened."""
+    return os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else None
+
+
+def read(kind: str, path: Any) -> None:
+    name = _text("." if path is None else path)
+    if name is None or name in _SINKS or not (watches := _scope.watches()):
+        return
+    with _scope.unwatched():
+        is_librarys = not is_users_file(name)  # Its release stands for it.
+    for watch in () if is_librarys else watches:
+        watch.read(kind, name)
+
+
+def write(path: Any, kind: str = "file", *, replaces: bool = True) -> None:
+    if (name := _text(path)) is not None and name not in _SINKS:
+        for watch in _scope.watches():
+            watch.write(kind, name, replaces=replaces)
+
+
+def opened(path: Any, mode: object, flags: int) -> None:
+    access, replaces = flags & os.O_ACCMODE, bool(flags & os.O_TRUNC)
+    if access != os.O_WRONLY and not replaces:
+        read("file", path)
+    if access != os.O_RDONLY:
+        write(path, replaces=replaces)
+
+
+def made_folder(path: Any, *more: object) -> None:
+    write(path, "folder", replaces=False)
+    read("exists", path)  # Where it is not there yet, the same call has an effect.
+
+
+def removed(path: Any, *more: object) -> None:
+    read("exists", path)
+    write(path)
+
+
+def moved(source: Any, target: Any, *more: object) -> None:
+    read("file", source)
+    write(source, replaces=False)
+    write(target)
+
+
+def examined(real: Any, /, path: Any, *args: Any, **kwargs: Any) -> Any:
+    """For `os.stat` and its like. Who asks shows how much of the answer is used."""
+    if _scope.thread.watches:
+        frame = _scope.caller()
+        if frame.f_code.co_name in ("stat", "lstat") and frame.f_back:  # A method of a path.
+            frame = frame.f_back
+        asker = "" if _scope.is_users(frame) else frame.f_code.co_name
+        is_test = asker in _TESTS or real.__name__ in ("access", "readlink")
+        read("exists" if is_test else "size" if asker == "getsize" else "status", path)
+    return real(path, *args, **kwargs)
+
+
+def read_natively(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a library's function that opens the file, its first argument, outside Python."""
+    for path in (*args, *kwargs.values())[:1]:
+        read("file", path)
+    return real(*args, **kwargs)
+
+
+def executed(code: object) -> None:
+    """A module of the user's that is imported during the run is in no key, so its file counts."""
+    if type(code) is not CodeType or code.co_name != "<module>":
+        return
+    file, watches = code.co_filename, _scope.thread.watches
+    with _scope.unwatched():
+        if not (is_users_file(file) and os.path.isfile(file)):
+            return
+        names = _names(code)
+        older = [
+            name
+            for name, module in list(sys.modules.items())
+            if (name in names or name.rpartition(".")[2] in names)
+            and is_users_module(name)
+            and isinstance(other := getattr(module, "__file__", None), str)
+            and other != file
+            and not any(f"file:{other}" in watch.recorded() for watch in watches)
+        ]
+    for watch in watches:
+        watch.read("file", file)
+        for name in older:
+            watch.note(watch.unseen, f"the module {name} through a late import of {file}")
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = [_names(item) for item in code.co_consts if type(item) is CodeType]
+    return set(code.co_names).union(*inner)

@@ -1,0 +1,103 @@
+"""Sees draws from the generators that a whole process shares: Python's, NumPy's and PyTorch's.
+
+A draw changes a generator's state, however it is made. Hooks only tell whose draw it was.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import _scope
+from ._hooks import Handler
+
+if TYPE_CHECKING:
+    from ._watch import Watch
+
+
+def _numpy_state(module: Any) -> object:
+    return repr([getattr(item, "tolist", lambda: item)() for item in module.get_state()])  # noqa: B023
+
+
+_STATES: dict[str, Callable[[Any], object]] = {
+    "random": lambda module: module._inst.getstate(),
+    "numpy.random": lambda module: _numpy_state(module.mtrand._rand),
+    "torch": lambda module: module.default_generator.get_state().tolist(),
+}
+
+
+def _state(name: str) -> object:
+    with _scope.unwatched():
+        return _STATES[name](sys.modules[name])
+
+
+class Draws:
+    """What one watch knows of the generators."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._before: dict[str, object] = {}
+        self.seeded: set[str] = set()
+        self.shared_with_others: set[str] = set()
+        self.note_loaded()
+        _open[watch] = self
+
+    def note_loaded(self) -> None:
+        for name in _STATES.keys() - self._before.keys():
+            if is_loaded(name):
+                self._before[name] = _state(name)
+
+    def note_use(self, name: str, *, seeds: bool) -> None:
+        watch = self._watch
+        watch.note(watch.changed, f"the generator that all of {name} shares")
+        if seeds:
+            self._note_native_draws(name)
+            self.seeded.add(name)
+        elif name not in self.seeded:
+            watch.note(watch.unseen, f"the generator that all of {name} shares, without a seed")
+
+    def _note_native_draws(self, name: str) -> None:
+        is_explained = name in self.seeded or name in self.shared_with_others
+        if not is_explained and name in self._before and _state(name) != self._before[name]:
+            self.note_use(name, seeds=False)
+
+    def close(self) -> None:
+        del _open[self._watch]
+        for name in _STATES:
+            self._note_native_draws(name)
+
+
+_open: dict[Watch, Draws] = {}
+
+
+def is_loaded(name: str) -> bool:
+    module = sys.modules.get(name)
+    return module is not None and not getattr(module.__spec__, "_initializing", False)
+
+
+def note_loaded() -> None:
+    for draws in list(_open.values()):
+        draws.note_loaded()
+
+
+def _used(name: str, seeds: bool, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    mine = _scope.watches() if _open else []
+    has_seed = seeds and any(item is not None for item in (*args, *kwargs.values()))
+    for watch, draws in list(_open.items()):
+        if watch in mine:
+            draws.note_use(name, seeds=has_seed)
+        else:
+            draws.shared_with_others.add(name)
+    return real(*args, **kwargs)
+
+
+def handlers() -> dict[str, Handler]:
+    found: dict[str, Handler] = {"torch:manual_seed": functools.partial(_used, "torch", True)}
+    for name in ("random", "numpy.random"):
+        for member, item in vars(sys.modules[name]).items() if is_loaded(name) else ():
+            owner = type(getattr(item, "__self__", None)).__name__
+            if owner in ("Random", "RandomState") or member == "seed":
+                found[f"{name}:{member}"] = functools.partial(_used, name, member == "seed")
+    return found

@@ -1,0 +1,176 @@
+"""One watch: the record of a run, and the check of stored conditions."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from . import _scope
+from ._conditions import KINDS, PATHS, digest_of, stamp
+from ._scope import unwatched
+
+_Result = TypeVar("_Result")
+
+_UNREADABLE = digest_of("unreadable")
+
+
+class Watch:
+    """The conditions of one call, for `Cache.plan`.
+
+    tensors: by name, those whose elements are in no key. One that the run reads is a condition.
+    own: works out the conditions that the caller adds, given a name; None for one it does not know.
+    only_files: records files and folders, and nothing else.
+    """
+
+    def __init__(
+        self,
+        *,
+        tensors: Mapping[str, Any] | None = None,
+        own: Callable[[str], bytes | None] | None = None,
+        only_files: bool = False,
+    ) -> None:
+        self.tensors = tensors or {}
+        self.only_files = only_files
+        self.is_open = False
+        self.unstable: list[str] = []
+        self.changed: list[str] = []
+        self.unseen: list[str] = []
+        self._own = own
+        self._added: dict[str, bytes] = {}
+        self._read: dict[str, bytes] = {}
+        self._stamps: dict[str, object] = {}  # Of each file when it was first read.
+        self._written: dict[str, object] = {}  # What each path or variable was before a write.
+        self._replaced: set[str] = set()  # Those of which nothing older is left to read.
+
+    def add(self, name: str, digest: bytes) -> None:
+        """Adds a condition of the caller's own. Its name should read well in a miss's reason."""
+        self._added[name] = digest
+
+    def recorded(self) -> dict[str, bytes]:
+        return self._added | self._read
+
+    def digest(self, name: str) -> bytes | None:
+        """What a stored condition comes to now, or None if it is of an unknown kind."""
+        kind, _, subject = name.partition(":")
+        if kind not in KINDS and kind != "tensor":
+            return self._own(name) if self._own else None
+        if kind in KINDS:
+            for outer in _scope.thread.watches:
+                outer.read(kind, subject)
+        return self._work_out(kind, subject) or _UNREADABLE
+
+    def _work_out(self, kind: str, subject: str) -> bytes | None:
+        with unwatched():
+            if kind != "tensor":
+                return KINDS[kind](subject)
+            if subject not in self.tensors:
+                return None
+            from ._tensors import digest_of_elements
+
+            return digest_of_elements(self.tensors[subject])
+
+    def refusal(self, *, effects: bool = True, salted: bool = False) -> str:
+        """Why the run's result must not be stored, or "".
+
+        effects: whether what it changed matters, as it does if a hit must leave the job the same.
+        salted: whether a salt or hook stands for what cannot be seen.
+        """
+        if effects and self.changed:
+            return (
+                f"planning changes {self.changed[0]}, which a hit would not; "
+                "do that before or after planning"
+            )
+        if self.unstable:
+            return f"{self.unstable[0]} changed while planning read it; plan once it has settled"
+        if self.unseen and not salted:
+            return (
+                f"planning uses {self.unseen[0]}, which cannot be checked; "
+                "pass in what it gives, or give a salt that stands for it"
+            )
+        return ""
+
+    def run(self, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+        """Calls the function, and records what it does."""
+        from . import _events
+
+        with _events.watching(self):
+            self.is_open = True
+            try:
+                return inside((*_scope.thread.watches, self), function, *args, **kwargs)
+            finally:
+                self.is_open = False
+                with unwatched():
+                    self._settle()
+
+    # The rest is for the hooks.
+
+    def note(self, notes: list[str], what: str) -> None:
+        if what not in notes:
+            notes.append(what)
+
+    def read(self, kind: str, subject: str) -> None:
+        name = f"{kind}:{subject}"
+        if name in self._read or not self.is_open or (self.only_files and kind not in PATHS):
+            return
+        with unwatched():
+            if self._is_own_work(os.path.abspath(subject) if kind in PATHS else name):
+                return
+            if kind == "file":
+                self._stamps[name] = stamp(subject)
+        if (digest := self._work_out(kind, subject)) is not None:
+            self._read[name] = digest
+        else:
+            self.note(self.unseen, f"the {kind} {subject} in {_scope.place()}")
+
+    def _is_own_work(self, target: str) -> bool:
+        while target not in self._replaced:
+            if target == (target := os.path.dirname(target)) or not target.startswith(os.sep):
+                return False
+        return True
+
+    def write(self, kind: str, subject: str, *, replaces: bool) -> None:
+        """Notes a write that is about to happen to a `file`, a `folder` or an `env` variable."""
+        with unwatched():
+            target = f"env:{subject}" if kind == "env" else os.path.abspath(subject)
+            before = self._written.setdefault(target, _state(target))
+        if replaces or before is None:
+            self._replaced.add(target)
+        if kind == "folder" and before is None:
+            # Code looks for a folder in order to make it.
+            self._read.pop(f"exists:{subject}", None)
+
+    def _settle(self) -> None:
+        for name, digest in self._read.items():
+            kind, _, subject = name.partition(":")
+            is_same = kind != "file" or self._stamps[name] == stamp(subject)
+            if not is_same or self._work_out(kind, subject) != digest:
+                notes = self.changed if kind == "tensor" else []
+                self.note(notes, f"the tensor {subject}")
+                self.note(self.unstable, name)
+        for target, before in self._written.items():
+            # Setting a variable to what it is already would matter in another process.
+            if _state(target) != before or (target.startswith("env:") and before is not None):
+                self.note(self.changed, target.replace("env:", "the variable ", 1))
+
+
+def _state(target: str) -> object:
+    return os.environ.get(target[4:]) if target.startswith("env:") else stamp(target)
+
+
+def inside(
+    watches: tuple[Watch, ...], function: Callable[..., _Result], /, *args: Any, **kwargs: Any
+) -> _Result:
+    """Calls the function under these watches, in whatever thread this is."""
+    outer, _scope.thread.watches = _scope.thread.watches, watches
+    try:
+        with contextlib.ExitStack() as stack:
+            for watch in watches:
+                if watch.tensors and watch not in outer:
+                    from ._tensors import Elements
+
+                    stack.enter_context(Elements(watch))
+            return function(*args, **kwargs)
+    finally:
+        _scope.thread.watches = outer

@@ -1,0 +1,236 @@
+"""The watcher: what a run reads, what it changes, and what cannot be seen."""
+
+import concurrent.futures
+import glob
+import json
+import logging
+import os
+import pathlib
+import pickle
+import random
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from os import stat
+from time import perf_counter
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from tqdm import tqdm
+
+from plankey._watch import Watch, unwatched
+
+log = logging.getLogger("test_watch")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KIND", "a")
+    pathlib.Path("data").mkdir()
+    pathlib.Path("data/a").write_text("1")
+
+
+def watched(function, **options):
+    watch = Watch(**options)
+    watch.run(function)
+    return watch
+
+
+def holds(watch, **options):
+    return all(Watch(**options).digest(name) == old for name, old in watch.recorded().items())
+
+
+def edit(path="data/a"):
+    pathlib.Path(path).write_text("22")
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def in_pool(function):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(function).result()
+
+
+def read():
+    return pathlib.Path("data/a").read_text()
+
+
+READS = {
+    "open": (read, edit),
+    "numpy": (lambda: np.loadtxt("data/a"), edit),
+    "absence": (lambda: os.path.exists("b"), lambda: edit("b")),
+    "is_file": (lambda: pathlib.Path("b").is_file(), lambda: edit("b")),
+    "size": (lambda: os.path.getsize("data/a"), edit),
+    "imported stat": (lambda: stat("data/a"), edit),
+    "listing": (lambda: os.listdir("data"), lambda: edit("data/b")),
+    "glob": (lambda: glob.glob("data/*"), lambda: edit("data/b")),
+    "variable": (lambda: os.getenv("KI" + "ND"), lambda: os.environ.update(KIND="b")),
+    "all variables": (lambda: dict(os.environ), lambda: os.environ.update(KIND="b")),
+    "thread": (lambda: in_thread(read), edit),
+    "pool": (lambda: in_pool(read), edit),
+    "inside a bar": (lambda: list(tqdm((read() for _ in "a"), disable=True)), edit),
+    "inner watch": (lambda: watched(read), edit),
+    "inner hit": (lambda: Watch().digest("file:data/a"), edit),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_what_is_read_is_a_condition(name):
+    function, change = READS[name]
+    watch = watched(function)
+    assert watch.refusal() == ""
+    assert holds(watch)
+    change()
+    assert not holds(watch)
+
+
+def test_a_file_that_a_library_opens_natively_is_a_condition():
+    safetensors.torch.save_file({"w": torch.ones(1)}, "w")
+    assert "file:w" in watched(lambda: safetensors.torch.load_file("w")).recorded()
+
+
+def timed():
+    start = perf_counter()
+    spent = time.perf_counter() - start
+    log.warning("%d %.1f %s", spent, spent * 1e3, f"{round(spent, 2):.2f} {time.time_ns() / 1e9}")
+
+
+def scratch():
+    with tempfile.TemporaryDirectory() as folder:
+        edit(f"{folder}/b")
+        return pathlib.Path(folder, "b").read_text()
+
+
+def quietly():
+    with unwatched():
+        return read()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        timed,
+        scratch,
+        quietly,
+        lambda: list(tqdm(range(3))),
+        lambda: random.Random(1).random(),
+        lambda: np.random.default_rng(1).random(),
+        lambda: torch.rand(1, generator=torch.Generator().manual_seed(1)),
+        lambda: __import__("wave"),
+    ],
+)
+def test_housekeeping_leaves_nothing(function):
+    watch = watched(function)
+    assert (watch.recorded(), watch.refusal()) == ({}, "")
+
+
+def connect():
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+
+
+@pytest.mark.parametrize(
+    ("function", "what"),
+    [
+        (lambda: time.monotonic() + 1 > 5, "the clock"),
+        (lambda: int(perf_counter()), "the clock"),
+        (lambda: 0.5 < time.time_ns() % 2, "the clock"),  # noqa: SIM300
+        (lambda: time.localtime(), "the date"),
+        (lambda: random.Random(time.time_ns()), "without a seed"),
+        (lambda: random.Random(), "without a seed"),
+        (lambda: random.random(), "without a seed"),
+        (lambda: np.random.rand(), "without a seed"),
+        (lambda: np.random.default_rng(), "without a seed"),
+        (lambda: torch.nn.Linear(1, 1), "without a seed"),
+        (uuid.uuid4, "without a seed"),
+        (lambda: os.getpid(), "os.getpid"),
+        (lambda: subprocess.run("true"), "a child process"),
+        (connect, "a socket"),
+        (lambda: sqlite3.connect("b").close(), "a database"),
+        (lambda: open("/dev/zero").close(), "/dev/zero"),
+    ],
+)
+def test_what_cannot_be_seen_needs_a_salt(function, what):
+    watch = watched(function)
+    assert what in watch.refusal(effects=False)
+    assert watch.refusal(effects=False, salted=True) == ""
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        edit,
+        lambda: np.save("b", [1]),
+        lambda: os.makedirs("b/c"),
+        lambda: os.environ.update(KIND="a"),
+        lambda: (random.seed(1), random.random()),
+        lambda: (np.random.seed(1), np.random.rand()),
+        lambda: (torch.manual_seed(1), torch.rand(1)),
+    ],
+)
+def test_an_effect_is_told_apart_and_no_salt_hides_it(function):
+    watch = watched(function)
+    assert "planning changes" in watch.refusal(salted=True)
+    assert watch.refusal(effects=False) == ""
+
+
+def test_an_input_that_changes_during_the_run_is_not_stored_under():
+    def plan():
+        read()
+        with unwatched():
+            os.rename("data/a", "old")
+            pathlib.Path("data/a").write_text("1")
+
+    assert "file:data/a changed while" in watched(plan).refusal(effects=False, salted=True)
+
+
+def test_another_thread_spoils_nothing():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        go = threading.Event()
+        other = pool.submit(lambda: (go.wait(), edit(), read(), random.random(), os.getpid()))
+        watch = watched(lambda: (go.set(), other.result()))
+    assert (watch.recorded(), watch.refusal()) == ({}, "")
+
+
+def test_a_late_import_of_the_users_module_counts_by_its_file(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    edit("late_part.py")
+    watch = watched(lambda: __import__("late_part"))
+    del sys.modules["late_part"]
+    assert (list(watch.recorded()), watch.refusal()) == ([f"file:{tmp_path}/late_part.py"], "")
+    pathlib.Path("later_part.py").write_text(f"import {__name__}")
+    assert "late import" in watched(lambda: __import__("later_part")).refusal()
+    del sys.modules["later_part"]
+
+
+def test_a_tensor_counts_only_if_its_elements_are_read():
+    tensors = {"w": torch.ones(2)}
+    weight, view = tensors["w"], tensors["w"][:1]
+    assert not watched(lambda: weight.detach().shape, tensors=tensors).recorded()
+    watch = watched(lambda: in_thread(lambda: weight.data.amax()), tensors=tensors)
+    assert holds(watch, tensors={"w": torch.ones(2)})
+    assert not holds(watch, tensors={"w": torch.zeros(2)})
+    for write in (lambda: weight.data.add_(1), lambda: view.add_(1)):
+        assert "changes the tensor w" in watched(write, tensors=tensors).refusal()
+
+
+def test_hooks_are_gone_after_a_run_that_raises_and_times_stay_numbers():
+    real = time.time, os.stat, perf_counter, threading.Thread.start
+    with pytest.raises(ZeroDivisionError):
+        watched(lambda: 1 / 0)
+    now = time.time, os.stat, perf_counter, threading.Thread.start
+    assert list(map(id, now)) == list(map(id, real))
+    spent = Watch().run(lambda: time.time() * 0)
+    assert json.dumps(spent) == "0.0" and type(pickle.loads(pickle.dumps(spent))) is float
