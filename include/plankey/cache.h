@@ -11,6 +11,7 @@
 #ifndef PLANKEY_CACHE_H
 #define PLANKEY_CACHE_H
 
+#include <plankey/conditions.h>
 #include <plankey/key.h>
 #include <plankey/store.h>
 
@@ -67,6 +68,10 @@ PLANKEY_API const char *plankey_cache_location(const plankey_cache *cache);
 /* The mode in force, which is never PLANKEY_MODE_DEFAULT. */
 PLANKEY_API plankey_mode plankey_cache_mode(const plankey_cache *cache);
 
+/* Adds the conditions of a new entry and returns PLANKEY_OK; or PLANKEY_UNFIT, with the cause from
+ * plankey_error_set, if nothing should be stored. Any other status ends the call. */
+typedef plankey_status (*plankey_record_fn)(void *user, plankey_conditions *conditions);
+
 /* Options for one call; NULL gives the defaults. Callbacks run on the calling thread. */
 typedef struct plankey_call_options {
     size_t size; /* sizeof(plankey_call_options) */
@@ -98,6 +103,17 @@ typedef struct plankey_call_options {
 
     /* End the call with PLANKEY_STORE when the store fails, instead of computing without it. */
     bool strict;
+
+    /* Works out a stored condition (see conditions.h), at most once for a name in one call. It sets
+     * *digest and returns PLANKEY_OK. PLANKEY_MISS means that this caller cannot work it out, and
+     * goes by the key; PLANKEY_UNFIT, that it differs from any digest. Others end the call. */
+    plankey_status (*condition)(void *user, const char *name, plankey_key *digest);
+
+    /* Called once the payload has been computed, or at the start of a put. */
+    plankey_record_fn record;
+
+    /* Called once the context of a request has been built, for what building it depended on. */
+    plankey_record_fn record_request;
 } plankey_call_options;
 
 typedef enum plankey_outcome {

@@ -18,6 +18,7 @@
 
 #include <plankey/base.h>
 #include <plankey/cache.h>
+#include <plankey/conditions.h>
 #include <plankey/context.h>
 #include <plankey/diff.h>
 #include <plankey/explain.h>

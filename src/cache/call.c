@@ -22,9 +22,6 @@ plankey_status pk_call_judge(const pk_call *call, pk_span payload, const pk_entr
         return PLANKEY_OK;
     }
     plankey_error_set(PLANKEY_UNFIT, "the caller did not accept it");
-    plankey_status status =
-        call->options.accept(call->options.user, (const uint8_t *)payload.data, payload.size);
-    /* From a callback, these three would be mistaken for the store's answer. */
-    bool mistakable = status == PLANKEY_MISS || status == PLANKEY_EXISTS || status == PLANKEY_STORE;
-    return mistakable ? PLANKEY_FAILED : status;
+    return pk_callback_status(
+        call->options.accept(call->options.user, (const uint8_t *)payload.data, payload.size));
 }

@@ -2,6 +2,7 @@
 #ifndef PK_CACHE_CALL_H
 #define PK_CACHE_CALL_H
 
+#include "cache/conditions.h"
 #include "cache/entry.h"
 
 #include <plankey/cache.h>
@@ -25,6 +26,9 @@ typedef struct pk_destination {
 typedef struct pk_call {
     plankey_call_options options;
 
+    /* The digests that the caller has given so far. With NULL, conditions are not compared. */
+    plankey_conditions *known;
+
     const char *kind;                  /* of a new entry; "bytes" if NULL */
     const plankey_key *source;         /* the key that a new entry leads to, or NULL */
     const pk_destination *destination; /* may be NULL */
@@ -45,6 +49,12 @@ typedef struct pk_call {
 
 /* Checks and copies a caller's options, which may be NULL, and zeroes the rest. */
 plankey_status pk_call_init(pk_call *call, const plankey_call_options *options);
+
+/* A callback's status as the call's own. Three would be mistaken for the store's answer. */
+static inline plankey_status pk_callback_status(plankey_status status) {
+    bool mistakable = status == PLANKEY_MISS || status == PLANKEY_EXISTS || status == PLANKEY_STORE;
+    return mistakable ? PLANKEY_FAILED : status;
+}
 
 /* Runs the call's `check` and `accept` on a payload. PLANKEY_UNFIT means that it was refused. */
 plankey_status pk_call_judge(const pk_call *call, pk_span payload, const pk_entry *stored);

@@ -1,5 +1,6 @@
 #include "cache/entry.h"
 
+#include "cache/conditions.h"
 #include "cache/signing.h"
 #include "canon/reader.h"
 #include "key/hash.h"
@@ -33,6 +34,7 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
     static const uint8_t blank[PLANKEY_KEY_SIZE];
     plankey_write_map(writer);
     write_bytes_field(writer, "key", entry->place.key.bytes, PLANKEY_KEY_SIZE);
+    write_bytes_field(writer, "base", entry->base.data, entry->base.size);
     pk_write_text_field(writer, "kind", entry->kind);
     pk_write_int_field(writer, "slot", entry->place.slot);
     pk_write_int_field(writer, "time", entry->time);
@@ -45,6 +47,7 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
     write_bytes_field(writer, "limits", entry->limits.data, entry->limits.size);
     write_bytes_field(writer, "source", entry->source.data, entry->source.size);
     pk_write_text_field(writer, "writer", entry->writer);
+    write_bytes_field(writer, "depends", entry->conditions.data, entry->conditions.size);
     plankey_write_string(writer, "seconds");
     plankey_write_float(writer, entry->seconds);
     /* The longest name sorts last, so the signature is the header's last 32 bytes. */
@@ -110,6 +113,8 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
     out->token = (uint32_t)(uint64_t)number_field(header, "token", 0);
     out->lists = span_field(header, "lists", MSGPACK_OBJECT_BIN);
     out->limits = span_field(header, "limits", MSGPACK_OBJECT_BIN);
+    out->conditions = span_field(header, "depends", MSGPACK_OBJECT_BIN);
+    out->base = span_field(header, "base", MSGPACK_OBJECT_BIN);
     *signature = span_field(header, "signature", MSGPACK_OBJECT_BIN);
     if (!pk_span_equal(span_field(header, "key", MSGPACK_OBJECT_BIN),
                        (pk_span){(const char *)place->key.bytes, PLANKEY_KEY_SIZE})) {
@@ -118,6 +123,10 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
     if (number_field(header, "slot", -1) != place->slot ||
         pk_span_equal(out->kind, pk_span_of(PK_KIND_CONTEXT)) != place->saved_context) {
         return damaged("it was written under another name");
+    }
+    if (!pk_conditions_whole(out->conditions) ||
+        (!out->conditions.size && pk_object_field(header, "depends"))) {
+        return damaged("its conditions are unreadable");
     }
     return PLANKEY_OK;
 }

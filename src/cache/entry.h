@@ -5,13 +5,15 @@
 #include "base/buffer.h"
 #include "cache/naming.h"
 
+#include <plankey/conditions.h>
+
 enum {
     PK_ENTRY_PREFIX = 16,
     PK_ENTRY_CHECKSUM = 16,
-    PK_MAX_HEADER = 65536,
     PK_MAX_LABEL = 1024,
-    PK_MAX_LIMITS = 60000, /* leaves room in a header for its other fields */
-    PK_HEADER_READ = 4096  /* holds the prefix and all but the rare header with long `limits` */
+    PK_MAX_LIMITS = 60000,
+    PK_MAX_HEADER = PLANKEY_MAX_CONDITIONS + 65536,
+    PK_HEADER_READ = 4096 /* holds the prefix and all but a header with long limits or conditions */
 };
 
 #define PK_MAX_ENTRY (PLANKEY_MAX_BYTES + PK_ENTRY_PREFIX + PK_MAX_HEADER + PK_ENTRY_CHECKSUM)
@@ -29,6 +31,8 @@ typedef struct pk_entry {
     pk_span digests; /* for finding the nearest context; the header calls them "parts" */
     pk_span lists;   /* the index lists that the entry belongs on */
     pk_span limits;  /* the memory that a plan was made for; opaque to the cache */
+    pk_span conditions;
+    pk_span base; /* the key that this entry is a variant of */
     pk_span payload;
     size_t payload_at; /* its offset in the object; set by reading */
 } pk_entry;
@@ -40,6 +44,15 @@ static inline bool pk_entry_source(const pk_entry *entry, plankey_key *out) {
         memcpy(out->bytes, entry->source.data, PLANKEY_KEY_SIZE);
     }
     return present;
+}
+
+/* The key that callers ask for to reach the entry. */
+static inline plankey_key pk_entry_base(const pk_entry *entry) {
+    plankey_key key = entry->place.key;
+    if (entry->base.size == PLANKEY_KEY_SIZE) {
+        memcpy(key.bytes, entry->base.data, PLANKEY_KEY_SIZE);
+    }
+    return key;
 }
 
 /* `secret` is empty for no signature. */

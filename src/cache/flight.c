@@ -14,7 +14,9 @@
  *   5. Compute, holding nothing. Two computations have stored nothing, so the cause is likely to
  *      last, such as a full disk. With one lease, the waiters would now compute one after another.
  *
- * A caller also goes to 5 when its wait runs out, or the store has no lease to give. */
+ * A caller also goes to 5 when its wait runs out, or the store has no lease to give. The leases are
+ * those of the variant that the caller is at: if a new entry sends it on to another, it starts
+ * again at 1, so that callers with different conditions plan side by side. */
 #include "cache/flight.h"
 
 #include "base/system.h"
@@ -40,6 +42,7 @@ typedef struct lease {
 
 typedef struct flight {
     pk_lookup lookup;
+    plankey_key leased; /* the key, or variant, that the two leases belong to */
     double start;
     double next_notice; /* in seconds of waiting */
     lease first;
@@ -102,7 +105,7 @@ static void tell_of_wait(flight *self, const lease *wanted, double waited) {
         pk_text_escape_into(holder, sizeof holder, pk_bytes_span(name));
     }
     plankey_bytes_free(name);
-    plankey_key_to_hex(&self->lookup.place.key, hex);
+    plankey_key_to_hex(&self->lookup.key, hex);
     (void)snprintf(message, sizeof message, "waiting for %s, which is working on %.12s (%s so far)",
                    holder, hex, pk_format_seconds(waited).text);
     options->waiting(options->user, message);
@@ -111,7 +114,9 @@ static void tell_of_wait(flight *self, const lease *wanted, double waited) {
 /* Resumes at the empty slot. If all slots were taken it starts at slot 0, since the process that
  * holds the lease then evicts the key. */
 static plankey_status look_again(pk_lookup *lookup, plankey_result **out) {
-    lookup->place.slot %= PK_SLOTS;
+    if (lookup->place.slot == PK_SLOTS) {
+        pk_lookup_restart(lookup);
+    }
     return pk_lookup_find(lookup, PLANKEY_HIT, out);
 }
 
@@ -119,13 +124,17 @@ static plankey_status look_again(pk_lookup *lookup, plankey_result **out) {
  * removed and stored anew. A network file system may still remember each slot that was empty. */
 static plankey_status look_afresh(pk_lookup *lookup, plankey_result **out) {
     plankey_status status = PLANKEY_MISS;
-    lookup->place.slot = 0;
-    for (unsigned slot = UINT_MAX; status == PLANKEY_MISS && slot != lookup->place.slot;) {
-        slot = lookup->place.slot;
+    pk_lookup_restart(lookup);
+    for (unsigned steps = UINT_MAX; status == PLANKEY_MISS && steps != lookup->steps;) {
+        steps = lookup->steps;
         pk_cache_refresh(lookup->cache, &lookup->place);
         status = look_again(lookup, out);
     }
     return status;
+}
+
+static bool has_moved_on(const flight *self) {
+    return !pk_same_key(&self->leased, &self->lookup.place.key);
 }
 
 /* `claimed` is the result of the first try for the lease. Ends with a hit, or with PLANKEY_MISS
@@ -145,7 +154,7 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
         tell_of_wait(self, wanted, waited);
         PK_TRY(pause_for(options, fmin(next_pause(shortest, waited), limit - waited)));
         plankey_status status = look_again(lookup, out);
-        if (status != PLANKEY_MISS) {
+        if (status != PLANKEY_MISS || has_moved_on(self)) {
             return status;
         }
         /* No try for the lease on the first poll, when all waiters reach the store at once. */
@@ -154,19 +163,16 @@ static plankey_status await_lease(flight *self, lease *wanted, plankey_status cl
     return claimed;
 }
 
-/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute. */
-static plankey_status await_turn(flight *self, plankey_result **out) {
+static plankey_status await_leases(flight *self, plankey_result **out) {
     plankey_cache *cache = self->lookup.cache;
     char hex[PLANKEY_HEX_SIZE];
-    if (!cache->locks) {
-        return PLANKEY_MISS;
-    }
-    plankey_key_to_hex(&self->lookup.place.key, hex);
+    self->leased = self->lookup.place.key;
+    self->first = self->retry = (lease){0};
+    plankey_key_to_hex(&self->leased, hex);
     self->first.name = self->retry.name = pk_name_prefix(cache->top_folder, hex);
     stpcpy(strchr(self->retry.name.text, '\0'), ".retry");
-    self->start = pk_clock();
     plankey_status status = await_lease(self, &self->first, claim(cache, &self->first), out);
-    if (status != PLANKEY_MISS || !self->first.held) {
+    if (status != PLANKEY_MISS || !self->first.held || has_moved_on(self)) {
         return status;
     }
     /* Claimed under the first lease, so that a process that only looks is never waited for. */
@@ -181,6 +187,22 @@ static plankey_status await_turn(flight *self, plankey_result **out) {
     return status;
 }
 
+/* After a miss: ends with a hit, or with PLANKEY_MISS when it is this caller's turn to compute. */
+static plankey_status await_turn(flight *self, plankey_result **out) {
+    enum { MOST_MOVES = 16 };
+    plankey_cache *cache = self->lookup.cache;
+    self->start = pk_clock();
+    for (unsigned moves = 0; cache->locks && moves < MOST_MOVES; moves++) {
+        plankey_status status = await_leases(self, out);
+        if (status != PLANKEY_MISS || !has_moved_on(self)) {
+            return status;
+        }
+        release(cache, &self->retry);
+        release(cache, &self->first);
+    }
+    return PLANKEY_MISS;
+}
+
 static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn compute, void *user,
                                         plankey_result **out) {
     plankey_bytes *fresh = NULL;
@@ -193,6 +215,11 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
         return status == PLANKEY_OK ? PLANKEY_FAILED : status;
     }
     pk_span payload = pk_bytes_span(fresh);
+    pk_buffer conditions = {0};
+    if (status == PLANKEY_OK) {
+        const plankey_call_options *options = &lookup->call->options;
+        status = pk_conditions_record(options->record, options->user, &conditions);
+    }
     if (status == PLANKEY_OK && payload.size > PLANKEY_MAX_BYTES) {
         status = pk_fail(PLANKEY_UNFIT, "the payload is over the limit of 512 MiB");
     }
@@ -201,11 +228,12 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
     }
     if (status == PLANKEY_OK) {
         /* Even after a failed look-up: the store may have come back meanwhile. */
-        status = pk_lookup_offer(lookup, payload, seconds, out);
+        status = pk_lookup_offer(lookup, payload, pk_buffer_span(&conditions), seconds, out);
     }
     if (status == PLANKEY_UNFIT || (status == PLANKEY_STORE && !lookup->call->options.strict)) {
         status = pk_lookup_uncached(lookup, payload, seconds, status, out);
     }
+    pk_buffer_free(&conditions);
     plankey_bytes_free(fresh);
     return status;
 }
@@ -248,5 +276,9 @@ plankey_status plankey_cache_get_or_compute(plankey_cache *cache, const plankey_
     pk_call call;
     *out = NULL;
     PK_TRY(pk_call_init(&call, options));
-    return pk_cache_get_or_compute(cache, key, compute, user, &call, out);
+    plankey_conditions known = {0};
+    call.known = &known;
+    plankey_status status = pk_cache_get_or_compute(cache, key, compute, user, &call, out);
+    pk_conditions_free(&known);
+    return status;
 }

@@ -6,11 +6,15 @@
 #include "cache/index.h"
 #include "store/process.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 /* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
 enum { MAX_VANISHED = 6 };
+
+/* The most variants on one path. A writer that would need more starts the key afresh. */
+enum { MAX_DEPTH = 8 };
 
 /* Takes `bytes`, even if it fails. */
 static plankey_status make_result(const pk_lookup *lookup, plankey_bytes *bytes,
@@ -23,7 +27,7 @@ static plankey_status make_result(const pk_lookup *lookup, plankey_bytes *bytes,
         return pk_no_memory();
     }
     **out = (plankey_result){
-        .bytes = bytes, .outcome = outcome, .seconds = seconds, .key = lookup->place.key};
+        .bytes = bytes, .outcome = outcome, .seconds = seconds, .key = lookup->key};
     memcpy((*out)->reason, reason, size);
     return PLANKEY_OK;
 }
@@ -41,48 +45,98 @@ void pk_lookup_init(pk_lookup *lookup, plankey_cache *cache, const plankey_key *
                     const pk_call *call) {
     lookup->cache = cache;
     lookup->call = call;
-    lookup->place = (pk_place){.key = *key};
+    lookup->key = *key;
     lookup->token = 0;
     lookup->judged = 0;
     lookup->damaged = 0;
     lookup->refused = 0;
+    lookup->passed = PK_PASSED_NONE;
     lookup->reason[0] = '\0';
+    pk_lookup_restart(lookup);
 }
 
-static void pass_over(pk_lookup *lookup, bool damaged) {
-    if (!lookup->refused && (!damaged || !lookup->damaged)) {
+void pk_lookup_restart(pk_lookup *lookup) {
+    lookup->place = (pk_place){.key = lookup->key};
+    lookup->steps = 0;
+    lookup->depth = 0;
+}
+
+static void pass_over(pk_lookup *lookup, pk_passing why) {
+    if (why > lookup->passed) {
         char text[sizeof lookup->reason + 64];
         (void)snprintf(text, sizeof text, "the entry in slot %u %s: %s", lookup->place.slot,
-                       damaged ? "is damaged" : "is of no use here", plankey_error_message());
+                       why == PK_PASSED_DAMAGED ? "is damaged" : "is of no use here",
+                       plankey_error_message());
         pk_text_escape_into(lookup->reason, sizeof lookup->reason, pk_span_of(text));
+        lookup->passed = why;
     }
-    if (lookup->place.slot >= lookup->judged) {
-        lookup->judged = lookup->place.slot + 1;
-        ++*(damaged ? &lookup->damaged : &lookup->refused);
+    if (lookup->steps >= lookup->judged) {
+        lookup->judged = lookup->steps + 1;
+        ++*(why == PK_PASSED_DAMAGED ? &lookup->damaged : &lookup->refused);
     }
+}
+
+static void blame(pk_lookup *lookup, const pk_difference *difference) {
+    char text[sizeof lookup->reason];
+    (void)snprintf(text, sizeof text, "%s changed", difference->names);
+    pk_text_escape_into(lookup->reason, sizeof lookup->reason, pk_span_of(text));
+    lookup->passed = PK_PASSED_CHANGED;
+}
+
+static void note_use(const pk_lookup *lookup) {
+    if (!lookup->call->inspecting) {
+        pk_cache_touch(lookup->cache, &lookup->place);
+    }
+}
+
+static plankey_status go_to_variant(pk_lookup *lookup, const pk_difference *difference) {
+    note_use(lookup); /* since the variant cannot be found without it */
+    blame(lookup, difference);
+    if (lookup->depth == MAX_DEPTH) {
+        lookup->place.slot = PK_SLOTS;
+        return PLANKEY_OK;
+    }
+    lookup->depth++;
+    lookup->place.slot = 0;
+    return pk_variant_key(&lookup->place.key, &difference->own, &lookup->place.key);
 }
 
 static plankey_status serve(const pk_lookup *lookup, plankey_bytes *bytes, pk_span payload,
                             double seconds, plankey_outcome outcome, plankey_result **out) {
+    bool unremarkable = outcome == PLANKEY_HIT && lookup->passed == PK_PASSED_CHANGED;
     pk_bytes_point_at(bytes, payload);
-    return make_result(lookup, bytes, outcome, seconds, lookup->reason, out);
+    return make_result(lookup, bytes, outcome, seconds, unremarkable ? "" : lookup->reason, out);
+}
+
+/* PLANKEY_UNFIT if the entry is not for this caller. Then `difference` may say why. */
+static plankey_status judge(const pk_lookup *lookup, const pk_entry *entry,
+                            pk_difference *difference) {
+    const pk_call *call = lookup->call;
+    plankey_key base = pk_entry_base(entry);
+    if (!pk_same_key(&entry->place.key, &lookup->key) && !pk_same_key(&base, &lookup->key)) {
+        return pk_fail(PLANKEY_UNFIT, "it is a variant of another key");
+    }
+    if (call->known) {
+        PK_TRY(pk_conditions_compare(entry->conditions, &call->options, call->known, difference));
+    }
+    return difference->count ? PLANKEY_UNFIT : pk_call_judge(call, entry->payload, entry);
 }
 
 plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, plankey_result **out) {
     *out = NULL;
-    for (; lookup->place.slot < PK_SLOTS; lookup->place.slot++) {
+    for (; lookup->place.slot < PK_SLOTS; lookup->steps++) {
         pk_object object;
+        pk_difference difference;
         const pk_entry *entry = &object.entry;
         plankey_status status =
             pk_cache_read_for(lookup->cache, &lookup->place, lookup->call, &object);
+        difference.count = 0;
         if (status == PLANKEY_OK && object.state == PK_WHOLE) {
             /* A write whose reply was lost is sent again, and then finds its own name taken. */
             bool own = lookup->token && entry->token == lookup->token;
-            status = own ? PLANKEY_OK : pk_call_judge(lookup->call, entry->payload, entry);
+            status = own ? PLANKEY_OK : judge(lookup, entry, &difference);
             if (status == PLANKEY_OK) {
-                if (!lookup->call->inspecting) {
-                    pk_cache_touch(lookup->cache, &lookup->place);
-                }
+                note_use(lookup);
                 return serve(lookup, object.bytes, entry->payload, entry->seconds,
                              own ? PLANKEY_STORED : outcome, out);
             }
@@ -93,9 +147,14 @@ plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, planke
         if (object.state == PK_EMPTY) {
             break;
         }
-        if (object.state != PK_CLEARED) {
-            pass_over(lookup, !refused);
+        if (difference.count) {
+            PK_TRY(go_to_variant(lookup, &difference));
+            continue;
         }
+        if (object.state != PK_CLEARED) {
+            pass_over(lookup, refused ? PK_PASSED_REFUSED : PK_PASSED_DAMAGED);
+        }
+        lookup->place.slot++;
     }
     return PLANKEY_MISS;
 }
@@ -105,6 +164,7 @@ plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, planke
 static plankey_status fill_slot(const pk_lookup *lookup, pk_entry *entry, plankey_result **out) {
     plankey_bytes *bytes = NULL;
     entry->place = lookup->place;
+    entry->base = (pk_span){(const char *)lookup->key.bytes, lookup->depth ? PLANKEY_KEY_SIZE : 0};
     PK_TRY(pk_cache_write(lookup->cache, entry, &bytes));
     pk_span whole = pk_bytes_span(bytes);
     pk_span payload = {whole.data + whole.size - PK_ENTRY_CHECKSUM - entry->payload.size,
@@ -115,11 +175,11 @@ static plankey_status fill_slot(const pk_lookup *lookup, pk_entry *entry, planke
 /* Ends with the entry stored, another found, or an uncached result. */
 static plankey_status find_or_fill(pk_lookup *lookup, pk_entry *entry, plankey_result **out) {
     plankey_cache *cache = lookup->cache;
-    unsigned lost_slot = PK_SLOTS;
+    unsigned lost_step = UINT_MAX;
     unsigned vanished = 0;
     bool emptied = false;
     /* From the start, since the key may have been removed meanwhile. */
-    lookup->place.slot = 0;
+    pk_lookup_restart(lookup);
     for (;;) {
         plankey_status status = pk_lookup_find(lookup, PLANKEY_FOUND, out);
         if (status != PLANKEY_MISS) {
@@ -134,19 +194,20 @@ static plankey_status find_or_fill(pk_lookup *lookup, pk_entry *entry, plankey_r
             return pk_lookup_uncached(lookup, entry->payload, entry->seconds, PLANKEY_EXISTS, out);
         }
         if (lookup->place.slot == PK_SLOTS) {
-            PK_TRY(pk_cache_remove_slots(cache, &lookup->place.key, PK_SLOTS));
+            status = plankey_cache_remove(cache, &lookup->key);
+            PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
             emptied = true;
-            lookup->place.slot = 0;
+            pk_lookup_restart(lookup);
             continue;
         }
-        if (lookup->place.slot == lost_slot) {
+        if (lookup->steps == lost_step) {
             if (++vanished > MAX_VANISHED) {
                 return pk_fail(PLANKEY_STORE, "%s is taken, and yet cannot be read",
                                pk_name_object(cache->top_folder, &lookup->place).text);
             }
             pk_sleep(0.002 * (1U << vanished));
         }
-        lost_slot = lookup->place.slot;
+        lost_step = lookup->steps;
         status = fill_slot(lookup, entry, out);
         if (status != PLANKEY_EXISTS) {
             return status;
@@ -175,11 +236,16 @@ plankey_status pk_lookup_publish(pk_lookup *lookup, const pk_entry *entry,
                                  const pk_entry *saved_context, plankey_result **out) {
     pk_entry own = *entry;
     own.token = lookup->token = (uint32_t)pk_random() | 1U << 31;
+    if (lookup->call->known) {
+        PK_TRY(pk_conditions_learn(lookup->call->known, entry->conditions));
+    }
     PK_TRY(find_or_fill(lookup, &own, out));
     if (*out && (*out)->outcome == PLANKEY_STORED) {
-        plankey_key spared[] = {lookup->place.key, lookup->place.key};
+        plankey_key spared[] = {lookup->place.key, lookup->key};
         if (saved_context) {
             write_saved_context(lookup, *saved_context);
+        }
+        if (saved_context && !lookup->depth) {
             pk_index_add(lookup->cache, &own);
         }
         pk_entry_source(entry, &spared[1]);
@@ -192,8 +258,8 @@ static pk_span span_if_any(const plankey_bytes *bytes) {
     return bytes ? pk_bytes_span(bytes) : (pk_span){NULL, 0};
 }
 
-plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, double seconds,
-                               plankey_result **out) {
+plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, pk_span conditions,
+                               double seconds, plankey_result **out) {
     const pk_call *call = lookup->call;
     pk_extras extras = {0};
     char writer[192];
@@ -205,6 +271,7 @@ plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, double second
     entry.seconds = seconds > 0 ? seconds : 0;
     entry.label = pk_span_of(call->options.label);
     entry.payload = payload;
+    entry.conditions = conditions;
     if (call->source) {
         entry.source = (pk_span){(const char *)call->source->bytes, PLANKEY_KEY_SIZE};
     }
@@ -278,7 +345,15 @@ plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_spa
     }
     PK_TRY(pk_call_judge(call, payload, NULL));
     pk_lookup_init(&lookup, cache, key, call);
-    PK_TRY(pk_lookup_offer(&lookup, payload, call->options.compute_seconds, &result));
+    pk_buffer conditions = {0};
+    plankey_status status =
+        pk_conditions_record(call->options.record, call->options.user, &conditions);
+    if (status == PLANKEY_OK) {
+        status = pk_lookup_offer(&lookup, payload, pk_buffer_span(&conditions),
+                                 call->options.compute_seconds, &result);
+    }
+    pk_buffer_free(&conditions);
+    PK_TRY(status);
     if (out) {
         *out = result;
     } else {
@@ -292,7 +367,11 @@ plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
     pk_call call;
     *out = NULL;
     PK_TRY(pk_call_init(&call, options));
-    return pk_cache_get(cache, key, &call, out);
+    plankey_conditions known = {0};
+    call.known = &known;
+    plankey_status status = pk_cache_get(cache, key, &call, out);
+    pk_conditions_free(&known);
+    return status;
 }
 
 plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key, const void *data,
@@ -303,5 +382,9 @@ plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key, c
         *out = NULL;
     }
     PK_TRY(pk_call_init(&call, options));
-    return pk_cache_put(cache, key, (pk_span){data, size}, &call, out);
+    plankey_conditions known = {0};
+    call.known = &known;
+    plankey_status status = pk_cache_put(cache, key, (pk_span){data, size}, &call, out);
+    pk_conditions_free(&known);
+    return status;
 }

@@ -1,34 +1,53 @@
 /* The one rule for a key's slots: serve the first that is whole and accepted, and publish in the
- * first that is empty. */
+ * first that is empty. At an entry whose conditions the caller does not meet, go on under a variant
+ * of the key, which is made from the caller's own digests for those conditions.
+ *
+ * So equal callers take one path, and it does not grow with the number of variants: a further step
+ * is needed only where two callers agree on all the names that they have met so far. */
 #ifndef PK_CACHE_LOOKUP_H
 #define PK_CACHE_LOOKUP_H
 
 #include "cache/objects.h"
 #include "cache/result.h"
 
+/* Why a slot was passed over, from the least weighty cause up. */
+typedef enum pk_passing {
+    PK_PASSED_NONE,
+    PK_PASSED_CHANGED,
+    PK_PASSED_DAMAGED,
+    PK_PASSED_REFUSED
+} pk_passing;
+
 /* One call's search through the slots of a key. */
 typedef struct pk_lookup {
     plankey_cache *cache;
     const pk_call *call;
-    pk_place place;   /* the first slot that is not ruled out */
+    plankey_key key;  /* that the caller asked for */
+    pk_place place;   /* the first slot that is not ruled out, under `key` or a variant of it */
+    unsigned steps;   /* how many slots lie before it on the path */
+    unsigned depth;   /* how many of those led to a variant */
     uint32_t token;   /* of the entry that the call is publishing, or 0 */
-    unsigned judged;  /* the slots below this have been counted in the next two */
+    unsigned judged;  /* this many steps have been counted in the next two */
     unsigned damaged; /* how many slots were passed over for this cause */
     unsigned refused;
-    char reason[768]; /* why a slot was passed over; a refusal outranks damage */
+    pk_passing passed; /* the weightiest cause since the last variant */
+    char reason[768];  /* and that cause in words */
 } pk_lookup;
 
 void pk_lookup_init(pk_lookup *lookup, plankey_cache *cache, const plankey_key *key,
                     const pk_call *call);
 
+/* Goes back to the first slot of the caller's key. */
+void pk_lookup_restart(pk_lookup *lookup);
+
 /* Goes on from lookup->place. Gives a result with `outcome`, or PLANKEY_MISS, and then
- * lookup->place is the empty slot or PK_SLOTS. */
+ * lookup->place is the empty slot, or PK_SLOTS if the path is too long. */
 plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, plankey_result **out);
 
 /* Publishes a payload that has been judged, unless an accepted one is there. The result is uncached
  * if no slot can be freed or the mode forbids writing. */
-plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, double seconds,
-                               plankey_result **out);
+plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, pk_span conditions,
+                               double seconds, plankey_result **out);
 
 /* The same, for a whole entry and its saved context, which may be NULL. */
 plankey_status pk_lookup_publish(pk_lookup *lookup, const pk_entry *entry,

@@ -7,7 +7,8 @@
 
 enum { MARK_SIZE = 8, MARK_AT = PLANKEY_KEY_SIZE - MARK_SIZE };
 
-static const char *const marks[] = {[PK_KEY_REQUEST] = "request1", [PK_KEY_INDEX] = "nearest1"};
+static const char *const marks[] = {
+    [PK_KEY_REQUEST] = "request1", [PK_KEY_INDEX] = "nearest1", [PK_KEY_VARIANT] = "variant1"};
 
 plankey_status pk_marked_key(pk_key_role role, const void *data, size_t size, plankey_key *out) {
     plankey_status status = plankey_key_of_bytes(data, size, out);
@@ -15,12 +16,20 @@ plankey_status pk_marked_key(pk_key_role role, const void *data, size_t size, pl
     return status;
 }
 
+plankey_status pk_variant_key(const plankey_key *from, const plankey_key *own, plankey_key *out) {
+    const plankey_key both[] = {*from, *own};
+    plankey_status status = pk_marked_key(PK_KEY_VARIANT, both, sizeof both, out);
+    memcpy(out->bytes, both[0].bytes, PK_VARIANT_PREFIX);
+    return status;
+}
+
 pk_key_role pk_role_of(const plankey_key *key) {
-    if (memcmp(key->bytes + MARK_AT, marks[PK_KEY_REQUEST], MARK_SIZE) == 0) {
-        return PK_KEY_REQUEST;
+    for (size_t role = PK_KEY_PLAIN + 1; role < PK_COUNT(marks); role++) {
+        if (memcmp(key->bytes + MARK_AT, marks[role], MARK_SIZE) == 0) {
+            return (pk_key_role)role;
+        }
     }
-    return memcmp(key->bytes + MARK_AT, marks[PK_KEY_INDEX], MARK_SIZE) == 0 ? PK_KEY_INDEX
-                                                                             : PK_KEY_PLAIN;
+    return PK_KEY_PLAIN;
 }
 
 void pk_name_top_folder(const char *secret_id, char out[PK_TOP_FOLDER_SIZE]) {

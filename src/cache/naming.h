@@ -14,12 +14,18 @@ enum { PK_ENTRY_VERSION = 1, PK_TOP_FOLDER_SIZE = 32, PK_NAME_SIZE = 128 };
  */
 enum { PK_SLOTS = 1024 };
 
-/* The cache keeps two things of its own beside users' entries. Their keys end in a fixed mark, so
+/* The cache keeps three things of its own beside users' entries. Their keys end in a fixed mark, so
  * that a listing can tell them apart without reading them. */
-typedef enum pk_key_role { PK_KEY_PLAIN, PK_KEY_REQUEST, PK_KEY_INDEX } pk_key_role;
+typedef enum pk_key_role { PK_KEY_PLAIN, PK_KEY_REQUEST, PK_KEY_INDEX, PK_KEY_VARIANT } pk_key_role;
 
 /* The key for a request, from its own key as a context, or for an index list, from its id. */
 plankey_status pk_marked_key(pk_key_role role, const void *data, size_t size, plankey_key *out);
+
+/* Where a caller goes on from an entry under `from` whose conditions it does not meet. `own` is a
+ * hash of the caller's digests. All variants of a key share its first PK_VARIANT_PREFIX bytes. */
+enum { PK_VARIANT_PREFIX = 16 };
+plankey_status pk_variant_key(const plankey_key *from, const plankey_key *own, plankey_key *out);
+
 pk_key_role pk_role_of(const plankey_key *key);
 
 static inline bool pk_is_request_key(const plankey_key *key) {

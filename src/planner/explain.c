@@ -63,8 +63,9 @@ static plankey_status explain_slots(pk_job *job, plankey_explanation *out) {
                        job->context->exact
                            ? "a plan that fits is stored"
                            : "a plan is stored; canonical bytes cannot tell whether it fits");
-    } else if (status == PLANKEY_MISS && (lookup.refused || lookup.damaged)) {
-        out->finding = lookup.refused ? PLANKEY_FINDING_UNFIT : PLANKEY_FINDING_DAMAGED;
+    } else if (status == PLANKEY_MISS && lookup.passed) {
+        out->finding =
+            lookup.passed == PK_PASSED_DAMAGED ? PLANKEY_FINDING_DAMAGED : PLANKEY_FINDING_UNFIT;
         pk_buffer_puts(&out->summary, lookup.reason);
         status = PLANKEY_OK;
     }

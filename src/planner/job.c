@@ -76,6 +76,7 @@ plankey_status pk_job_init(pk_job *job, plankey_cache *cache, plankey_context *c
                            const plankey_call_options *options) {
     *job = (pk_job){.cache = cache, .context = context};
     PK_TRY(pk_call_init(&job->call, options));
+    job->call.known = &job->known;
     job->call.kind = PK_KIND_PLAN;
     job->call.check = check;
     job->call.describe = describe;
@@ -88,4 +89,5 @@ plankey_status pk_job_init(pk_job *job, plankey_cache *cache, plankey_context *c
 void pk_job_free(pk_job *job) {
     plankey_plan_free(job->checked);
     pk_limits_free(&job->limits);
+    pk_conditions_free(&job->known);
 }

@@ -16,12 +16,17 @@ typedef struct planning {
     plankey_planner_fn planner;
     void *user;
     plankey_result *result;
+    pk_buffer built_under;  /* the conditions of building the real context */
+    bool unrecorded;        /* they could not be recorded, so the request is not stored */
     pk_error request_error; /* why the request was not read or not stored */
 } planning;
 
 static plankey_status begin(planning *self, plankey_cache *cache, plankey_context *context,
                             const plankey_call_options *options) {
     PK_TRY(pk_job_init(&self->real, cache, context, options));
+    if (self->request.context) {
+        self->real.call.known = &self->request.known;
+    }
     return pk_context_require_exact(context);
 }
 
@@ -43,6 +48,7 @@ static plankey_status finish(planning *self, plankey_status status, plankey_plan
         self->result = *result ? NULL : self->result;
     }
     plankey_result_free(self->result);
+    pk_buffer_free(&self->built_under);
     pk_job_free(&self->request);
     pk_job_free(&self->real);
     return status;
@@ -140,9 +146,10 @@ static plankey_status run(planning *self, double building) {
         pk_cache_get_or_compute(real->cache, &real->key, compute, self, &real->call, &self->result);
     PK_TRY(status == PLANKEY_MISS && real->cache->hits_required ? fail_with_explanation(self)
                                                                 : status);
-    if (self->request.context && self->result->outcome != PLANKEY_UNCACHED &&
+    if (self->request.context && !self->unrecorded && self->result->outcome != PLANKEY_UNCACHED &&
         real->cache->mode == PLANKEY_MODE_READ_WRITE) {
         PK_TRY(tolerate(self, pk_request_publish(&self->request, real, self->result,
+                                                 pk_buffer_span(&self->built_under),
                                                  building + self->result->seconds)));
     }
     return write_reason(self);
@@ -171,6 +178,13 @@ static plankey_status run_request(planning *self, plankey_cache *cache, plankey_
     double start = pk_clock();
     plankey_error_set(PLANKEY_FAILED, "the callback gave no context");
     PK_TRY(build(self->user, &context));
+    if (request) {
+        const plankey_call_options *own = &self->request.call.options;
+        plankey_status status =
+            pk_conditions_record(own->record_request, own->user, &self->built_under);
+        self->unrecorded = status != PLANKEY_OK;
+        PK_TRY(tolerate(self, status));
+    }
     PK_TRY(begin(self, cache, context, options));
     return run(self, pk_clock() - start);
 }

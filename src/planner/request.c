@@ -76,7 +76,12 @@ static plankey_status follow(void *user, pk_span payload, const pk_entry *entry)
 
 plankey_status pk_request_find(pk_job *request, plankey_result **out) {
     search self = {.request = request};
-    pk_call call = {.uncounted_miss = true, .check = follow, .self = &self};
+    pk_call call = {.options = request->call.options,
+                    .known = &request->known,
+                    .uncounted_miss = true,
+                    .check = follow,
+                    .self = &self};
+    call.options.accept = NULL;
     pk_lookup lookup;
     plankey_result *entry = NULL;
     *out = NULL;
@@ -104,10 +109,9 @@ typedef struct lead {
 static plankey_status same_lead(void *user, pk_span payload, const pk_entry *stored) {
     const lead *self = user;
     plankey_key real;
-    bool same =
-        !stored || (pk_entry_source(stored, &real) && pk_same_key(&real, self->real) &&
-                    pk_span_equal(payload, self->digest) &&
-                    (!self->limits || pk_span_equal(stored->limits, pk_bytes_span(self->limits))));
+    bool same = (pk_entry_source(stored, &real) && pk_same_key(&real, self->real) &&
+                 pk_span_equal(payload, self->digest) &&
+                 (!self->limits || pk_span_equal(stored->limits, pk_bytes_span(self->limits))));
     return same ? PLANKEY_OK : pk_fail(PLANKEY_UNFIT, "it leads to another plan");
 }
 
@@ -140,7 +144,7 @@ static plankey_status check_budgets(const pk_job *request, const pk_job *real) {
 }
 
 plankey_status pk_request_publish(pk_job *request, const pk_job *real, const plankey_result *shared,
-                                  double seconds) {
+                                  pk_span conditions, double seconds) {
     lead self = {.request = request, .real = &real->key, .digest = {"", 0}};
     plankey_key digest;
     PK_TRY(check_budgets(request, real));
@@ -153,13 +157,19 @@ plankey_status pk_request_publish(pk_job *request, const pk_job *real, const pla
             return pk_fail(PLANKEY_UNFIT, "it has too many sizes that are not the context's");
         }
     }
-    pk_call call = {.options = {.label = request->call.options.label, .compute_seconds = seconds},
+    pk_call call = {.options = request->call.options,
+                    .known = &request->known,
                     .kind = KIND_REQUEST,
                     .source = &real->key,
                     .check = same_lead,
                     .describe = describe,
                     .self = &self};
-    plankey_status status = pk_cache_put(request->cache, &request->key, self.digest, &call, NULL);
+    pk_lookup lookup;
+    plankey_result *result = NULL;
+    call.options.accept = NULL;
+    pk_lookup_init(&lookup, request->cache, &request->key, &call);
+    plankey_status status = pk_lookup_offer(&lookup, self.digest, conditions, seconds, &result);
+    plankey_result_free(result);
     plankey_bytes_free(self.limits);
     return status;
 }

@@ -15,11 +15,11 @@ plankey_status pk_request_init(pk_job *request, plankey_cache *cache, plankey_co
  * counted, since the look-up of the real context follows it. */
 plankey_status pk_request_find(pk_job *request, plankey_result **out);
 
-/* Makes the request lead to `shared`, the stored plan of the context `real`. `seconds` is what a
- * hit will save. PLANKEY_UNFIT, with the cause, if the request could never be used to check that
- * plan.
+/* Makes the request lead to `shared`, the stored plan of the context `real`, for callers that meet
+ * `conditions`. `seconds` is what a hit will save. PLANKEY_UNFIT, with the cause, if the request
+ * could never be used to check that plan.
  */
 plankey_status pk_request_publish(pk_job *request, const pk_job *real, const plankey_result *shared,
-                                  double seconds);
+                                  pk_span conditions, double seconds);
 
 #endif

@@ -3,7 +3,7 @@
 #include "context/context.h"
 
 static plankey_status read_saved_context(plankey_cache *cache, pk_place place,
-                                         plankey_context **out) {
+                                         const plankey_key *base, plankey_context **out) {
     pk_object object;
     plankey_key key;
     place.saved_context = true;
@@ -15,11 +15,11 @@ static plankey_status read_saved_context(plankey_cache *cache, pk_place place,
     if (status == PLANKEY_OK) {
         status = plankey_context_key(*out, &key);
     }
-    if (status == PLANKEY_OK && pk_is_request_key(&place.key)) {
+    if (status == PLANKEY_OK && pk_is_request_key(base)) {
         plankey_key own = key;
         status = pk_marked_key(PK_KEY_REQUEST, &own, sizeof own, &key);
     }
-    if (status == PLANKEY_OK && !pk_same_key(&key, &place.key)) {
+    if (status == PLANKEY_OK && !pk_same_key(&key, base)) {
         status = PLANKEY_MISS;
     }
     if (status != PLANKEY_OK) {
@@ -34,14 +34,15 @@ plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry,
                                 plankey_context **out) {
     enum { OLD_SLOTS = 8 };
     pk_place source = {0};
+    plankey_key base = pk_entry_base(entry);
     plankey_status status = PLANKEY_MISS;
     *out = NULL;
-    if (pk_is_request_key(&entry->place.key) || !pk_entry_source(entry, &source.key)) {
-        return read_saved_context(cache, entry->place, out);
+    if (pk_is_request_key(&base) || !pk_entry_source(entry, &source.key)) {
+        return read_saved_context(cache, entry->place, &base, out);
     }
     /* Release 1.0 stored a request as a copy of the plan, with no context of its own. */
     for (; source.slot < OLD_SLOTS && status == PLANKEY_MISS; source.slot++) {
-        status = read_saved_context(cache, source, out);
+        status = read_saved_context(cache, source, &source.key, out);
     }
     return status;
 }

@@ -11,11 +11,9 @@ static bool interrupted(void *user) {
 
 static void log_wait(void *user, const char *message) {
     pk_py_scope scope = pk_py_enter();
-    PyObject *logging = scope.type ? NULL : PyImport_ImportModule("logging");
-    PyObject *logger = logging ? PyObject_CallMethod(logging, "getLogger", "s", "plankey") : NULL;
-    Py_XDECREF(logger ? PyObject_CallMethod(logger, "warning", "ss", "%s", message) : NULL);
-    Py_XDECREF(logger);
-    Py_XDECREF(logging);
+    PyObject *module = scope.type ? NULL : PyImport_ImportModule("plankey._call");
+    Py_XDECREF(module ? PyObject_CallMethod(module, "log", "s", message) : NULL);
+    Py_XDECREF(module);
     (void)user;
     pk_py_leave(scope);
 }

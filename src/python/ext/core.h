@@ -11,6 +11,7 @@ int pk_py_add_array(PyObject *module);
 int pk_py_add_decode(PyObject *module);
 int pk_py_add_cache(PyObject *module);
 int pk_py_add_manage(PyObject *module);
+int pk_py_add_conditions(PyObject *module);
 int pk_py_add_diff(PyObject *module);
 int pk_py_add_context(PyObject *module);
 int pk_py_add_planner(PyObject *module);
@@ -18,6 +19,9 @@ int pk_py_add_pin(PyObject *module);
 
 /* plankey.InvalidError. */
 extern PyObject *pk_py_invalid_error;
+
+/* plankey.UnfitError. */
+extern PyObject *pk_py_unfit_error;
 
 /* Borrows a name from the module plankey._forms, which `slot` keeps from the first call on. */
 PyObject *pk_py_forms(const char *name, PyObject **slot);
@@ -37,6 +41,12 @@ PyObject *pk_py_borrow_source(PyObject *source, pk_span *out);
 
 /* Options under which a wait is logged and Ctrl-C ends it; set the other fields as needed. */
 plankey_call_options pk_py_call_options(void);
+
+/* The callbacks for conditions, on an object with the methods of plankey._core._Conditions. The
+ * second calls `method`, which the object may lack if it is `optional`. Neither needs the GIL. */
+plankey_status pk_py_condition(PyObject *conditions, const char *name, plankey_key *digest);
+plankey_status pk_py_record(PyObject *conditions, const char *method, bool optional,
+                            plankey_conditions *out);
 
 /* A plankey_compute_fn whose `user` is a Python function that returns bytes. Needs no GIL. */
 plankey_status pk_py_compute(void *function, plankey_bytes **out);

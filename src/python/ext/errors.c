@@ -2,10 +2,10 @@
 #include "ext/core.h"
 
 PyObject *pk_py_invalid_error;
+PyObject *pk_py_unfit_error;
 static PyObject *base_error;
 static PyObject *miss_error;
 static PyObject *store_error;
-static PyObject *unfit_error;
 
 static PyObject *class_for(plankey_status status) {
     switch (status) {
@@ -14,7 +14,7 @@ static PyObject *class_for(plankey_status status) {
     case PLANKEY_MISS:
         return miss_error;
     case PLANKEY_UNFIT:
-        return unfit_error;
+        return pk_py_unfit_error;
     case PLANKEY_STORE:
         return store_error;
     default:
@@ -98,7 +98,7 @@ int pk_py_add_errors(PyObject *module) {
     if (!miss_error) {
         return -1;
     }
-    unfit_error = add_class(module, "plankey.UnfitError", PyTuple_Pack(1, base_error),
-                            "A plan does not fit a context.");
-    return unfit_error ? 0 : -1;
+    pk_py_unfit_error = add_class(module, "plankey.UnfitError", PyTuple_Pack(1, base_error),
+                                  "A plan does not fit a context.");
+    return pk_py_unfit_error ? 0 : -1;
 }

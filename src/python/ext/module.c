@@ -49,9 +49,10 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "plankey._core", .m_size = -1,
                                      .m_methods = functions};
     static int (*const parts[])(PyObject *) = {
-        pk_py_add_errors, pk_py_add_key,     pk_py_add_encode,  pk_py_add_decode,
-        pk_py_add_array,  pk_py_add_context, pk_py_add_planner, pk_py_add_cache,
-        pk_py_add_manage, pk_py_add_diff,    pk_py_add_pin,     add_submodules};
+        pk_py_add_errors, pk_py_add_key,     pk_py_add_encode,     pk_py_add_decode,
+        pk_py_add_array,  pk_py_add_context, pk_py_add_planner,    pk_py_add_cache,
+        pk_py_add_manage, pk_py_add_diff,    pk_py_add_conditions, pk_py_add_pin,
+        add_submodules};
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddStringConstant(module, "version", plankey_version()) < 0) {
         Py_CLEAR(module);

@@ -10,6 +10,7 @@ typedef struct callbacks {
     PyObject *build;
     PyObject *make_plan;
     PyObject *accept;
+    PyObject *conditions;
     PyObject *built;
     plankey_context *context;
 } callbacks;
@@ -57,6 +58,18 @@ static plankey_status accept_plan(void *user, const uint8_t *data, size_t size) 
     return status;
 }
 
+static plankey_status condition(void *user, const char *name, plankey_key *digest) {
+    return pk_py_condition(((const callbacks *)user)->conditions, name, digest);
+}
+
+static plankey_status record(void *user, plankey_conditions *out) {
+    return pk_py_record(((const callbacks *)user)->conditions, "recorded", false, out);
+}
+
+static plankey_status record_request(void *user, plankey_conditions *out) {
+    return pk_py_record(((const callbacks *)user)->conditions, "recorded_for_request", true, out);
+}
+
 static PyObject *describe(const plankey_result *result) {
     return Py_BuildValue("NsNdOs", pk_py_payload(result),
                          plankey_outcome_name(plankey_result_outcome(result)),
@@ -74,13 +87,19 @@ static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
     PyObject *request_object = NULL;
     int strict = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOzddp", pk_py_to_cache, &cache, &request_object,
+    if (!PyArg_ParseTuple(arguments, "O&OOOOzddp|O", pk_py_to_cache, &cache, &request_object,
                           &self.build, &self.make_plan, &self.accept, &options.label,
-                          &options.wait_seconds, &options.explain_seconds, &strict) ||
+                          &options.wait_seconds, &options.explain_seconds, &strict,
+                          &self.conditions) ||
         (request_object != Py_None && !pk_py_to_shared_context(request_object, (void *)&request))) {
         return NULL;
     }
     options.accept = accept_plan;
+    if (self.conditions && self.conditions != Py_None) {
+        options.condition = condition;
+        options.record = record;
+        options.record_request = record_request;
+    }
     options.user = &self;
     options.strict = strict;
     PyThreadState *thread = PyEval_SaveThread();

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, Literal
 
-    from plankey._core import _Bytes, _KeyLike, _Source
+    from plankey._core import _Bytes, _Conditions, _KeyLike, _Source
     from plankey._reports import Entry, Eviction, Explanation, Outcome, Stats
 
 _NO_LIMIT = 2**64 - 1
@@ -228,6 +228,7 @@ class Cache:
         wait: float | None = None,
         strict: bool = False,
         decode: Callable[[bytes], Any] = _plan_of,
+        conditions: _Conditions | None = None,
     ) -> Outcome:
         """The engine's call, with nothing added. Adapters reach it through `_call.Call`."""
         from plankey._reports import Outcome
@@ -262,6 +263,7 @@ class Cache:
             _wait_seconds(wait),
             _EXPLAIN_SECONDS,
             strict,
+            conditions,
         )
         hit, shared = outcome == "hit", outcome != "uncached"
         error = _core.StoreError(reason) if failed else None

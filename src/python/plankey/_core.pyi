@@ -1,5 +1,6 @@
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, final
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol, TypeAlias, final
 
 _KeyLike: TypeAlias = Key | str | bytes | int
 _Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -65,6 +66,18 @@ def cache_get_or_compute(
     handle: object, key: _KeyLike, compute: Callable[[], _Bytes], label: str | None, wait: float, /
 ) -> tuple[bytes, str | None]: ...
 
+# Both raise UnfitError for what has no digest, such as a pipe or a file over 256 MiB.
+def digest_file(path: str | bytes | os.PathLike[str], /) -> Key: ...
+def digest_folder(path: str | bytes | os.PathLike[str], /) -> Key: ...
+
+class _Conditions(Protocol):
+    """It may also have `recorded_for_request`, for what building a request's context read."""
+
+    # None goes by the key. UnfitError means that the condition differs from any digest.
+    def digest(self, name: str, /) -> Key | bytes | None: ...
+    # UnfitError means that nothing is stored, and gives the reason.
+    def recorded(self) -> Mapping[str, Key | bytes]: ...
+
 # The plan's bytes, the outcome, the key, the seconds, whether the store failed, and the reason.
 def cache_plan(
     handle: object,
@@ -76,6 +89,7 @@ def cache_plan(
     wait: float,
     explain_seconds: float,
     strict: bool,
+    conditions: _Conditions | None = None,
     /,
 ) -> tuple[bytes, Literal["hit", "stored", "found", "uncached"], Key, float, bool, str]: ...
 
