@@ -1,7 +1,8 @@
 """moto's S3 on a free loopback port, which it prints. It ends when its standard input does.
 
 Pages are short, so that listings have several. A bucket whose name starts with a key of FAULTS
-misbehaves in that way. One that starts with "whole" has pages of the usual size, and its object
+misbehaves in that way, and one that starts with "nochecksums" rejects checksum headers.
+One that starts with "whole" has pages of the usual size, and its object
 "requests" is the number of requests so far.
 """
 
@@ -44,6 +45,8 @@ def fault_for(request):
     prefix = parse_qs(request["QUERY_STRING"]).get("prefix", ["/"])[0]
     if bucket.endswith("--x-s3") and not prefix.endswith("/"):  # a directory bucket
         return "400 Bad Request", b"<Error><Code>InvalidRequest</Code></Error>"
+    if bucket.startswith("nochecksums") and key and any("CHECKSUM" in name for name in request):
+        return "400 Bad Request", b"<Error><Code>InvalidArgument</Code></Error>"
     method, status, code, times = FAULTS.get(bucket.partition("-")[0], (None,) * 4)
     if not key or method != request["REQUEST_METHOD"] or answered[bucket] == times:
         return None

@@ -8,9 +8,9 @@
 
 /* Set `size`; the call fills the rest. */
 typedef struct plankey_stats {
-    size_t size;      /* sizeof(plankey_stats) */
-    uint64_t entries; /* keys */
-    uint64_t bytes;
+    size_t size;       /* sizeof(plankey_stats) */
+    uint64_t entries;  /* keys */
+    uint64_t bytes;    /* for a directory, of disk: whole blocks of 4 KiB */
     uint64_t max_size; /* UINT64_MAX for none */
 
     /* Across all processes; a process reports within seconds while busy, and when it closes the
@@ -29,7 +29,7 @@ PLANKEY_API plankey_status plankey_cache_stats(plankey_cache *cache, plankey_sta
 typedef struct plankey_gc {
     size_t size;            /* sizeof(plankey_gc) */
     uint64_t max_size;      /* default: the cache's own. 1 removes every entry */
-    double max_age_seconds; /* since the last use, which is recorded to the hour; default none */
+    double max_age_seconds; /* since the last use; default none */
 
     /* What the call removed, and what the cache holds afterwards. */
     uint64_t removed_entries;
@@ -40,7 +40,9 @@ typedef struct plankey_gc {
 } plankey_gc;
 
 /* Removes the least recently used keys until the limits in `gc` hold, and fills in what it did.
- * Only plankey's own objects are ever removed, and only those of this format version and secret. */
+ * No key goes for its age if its last use may lie within the limit: a directory records uses to the
+ * hour, and an object store not at all. Only plankey's own objects are ever removed, and only those
+ * of this format version and secret. */
 PLANKEY_API plankey_status plankey_cache_gc(plankey_cache *cache, plankey_gc *gc);
 
 #endif

@@ -19,8 +19,8 @@ typedef struct plankey_store_vtable {
     size_t size; /* sizeof(plankey_store_vtable) */
 
     /* The object, or its first `limit` bytes if it is longer; PLANKEY_MISS if there is none.
-     * `use` is true when the read should count against eviction. */
-    plankey_status (*get)(void *self, const char *name, size_t limit, bool use,
+     * `reserved` is false. */
+    plankey_status (*get)(void *self, const char *name, size_t limit, bool reserved,
                           plankey_bytes **out);
 
     /* Publishes the object, whole or not at all, unless the name is taken: PLANKEY_EXISTS. */
@@ -63,8 +63,8 @@ typedef struct plankey_store_vtable {
     /* Says for people who holds the lease on `name`; PLANKEY_MISS if that is not known. */
     plankey_status (*holder)(void *self, const char *name, plankey_bytes **out);
 
-    /* Records a use of the object, against eviction. With this, `use` is never true in `get`, and
-     * an entry that is read and passed over does not count as used. */
+    /* Records a use of the object, for `list` to give. Without it, nothing is removed for its age.
+     * A store whose objects expire also renews the name with ".context" added, if there is one. */
     void (*touch)(void *self, const char *name);
 
     /* Forgets what this host remembers of the name, such as that there was no such object. */

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 size_t pk_utf8_next(pk_span text, uint32_t *code) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
@@ -235,53 +234,4 @@ pk_short_text pk_format_seconds(double seconds) {
     }
     return seconds < 172800 ? with_unit(seconds / 3600, 10, "h")
                             : with_unit(seconds / 86400, 10, "d");
-}
-
-typedef struct unit {
-    const char *name;
-    double factor;
-} unit;
-
-static bool parse_with_unit(const char *text, const unit *units, size_t count, double *out) {
-    double value = 0;
-    double divisor = 1;
-    bool digits = false;
-    bool fraction = false;
-    for (text += strspn(text, " ");; text++) {
-        if (*text == '.' && !fraction) {
-            fraction = true;
-        } else if (*text >= '0' && *text <= '9') {
-            value = (value * 10) + (*text - '0');
-            divisor *= fraction ? 10 : 1;
-            digits = true;
-        } else {
-            break;
-        }
-    }
-    text += strspn(text, " ");
-    for (size_t i = 0; digits && i < count; i++) {
-        if (strcasecmp(text, units[i].name) == 0) {
-            *out = value * units[i].factor / divisor;
-            return *out < 0x1p63;
-        }
-    }
-    return false;
-}
-
-bool pk_parse_size(const char *text, uint64_t *bytes) {
-    static const unit units[] = {
-        {"", 1},       {"b", 1},        {"k", 0x1p10},   {"kib", 0x1p10}, {"kb", 1e3},
-        {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6},     {"g", 0x1p30},   {"gib", 0x1p30},
-        {"gb", 1e9},   {"t", 0x1p40},   {"tib", 0x1p40}, {"tb", 1e12},
-    };
-    double value = 0;
-    bool valid = parse_with_unit(text, units, PK_COUNT(units), &value);
-    *bytes = valid ? (uint64_t)value : 0;
-    return valid;
-}
-
-bool pk_parse_seconds(const char *text, double *seconds) {
-    static const unit units[] = {{"", 1},     {"ms", 1e-3}, {"s", 1},     {"m", 60},
-                                 {"min", 60}, {"h", 3600},  {"d", 86400}, {"w", 604800}};
-    return parse_with_unit(text, units, PK_COUNT(units), seconds);
 }

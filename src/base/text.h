@@ -1,4 +1,4 @@
-/* Text: UTF-8, escapes that keep users' text inert, and numbers as people read and write them.
+/* Text: UTF-8, escapes that keep users' text inert, and numbers as people read them.
  * Nothing here depends on the locale. */
 #ifndef PK_BASE_TEXT_H
 #define PK_BASE_TEXT_H
@@ -45,11 +45,5 @@ pk_short_text pk_format_size(uint64_t bytes);
 
 /* "12 ms", "3.5 s", "2.5 min", "4 h", "3 d". */
 pk_short_text pk_format_seconds(double seconds);
-
-/* "500M", "1.5 GiB", "2GB". K, M, G and T alone or with iB are powers of 1024; with B, of 1000. */
-bool pk_parse_size(const char *text, uint64_t *bytes);
-
-/* Seconds, or a number with ms, s, m, h, d or w. */
-bool pk_parse_seconds(const char *text, double *seconds);
 
 #endif

@@ -2,24 +2,41 @@
 #include "cache/cache.h"
 
 #include "base/system.h"
-#include "base/text.h"
+#include "base/units.h"
 #include "cache/signing.h"
-#include "store/directory.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
-static const uint64_t default_directory_size = UINT64_C(5) << 30;
 static const double default_timeout = 5;
 
 static plankey_status bad_setting(const char *name, const char *value, const char *wanted) {
-    return pk_invalid(NULL, "%s must be %s, not \"%.80s\"", name, wanted, value);
+    return pk_invalid(NULL, "%s must be %s, not \"%s\"", name, wanted, value);
+}
+
+/* In any letter case, and with a hyphen, an underscore or nothing between the words. */
+static bool spells(const char *text, const char *mode) {
+    for (; *mode; mode++) {
+        if (*mode == '-') {
+            text += *text == '-' || *text == '_';
+        } else if (*text == *mode || *text == *mode - 'a' + 'A') {
+            text++;
+        } else {
+            return false;
+        }
+    }
+    return !*text;
+}
+
+static const char *const modes[] = {"read-write", "read-only", "off", "require"};
+
+const char *pk_mode_name(plankey_mode mode) {
+    return modes[mode - PLANKEY_MODE_READ_WRITE];
 }
 
 plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *out) {
-    static const char *const modes[] = {"read-write", "read-only", "off", "require"};
     for (size_t i = 0; i < PK_COUNT(modes); i++) {
-        if (strcasecmp(text, modes[i]) == 0) {
+        if (spells(text, modes[i])) {
             *out = (plankey_mode)(PLANKEY_MODE_READ_WRITE + i);
             return PLANKEY_OK;
         }
@@ -46,16 +63,17 @@ static plankey_status apply_environment(plankey_cache_options *options) {
     }
     if (!options->max_size && size && strcasecmp(size, "none") == 0) {
         options->max_size = UINT64_MAX;
-    } else if (!options->max_size && size &&
-               !(pk_parse_size(size, &options->max_size) && options->max_size)) {
-        return bad_setting("PLANKEY_MAX_SIZE", size, "a size such as 500M, or none");
+    } else if (!options->max_size && size) {
+        PK_TRY(pk_parse_size("PLANKEY_MAX_SIZE", size, &options->max_size));
+        PK_TRY(options->max_size ? PLANKEY_OK
+                                 : bad_setting("PLANKEY_MAX_SIZE", size, "over 0, or none"));
     }
-    if (options->timeout_seconds == 0 && !timeout) {
+    if (options->timeout_seconds == 0) {
         options->timeout_seconds = default_timeout;
-    } else if (options->timeout_seconds == 0 &&
-               !(pk_parse_seconds(timeout, &options->timeout_seconds) &&
-                 options->timeout_seconds > 0)) {
-        return bad_setting("PLANKEY_TIMEOUT", timeout, "a time such as 2s or 500ms");
+        PK_TRY(timeout ? pk_parse_seconds("PLANKEY_TIMEOUT", timeout, &options->timeout_seconds)
+                       : PLANKEY_OK);
+        PK_TRY(options->timeout_seconds > 0 ? PLANKEY_OK
+                                            : bad_setting("PLANKEY_TIMEOUT", timeout, "over 0"));
     }
     return PLANKEY_OK;
 }
@@ -74,7 +92,7 @@ static plankey_status choose_top_folder(plankey_cache *cache,
 static plankey_status attach_store(plankey_cache *cache, const char *url,
                                    const plankey_cache_options *options,
                                    const pk_store_opener *opener) {
-    pk_store store = {options->store, options->store_self};
+    pk_store store = {.vtable = options->store, .self = options->store_self};
     plankey_store_vtable vtable;
     if (options->store) {
         pk_buffer_puts(&cache->location, "the caller's own store");
@@ -98,8 +116,8 @@ static plankey_status attach_store(plankey_cache *cache, const char *url,
         cache->store = vtable;
         cache->self = store.self;
     }
-    bool directory = store.vtable == &pk_directory_vtable;
-    cache->max_size = directory ? default_directory_size : UINT64_MAX;
+    cache->traits = store.traits;
+    cache->max_size = store.traits.default_size ? store.traits.default_size : UINT64_MAX;
     return status;
 }
 

@@ -14,6 +14,7 @@
 struct plankey_cache {
     plankey_store_vtable store;
     void *self;
+    pk_store_traits traits;
     plankey_mode mode; /* for the mode "require", read-write */
     bool hits_required;
     bool locks;
@@ -29,12 +30,21 @@ struct plankey_cache {
     _Atomic uint64_t measure_phase;
 };
 
+/* The space that an object of this size takes up in the store. */
+static inline uint64_t pk_cache_space(const plankey_cache *cache, uint64_t size) {
+    uint64_t block = cache->traits.block;
+    return block ? (size + block - 1) / block * block : size;
+}
+
 /* plankey_cache_open, with a way to open more kinds of URL. */
 plankey_status pk_cache_open(const char *url, const plankey_cache_options *options,
                              const pk_store_opener *opener, plankey_cache **out);
 
 /* Reads a mode by its name. `name` is the setting, for the error. */
 plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *out);
+
+/* For any mode but PLANKEY_MODE_DEFAULT. */
+const char *pk_mode_name(plankey_mode mode);
 
 /* An error unless the mode lets the cache change its store. */
 plankey_status pk_cache_require_writable(const plankey_cache *cache);

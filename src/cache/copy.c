@@ -1,11 +1,8 @@
 /* Copying entries from one cache to another. */
 #include "cache/lookup.h"
 #include "cache/survey.h"
-#include "store/directory.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef struct transfer {
     plankey_cache *from;
@@ -75,7 +72,13 @@ static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *s
     pk_lookup lookup;
     plankey_result *result = NULL;
     pk_lookup_init(&lookup, self->to, &entry->place.key, &call);
-    PK_TRY(pk_lookup_publish(&lookup, entry, saved_context, &result));
+    plankey_status status = pk_lookup_publish(&lookup, entry, saved_context, &result);
+    if (status == PLANKEY_STORE &&
+        pk_cache_space(self->to, entry->payload.size) > self->to->max_size) {
+        pk_survey_report(self->survey, &entry->place, plankey_error_message());
+        return PLANKEY_OK;
+    }
+    PK_TRY(status);
     plankey_outcome outcome = plankey_result_outcome(result);
     plankey_result_free(result);
     if (outcome == PLANKEY_UNCACHED) {
@@ -154,26 +157,15 @@ static plankey_status report_evicted(const transfer *self) {
     return status;
 }
 
-/* A missing directory is an empty cache everywhere else, but here a typing mistake would look like
- * a copy that worked. */
-static plankey_status require_present(const plankey_cache *cache) {
-    const char *path = plankey_cache_location(cache);
-    if (cache->store.get == pk_directory_vtable.get && access(path, F_OK) != 0) {
-        return pk_fail_errno(PLANKEY_INVALID, errno, "cannot copy from %s", path);
-    }
-    return PLANKEY_OK;
-}
-
 plankey_status pk_cache_copy(plankey_cache *from, plankey_cache *to, const plankey_key *keys,
                              size_t count, pk_survey *survey) {
     transfer self = {.from = from, .to = to, .survey = survey};
     pk_buffer list = {0};
-    PK_TRY(require_present(from));
     PK_TRY(pk_cache_require_writable(to));
     pk_buffer_append(&self.chosen, keys, count * sizeof *keys);
     pk_buffer_sort(&self.chosen, sizeof *keys, compare_keys);
     plankey_status status = pk_buffer_status(&self.chosen);
-    status = status == PLANKEY_OK ? pk_cache_scan(from, NULL, survey->progress, &list) : status;
+    status = status == PLANKEY_OK ? pk_survey_scan(survey, from, &list) : status;
     status = status == PLANKEY_OK ? copy_keys(&self, &list) : status;
     if (status == PLANKEY_OK && to->max_size != UINT64_MAX) {
         status = report_evicted(&self);

@@ -24,14 +24,9 @@ plankey_status pk_step_over(plankey_cache *cache, const pk_progress *progress,
     if (status != PLANKEY_STORE) {
         return status;
     }
-    /* Tests whether the store works, by asking for an object that cannot exist. */
     pk_error failure = {0};
-    plankey_bytes *bytes = NULL;
-    pk_name name;
-    stpcpy(stpcpy(name.text, cache->top_folder), "/none");
     pk_error_keep(&failure, status);
-    bool works = cache->store.get(cache->self, name.text, 1, false, &bytes) == PLANKEY_MISS;
-    plankey_bytes_free(bytes);
+    bool works = pk_cache_probe(cache) == PLANKEY_OK;
     pk_error_raise(&failure);
     if (works) {
         report_skipped(progress);
@@ -63,10 +58,14 @@ static plankey_status collect(void *user, const char *name, uint64_t size, int64
         return PLANKEY_INTERRUPTED;
     }
     bool cleared = size == strlen(PK_CLEARED_TEXT);
-    pk_listed listed = {
-        place.key, !cleared && !place.saved_context,       !cleared && place.saved_context,
-        cleared,   (2 * place.slot) + place.saved_context, size,
-        used};
+    pk_listed listed = {place.key,
+                        !cleared && !place.saved_context,
+                        !cleared && place.saved_context,
+                        cleared,
+                        (2 * place.slot) + place.saved_context,
+                        size,
+                        pk_cache_space(self->cache, size),
+                        used};
     pk_buffer_append(self->out, &listed, sizeof listed);
     pk_progress_report(self->progress, count + 1, 0);
     return pk_buffer_status(self->out);
@@ -108,6 +107,7 @@ static void merge(pk_buffer *list) {
         pk_listed *whole = &items[kept - 1];
         if (!repeat) {
             whole->size += last.size;
+            whole->space += last.space;
             whole->entries += last.entries;
             whole->saved_contexts += last.saved_contexts;
             whole->cleared += last.cleared;
@@ -123,7 +123,7 @@ static plankey_status lower_hex(const char *prefix, char out[PLANKEY_HEX_SIZE]) 
     for (; prefix && prefix[size]; size++) {
         int digit = pk_hex_digit(prefix[size]);
         if (digit < 0 || size == PLANKEY_HEX_SIZE - 1) {
-            return pk_invalid(NULL, "a key is up to 64 hex digits, not \"%.80s\"", prefix);
+            return pk_invalid(NULL, "a key is up to 64 hex digits, not \"%s\"", prefix);
         }
         out[size] = "0123456789abcdef"[digit];
     }
@@ -187,6 +187,16 @@ plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plan
     return status == PLANKEY_OK ? pk_error_raise(&skipped) : status;
 }
 
+uint64_t pk_listed_space(const plankey_cache *cache, const pk_buffer *list) {
+    const pk_listed *items = PK_ITEMS(list, pk_listed);
+    uint64_t space = 0;
+    for (size_t i = 0; i < PK_LENGTH(list, pk_listed); i++) {
+        bool new_folder = i == 0 || pk_listed_folder(&items[i]) != pk_listed_folder(&items[i - 1]);
+        space += items[i].space + (new_folder ? cache->traits.block : 0);
+    }
+    return space;
+}
+
 plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out) {
     pk_object_state state = PK_EMPTY;
     *out = (pk_object){0};
@@ -218,24 +228,22 @@ plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *ke
         cache, &(pk_listed){.key = *key, .entries = end, .saved_contexts = end, .end = end});
 }
 
-/* Asks for each name, since listing even one key may go through a whole remote store. It looks past
- * a gap of up to 8 slots, which is what release 1.0 leaves when it removes a key that has more. */
+/* Asks for each name, since listing even one key may go through a whole remote store. */
 plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key) {
-    enum { LONGEST_GAP = 8 };
+    enum { MOST_UNREADABLE = 8 };
     unsigned end = 0;
     PK_TRY(pk_cache_require_writable(cache));
-    for (unsigned slot = 0; slot <= end + LONGEST_GAP && slot < PK_SLOTS; slot++) {
+    for (unsigned unreadable = 0; end < PK_SLOTS && unreadable < MOST_UNREADABLE; end++) {
         pk_object object;
         plankey_status status =
-            pk_cache_read(cache, &(pk_place){*key, slot, false}, PK_READ_HEADER, &object);
+            pk_cache_read(cache, &(pk_place){*key, end, false}, PK_READ_HEADER, &object);
         plankey_bytes_free(object.bytes);
-        if (status == PLANKEY_STORE) {
-            /* What cannot be read may still be removable, and blocks its key until it is gone. */
-            end = slot + LONGEST_GAP < PK_SLOTS ? slot + LONGEST_GAP : PK_SLOTS;
+        if (status == PLANKEY_OK && object.state == PK_EMPTY) {
             break;
         }
-        PK_TRY(status);
-        end = object.state == PK_EMPTY ? end : slot + 1;
+        /* What cannot be read may still be removable, and blocks its key until it is gone. */
+        PK_TRY(pk_step_over(cache, NULL, status));
+        unreadable += status != PLANKEY_OK;
     }
     /* A crash may have left the first slot's saved context without its entry. */
     PK_TRY(end ? pk_cache_remove_slots(cache, key, end)

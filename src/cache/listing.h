@@ -11,13 +11,22 @@ typedef struct pk_listed {
     unsigned cleared; /* objects of either kind that a repair has cleared */
     unsigned end;     /* one past the last slot that has any of the three */
     uint64_t size;
-    int64_t used; /* 0 if the store cannot tell */
+    uint64_t space; /* that its objects take up in the store */
+    int64_t used;   /* 0 if the store cannot tell */
 } pk_listed;
 
 /* Whether users see it as an entry. Requests and index lists only lead to those. */
 static inline bool pk_listed_counts(const pk_listed *listed) {
     return listed->entries && pk_role_of(&listed->key) == PK_KEY_PLAIN;
 }
+
+/* The keys that start with one byte share a folder. */
+static inline uint8_t pk_listed_folder(const pk_listed *listed) {
+    return listed->key.bytes[0];
+}
+
+/* What the keys of a listing take up in the store, with their folders. Size limits count this. */
+uint64_t pk_listed_space(const plankey_cache *cache, const pk_buffer *list);
 
 /* For sorting by last use. */
 int pk_listed_newest_first(const void *a, const void *b);

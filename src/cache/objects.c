@@ -2,42 +2,45 @@
 
 #include "base/text.h"
 #include "cache/direct.h"
+#include "store/interrupt.h"
 
 /* A longer object is read a second time, as far as its header says and no further. */
 enum { FIRST_READ = 8 << 20 };
+
+#define ENTRY_START "PLANKEY"
 
 static pk_name name_of(const plankey_cache *cache, const pk_place *place) {
     return pk_name_object(cache->top_folder, place);
 }
 
-static plankey_status fetch(plankey_cache *cache, const pk_place *place, size_t limit, bool use,
+static plankey_status fetch(plankey_cache *cache, const pk_place *place, size_t limit,
                             plankey_bytes **out) {
     plankey_bytes_free(*out);
     *out = NULL;
     if (cache->mode == PLANKEY_MODE_OFF) {
         return PLANKEY_MISS;
     }
-    PK_TRY(cache->store.get(cache->self, name_of(cache, place).text, limit, use, out));
+    PK_TRY(cache->store.get(cache->self, name_of(cache, place).text, limit, false, out));
     return *out ? PLANKEY_OK : pk_fail(PLANKEY_STORE, "the store reported an object and gave none");
 }
 
 /* These two give PLANKEY_MISS for no object, and PLANKEY_INVALID for one that is no entry. */
 
 static plankey_status read_header(plankey_cache *cache, const pk_place *place, pk_object *out) {
-    PK_TRY(fetch(cache, place, PK_HEADER_READ, false, &out->bytes));
+    PK_TRY(fetch(cache, place, PK_HEADER_READ, &out->bytes));
     plankey_status status = pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
     if (status != PLANKEY_INVALID || plankey_bytes_size(out->bytes) < PK_HEADER_READ) {
         return status;
     }
-    PK_TRY(fetch(cache, place, PK_ENTRY_PREFIX + PK_MAX_HEADER, false, &out->bytes));
+    PK_TRY(fetch(cache, place, PK_ENTRY_PREFIX + PK_MAX_HEADER, &out->bytes));
     return pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
 }
 
-static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bool use,
+static plankey_status read_whole(plankey_cache *cache, const pk_place *place,
                                  const pk_destination *destination, pk_object *out) {
     bool direct = destination && pk_can_read_directly(cache);
     size_t limit = direct ? PK_DIRECT_SIZE : FIRST_READ;
-    PK_TRY(fetch(cache, place, limit, use, &out->bytes));
+    PK_TRY(fetch(cache, place, limit, &out->bytes));
     if (plankey_bytes_size(out->bytes) >= limit) {
         if (direct &&
             pk_read_directly(cache, place, pk_bytes_span(out->bytes), destination, &out->entry)) {
@@ -49,7 +52,7 @@ static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bo
             return pk_invalid(NULL, "its header declares more than 512 MiB");
         }
         plankey_status status =
-            fetch(cache, place, PK_MAX_ENTRY - PLANKEY_MAX_BYTES + size + 1, false, &out->bytes);
+            fetch(cache, place, PK_MAX_ENTRY - PLANKEY_MAX_BYTES + size + 1, &out->bytes);
         PK_TRY(status == PLANKEY_NO_MEMORY
                    ? pk_fail(PLANKEY_STORE, "there is no memory to read the %s of %s",
                              pk_format_size(size).text, name_of(cache, place).text)
@@ -59,11 +62,41 @@ static plankey_status read_whole(plankey_cache *cache, const pk_place *place, bo
                            &out->entry);
 }
 
-static plankey_status set_state(pk_object *out, plankey_status status) {
+plankey_status pk_cache_probe(plankey_cache *cache) {
+    plankey_bytes *bytes = NULL;
+    pk_name name;
+    stpcpy(stpcpy(name.text, cache->top_folder), "/none");
+    plankey_status status = cache->store.get(cache->self, name.text, 1, false, &bytes);
+    plankey_bytes_free(bytes);
+    if (status == PLANKEY_OK) {
+        return pk_fail(PLANKEY_STORE,
+                       "%s: the server has an answer for every name, even one that was never "
+                       "stored, as a proxy or a sign-in page would; check its address",
+                       plankey_cache_location(cache));
+    }
+    return status == PLANKEY_MISS ? PLANKEY_OK : status;
+}
+
+/* What does not even start like an entry may come from a server that is no store. To take that for
+ * damage would mean reading every slot, and then removing them all. */
+static plankey_status require_real_store(plankey_cache *cache, pk_span found) {
+    pk_error damage = {0};
+    if (found.size >= strlen(ENTRY_START) &&
+        memcmp(found.data, ENTRY_START, strlen(ENTRY_START)) == 0) {
+        return PLANKEY_OK;
+    }
+    pk_error_keep(&damage, PLANKEY_INVALID);
+    PK_TRY(pk_cache_probe(cache));
+    pk_error_raise(&damage);
+    return PLANKEY_OK;
+}
+
+static plankey_status set_state(plankey_cache *cache, pk_object *out, plankey_status status) {
     if (status == PLANKEY_OK) {
         out->state = PK_WHOLE;
     } else if (status == PLANKEY_INVALID && out->bytes) {
         bool cleared = pk_span_equal(pk_bytes_span(out->bytes), pk_span_of(PK_CLEARED_TEXT));
+        PK_TRY(cleared ? PLANKEY_OK : require_real_store(cache, pk_bytes_span(out->bytes)));
         out->state = cleared ? PK_CLEARED : PK_DAMAGED;
     } else if (status != PLANKEY_MISS) {
         return status;
@@ -74,15 +107,19 @@ static plankey_status set_state(pk_object *out, plankey_status status) {
 plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
                              pk_object *out) {
     *out = (pk_object){.state = PK_EMPTY};
-    return set_state(out, reading == PK_READ_HEADER ? read_header(cache, place, out)
-                                                    : read_whole(cache, place, false, NULL, out));
+    return set_state(cache, out,
+                     reading == PK_READ_HEADER ? read_header(cache, place, out)
+                                               : read_whole(cache, place, NULL, out));
 }
 
 plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, const pk_call *call,
                                  pk_object *out) {
-    bool use = !call->inspecting && cache->mode == PLANKEY_MODE_READ_WRITE && !cache->store.touch;
+    pk_interrupt outer = pk_interrupt_swap(
+        (pk_interrupt){.asked = call->options.interrupted, .user = call->options.user});
     *out = (pk_object){.state = PK_EMPTY};
-    return set_state(out, read_whole(cache, place, use, call->destination, out));
+    plankey_status status = set_state(cache, out, read_whole(cache, place, call->destination, out));
+    pk_interrupt_swap(outer);
+    return status;
 }
 
 void pk_cache_touch(plankey_cache *cache, const pk_place *place) {
@@ -101,11 +138,20 @@ plankey_status pk_cache_write(plankey_cache *cache, const pk_entry *entry, plank
     plankey_bytes *bytes = NULL;
     PK_TRY(pk_entry_encode(entry, pk_buffer_span(&cache->secret), &bytes));
     size_t size = plankey_bytes_size(bytes);
-    plankey_status status = cache->store.put(cache->self, name_of(cache, &entry->place).text,
-                                             plankey_bytes_data(bytes), size);
+    uint64_t space = pk_cache_space(cache, size);
+    plankey_status status =
+        space > cache->max_size
+            ? pk_fail(PLANKEY_STORE,
+                      "the entry takes %s, which is over the cache's size limit of %s",
+                      pk_format_size(space).text, pk_format_size(cache->max_size).text)
+            : cache->store.put(cache->self, name_of(cache, &entry->place).text,
+                               plankey_bytes_data(bytes), size);
     if (status == PLANKEY_OK) {
-        pk_counters_add(&cache->counters, PK_BYTES, (int64_t)size);
-        cache->unmeasured += size;
+        /* An entry may have needed a new folder. Too high an estimate only brings a measure sooner.
+         */
+        space += entry->place.saved_context ? 0 : cache->traits.block;
+        pk_counters_add(&cache->counters, PK_BYTES, (int64_t)space);
+        cache->unmeasured += space;
     }
     if (status == PLANKEY_OK && out) {
         *out = bytes;

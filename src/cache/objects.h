@@ -36,6 +36,9 @@ plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_rea
 plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, const pk_call *call,
                                  pk_object *out);
 
+/* Tests whether the store works, by asking for an object that cannot exist. */
+plankey_status pk_cache_probe(plankey_cache *cache);
+
 /* Records a use of the object, against eviction. */
 void pk_cache_touch(plankey_cache *cache, const pk_place *place);
 

@@ -11,8 +11,8 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
     plankey_status status = pk_cache_scan(cache, NULL, progress, &list);
     for (size_t i = 0; i < PK_LENGTH(&list, pk_listed); i++) {
         own.entries += pk_listed_counts(&PK_ITEMS(&list, pk_listed)[i]);
-        own.bytes += PK_ITEMS(&list, pk_listed)[i].size;
     }
+    own.bytes = pk_listed_space(cache, &list);
     pk_buffer_free(&list);
     PK_TRY(status);
 

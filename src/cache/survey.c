@@ -62,10 +62,38 @@ static plankey_status check_object(check *self, pk_place place) {
     return status;
 }
 
+static plankey_status stop_at_any(void *user, const char *name, uint64_t size, int64_t used) {
+    (void)user, (void)name, (void)size, (void)used;
+    return PLANKEY_EXISTS;
+}
+
+/* Whether a cache with no entries is there all the same, as after `gc` has emptied it. */
+static bool left_a_trace(plankey_cache *cache) {
+    int64_t totals[PK_COUNTERS];
+    plankey_bytes *next = NULL;
+    plankey_status status = cache->store.list(
+        cache->self, pk_name_prefix(cache->top_folder, "").text, NULL, stop_at_any, NULL, &next);
+    plankey_bytes_free(next);
+    return status == PLANKEY_EXISTS || (pk_counters_read(&cache->counters, totals) == PLANKEY_OK &&
+                                        (totals[PK_BYTES] || totals[PK_MEASURES]));
+}
+
+/* Finding nothing is no proof of health: the name may be mistyped, or the secret wrong. */
+plankey_status pk_survey_scan(pk_survey *survey, plankey_cache *cache, pk_buffer *list) {
+    PK_TRY(cache->mode == PLANKEY_MODE_OFF ? pk_invalid(NULL, "the cache is off") : PLANKEY_OK);
+    PK_TRY(pk_cache_scan(cache, NULL, survey->progress, list));
+    if (list->size || left_a_trace(cache)) {
+        return PLANKEY_OK;
+    }
+    PK_TRY(pk_cache_probe(cache));
+    return pk_invalid(NULL, "there is no cache at %s%s; check the name, and the signing secret",
+                      plankey_cache_location(cache), cache->secret.size ? " for this secret" : "");
+}
+
 plankey_status pk_cache_verify(plankey_cache *cache, bool repair, pk_survey *survey) {
     pk_buffer list = {0};
     PK_TRY(repair ? pk_cache_require_writable(cache) : PLANKEY_OK);
-    plankey_status status = pk_cache_scan(cache, NULL, survey->progress, &list);
+    plankey_status status = pk_survey_scan(survey, cache, &list);
     size_t count = PK_LENGTH(&list, pk_listed);
     for (size_t i = 0; i < count && status == PLANKEY_OK; i++) {
         check self = {cache, repair, survey, &PK_ITEMS(&list, pk_listed)[i], 0};

@@ -28,6 +28,9 @@ plankey_status pk_cache_copy(plankey_cache *from, plankey_cache *to, const plank
 
 /* What those two share. */
 
+/* Lists the cache. It is an error if there is none to list. */
+plankey_status pk_survey_scan(pk_survey *survey, plankey_cache *cache, pk_buffer *list);
+
 void pk_survey_report(pk_survey *survey, const pk_place *place, const char *why);
 
 /* Reads one object of a listed key, and reports it if it is damaged or unreadable. An unreadable

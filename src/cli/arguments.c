@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 
 #include "base/text.h"
+#include "base/units.h"
 
 const pk_option_info pk_option_table[PK_OPTIONS] = {
     [PK_OPT_CACHE] = {"cache", "URL", "the cache: a path or URL (default: $PLANKEY_CACHE)"},
@@ -68,20 +69,21 @@ plankey_status pk_parse_arguments(pk_cli *cli, int argc, char **argv) {
     return PLANKEY_OK;
 }
 
+static pk_short_text spelling(pk_option option) {
+    pk_short_text name;
+    stpcpy(stpcpy(name.text, "--"), pk_option_table[option].name);
+    return name;
+}
+
 plankey_status pk_option_size(const pk_cli *cli, pk_option option, uint64_t *out) {
     const char *text = cli->options[option];
-    if (text && !pk_parse_size(text, out)) {
-        return pk_invalid(NULL, "--%s must be a size such as 500M or 2G, not \"%.80s\"",
-                          pk_option_table[option].name, text);
-    }
-    return PLANKEY_OK;
+    return text ? pk_parse_size(spelling(option).text, text, out) : PLANKEY_OK;
 }
 
 plankey_status pk_option_seconds(const pk_cli *cli, pk_option option, double *out) {
     const char *text = cli->options[option];
-    if (text && !pk_parse_seconds(text, out)) {
-        return pk_invalid(NULL, "--%s must be a time such as 90s, 12h or 30d, not \"%.80s\"",
-                          pk_option_table[option].name, text);
+    if (text && option == PK_OPT_MAX_AGE) {
+        return pk_parse_age(spelling(option).text, text, out);
     }
-    return PLANKEY_OK;
+    return text ? pk_parse_seconds(spelling(option).text, text, out) : PLANKEY_OK;
 }

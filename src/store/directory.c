@@ -2,6 +2,9 @@
 #include "store/directory.h"
 
 #include "base/system.h"
+#include "store/directory_counters.h"
+#include "store/directory_list.h"
+#include "store/directory_lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,69 +15,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { TOUCH_SECONDS = 3600, ATTEMPTS = 5 };
-
-bool pk_directory_retry(int code, int attempt) {
-    if ((code != ESTALE && code != EBUSY && code != EINTR) || attempt + 1 == ATTEMPTS) {
-        return false;
-    }
-    pk_sleep(0.002 * attempt * attempt);
-    return true;
-}
-
-plankey_status pk_directory_path(const void *self, const char *folder, const char *name,
-                                 const char *ending, pk_file_path *out) {
-    if (strlen(name) > PK_MAX_NAME || strstr(name, "..")) {
-        return pk_fail(PLANKEY_STORE, "not an object's name: %.200s", name);
-    }
-    char *start = stpcpy(stpcpy(out->text, self), "/");
-    if (folder) {
-        start = stpcpy(stpcpy(start, folder), "/");
-    }
-    stpcpy(stpcpy(start, name), ending);
-    while (folder && (start = strchr(start, '/'))) {
-        *start = '.';
-    }
-    return PLANKEY_OK;
-}
-
-/* Makes a new name survive a crash. Some file systems cannot, and that only risks a miss. */
-static void sync_folder_of(pk_file_path path) {
-    *strrchr(path.text, '/') = '\0';
-    int fd = open(path.text[0] ? path.text : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
-}
-
-/* Returns 0 or an errno value. */
-static int make_folders_for(const pk_file_path *path) {
-    pk_file_path folder = *path;
-    for (char *slash = folder.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        struct stat info;
-        *slash = '\0';
-        if (stat(folder.text, &info) == 0) {
-            continue;
-        }
-        if (mkdir(folder.text, 0777) == 0) {
-            sync_folder_of(folder);
-        } else if (errno != EEXIST) {
-            return errno;
-        }
-    }
-    return 0;
-}
-
-int pk_directory_create(const pk_file_path *path, int flags) {
-    flags |= O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK;
-    int fd = open(path->text, flags, 0666);
-    if (fd < 0 && errno == ENOENT) {
-        errno = make_folders_for(path);
-        fd = errno ? -1 : open(path->text, flags, 0666);
-    }
-    return fd;
-}
+enum { TOUCH_SECONDS = 3600, BLOCK = 4096 };
 
 /* The file that this thread read last, so that a hit need not ask for its time again. */
 static _Thread_local struct {
@@ -118,12 +59,12 @@ static int read_object(const char *path, size_t limit, plankey_bytes **out) {
     return code;
 }
 
-static plankey_status get(void *self, const char *name, size_t limit, bool use,
+static plankey_status get(void *self, const char *name, size_t limit, bool reserved,
                           plankey_bytes **out) {
     pk_file_path path;
     int code = 0;
     int attempt = 0;
-    (void)use;
+    (void)reserved;
     *out = NULL;
     PK_TRY(pk_directory_path(self, NULL, name, "", &path));
     do {
@@ -152,11 +93,12 @@ static void touch(void *self, const char *name) {
  * parent folder does that. On FUSE, trying to create the name does, so this tries to make it a hard
  * link to a folder, which always fails. */
 static void refresh(void *self, const char *name) {
+    const pk_file_path *root = self;
     pk_file_path path;
-    if (pk_directory_path(self, NULL, name, "", &path) != PLANKEY_OK) {
+    if (pk_directory_path(root, NULL, name, "", &path) != PLANKEY_OK) {
         return;
     }
-    for (char *slash = path.text + strlen(self); slash;) {
+    for (char *slash = path.text + strlen(root->text); slash;) {
         *slash = '\0';
         int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (fd >= 0) {
@@ -166,7 +108,7 @@ static void refresh(void *self, const char *name) {
         slash = strchr(slash + 1, '/');
         pk_file_path child = path;
         child.text[slash ? (size_t)(slash - path.text) : strlen(path.text)] = '\0';
-        if (fd < 0 || linkat(AT_FDCWD, self, AT_FDCWD, child.text, 0) == 0) {
+        if (fd < 0 || linkat(AT_FDCWD, root->text, AT_FDCWD, child.text, 0) == 0) {
             return;
         }
     }
@@ -245,7 +187,7 @@ static plankey_status put(void *self, const char *name, const void *data, size_t
         code = write_beside(&path, (pk_span){data, size}, publish);
     } while (pk_directory_retry(code, attempt++));
     if (code == 0) {
-        sync_folder_of(path);
+        pk_directory_sync_name(path);
         return PLANKEY_OK;
     }
     return code == EEXIST ? PLANKEY_EXISTS
@@ -335,10 +277,19 @@ const plankey_store_vtable pk_directory_vtable = {
     .replace = replace,
 };
 
-plankey_status pk_directory_open(const char *path, pk_store *out) {
+plankey_status pk_directory_open(const char *path, bool personal, pk_store *out) {
     if (strlen(path) > PATH_MAX - PK_MAX_NAME - NAME_MAX - 64) {
         return pk_invalid(NULL, "the cache's path is too long: %.100s...", path);
     }
-    *out = (pk_store){&pk_directory_vtable, strdup(path)};
-    return out->self ? PLANKEY_OK : pk_no_memory();
+    pk_file_path *root = malloc(sizeof *root);
+    if (!root) {
+        return pk_no_memory();
+    }
+    stpcpy(root->text, path);
+    root->allowed = personal ? 0700 : 0777;
+    *out =
+        (pk_store){&pk_directory_vtable,
+                   root,
+                   {.default_size = UINT64_C(5) << 30, .block = BLOCK, .use_lag = TOUCH_SECONDS}};
+    return PLANKEY_OK;
 }

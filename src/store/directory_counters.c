@@ -1,8 +1,7 @@
-/* The directory store's counters: 16 little-endian integers and their XXH3-128, rewritten in place
- * under flock. They are never synced, and damage resets them. */
+#include "store/directory_counters.h"
+
 #include "base/system.h"
 #include "key/hash.h"
-#include "store/directory.h"
 
 #include <endian.h>
 #include <errno.h>

@@ -1,6 +1,7 @@
-/* Listing the directory store, and sweeping up after dead processes. */
+#include "store/directory_list.h"
+
 #include "base/system.h"
-#include "store/directory.h"
+#include "store/directory_lock.h"
 #include "store/process.h"
 
 #include <dirent.h>
@@ -19,7 +20,7 @@ typedef struct listing {
     pk_file_path path;
     size_t root_size; /* with the slash */
     bool leftovers;   /* whether to visit nothing but regular files */
-    bool only_hidden; /* whether to look for hidden files instead of objects */
+    bool only_hidden; /* whether to look for hidden files and empty folders instead of objects */
     pk_error failure; /* the first folder or file that could not be listed */
     size_t failures;
     size_t deep_failures; /* those below the folder that all the names start with */
@@ -56,6 +57,12 @@ static void describe_other(int folder, const char *child, struct stat *info) {
     }
 }
 
+/* Such as "plankey-v1/ab/". */
+static bool is_key_folder(const char *name) {
+    const char *last = strchr(name, '/') + 1;
+    return strspn(last, "0123456789abcdef") == 2 && strcmp(last + 2, "/") == 0;
+}
+
 /* self->path is the child's, and has room for a slash. Links to folders are never entered, so
  * nothing outside the cache is ever removed for having been listed. */
 static plankey_status list_child(listing *self, int folder, const char *child) {
@@ -80,7 +87,11 @@ static plankey_status list_child(listing *self, int folder, const char *child) {
     if (S_ISDIR(info.st_mode) && !strchr(child, '.')) {
         bool wanted = size >= prefix_size || self->prefix[size] == '/';
         memcpy(name + size, "/", 2);
-        return wanted ? list_folder(self) : PLANKEY_OK;
+        PK_TRY(wanted ? list_folder(self) : PLANKEY_OK);
+        if (wanted && self->only_hidden && is_key_folder(name)) {
+            unlinkat(folder, child, AT_REMOVEDIR); /* even an empty one takes up disk */
+        }
+        return PLANKEY_OK;
     }
     if (size < prefix_size || (self->leftovers && !S_ISREG(info.st_mode))) {
         return PLANKEY_OK;
@@ -92,8 +103,7 @@ static plankey_status list_child(listing *self, int folder, const char *child) {
 }
 
 static bool is_private(const char *name) {
-    return strcmp(name, PK_TEMPORARY_FOLDER) == 0 || strcmp(name, PK_LOCK_FOLDER) == 0 ||
-           strcmp(name, PK_COUNTER_FOLDER) == 0;
+    return strcmp(name, PK_LOCK_FOLDER) == 0 || strcmp(name, PK_COUNTER_FOLDER) == 0;
 }
 
 /* Hidden files are temporary ones, or the .nfs files that stand in for removed ones. Of the others,
@@ -167,10 +177,10 @@ typedef struct sweep {
 static plankey_status sweep_temporary(void *user, const char *name, uint64_t size, int64_t used) {
     sweep *self = user;
     const char *slash = strrchr(name, '/');
-    if (!slash || (self->listing.only_hidden && slash[1] != '.')) {
+    if (!slash || slash[1] != '.') {
         return PLANKEY_OK;
     }
-    const char *file = slash + 1 + self->listing.only_hidden;
+    const char *file = slash + 2;
     bool ours = strspn(file, "0123456789abcdef") == 32 && strcmp(file + 32, ".tmp") == 0;
     (void)size;
     if (ours && pk_wall_clock() - used >= ABANDONED_SECONDS) {
@@ -198,23 +208,22 @@ static plankey_status sweep_lock(void *user, const char *name, uint64_t size, in
 }
 
 plankey_status pk_directory_sweep(void *self, uint64_t *removed) {
-    static const char *const folders[] = {PK_TEMPORARY_FOLDER, PK_LOCK_FOLDER, "."};
-    static const plankey_store_visit_fn visits[] = {sweep_temporary, sweep_lock, sweep_temporary};
-    sweep state = {.listing = {.user = &state, .root_size = strlen(self) + 1, .leftovers = true}};
+    sweep state = {
+        .listing = {.prefix = "", .visit = sweep_lock, .user = &state, .leftovers = true}};
     listing *walk = &state.listing;
+    struct stat info;
     *removed = 0;
-    for (size_t i = 0; i < PK_COUNT(folders); i++) {
-        struct stat info;
-        walk->visit = visits[i];
-        walk->only_hidden = folders[i][0] == '.';
-        walk->prefix = walk->only_hidden ? "plankey-v" : "";
-        PK_TRY(pk_directory_path(self, NULL, folders[i], "", &walk->path));
-        if (lstat(walk->path.text, &info) == 0 && S_ISDIR(info.st_mode)) {
-            PK_TRY(walk->only_hidden ? pk_directory_path(self, NULL, "", "", &walk->path)
-                                     : pk_directory_path(self, NULL, folders[i], "/", &walk->path));
-            PK_TRY(list_folder(walk));
-        }
-        *removed = state.removed;
+    PK_TRY(pk_directory_path(self, NULL, PK_LOCK_FOLDER, "", &walk->path));
+    walk->root_size = strlen(walk->path.text) - strlen(PK_LOCK_FOLDER);
+    if (lstat(walk->path.text, &info) == 0 && S_ISDIR(info.st_mode)) {
+        PK_TRY(pk_directory_path(self, NULL, PK_LOCK_FOLDER, "/", &walk->path));
+        PK_TRY(list_folder(walk));
     }
-    return pk_error_raise(&walk->failure);
+    walk->path.text[walk->root_size] = '\0';
+    walk->prefix = "plankey-v1";
+    walk->visit = sweep_temporary;
+    walk->only_hidden = true;
+    plankey_status status = list_folder(walk);
+    *removed = state.removed;
+    return status == PLANKEY_OK ? pk_error_raise(&walk->failure) : status;
 }

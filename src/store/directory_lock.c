@@ -1,6 +1,4 @@
-/* The directory store's leases: flock on a file that its holder removes. The kernel releases the
- * lock when the holder dies. */
-#include "store/directory.h"
+#include "store/directory_lock.h"
 
 #include "base/system.h"
 #include "store/process.h"

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <pwd.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static plankey_status append_home(pk_buffer *path) {
@@ -67,9 +68,9 @@ static plankey_status append_path(pk_buffer *path, const char *text) {
 
 /* A store whose every call fails, for when the cache's path cannot be worked out, as without a home
  * folder. That must cost a replan and not the job. `self` is the message. */
-static plankey_status lost_get(void *self, const char *name, size_t limit, bool use,
+static plankey_status lost_get(void *self, const char *name, size_t limit, bool reserved,
                                plankey_bytes **out) {
-    (void)name, (void)limit, (void)use, (void)out;
+    (void)name, (void)limit, (void)reserved, (void)out;
     return plankey_error_set(PLANKEY_STORE, self);
 }
 
@@ -95,9 +96,26 @@ static plankey_status open_lost(pk_store *out, pk_buffer *location) {
                                                 .remove = lost_remove,
                                                 .list = lost_list,
                                                 .close = free};
-    *out = (pk_store){&vtable, strdup(plankey_error_message())};
+    *out = (pk_store){.vtable = &vtable, .self = strdup(plankey_error_message())};
     pk_buffer_printf(location, "nowhere (%s)", plankey_error_message());
     return out->self ? PLANKEY_OK : pk_no_memory();
+}
+
+/* The default cache may have been made under a wider umask. If it is a link to a folder that a
+ * group writes to, someone chose to share it, and it stays so. */
+static bool make_personal(const char *path) {
+    struct stat link;
+    struct stat folder;
+    if (lstat(path, &link) != 0 || stat(path, &folder) != 0 || !S_ISDIR(folder.st_mode)) {
+        return true;
+    }
+    if (S_ISLNK(link.st_mode) && (folder.st_mode & S_IWGRP)) {
+        return false;
+    }
+    if (folder.st_uid == geteuid() && (folder.st_mode & (S_IRWXG | S_IRWXO))) {
+        chmod(path, folder.st_mode & ~(mode_t)(S_IFMT | S_IRWXG | S_IRWXO));
+    }
+    return true;
 }
 
 static plankey_status open_directory(const char *text, pk_store *out, pk_buffer *location) {
@@ -112,7 +130,7 @@ static plankey_status open_directory(const char *text, pk_store *out, pk_buffer 
     }
     const char *path = pk_buffer_string(location);
     PK_TRY(pk_buffer_status(location));
-    return pk_directory_open(path + start, out);
+    return pk_directory_open(path + start, !text && make_personal(path + start), out);
 }
 
 static bool is_redis(const char *url) {
@@ -123,11 +141,15 @@ static bool is_redis(const char *url) {
 static plankey_status open_remote(const char *url, const pk_store_opener *opener, pk_store *out) {
     if (!pk_url_scheme(url).size) {
         return pk_invalid(NULL,
-                          "this looks like a mistyped URL; if it is a path, start it with ./");
+                          "this looks like a mistyped URL: start a server's address with redis://, "
+                          "a bucket with s3:// or gs://, and a folder with ./");
     }
     if (is_redis(url)) {
 #ifdef PK_HAVE_REDIS
-        return pk_redis_open(url, out);
+        return pk_redis_open(url,
+                             opener ? (pk_interrupt){opener->interrupted, opener->user, false}
+                                    : (pk_interrupt){0},
+                             out);
 #else
         return pk_invalid(NULL,
                           "this plankey was built without Redis: install hiredis and rebuild");
@@ -142,10 +164,14 @@ static plankey_status open_remote(const char *url, const pk_store_opener *opener
                       PK_SPAN_ARGS(scheme));
 }
 
-/* "s3:/bucket", as path libraries leave a URL, must not quietly become a folder on one host. */
+/* An address must not quietly become a folder on one host: neither "host:6379", nor "s3:/bucket",
+ * as path libraries leave a URL, nor "redis//host:6379". */
 static bool is_remote(const char *text) {
-    const char *slash = strchr(text, '/');
-    return slash && slash > text && slash[-1] == ':' && !pk_url_has_scheme(text, "file");
+    const char *end = text + strcspn(text, ":/");
+    if (end > text && text[0] != '.' && text[0] != '~' && strncmp(end, "//", 2) == 0) {
+        end += 2 + strcspn(end + 2, ":/");
+    }
+    return *end == ':' && !pk_url_has_scheme(text, "file");
 }
 
 plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_store *out,

@@ -8,6 +8,9 @@
 typedef struct pk_store_opener {
     plankey_status (*open)(void *user, const char *url, pk_store *out);
     void *user;
+
+    /* Polled while any call waits for a Redis server; true ends the wait. May be NULL. */
+    bool (*interrupted)(void *user);
 } pk_store_opener;
 
 /* `url` NULL means the default cache, and `opener` may be NULL. Appends the store's location,

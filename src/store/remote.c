@@ -74,6 +74,18 @@ static double retry_delay(int tries) {
     return 0.01 * tries * tries * (1 + ((double)(pk_random() % 1024) / 1024));
 }
 
+/* An interrupted wait looks like a lost connection from within, and is no fault of the server. */
+static plankey_status try_until_interrupted(const pk_remote *remote, pk_attempt_fn try_once,
+                                            void *user, pk_attempt *attempt) {
+    pk_interrupt outer = pk_interrupt_swap(remote->interrupt);
+    if (outer.asked) {
+        pk_interrupt_swap(outer);
+    }
+    plankey_status status = try_once(user, attempt);
+    bool raised = pk_interrupt_swap(outer).raised;
+    return raised && status == PLANKEY_STORE ? pk_fail(PLANKEY_INTERRUPTED, "interrupted") : status;
+}
+
 plankey_status pk_remote_try_optional(pk_remote *remote, pk_attempt_fn try_once, void *user) {
     double now = pk_clock();
     double resume_at = atomic_load(&remote->resume_at);
@@ -84,7 +96,7 @@ plankey_status pk_remote_try_optional(pk_remote *remote, pk_attempt_fn try_once,
         return pk_fail(PLANKEY_STORE, "the store was too slow a moment ago");
     }
     pk_attempt attempt = {now + fmin(remote->timeout, OPTIONAL_SECONDS), PK_FAULT_PASSING};
-    plankey_status status = try_once(user, &attempt);
+    plankey_status status = try_until_interrupted(remote, try_once, user, &attempt);
     if (status == PLANKEY_STORE && pk_clock() >= attempt.deadline) {
         atomic_store(&remote->optional_at, attempt.deadline + (10 * OPTIONAL_SECONDS));
     }
@@ -97,7 +109,7 @@ plankey_status pk_remote_run(pk_remote *remote, pk_attempt_fn try_once, void *us
     double last_pause = atomic_load(&remote->pause);
     for (int tries = 1;; tries++) {
         pk_attempt attempt = {start + remote->timeout, PK_FAULT_PASSING};
-        plankey_status status = try_once(user, &attempt);
+        plankey_status status = try_until_interrupted(remote, try_once, user, &attempt);
         if (status != PLANKEY_STORE || attempt.fault == PK_FAULT_REQUEST) {
             if (atomic_load(&remote->resume_at) > 0) {
                 atomic_store(&remote->pause, 0);

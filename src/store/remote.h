@@ -4,6 +4,7 @@
 #define PK_STORE_REMOTE_H
 
 #include "base/buffer.h"
+#include "store/interrupt.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -24,6 +25,7 @@ typedef plankey_status (*pk_attempt_fn)(void *user, pk_attempt *attempt);
 /* Shared by threads, and sound in a forked child: nothing here waits for a lock. */
 typedef struct pk_remote {
     double timeout;
+    pk_interrupt interrupt;     /* for calls that bring none of their own */
     _Atomic double pause;       /* the length of the latest pause; 0 while the server is well */
     _Atomic double resume_at;   /* on pk_clock */
     _Atomic double optional_at; /* until then, optional calls are not tried */

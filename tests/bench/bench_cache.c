@@ -45,7 +45,7 @@ static plankey_cache *begin_filling(filled *self) {
         abort();
     }
     bench_require(plankey_cache_open(self->root, NULL, &self->cache));
-    bench_require(pk_directory_open(self->root, &store));
+    bench_require(pk_directory_open(self->root, false, &store));
     unsynced = *store.vtable;
     unsynced.put = put_unsynced;
     plankey_cache_options options = {
@@ -71,7 +71,7 @@ static void fill(filled *self, size_t count) {
     plankey_cache_close(filler);
     for (size_t i = 0; i < HOT; i++) {
         pk_place place = {.key = self->keys[i] = put_next(self, self->cache, PAYLOAD)};
-        bench_require(pk_directory_path(self->root, NULL,
+        bench_require(pk_directory_path(self->cache->self, NULL,
                                         pk_name_object(self->cache->top_folder, &place).text, "",
                                         &self->paths[i]));
     }

@@ -1,14 +1,13 @@
 """What S3, Google Cloud Storage and Azure each do in a way of their own."""
 
-import http.server
 import os
 import subprocess
 import sys
-import threading
 
 import boto3
 import pytest
 from servers import S3Store
+from stand_ins import Azure, Google, SignIn, serving
 
 import plankey
 
@@ -35,54 +34,83 @@ def test_a_directory_bucket_is_listed_by_folder(s3, monkeypatch):
     ]
 
 
+def test_an_s3_server_may_reject_checksum_headers(s3):
+    cache = plankey.Cache(S3Store(s3, "nochecksums").url, timeout=60)
+    assert cache.put(1, b"plan") and cache.get(1) == b"plan"
+
+
+def test_a_server_that_answers_everything_is_given_up_at_once(cloud):
+    context = {"planner": {"name": "planner", "version": "1"}, "inputs": 1}
+    with serving(SignIn) as server:
+        cloud(server.server_port)
+        cache = plankey.Cache("s3://plans/cache", timeout=60)
+        outcome = cache.plan(context, lambda: {"value": 1})
+        assert outcome.plan == {"value": 1} and "an answer for every name" in outcome.reason
+        for call in (cache.get, cache.remove, lambda key: cache.put(key, b"plan")):
+            with pytest.raises(plankey.StoreError, match="an answer for every name"):
+                call(1)
+        assert set(server.requests) == {"GET"} and len(server.requests) < 12
+
+
 def test_an_azure_container_is_no_credential():
-    with pytest.raises(plankey.InvalidError, match=r"abfs:// needs `pip install"):
-        plankey.Cache("abfs://plans@account.dfs.core.windows.net/cache")
+    url = "abfs://plans@account.dfs.core.windows.net/cache"
+    assert plankey.Cache(url).location.endswith("/cache")  # opening contacts nothing
     with pytest.raises(plankey.InvalidError, match="takes no credentials"):
-        plankey.Cache("abfs://plans:secret@account.dfs.core.windows.net/cache")
+        plankey.Cache(url.replace("@", ":secret@"))
 
 
-class Google(http.server.BaseHTTPRequestHandler):
-    """The bucket `reader` is empty and refuses writes and listings. There is no other."""
+# gRPC does not follow the emulator's address, so no channel may be made at all.
+JOB = """
+import os, sys
+import grpc, grpc.aio, plankey, pytest
 
-    def do_GET(self):
-        self.rfile.read(int(self.headers.get("Content-Length") or 0))
-        denied = "/b/reader/" in self.path and "/o/" not in self.path
-        self.send_response(403 if denied else 404)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
+def no_channel(*arguments, **options):
+    os._exit(7)
 
-    do_POST = do_GET
+for module in (grpc, grpc.aio):
+    module.secure_channel = module.insecure_channel = no_channel
 
-    def log_message(self, *_):
-        pass
+def cache(bucket):
+    return plankey.Cache(f"{sys.argv[1]}://{bucket}/team", timeout=60)
 
+plans, context = cache("plans"), {"planner": {"name": "planner", "version": "1"}, "inputs": 1}
+assert plans.get(1) is None and plans.put(1, b"plan") and not plans.put(1, b"another")
+assert [plans.plan(context, lambda: {"value": 1}).hit for _ in range(2)] == [False, True]
+assert len(plans.list()) == 3 and plans.remove(1) and plans.get(1) is None
+assert plans.get(2) is None and plans.remove(2)  # an empty object is damage
+with pytest.raises(plankey.StoreError, match="records no uses"):
+    plans.gc(max_age=3600)
+assert plans.gc(max_size=1).removed_entries == 1
 
-GOOGLE_JOB = """
-import plankey, pytest
-
-with pytest.raises(plankey.StoreError, match="the bucket absent does not exist"):
-    plankey.Cache("gs://absent/plans", timeout=60).get(1)
-cache = plankey.Cache("gs://reader/plans", timeout=60)
-with pytest.raises(plankey.StoreError, match="Forbidden"):
-    cache.put(1, b"plan")
-assert cache.get(1) is None  # the refusal started no pause
+for call in (lambda: cache("absent").get(1), cache("absent").list):
+    with pytest.raises(plankey.StoreError, match=" absent does not exist"):
+        call()
+reader = cache("reader")
+with pytest.raises(plankey.StoreError, match="Forbidden|refused: AuthorizationPermissionMismatch"):
+    reader.put(1, b"plan")
+assert reader.get(1) is None  # the refusal started no pause
 """
 
 
-def test_gcsfs_tells_a_missing_bucket_and_a_refusal_apart(cloud):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Google) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"127.0.0.1:{server.server_port}"
-        # Anonymous, and without the gRPC client, so that nothing but this server is contacted.
+@pytest.mark.parametrize(("scheme", "handler"), [("gs", Google), ("az", Azure)])
+def test_the_client_that_users_get(cloud, scheme, handler):
+    with serving(handler) as server:
+        server.objects[f"team/plankey-v1/00/{plankey.Key(2).hex()}.0"] = b""
         env = {
-            "STORAGE_EMULATOR_HOST": f"http://{address}",
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("AZURE_", "GCSFS_", "GOOGLE_"))
+        }
+        env |= {
+            "STORAGE_EMULATOR_HOST": f"http://{server.address}",
             "FSSPEC_GS_TOKEN": "anon",
             "FSSPEC_GCS_TOKEN": "anon",
             "NO_GCE_CHECK": "true",
-            "GCE_METADATA_HOST": address,
-            "GCE_METADATA_IP": address,
-            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "GCE_METADATA_HOST": server.address,
+            "GCE_METADATA_IP": server.address,
+            "grpc_proxy": f"http://{server.address}",
+            "AZURE_STORAGE_CONNECTION_STRING": "AccountName=account;AccountKey=ZHVtbXk=;"
+            f"BlobEndpoint=http://{server.address}/account",
         }
-        subprocess.run([sys.executable, "-c", GOOGLE_JOB], env=os.environ | env, check=True)
-        server.shutdown()
+        subprocess.run([sys.executable, "-c", JOB, scheme], env=env, check=True)
+        assert server.objects == {}

@@ -55,7 +55,7 @@ def test_entries_are_copied_listed_explained_repaired_and_evicted(
 
     assert command("copy", store.url, tmp_path / "back")["copied"] == count - 1
     assert cli("get", context, "--cache", tmp_path / "back").stdout == cli("get", context).stdout
-    assert command("gc", "--max-size", "1")["removed_entries"] == count - 1
+    assert command("gc", "--max-size", "0")["removed_entries"] == count - 1
     assert store.names() == []
 
 

@@ -47,7 +47,7 @@ def test_ls_stats_and_rm(cli, cache, keys):
     cli("get", "0" * 64, status=1)
     stats = report(cli, "stats")
     assert (stats["entries"], stats["hits"], stats["misses"]) == (3, 1, 1)
-    assert stats["bytes"] == sum(p.stat().st_size for p in cache.glob("plankey-v1/*/*"))
+    assert stats["bytes"] == 4096 * len(list(cache.glob("plankey-v1/**/*")))
     assert "hits        1 (50%)" in cli("stats").stdout
 
     cli("rm", keys[0], "absent.json", status=2)
@@ -64,24 +64,22 @@ def test_gc_by_age_then_size(cli, cache, keys):
     cli("get", keys[1])
     assert report(cli, "gc", "--max-age", "30d")["removed_entries"] == 1
     size = report(cli, "stats")["bytes"]
-    assert report(cli, "gc", "--max-size", size)["removed_entries"] == 0
-    assert report(cli, "gc", "--max-size", size - 1)["kept_entries"] == 1
+    assert report(cli, "gc", "--max-size", f"{size}B")["removed_entries"] == 0
+    assert report(cli, "gc", "--max-size", f"{size - 1}B")["kept_entries"] == 1
     assert [row["key"] for row in report(cli, "ls")] == [keys[1]]
     assert "kept 0" in cli("gc", "--max-size", "0").stdout
 
 
 def test_gc_clears_only_abandoned_leftovers(cli, cache, keys):
-    old, young = (cache / "plankey-tmp" / f"{digit * 32}.tmp" for digit in "01")
+    old, young = (entry(cache, keys[0]).with_name(f".{digit * 32}.tmp") for digit in "01")
     dead, held = (cache / "plankey-locks" / f"plankey-v1.{k[:2]}.{k}.lock" for k in keys[:2])
-    beside = entry(cache, keys[0]).with_name(f".{'2' * 32}.tmp")
-    for path in (old, young, dead, held, beside):
+    for path in (old, young, dead, held):
         path.parent.mkdir(exist_ok=True)
         path.touch()
     age(old, 1)
-    age(beside, 1)
     with held.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert report(cli, "gc")["removed_leftovers"] == 3 and not beside.exists()
+        assert report(cli, "gc")["removed_leftovers"] == 2
     assert [path.exists() for path in (old, young, dead, held)] == [False, True, False, True]
 
 
@@ -151,12 +149,12 @@ def test_copy_verifies_and_reports_and_can_be_repeated(cli, tmp_path, cache, key
     cli("verify", "--cache", image)
     assert report(cli, "show", keys[1], "--cache", image) == report(cli, "show", keys[1])
     assert "batch_size" in cli("explain", save(small), "--cache", image, status=1).stdout
-    assert "cannot copy from" in cli("copy", tmp_path / "typo", image, status=2).stderr
+    assert "there is no cache at" in cli("copy", tmp_path / "typo", image, status=2).stderr
 
 
 def test_copy_reports_what_the_targets_limit_evicts(cli, tmp_path, cache, keys):
     image = tmp_path / "image"
-    limit = {"PLANKEY_MAX_SIZE": str(report(cli, "stats")["bytes"] * 5 // 6)}
+    limit = {"PLANKEY_MAX_SIZE": f"{report(cli, 'stats')['bytes'] * 5 // 6}B"}
     done = json.loads(cli("copy", cache, image, "--json", env=limit, status=1).stdout)
     kept = {row["key"] for row in report(cli, "ls", "--cache", image)}
     assert done["copied"] == len(kept) == 2

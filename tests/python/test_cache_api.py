@@ -156,7 +156,7 @@ def test_list_stats_and_gc(cache):
     assert all(entry.size > 1000 and abs(entry.used - time.time()) < 600 for entry in entries)
     assert cache.list(keys[3].hex()[:9]) == [entries[3]]
     assert [cache.get(keys[0]), cache.get(KEY)] == [bytes(1000), None]
-    size = sum(entry.size for entry in entries)
+    size = 4096 * (len(keys) + len({one.hex()[:2] for one in keys}))  # files and folders
     assert cache.stats() == plankey.Stats(20, size, 5 * 2**30, 1, 1, 0, 2.0)
     assert Cache(cache.location, max_size=math.inf).stats().max_size is None
 

@@ -18,8 +18,8 @@ plankey_cache *open_cache(const char *path) {
 
 static pk_file_path object_path(plankey_cache *cache, pk_place place) {
     pk_file_path path;
-    assert_ok(pk_directory_path(plankey_cache_location(cache), NULL,
-                                pk_name_object(cache->top_folder, &place).text, "", &path));
+    assert_ok(pk_directory_path(cache->self, NULL, pk_name_object(cache->top_folder, &place).text,
+                                "", &path));
     return path;
 }
 

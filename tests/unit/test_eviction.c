@@ -68,12 +68,12 @@ START_TEST(a_directory_keeps_itself_under_its_limit) {
     snprintf(counters, sizeof counters, "%s/plankey-counters", root);
     remove_tree(counters);
 
-    plankey_cache *cache = open_cache_with(root, (plankey_cache_options){.max_size = 8000});
+    plankey_cache *cache = open_cache_with(root, (plankey_cache_options){.max_size = 60000});
     for (int i = 10; i < 40; i++) {
         plankey_key key = numbered(i);
         ck_assert_int_eq(cache_text(cache, &key, payload), PLANKEY_STORED);
         assert_serves(cache, &key, payload);
-        ck_assert_uint_le(stats_of(cache).bytes, 8000);
+        ck_assert_uint_le(stats_of(cache).bytes, 60000);
         ck_assert_uint_ge(stats_of(cache).entries, 6);
     }
     assert_kept(cache, "----------");

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "support/suite.h"
 
 #include <locale.h>
@@ -39,10 +40,11 @@ START_TEST(numbers_read_and_print_alike_in_every_locale) {
     assert_text(pk_format_size(UINT64_C(3) << 29), "1.5 GiB");
     assert_text(pk_format_size(72733949952), "67.74 GiB");
     assert_text(pk_format_seconds(152), "2.5 min");
-    ck_assert(pk_parse_size("1.5 GiB", &size) && size == UINT64_C(3) << 29);
-    ck_assert(pk_parse_size("2GB", &size) && size == 2000000000);
-    ck_assert(pk_parse_size("2g", &size) && size == UINT64_C(2) << 30);
-    ck_assert(pk_parse_seconds("1.5h", &seconds) && seconds == 5400);
+    ck_assert(pk_parse_size("size", "1.5 GiB", &size) == PLANKEY_OK && size == UINT64_C(3) << 29);
+    ck_assert(pk_parse_size("size", "2GB", &size) == PLANKEY_OK && size == 2000000000);
+    ck_assert(pk_parse_size("size", "2g", &size) == PLANKEY_OK && size == UINT64_C(2) << 30);
+    assert_ok(pk_parse_seconds("time", "1.5h", &seconds));
+    ck_assert(seconds == 5400);
 }
 END_TEST
 
@@ -50,7 +52,7 @@ START_TEST(what_is_no_size_is_refused) {
     static const char *const texts[] = {"", "G", "-1", "1,5G", "1.2.3", "5 apples", "99999999T"};
     uint64_t size = 0;
     for (size_t i = 0; i < PK_COUNT(texts); i++) {
-        ck_assert_msg(!pk_parse_size(texts[i], &size), "%s", texts[i]);
+        ck_assert_msg(pk_parse_size("size", texts[i], &size) == PLANKEY_INVALID, "%s", texts[i]);
     }
 }
 END_TEST

@@ -30,17 +30,19 @@ static PyObject *cache_open(PyObject *module, PyObject *arguments) {
     pk_span url;
     pk_span secret;
     unsigned long long max_size = 0;
-    int mode = 0;
+    const char *mode = NULL;
     int locks = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&ipKdO&", pk_py_to_optional_bytes, &url, &mode, &locks,
+    if (!PyArg_ParseTuple(arguments, "O&zpKdO&", pk_py_to_optional_bytes, &url, &mode, &locks,
                           &max_size, &options.timeout_seconds, pk_py_to_optional_bytes, &secret)) {
         return NULL;
     }
     if (url.data && strlen(url.data) != url.size) {
         return pk_py_raise(pk_invalid(PK_FIELD(NULL, "url"), "has a NUL character"));
     }
-    options.mode = (plankey_mode)mode;
+    if (mode && pk_py_check(pk_parse_mode("mode", mode, &options.mode)) < 0) {
+        return NULL;
+    }
     options.no_locks = !locks;
     options.max_size = max_size;
     options.secret = secret.data;
@@ -65,7 +67,9 @@ static PyObject *cache_location(PyObject *module, PyObject *handle) {
 static PyObject *cache_mode(PyObject *module, PyObject *handle) {
     plankey_cache *cache = NULL;
     (void)module;
-    return pk_py_to_cache(handle, &cache) ? PyLong_FromLong(plankey_cache_mode(cache)) : NULL;
+    return pk_py_to_cache(handle, &cache)
+               ? PyUnicode_FromString(pk_mode_name(plankey_cache_mode(cache)))
+               : NULL;
 }
 
 /* Makes the bytes object that a large payload is read into. */

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from plankey._reports import Entry, Eviction, Explanation, Outcome, Stats
 
 _NO_LIMIT = 2**64 - 1
-_MODES = {None: 0, "read-write": 1, "read-only": 2, "off": 3, "require": 4}
 _EXPLAIN_SECONDS = 0.5  # that a miss may spend looking for the nearest stored context
 
 
@@ -91,13 +90,13 @@ class Cache:
         timeout: float | None = None,
         locks: bool = True,
     ) -> None:
-        if mode not in _MODES:
-            raise InvalidError(f"mode: expected one of {list(_MODES)[1:]}, not {mode!r}")
+        if not isinstance(mode, str | None):
+            raise InvalidError(f"mode: expected a str, not {type(mode).__name__}")
         if timeout is not None and not _amount("timeout", timeout):
             raise InvalidError("timeout: expected more than 0 seconds")
         if secret is not None and not secret:
             raise InvalidError("secret: is empty")
-        self._options = (_MODES[mode], locks, _byte_limit(max_size), timeout or 0, secret)
+        self._options = (mode, locks, _byte_limit(max_size), timeout or 0, secret)
         self._start(None if url is None else os.fsencode(url))
 
     def _start(self, url: bytes | None) -> None:
@@ -140,7 +139,7 @@ class Cache:
     @property
     def mode(self) -> str:
         """The mode in force, whether it was given or came from the environment."""
-        return str(list(_MODES)[_core.cache_mode(self._handle)])
+        return _core.cache_mode(self._handle)
 
     @property
     def _handle(self) -> object:
@@ -310,12 +309,13 @@ class Cache:
         """Removes the least recently used keys until the limits hold.
 
         `max_size` is in bytes, by default the cache's own. `max_age` is in seconds since the last
-        use, which is recorded to the hour.
+        use; a key whose last use may lie within it stays. With 0 for either, nothing does.
         """
         from plankey._reports import Eviction
 
-        seconds = 0 if max_age is None else _amount("max_age", max_age) or sys.float_info.min
-        return Eviction(*_core.cache_gc(self._handle, _byte_limit(max_size), seconds))
+        seconds = 0 if max_age is None else _amount("max_age", max_age)
+        size = _byte_limit(0 if max_age == 0 else max_size)
+        return Eviction(*_core.cache_gc(self._handle, size, seconds))
 
 
 # Not a WeakSet, which cannot be copied while other threads add to it.

@@ -94,7 +94,8 @@ class Call:
 
     def refuse_if_required(self, why_bypassed: str) -> None:
         """To be called before planning without the cache."""
-        if (self._cache.mode if self._cache else os.environ.get("PLANKEY_MODE")) == "require":
+        mode = self._cache.mode if self._cache else os.environ.get("PLANKEY_MODE", "")
+        if mode.lower() == "require":
             raise MissError(
                 f"the cache cannot be used, and the mode require does not plan: {why_bypassed}"
             )

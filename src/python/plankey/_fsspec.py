@@ -18,6 +18,7 @@ _Answer = tuple[object, str | None, int]
 _Page = tuple[list[tuple[str, int, int]], bytes]
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_EXTRAS |= {"abfs": "azure", "abfss": "azure", "az": "azure"}
 _NAME = re.compile(r"[a-z0-9./-]{1,200}")
 _TIMED_OUT = "timed out waiting for an answer"
 
@@ -29,6 +30,9 @@ _EMPTY = 416
 
 # The first botocore that knows conditional writes. s3fs drops the condition in silence before it.
 _BOTOCORE = (1, 35, 2)
+
+# The first that adds checksum headers unasked, which some servers reject. Entries have their own.
+_BOTOCORE_WITH_CHECKSUMS = (1, 36)
 
 
 class _Refused(Exception):
@@ -50,8 +54,8 @@ def open_backend(url: str) -> "Backend":
         raise ValueError(f"neither plankey nor fsspec knows the scheme {scheme}://") from None
     if scheme in _EXTRAS and not rest.partition("/")[0]:
         raise ValueError("the URL names no bucket")
-    backend = {"s3": _S3Backend, "gcs": _GoogleBackend}.get(_EXTRAS.get(scheme, ""), Backend)
-    return backend(kind, f"{scheme}://{rest}")
+    backends = {"s3": _S3Backend, "gcs": _GoogleBackend, "azure": _AzureBackend}
+    return backends.get(_EXTRAS.get(scheme, ""), Backend)(kind, f"{scheme}://{rest}")
 
 
 class Backend:
@@ -119,14 +123,18 @@ class Backend:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
+    def _check_missing(self, call: "_Calls", error: FileNotFoundError) -> None:
+        """Raises if what is missing is the whole bucket, which is no miss."""
+
     def _get(self, call: "_Calls", name: str, limit: int) -> object:
         part = {"start": 0, "end": max(limit, 1)} if limit < _WHOLE else {}
         try:
             return call("cat_file", self._path(name), **part)
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            self._check_missing(call, error)
             return None
         except Exception as error:
-            if getattr(error, "code", None) == _EMPTY:
+            if _answer(error)[0] == _EMPTY:
                 return b""
             raise
 
@@ -162,7 +170,8 @@ class Backend:
         directory, *rest = cursor.decode().split(" ") if cursor else [prefix.rpartition("/")[0]]
         try:
             listing = call("ls", self._path(directory).rstrip("/") or "/", detail=True)
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            self._check_missing(call, error)
             listing = []
         objects = []
         for info in listing:
@@ -181,27 +190,39 @@ class _GoogleBackend(Backend):
 
     _bucket_exists = False
 
-    def _get(self, call: "_Calls", name: str, limit: int) -> object:
-        data = super()._get(call, name, limit)
-        if data is None:
-            self._require_bucket(call)
-        return data
+    def __init__(self, kind: Any, url: str) -> None:
+        # The class that gcsfs offers first asks for a bucket's type over gRPC, and where that is
+        # blocked keeps asking for a minute. The class it extends speaks only HTTP.
+        from gcsfs.core import GCSFileSystem
 
-    def _page(self, call: "_Calls", prefix: str, cursor: bytes) -> _Page:
-        self._require_bucket(call)
-        return super()._page(call, prefix, cursor)
+        super().__init__(GCSFileSystem if kind.__module__.startswith("gcsfs.") else kind, url)
 
-    def _require_bucket(self, call: "_Calls") -> None:
+    def _check_missing(self, call: "_Calls", error: FileNotFoundError) -> None:
         bucket = self._root.partition("/")[0]
         try:
             if not self._bucket_exists:
                 call("call", "GET", "b/{}/o", bucket, maxResults=1)
         except FileNotFoundError:
             raise _Refused(f"the bucket {bucket} does not exist") from None
-        except OSError as error:
-            if not _is_forbidden(error):  # an account may read objects that it cannot list
+        except OSError as refusal:
+            if not _is_forbidden(refusal):  # an account may read objects that it cannot list
                 raise
         self._bucket_exists = True
+
+
+class _AzureBackend(Backend):
+    """adlfs raises one error for a missing object and a missing container, and passes others on."""
+
+    def _describe(self, error: Exception) -> str:
+        status, code = _answer(error)
+        if not status:
+            return super()._describe(error)
+        cause = str(error).partition("\n")[0]
+        return f"the server refused: {code or status}: {cause}"
+
+    def _check_missing(self, call: "_Calls", error: FileNotFoundError) -> None:
+        if _answer(error)[1] == "ContainerNotFound":
+            raise _Refused(f"the container {self._root.partition('/')[0]} does not exist")
 
 
 class _S3Backend(Backend):
@@ -212,12 +233,15 @@ class _S3Backend(Backend):
     def _make_system(self) -> Any:
         system = super()._make_system()
         system.retries = 1
-        own = {"retries": {"total_max_attempts": 1}, "read_timeout": None}
+        own: dict[str, object] = {"retries": {"total_max_attempts": 1}, "read_timeout": None}
+        if _botocore() >= _BOTOCORE_WITH_CHECKSUMS:
+            for setting in ("request_checksum_calculation", "response_checksum_validation"):
+                own[setting] = os.environ.get(f"AWS_{setting.upper()}", "when_required")
         system.config_kwargs = {**own, **system.config_kwargs}
         return system
 
     def _describe(self, error: Exception) -> str:
-        _, code = _s3_answer(error)
+        _, code = _answer(error)
         if not code:
             return super()._describe(error)
         hint = " (a miss, too, is denied without s3:ListBucket)" if code == "AccessDenied" else ""
@@ -228,7 +252,7 @@ class _S3Backend(Backend):
             # Without a range, s3fs would first ask for the size.
             return call("cat_file", self._path(name), start=0, end=min(max(limit, 1), 4 * _WHOLE))
         except OSError as error:
-            status, code = _s3_answer(error)
+            status, code = _answer(error)
             if status == 404 and code != "NoSuchBucket":
                 return None
             if status == _EMPTY:
@@ -236,9 +260,8 @@ class _S3Backend(Backend):
             raise
 
     def _put(self, call: "_Calls", name: str, data: bytes) -> bool:
-        version = sys.modules["botocore"].__version__
-        if tuple(map(int, re.findall(r"\d+", version)[:3])) < _BOTOCORE:
-            needed = ".".join(map(str, _BOTOCORE))
+        if _botocore() < _BOTOCORE:
+            version, needed = (".".join(map(str, parts)) for parts in (_botocore(), _BOTOCORE))
             raise _Refused(
                 f"botocore {version} cannot write only if a name is free, so racing processes "
                 f"would get different plans: install {needed} or later"
@@ -250,7 +273,7 @@ class _S3Backend(Backend):
         try:
             call("call_s3", "put_object", Bucket=bucket, Key=key, Body=data, **condition)
         except OSError as error:
-            status, _ = _s3_answer(error)
+            status, _ = _answer(error)
             if status == 501 and condition:
                 self._conditional = False
                 return self._put(call, name, data)
@@ -269,7 +292,7 @@ class _S3Backend(Backend):
             condition = {"IfMatch": tag} if self._conditional else {}
             call("call_s3", "put_object", Bucket=bucket, Key=key, Body=data, **condition)
         except OSError as error:
-            status, _ = _s3_answer(error)
+            status, _ = _answer(error)
             if status == 501:
                 return super()._replace(call, name, change)
             if status not in (404, 412):
@@ -323,13 +346,24 @@ def _written(info: dict[str, Any]) -> int:
     return 0
 
 
-def _s3_answer(error: Exception) -> tuple[int, str]:
-    """The HTTP status and S3's code behind an error of s3fs's, or (0, "")."""
-    response = getattr(error.__cause__, "response", None)
-    if not isinstance(response, dict):
-        return 0, ""
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    return status, response.get("Error", {}).get("Code") or ""
+def _botocore() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", sys.modules["botocore"].__version__)[:3]))
+
+
+def _answer(error: Exception) -> tuple[int, str]:
+    """The HTTP status and the service's own code behind an error, or (0, "")."""
+    # adlfs's listings raise in a handler, without naming the cause.
+    handled = error.__context__ if isinstance(error, FileNotFoundError) else None
+    for link in (error, error.__cause__ or handled):
+        response = getattr(link, "response", None)
+        if isinstance(response, dict):  # botocore
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            return status, response.get("Error", {}).get("Code") or ""
+        status = getattr(link, "status_code", None) or getattr(link, "code", None)  # Azure, gcsfs
+        if isinstance(status, int):
+            code = getattr(link, "error_code", None)
+            return status, getattr(code, "value", code) or ""
+    return 0, ""
 
 
 def _is_forbidden(error: Exception) -> bool:
@@ -340,7 +374,7 @@ def _is_forbidden(error: Exception) -> bool:
 
 
 def _fault(error: Exception) -> int:
-    status, code = _s3_answer(error)
+    status, code = _answer(error)
     # 409 is what S3 tells the second of two conditional writes that overlap.
     if status in (408, 409, 429) or status >= 500 or code == "RequestTimeout":
         return _store.PASSING

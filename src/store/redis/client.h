@@ -17,7 +17,7 @@ typedef struct pk_redis_client {
 plankey_status pk_redis_client_init(pk_redis_client *self, const char *url);
 void pk_redis_client_free(pk_redis_client *self);
 
-/* The Redis key for an object's name; `suffix` starts with ':', which no name holds, or is "". */
+/* The Redis key for an object's name; a `suffix` that starts with ':' makes it no object's. */
 pk_span pk_redis_key(const pk_redis_client *self, pk_buffer *out, pk_span name, const char *suffix);
 
 /* With the time-out, retries and pause. On success there is a reply, maybe an error, to each. */

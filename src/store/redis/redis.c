@@ -6,8 +6,11 @@
 #include "store/redis/lease.h"
 #include "store/redis/listing.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
+
+enum { TOUCH_SECONDS = 4 };
 
 typedef struct redis_store {
     pk_redis_client client; /* first, so that a pointer to the store is also one to its client */
@@ -20,7 +23,7 @@ typedef struct redis_store {
 typedef struct request {
     pk_redis_client *client;
     pk_span name;
-    pk_buffer keys[2];
+    pk_buffer keys[2]; /* the object's own, and the latest with a suffix */
     pk_redis_batch batch;
 } request;
 
@@ -59,17 +62,41 @@ static void add_time_of_use(request *self) {
                pk_redis_number(&digits[1], pk_wall_clock()), life.word, life.time);
 }
 
+/* Starts the life of an entry and its saved context anew. `condition` has NULL data for none. */
+static void add_renewal(request *self, pk_span condition) {
+    pk_digits digits;
+    expiry life = expiry_of(self, &digits);
+    if (life.time.data) {
+        PK_COMMAND(&self->batch, PK_WORD("PEXPIRE"), key_of(self, ""), life.time, condition);
+        PK_COMMAND(&self->batch, PK_WORD("PEXPIRE"), key_of(self, ".context"), life.time,
+                   condition);
+    }
+}
+
 /* Records the time of use, at most every few seconds for one name. Writing that key also keeps the
  * server from evicting it, and restores it if it was evicted. A replica or a full server refuses,
  * which does no harm. */
 static void store_touch(void *user, const char *name) {
     redis_store *store = user;
     request self = {.client = user, .name = pk_span_of(name), .batch.optional = true};
-    uint64_t mark = XXH3_64bits_withSeed(name, self.name.size, (uint64_t)pk_wall_clock() / 4);
-    if (atomic_exchange(&store->recorded[mark % PK_COUNT(store->recorded)], mark) != mark) {
-        add_time_of_use(&self);
-        (void)finish(&self, send_request(&self));
+    double ttl = (double)self.client->settings.ttl_ms / 1000;
+    double period = ttl > 0 ? fmin(ttl / 10, TOUCH_SECONDS) : TOUCH_SECONDS;
+    uint64_t mark = XXH3_64bits_withSeed(name, self.name.size, (uint64_t)(pk_clock() / period));
+    if (atomic_exchange(&store->recorded[mark % PK_COUNT(store->recorded)], mark) == mark) {
+        return;
     }
+    /* With GT, a reader's short ttl cuts no other writer's entry short. Redis 6 refuses the word.
+     */
+    add_renewal(&self, PK_WORD("GT"));
+    add_time_of_use(&self);
+    plankey_status status = send_request(&self);
+    if (status == PLANKEY_OK && ttl > 0 &&
+        pk_redis_is_error(pk_redis_reply(&self.batch, 0), "ERR")) {
+        pk_redis_batch_free(&self.batch);
+        add_renewal(&self, (pk_span){NULL, 0});
+        status = send_request(&self);
+    }
+    (void)finish(&self, status);
 }
 
 static plankey_status take_value(const redisReply *reply, size_t limit, plankey_bytes **out) {
@@ -84,11 +111,11 @@ static plankey_status take_value(const redisReply *reply, size_t limit, plankey_
     return plankey_bytes_new(reply->str, reply->len < limit ? reply->len : limit, out);
 }
 
-static plankey_status store_get(void *store, const char *name, size_t limit, bool use,
+static plankey_status store_get(void *store, const char *name, size_t limit, bool reserved,
                                 plankey_bytes **out) {
     request self = {.client = store, .name = pk_span_of(name)};
     pk_digits last;
-    (void)use;
+    (void)reserved;
     bool partial = limit > 0 && limit < PLANKEY_MAX_BYTES;
     if (partial) {
         PK_COMMAND(&self.batch, PK_WORD("GETRANGE"), key_of(&self, ""), PK_WORD("0"),
@@ -216,14 +243,15 @@ static const plankey_store_vtable vtable = {
     .replace = store_replace,
 };
 
-plankey_status pk_redis_open(const char *url, pk_store *out) {
+plankey_status pk_redis_open(const char *url, pk_interrupt interrupt, pk_store *out) {
     redis_store *store = calloc(1, sizeof *store);
     if (!store) {
         return pk_no_memory();
     }
     plankey_status status = pk_redis_client_init(&store->client, url);
     if (status == PLANKEY_OK) {
-        *out = (pk_store){&vtable, store};
+        store->client.remote.interrupt = interrupt;
+        *out = (pk_store){&vtable, store, {.use_lag = TOUCH_SECONDS}};
     } else {
         store_close(store);
     }

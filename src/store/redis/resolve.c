@@ -2,8 +2,11 @@
 #include "store/redis/resolve.h"
 
 #include "base/error.h"
+#include "base/system.h"
+#include "store/interrupt.h"
 #include "store/redis/worker.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,9 +46,11 @@ static void *look_up(void *user) {
 }
 
 static plankey_status await(lookup *job, double deadline, struct addrinfo **out) {
-    if (!pk_worker_wait(&job->worker, deadline)) {
-        pthread_detach(job->worker.thread);
-        return pk_fail(PLANKEY_STORE, "timed out looking up the host");
+    while (!pk_worker_wait(&job->worker, fmin(deadline, pk_clock() + PK_INTERRUPT_SECONDS))) {
+        if (pk_clock() >= deadline || pk_interrupted()) {
+            pthread_detach(job->worker.thread);
+            return pk_fail(PLANKEY_STORE, "timed out looking up the host");
+        }
     }
     pthread_join(job->worker.thread, NULL);
     if (job->code) {

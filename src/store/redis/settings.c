@@ -1,7 +1,7 @@
 #include "store/redis/settings.h"
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/units.h"
 #include "store/url.h"
 
 #include <stdlib.h>
@@ -80,12 +80,15 @@ static plankey_status read_options(pk_span query, const option *options, size_t 
     return PLANKEY_OK;
 }
 
-static plankey_status read_duration(const char *name, const char *text, uint64_t *milliseconds) {
+static plankey_status read_duration(const char *name, const char *text,
+                                    plankey_status (*parse)(const char *, const char *, double *),
+                                    uint64_t *milliseconds) {
     double seconds = 0;
     if (!text) {
         return PLANKEY_OK;
     }
-    if (!pk_parse_seconds(text, &seconds) || seconds < 0.1 || seconds > 3650 * 86400.0) {
+    PK_TRY(parse(name, text, &seconds));
+    if (seconds < 0.1 || seconds > 3650 * 86400.0) {
         return pk_invalid(NULL, "%s must be a time from 100ms to 3650d, such as 30s or 7d", name);
     }
     *milliseconds = (uint64_t)(seconds * 1000);
@@ -101,10 +104,10 @@ static plankey_status read_query(pk_span query, pk_redis_settings *out) {
                               {"key", &out->key_file}};
     plankey_status status = read_options(query, options, PK_COUNT(options));
     if (status == PLANKEY_OK) {
-        status = read_duration("ttl", ttl, &out->ttl_ms);
+        status = read_duration("ttl", ttl, pk_parse_age, &out->ttl_ms);
     }
     if (status == PLANKEY_OK) {
-        status = read_duration("lease", lease, &out->lease_ms);
+        status = read_duration("lease", lease, pk_parse_seconds, &out->lease_ms);
     }
     free(ttl);
     free(lease);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "store/interrupt.h"
 #include "store/redis/resolve.h"
 
 #include <errno.h>
@@ -22,12 +23,15 @@ static int await(int fd, short events, double deadline) {
         if (left <= 0) {
             return ETIMEDOUT;
         }
-        int ready = poll(&watch, 1, (int)ceil(fmin(left, 3600) * 1000));
+        int ready = poll(&watch, 1, (int)ceil(fmin(left, PK_INTERRUPT_SECONDS) * 1000));
         if (ready > 0) {
             return 0;
         }
         if (ready < 0 && errno != EINTR) {
             return errno;
+        }
+        if (pk_interrupted()) {
+            return ECANCELED;
         }
     }
 }

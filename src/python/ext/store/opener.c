@@ -113,9 +113,9 @@ static plankey_status receive_object(const call *self, PyObject *result) {
     return status;
 }
 
-static plankey_status store_get(void *store, const char *name, size_t limit, bool use,
+static plankey_status store_get(void *store, const char *name, size_t limit, bool reserved,
                                 plankey_bytes **out) {
-    (void)use;
+    (void)reserved;
     return run((call){store, "get", name, &limit, .receive = receive_object, .out = out});
 }
 
@@ -254,7 +254,7 @@ static plankey_status open_store(void *user, const char *url, pk_store *out) {
         status = open_backend(pk_buffer_span(&plain), &store->backend);
     }
     if (status == PLANKEY_OK) {
-        *out = (pk_store){&vtable, store};
+        *out = (pk_store){.vtable = &vtable, .self = store};
     } else {
         free(store);
     }
@@ -262,4 +262,14 @@ static plankey_status open_store(void *user, const char *url, pk_store *out) {
     return status;
 }
 
-const pk_store_opener pk_py_store_opener = {.open = open_store};
+/* After a planner's own exception, the call still waits to give its lease back. */
+static bool interrupted(void *user) {
+    pk_py_scope scope = pk_py_enter();
+    bool stop = scope.type ? !PyErr_GivenExceptionMatches(scope.type, PyExc_Exception)
+                           : PyErr_CheckSignals() < 0;
+    (void)user;
+    pk_py_leave(scope);
+    return stop;
+}
+
+const pk_store_opener pk_py_store_opener = {.open = open_store, .interrupted = interrupted};
