@@ -41,6 +41,7 @@ endfunction()
 wrap_calls(test_directory_faults open64 read write fsync close link unlink mkdir renameat2 stat64
            lstat64 fstat64 fstatat64 utimensat flock opendir readdir64 nanosleep)
 wrap_calls(test_allocation json_loadb)
+wrap_calls(test_files link flock)
 wrap_calls(test_redis_memory malloc calloc realloc pthread_create)
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.c)

@@ -117,13 +117,14 @@ typedef struct plankey_call_options {
 } plankey_call_options;
 
 typedef enum plankey_outcome {
-    PLANKEY_HIT = 0,     /* it was there, and nothing was computed */
-    PLANKEY_STORED = 1,  /* the caller's payload is now the shared one */
-    PLANKEY_FOUND = 2,   /* another writer was first; the result is that writer's payload */
-    PLANKEY_UNCACHED = 3 /* the caller's payload, which others may not have */
+    PLANKEY_HIT = 0,      /* it was there, and nothing was computed */
+    PLANKEY_STORED = 1,   /* the caller's payload is now the shared one */
+    PLANKEY_FOUND = 2,    /* another writer was first; the result is that writer's payload */
+    PLANKEY_UNCACHED = 3, /* the caller's payload, which others may not have */
+    PLANKEY_PINNED = 4    /* the plan of a pin, and nothing was looked up */
 } plankey_outcome;
 
-/* "hit", "stored", "found" or "uncached"; "unknown" for any other number. Never freed. */
+/* "hit", "stored", "found", "uncached" or "pin"; "unknown" for any other number. Never freed. */
 PLANKEY_API const char *plankey_outcome_name(plankey_outcome outcome);
 
 /* What a call on the cache gives: a payload, and where it came from. */

@@ -67,6 +67,17 @@ PLANKEY_API void plankey_context_set_inputs(plankey_context *context, const plan
 PLANKEY_API void plankey_context_set_budget(plankey_context *context, const char *name,
                                             int64_t bytes);
 
+/* Reading a general context. What these return is borrowed until it is changed or freed. */
+
+/* Returns the inputs, as *size bytes of canonical msgpack for a plankey_reader; NULL if unset. */
+PLANKEY_API const uint8_t *plankey_context_inputs(const plankey_context *context, size_t *size);
+
+/* Returns the bytes of the budget called `name`, or -1 if there is none. */
+PLANKEY_API int64_t plankey_context_budget(const plankey_context *context, const char *name);
+
+/* Returns the name of the budget at `index`, or NULL after the last. */
+PLANKEY_API const char *plankey_context_budget_name(const plankey_context *context, size_t index);
+
 /* Table contexts. */
 
 /* Describes the job's devices. Each count is from 1 to PLANKEY_MAX_RANKS.

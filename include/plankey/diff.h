@@ -1,9 +1,9 @@
-/* What differs between two values or two contexts. A diff is empty exactly when the keys are equal.
- */
+/* What differs between two values, contexts or plans. A diff of values or contexts is empty exactly
+ * when their keys are equal. */
 #ifndef PLANKEY_DIFF_H
 #define PLANKEY_DIFF_H
 
-#include <plankey/context.h>
+#include <plankey/plan.h>
 
 /* A list of changes from a side `a` to a side `b`. All its text is safe to print. */
 typedef struct plankey_diff plankey_diff;
@@ -19,6 +19,11 @@ PLANKEY_API plankey_status plankey_diff_values(const void *a, size_t a_size, con
  * along with a cause are not listed, but summed up in its plankey_diff_effects. */
 PLANKEY_API plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b,
                                                  plankey_diff **out);
+
+/* Sets *out to the changes between two plans: by table, with the bytes that would move, or as
+ * values if they are general. Fails as plankey_plan_encode does for either. */
+PLANKEY_API plankey_status plankey_diff_plans(const plankey_plan *a, const plankey_plan *b,
+                                              plankey_diff **out);
 PLANKEY_API void plankey_diff_free(plankey_diff *diff);
 
 /* Returns the whole diff as text for people, with a line for each change; "" if there is none. */

@@ -23,7 +23,7 @@ PLANKEY_API void plankey_plan_set_value(plankey_plan *plan, const plankey_writer
  * not mention counts as wholly used, so a caller that has one byte less of it plans again. */
 PLANKEY_API void plankey_plan_set_usage(plankey_plan *plan, const char *name, int64_t bytes);
 
-/* Optional, for a table plan. The writer `params` holds a map with string keys, of whatever the
+/* Optional, for both kinds. The writer `params` holds a map with string keys, of whatever the
  * adapter needs to rebuild its own objects. */
 PLANKEY_API void plankey_plan_set_params(plankey_plan *plan, const plankey_writer *params);
 
@@ -73,7 +73,7 @@ PLANKEY_API size_t plankey_plan_usage_count(const plankey_plan *plan);
  * uses. */
 PLANKEY_API const char *plankey_plan_usage(const plankey_plan *plan, size_t index, int64_t *bytes);
 
-/* Returns the params of a table plan, as *size bytes of canonical msgpack. */
+/* Returns the params of a plan, as *size bytes of canonical msgpack. */
 PLANKEY_API const uint8_t *plankey_plan_params(const plankey_plan *plan, size_t *size);
 
 /* Returns the number of tables, which keep the order in which they were added. */

@@ -22,8 +22,10 @@
 #include <plankey/context.h>
 #include <plankey/diff.h>
 #include <plankey/explain.h>
+#include <plankey/file.h>
 #include <plankey/key.h>
 #include <plankey/manage.h>
+#include <plankey/pin.h>
 #include <plankey/plan.h>
 #include <plankey/planner.h>
 #include <plankey/reader.h>

@@ -24,7 +24,7 @@ const plankey_key *plankey_result_key(const plankey_result *result) {
 }
 
 const char *plankey_outcome_name(plankey_outcome outcome) {
-    static const char *const names[] = {"hit", "stored", "found", "uncached"};
+    static const char *const names[] = {"hit", "stored", "found", "uncached", "pin"};
     return (size_t)outcome < PK_COUNT(names) ? names[outcome] : "unknown";
 }
 

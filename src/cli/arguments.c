@@ -15,6 +15,7 @@ const pk_option_info pk_option_table[PK_OPTIONS] = {
     [PK_OPT_INT] = {"int", NULL, "print the key in decimal"},
     [PK_OPT_RAW] = {"raw", NULL, "print the stored bytes, which for a plan are msgpack"},
     [PK_OPT_PIN] = {"pin", NULL, "print a pin: the plan, and what it was planned for"},
+    [PK_OPT_PIN_FILE] = {"pin", "FILE", "serve the plan in FILE if it fits, or first write FILE"},
     [PK_OPT_PLANS] = {"plans", NULL, "compare the plans of keys or contexts"},
     [PK_OPT_LABEL] = {"label", "TEXT", "keep a note with a new entry"},
     [PK_OPT_WAIT] = {"wait", "TIME", "wait this long for another planner (default: 30m)"},
@@ -31,9 +32,11 @@ static plankey_status parse_option(pk_cli *cli, int argc, char **argv, int *at) 
     const char *word = strcmp(argv[*at], "-h") == 0 ? "--help" : argv[*at];
     pk_span name = {word + 2, word[1] == '-' ? strcspn(word + 2, "=") : 0};
     const char *attached = name.data[name.size] == '=' ? name.data + name.size + 1 : NULL;
+    /* Two options are called --pin, and only that of `run` takes an argument. */
+    bool runs = cli->operand_count && strcmp(cli->operands[0], "run") == 0;
     for (size_t i = 0; i < PK_OPTIONS; i++) {
         const pk_option_info *info = &pk_option_table[i];
-        if (!pk_span_equal(name, pk_span_of(info->name))) {
+        if (!pk_span_equal(name, pk_span_of(info->name)) || (runs && i == PK_OPT_PIN)) {
             continue;
         }
         if (!info->argument) {

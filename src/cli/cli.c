@@ -39,7 +39,7 @@ static const subcommand subcommands[] = {
     {"get", "CONTEXT|KEY", 1, 1, OPT(FORMAT) | OPT(JSON) | OPT(RAW) | OPT(PIN), pk_cli_get,
      "print the stored plan as JSON"},
     {"run", "CONTEXT -- COMMAND...", 2, MANY,
-     OPT(FORMAT) | OPT(JSON) | OPT(RAW) | OPT(LABEL) | OPT(WAIT), pk_cli_run,
+     OPT(FORMAT) | OPT(JSON) | OPT(RAW) | OPT(LABEL) | OPT(WAIT) | OPT(PIN_FILE), pk_cli_run,
      "get, or run COMMAND once and store the plan it prints"},
     {"explain", "CONTEXT", 1, 1, OPT(FORMAT) | OPT(JSON) | OPT(ALL), pk_cli_explain,
      "say why a context misses"},

@@ -16,6 +16,7 @@ typedef enum pk_option {
     PK_OPT_INT,
     PK_OPT_RAW,
     PK_OPT_PIN,
+    PK_OPT_PIN_FILE,
     PK_OPT_PLANS,
     PK_OPT_LABEL,
     PK_OPT_WAIT,

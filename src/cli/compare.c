@@ -76,7 +76,8 @@ static plankey_status need_context(pk_cli *cli, side *self) {
 /* The plan that `get` would print, or that the file holds. */
 static plankey_status need_plan(pk_cli *cli, side *self) {
     plankey_key key;
-    pk_buffer pins = {0};
+    plankey_pin pin = {0};
+    size_t count = 0;
     if (self->is_context) {
         PK_TRY(need_context(cli, self));
         PK_TRY(pk_cli_cache(cli));
@@ -86,12 +87,10 @@ static plankey_status need_plan(pk_cli *cli, side *self) {
         return self->plan ? PLANKEY_OK : read_plan(self);
     }
     PK_TRY(pk_cli_find_key(cli, self->operand, &key));
-    plankey_status status = pk_pins_fetch(cli->cache, &key, &pins);
-    if (status == PLANKEY_OK) {
-        self->plan = PK_ITEMS(&pins, pk_pin)->plan;
-        PK_ITEMS(&pins, pk_pin)->plan = NULL;
-    }
-    pk_pins_free(&pins);
+    plankey_status status = pk_pin_choose(cli->cache, &key, NULL, NULL, &pin, &count);
+    self->plan = pin.plan;
+    pin.plan = NULL;
+    pk_pin_release(&pin);
     return status;
 }
 

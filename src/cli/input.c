@@ -53,12 +53,12 @@ static plankey_status find_plan(pk_span value, bool *found) {
     return PLANKEY_OK;
 }
 
-static plankey_status key_or_plan_of(pk_span value, plankey_key *key, pk_pin *pin) {
+static plankey_status key_or_plan_of(pk_span value, plankey_key *key, plankey_pin *pin) {
     plankey_context *context = NULL;
     bool is_plan = false;
     PK_TRY(pin ? find_plan(value, &is_plan) : PLANKEY_OK);
     if (is_plan) {
-        return pk_pin_read(pin, value);
+        return pk_pin_parse(pin, value);
     }
     PK_TRY(plankey_context_decode(value.data, value.size, &context));
     plankey_status status = plankey_context_key(context, key);
@@ -67,7 +67,7 @@ static plankey_status key_or_plan_of(pk_span value, plankey_key *key, pk_pin *pi
 }
 
 plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key,
-                                   pk_pin *pin) {
+                                   plankey_pin *pin) {
     pk_buffer value = {0};
     if (pk_cli_is_key(operand)) {
         return pk_cli_find_key(cli, operand, key);

@@ -20,6 +20,7 @@ plankey_status pk_read_key(pk_cli *cli, const char *operand, plankey_key *out);
 
 /* The same, but a plan's or a pin's file is read into the empty `pin` instead, with no cache. Free
  * it even if this fails. */
-plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key, pk_pin *pin);
+plankey_status pk_read_key_or_plan(pk_cli *cli, const char *operand, plankey_key *key,
+                                   plankey_pin *pin);
 
 #endif

@@ -44,7 +44,7 @@ static plankey_status print_plan(const invocation *self) {
                                plankey_result_size(self->result));
     }
     if (cli->options[PK_OPT_PIN]) {
-        return pk_pin_write(&cli->out, self->plan, self->context, &self->key);
+        return pk_pin_print(&cli->out, self->plan, self->context, &self->key);
     }
     pk_plan_json(&cli->json, self->plan, cli->options[PK_OPT_JSON] ? PK_JSON_STRICT : PK_JSON);
     return PLANKEY_OK;
@@ -80,21 +80,17 @@ static plankey_status put(invocation *self) {
 }
 
 static plankey_status get_pin(invocation *self) {
-    pk_buffer pins = {0};
-    plankey_status status = pk_pins_fetch(self->cli->cache, &self->key, &pins);
-    if (status == PLANKEY_OK) {
-        pk_pin *first = PK_ITEMS(&pins, pk_pin);
-        self->plan = first->plan;
-        self->context = first->context;
-        self->key = first->key;
-        *first = (pk_pin){0};
-    }
-    if (status == PLANKEY_OK && PK_LENGTH(&pins, pk_pin) > 1) {
+    plankey_pin first = {0};
+    size_t count = 0;
+    plankey_status status = pk_pin_choose(self->cli->cache, &self->key, NULL, NULL, &first, &count);
+    self->plan = first.plan;
+    self->context = first.context;
+    self->key = first.key;
+    if (status == PLANKEY_OK && count > 1) {
         pk_note("this key has %zu plans, which plankey show lists, and this is the first; give a "
                 "context to get the one for its memory",
-                PK_LENGTH(&pins, pk_pin));
+                count);
     }
-    pk_pins_free(&pins);
     return status;
 }
 
@@ -164,8 +160,11 @@ static plankey_status run(invocation *self) {
     }
     PK_TRY(read_context(self));
     PK_TRY(pk_cli_cache(cli));
-    PK_TRY(plankey_planner_run(cli->cache, self->context, run_planner, self, &self->options,
-                               &self->plan, &self->result));
+    const char *pin = cli->options[PK_OPT_PIN_FILE];
+    PK_TRY(pin ? plankey_pin_run(pin, cli->cache, self->context, run_planner, self, &self->options,
+                                 &self->plan, &self->result)
+               : plankey_planner_run(cli->cache, self->context, run_planner, self, &self->options,
+                                     &self->plan, &self->result));
     PK_TRY(print_plan(self));
 
     const char *reason = plankey_result_reason(self->result);
@@ -175,13 +174,18 @@ static plankey_status run(invocation *self) {
     if (plankey_result_status(self->result) == PLANKEY_UNFIT) {
         return pk_fail(PLANKEY_UNFIT, "the command's plan was not stored: %s", reason);
     }
-    if (outcome == PLANKEY_HIT) {
+    if (outcome == PLANKEY_PINNED) {
+        pk_note("served the pin %s%s%s", pin, *reason ? ": " : "", reason);
+    } else if (outcome == PLANKEY_HIT) {
         pk_note("hit %.12s, which saved %s", hex.text, time.text);
     } else if (outcome == PLANKEY_UNCACHED) {
         pk_note("miss %.12s, planned in %s but not stored: %s", hex.text, time.text, reason);
     } else {
         pk_note("miss %.12s, planned in %s%s", hex.text, time.text,
                 outcome == PLANKEY_FOUND ? " by another process that was first" : " and stored");
+    }
+    if (pin && outcome != PLANKEY_PINNED) {
+        pk_note("wrote the pin %s", pin);
     }
     return PLANKEY_OK;
 }

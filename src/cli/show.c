@@ -15,7 +15,7 @@
 /* One slot or one file, with whatever could be read of it. */
 typedef struct slot_view {
     pk_object object;
-    pk_pin pin;
+    plankey_pin pin;
     pk_outline outline; /* of the context; zero without one */
     plankey_memory *used;
     pk_rank_memory ranks;
@@ -23,13 +23,13 @@ typedef struct slot_view {
 
 static void view_free(slot_view *view) {
     free(view->used);
-    pk_pin_free(&view->pin);
+    pk_pin_release(&view->pin);
     plankey_bytes_free(view->object.bytes);
 }
 
 /* Sums up each rank's memory, and its time unless a pin's file gave that. */
 static plankey_status add_ranks(slot_view *view) {
-    pk_pin *pin = &view->pin;
+    plankey_pin *pin = &view->pin;
     pk_rank_memory *ranks = &view->ranks;
     if (pin->context) {
         view->outline = pk_outline_of(pin->context);

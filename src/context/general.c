@@ -58,6 +58,21 @@ void plankey_context_set_budget(plankey_context *context, const char *name, int6
     }
 }
 
+const uint8_t *plankey_context_inputs(const plankey_context *context, size_t *size) {
+    *size = context->inputs.size;
+    return *size ? context->inputs.data : NULL;
+}
+
+int64_t plankey_context_budget(const plankey_context *context, const char *name) {
+    return pk_amounts_find(&context->budgets, pk_span_of(name));
+}
+
+const char *plankey_context_budget_name(const plankey_context *context, size_t index) {
+    return index < pk_amounts_count(&context->budgets)
+               ? pk_names_get(&context->budgets.names, index).data
+               : NULL;
+}
+
 plankey_status pk_general_check_complete(const plankey_context *context) {
     if (context->world_size || context->batch_size || context->policy_params.size ||
         context->available.size || context->space.begun || context->shapes.size ||

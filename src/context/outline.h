@@ -25,4 +25,7 @@ pk_outline pk_outline_of(const plankey_context *context);
 /* pk_context_export, with no options. The context's key must have been taken. */
 plankey_status pk_context_export_outline(const plankey_context *context, plankey_bytes **out);
 
+/* Copies the outline, without its tables, into a context of its own. */
+plankey_status pk_context_settings(const plankey_context *context, plankey_context **out);
+
 #endif

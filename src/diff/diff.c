@@ -82,6 +82,17 @@ void pk_diff_line(pk_buffer *out, const plankey_diff *diff, size_t index) {
     }
 }
 
+void pk_diff_summary(pk_buffer *out, const plankey_diff *diff, size_t named) {
+    size_t count = plankey_diff_count(diff);
+    for (size_t i = 0; i < count && i < named; i++) {
+        pk_buffer_puts(out, i ? "; " : "");
+        pk_diff_line(out, diff, i);
+    }
+    if (count > named) {
+        pk_buffer_printf(out, "; and %zu more", count - named);
+    }
+}
+
 void pk_diff_lines(pk_buffer *out, const plankey_diff *diff, size_t count) {
     for (size_t i = 0; i < count && i < plankey_diff_count(diff); i++) {
         const char *effects = plankey_diff_effects(diff, i);

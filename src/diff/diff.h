@@ -68,6 +68,9 @@ bool pk_merge_next(pk_merge *merge, pk_span *key, pk_span values[2]);
 /* Appends one change as the text has it, without its effects. */
 void pk_diff_line(pk_buffer *out, const plankey_diff *diff, size_t index);
 
+/* Appends the first `named` changes in one line, and how many more there are. */
+void pk_diff_summary(pk_buffer *out, const plankey_diff *diff, size_t named);
+
 /* Appends the first `count` changes, each with its effects under it. */
 void pk_diff_lines(pk_buffer *out, const plankey_diff *diff, size_t count);
 

@@ -1,19 +1,21 @@
-/* Reading a pin, from a file's value or from a cache. */
+/* Reading a pin, from a file's value. */
 #include "pin/pin.h"
 
 #include "base/text.h"
 #include "context/outline.h"
 #include "plan/boxes.h"
-#include "planner/stored.h"
+#include "json/file.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #define PLANNED_FOR PK_FIELD(NULL, "planned_for")
 
-void pk_pin_free(pk_pin *pin) {
+void pk_pin_release(plankey_pin *pin) {
     plankey_plan_free(pin->plan);
     plankey_context_free(pin->context);
     pk_buffer_free(&pin->times);
+    pk_buffer_free(&pin->file);
 }
 
 bool pk_is_pin(const msgpack_object *root) {
@@ -77,7 +79,7 @@ static plankey_status write_part(plankey_writer *writer, const char *name,
     return PLANKEY_OK;
 }
 
-static plankey_status read_key(pk_pin *pin, const msgpack_object *key) {
+static plankey_status read_key(plankey_pin *pin, const msgpack_object *key) {
     pk_span hex;
     if (!key) {
         return PLANKEY_OK;
@@ -88,7 +90,7 @@ static plankey_status read_key(pk_pin *pin, const msgpack_object *key) {
     return pin->has_key ? PLANKEY_OK : pk_invalid(PK_FIELD(NULL, "key"), "must be 64 hex digits");
 }
 
-static plankey_status read_times(pk_pin *pin, const msgpack_object *list) {
+static plankey_status read_times(plankey_pin *pin, const msgpack_object *list) {
     const pk_path *path = PK_FIELD(NULL, "rank_times");
     const msgpack_object *items = NULL;
     size_t count = 0;
@@ -109,32 +111,38 @@ static plankey_status read_times(pk_pin *pin, const msgpack_object *list) {
     return pk_buffer_status(&pin->times);
 }
 
-/* Errors have their paths from `planned_for` down. The context gets no tables yet. */
-static plankey_status read_planned_for(pk_pin *pin, const msgpack_object *map,
+/* Errors have their paths from `planned_for` down. A table context gets no tables yet. */
+static plankey_status read_planned_for(plankey_pin *pin, const msgpack_object *map,
                                        plankey_writer *writer) {
-    enum { PARTS = 5, KEY = 5, TIMES = 6 };
-    static const char *const names[] = {"topology",    "reservation", "batch_size", "planner",
-                                        "constraints", "key",         "rank_times"};
-    static const char *const runs[PARTS] = {"devices", "available"};
-    const msgpack_object *fields[PK_COUNT(names)];
+    static const char *const of_tables[] = {"topology",    "reservation", "batch_size", "planner",
+                                            "constraints", "key",         "rank_times"};
+    static const char *const of_values[] = {"inputs", "planner", "budgets", "key"};
+    static const char *const runs[PK_COUNT(of_tables)] = {"devices", "available"};
+    bool general = pk_plan_is_general(pin->plan);
+    const char *const *names = general ? of_values : of_tables;
+    size_t parts = general ? 3 : 5; /* of the context, of which the last is optional */
+    const msgpack_object *fields[PK_COUNT(of_tables)] = {0};
     pk_span source;
-    PK_TRY(pk_read_fields(map, NULL, names, PK_COUNT(names), 4, fields));
+    PK_TRY(pk_read_fields(map, NULL, names, general ? PK_COUNT(of_values) : PK_COUNT(of_tables),
+                          parts - 1, fields));
     plankey_write_map(writer);
-    for (size_t i = 0; i < PARTS; i++) {
-        PK_TRY(write_part(writer, names[i], fields[i], runs[i]));
+    for (size_t i = 0; i < parts; i++) {
+        PK_TRY(write_part(writer, names[i], fields[i], general ? NULL : runs[i]));
     }
-    plankey_write_string(writer, "tables");
-    pk_write_ints(writer, NULL, 0);
-    plankey_write_string(writer, "search_space");
-    pk_write_ints(writer, NULL, 0);
+    if (!general) {
+        plankey_write_string(writer, "tables");
+        pk_write_ints(writer, NULL, 0);
+        plankey_write_string(writer, "search_space");
+        pk_write_ints(writer, NULL, 0);
+    }
     plankey_write_end(writer);
     PK_TRY(pk_writer_span(writer, &source));
     PK_TRY(plankey_context_decode(source.data, source.size, &pin->context));
-    PK_TRY(read_key(pin, fields[KEY]));
-    return read_times(pin, fields[TIMES]);
+    PK_TRY(read_key(pin, fields[parts]));
+    return read_times(pin, fields[parts + 1]);
 }
 
-static plankey_status check_ranks(const pk_pin *pin, size_t table) {
+static plankey_status check_ranks(const plankey_pin *pin, size_t table) {
     int64_t world_size = (int64_t)pk_outline_of(pin->context).ranks;
     for (size_t i = 0; i < plankey_plan_shard_count(pin->plan, table); i++) {
         int64_t rank = 0;
@@ -150,7 +158,7 @@ static plankey_status check_ranks(const pk_pin *pin, size_t table) {
 }
 
 /* A pin's tables are those that its shards make up. */
-static plankey_status add_tables(const pk_pin *pin) {
+static plankey_status add_tables(const plankey_pin *pin) {
     for (size_t i = 0; i < plankey_plan_table_count(pin->plan); i++) {
         int64_t shape[PLANKEY_MAX_DIMS];
         PK_TRY(check_ranks(pin, i));
@@ -161,9 +169,13 @@ static plankey_status add_tables(const pk_pin *pin) {
     return pk_context_status(pin->context);
 }
 
-static plankey_status read_pin(pk_pin *pin, const msgpack_object *root, plankey_writer *writer) {
+static plankey_status read_pin(plankey_pin *pin, const msgpack_object *root,
+                               plankey_writer *writer) {
     enum { FIRST_OF_PLAN = 2 };
-    static const char *const names[] = {"format", "planned_for", "tables", "producer", "params"};
+    bool general = pk_object_field(root, "value");
+    const char *const names[] = {"format",   "planned_for", general ? "value" : "tables",
+                                 "producer", "params",      "usage"};
+    size_t count = PK_COUNT(names) - !general;
     const msgpack_object *fields[PK_COUNT(names)];
     pk_span format = pk_object_span(pk_object_field(root, "format"));
     pk_span plan;
@@ -172,9 +184,9 @@ static plankey_status read_pin(pk_pin *pin, const msgpack_object *root, plankey_
                           "this release reads only " PK_PIN_FORMAT ", and %.*s needs a later one",
                           PK_SPAN_ARGS(format));
     }
-    PK_TRY(pk_read_fields(root, NULL, names, PK_COUNT(names), 3, fields));
+    PK_TRY(pk_read_fields(root, NULL, names, count, 3, fields));
     plankey_write_map(writer);
-    for (size_t i = FIRST_OF_PLAN; i < PK_COUNT(names); i++) {
+    for (size_t i = FIRST_OF_PLAN; i < count; i++) {
         PK_TRY(write_part(writer, names[i], fields[i], NULL));
     }
     plankey_write_end(writer);
@@ -190,7 +202,7 @@ static plankey_status read_pin(pk_pin *pin, const msgpack_object *root, plankey_
     return add_tables(pin);
 }
 
-static plankey_status read_either(pk_pin *pin, pk_span value, const plankey_context *context) {
+static plankey_status read_either(plankey_pin *pin, pk_span value, const plankey_context *context) {
     pk_document document;
     plankey_writer writer = {0};
     PK_TRY(pk_document_read(&document, value));
@@ -202,78 +214,38 @@ static plankey_status read_either(pk_pin *pin, pk_span value, const plankey_cont
     return is_pin ? status : pk_plan_read(pin->plan, value, context);
 }
 
-plankey_status pk_pin_read(pk_pin *pin, pk_span value) {
+plankey_status pk_pin_parse(plankey_pin *pin, pk_span value) {
     PK_TRY(plankey_plan_new(&pin->plan));
     return read_either(pin, value, NULL);
 }
 
 plankey_status pk_plan_or_pin_read(plankey_plan *plan, pk_span value,
                                    const plankey_context *context) {
-    pk_pin pin = {.plan = plan};
+    plankey_pin pin = {.plan = plan};
     plankey_status status = read_either(&pin, value, context);
     pin.plan = NULL;
-    pk_pin_free(&pin);
+    pk_pin_release(&pin);
     return status;
 }
 
-typedef struct fetch {
-    plankey_cache *cache;
-    pk_buffer *pins;
-    plankey_key target;
-} fetch;
-
-/* Takes each entry and then refuses it, so that the look-up goes on to the next slot. */
-static plankey_status collect(void *user, pk_span payload, const pk_entry *stored) {
-    fetch *self = user;
-    pk_pin pin = {.has_key = true, .key = stored->place.key};
-    if (pk_is_request_key(&pin.key) && pk_entry_source(stored, &self->target)) {
-        return PLANKEY_OK;
-    }
-    plankey_status status = plankey_plan_decode(payload.data, payload.size, &pin.plan);
+plankey_status pk_pin_of_file(pk_buffer *file, plankey_pin **out) {
+    pk_buffer value = {0};
+    plankey_pin *pin = calloc(1, sizeof *pin);
+    bool copied = pin && pk_buffer_append(&value, file->data, file->size);
+    plankey_status status = copied ? pk_file_to_msgpack(&value, PK_FILE_ANY, true) : pk_no_memory();
     if (status == PLANKEY_OK) {
-        status = pk_entry_context(self->cache, stored, &pin.context);
+        pin->file = *file;
+        *file = (pk_buffer){0};
+        status = pk_pin_parse(pin, pk_buffer_span(&value));
     }
-    if (status == PLANKEY_OK || status == PLANKEY_MISS) {
-        if (pk_buffer_append(self->pins, &pin, sizeof pin)) {
-            return pk_fail(PLANKEY_UNFIT, "taken");
-        }
-        status = pk_no_memory();
+    if (status == PLANKEY_OK && !pin->context) {
+        status =
+            pk_invalid(NULL, "it does not say what it was planned for; `plankey get --pin KEY` "
+                             "prints one that does");
     }
-    pk_pin_free(&pin);
-    return status == PLANKEY_INVALID ? pk_fail(PLANKEY_UNFIT, "it is not a plan") : status;
-}
-
-static plankey_status visit(fetch *self, const plankey_key *key) {
-    plankey_result *result = NULL;
-    pk_call call;
-    PK_TRY(pk_call_init(&call, NULL));
-    call.inspecting = true;
-    call.check = collect;
-    call.self = self;
-    plankey_status status = pk_cache_get(self->cache, key, &call, &result);
-    plankey_result_free(result);
+    *out = status == PLANKEY_OK ? pin : NULL;
+    plankey_pin_free(*out ? NULL : pin);
+    pk_buffer_free(&value);
+    pk_buffer_free(file);
     return status;
-}
-
-plankey_status pk_pins_fetch(plankey_cache *cache, const plankey_key *key, pk_buffer *pins) {
-    fetch self = {.cache = cache, .pins = pins};
-    plankey_status status = visit(&self, key);
-    if (status == PLANKEY_OK) {
-        plankey_key target = self.target;
-        status = visit(&self, &target);
-    }
-    if (status != PLANKEY_OK && status != PLANKEY_MISS) {
-        return status;
-    }
-    if (pins->size) {
-        return PLANKEY_OK;
-    }
-    return status == PLANKEY_MISS ? status : pk_fail(PLANKEY_MISS, "the key leads to no plan");
-}
-
-void pk_pins_free(pk_buffer *pins) {
-    for (size_t i = 0; i < PK_LENGTH(pins, pk_pin); i++) {
-        pk_pin_free(&PK_ITEMS(pins, pk_pin)[i]);
-    }
-    pk_buffer_free(pins);
 }

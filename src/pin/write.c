@@ -107,14 +107,14 @@ static plankey_status check_depth(const plankey_bytes *outline) {
 
 static plankey_status prepare(printer *self, const plankey_plan *plan, plankey_context *context) {
     plankey_key ignored;
-    if (pk_plan_is_general(plan)) {
-        return pk_invalid(NULL, "only a table plan has a pin; this plan is whole without one");
-    }
     if (!context) {
         return pk_invalid(NULL, "the context of this plan was not kept, and a pin needs it");
     }
     PK_TRY(plankey_context_key(context, &ignored));
     PK_TRY(pk_plan_without_notes(plan, &self->plan));
+    if (pk_plan_is_general(plan) != pk_context_is_general(context)) {
+        return plankey_plan_check(plan, context); /* which says so */
+    }
     PK_TRY(pk_plan_rank_times(plan, context, &self->times));
     PK_TRY(pk_context_export_outline(context, &self->outline));
     PK_TRY(check_depth(self->outline));
@@ -132,17 +132,22 @@ static void write_pin(printer *self, const plankey_context *context, const plank
     pk_report_begin_lines(json, plankey_write_map);
     pk_report_key(json, "key", key);
     write_section(self, "planner", NULL, NULL);
-    write_section(self, "topology", "devices", outline.devices);
-    write_section(self, "batch_size", NULL, NULL);
-    write_section(self, "reservation", "available", outline.available);
-    write_section(self, "constraints", NULL, NULL);
-    write_times(json, &self->times);
+    if (pk_context_is_general(context)) {
+        write_section(self, "budgets", NULL, NULL);
+        write_section(self, "inputs", NULL, NULL);
+    } else {
+        write_section(self, "topology", "devices", outline.devices);
+        write_section(self, "batch_size", NULL, NULL);
+        write_section(self, "reservation", "available", outline.available);
+        write_section(self, "constraints", NULL, NULL);
+        write_times(json, &self->times);
+    }
     pk_report_end_lines(json);
     pk_plan_json_fields(json, self->plan, self->notation);
     pk_report_end_lines(json);
 }
 
-plankey_status pk_pin_write(pk_buffer *out, const plankey_plan *plan, plankey_context *context,
+plankey_status pk_pin_print(pk_buffer *out, const plankey_plan *plan, plankey_context *context,
                             const plankey_key *key) {
     printer self = {.json = PK_REPORT_WRITER};
     pk_buffer text = {0};

@@ -48,6 +48,7 @@ static void write_general_fields(plankey_writer *writer, const plankey_plan *pla
     plankey_write_string(writer, "value");
     pk_write_canonical(writer, pk_plan_span(plan, plan->value));
     pk_write_text_field(writer, "format", pk_span_of(PK_GENERAL_PLAN_FORMAT));
+    write_params(writer, plan, plan->params);
 }
 
 plankey_status plankey_plan_encode(const plankey_plan *plan, plankey_bytes **out) {
@@ -124,11 +125,12 @@ static plankey_status read_table_plan(plankey_plan *plan, const msgpack_object *
 }
 
 static plankey_status read_general_plan(plankey_plan *plan, const msgpack_object *root) {
-    static const char *const names[] = {"value", "usage", "producer", "format"};
+    static const char *const names[] = {"value", "usage", "producer", "params", "format"};
     const msgpack_object *fields[PK_COUNT(names)];
     PK_TRY(pk_read_fields(root, NULL, names, PK_COUNT(names), 1, fields));
     PK_TRY(pk_amounts_read(&plan->usage, fields[1], PK_FIELD(NULL, "usage"), false));
     PK_TRY(read_producer(plan, fields[2]));
+    PK_TRY(pk_plan_keep_params(plan, fields[3], PK_FIELD(NULL, "params"), &plan->params));
     return pk_plan_keep_object(plan, fields[0], PK_FIELD(NULL, "value"), &plan->value);
 }
 
@@ -157,9 +159,7 @@ plankey_status pk_plan_read(plankey_plan *plan, pk_span data, const plankey_cont
 }
 
 /* Finds the value in an encoded general plan without parsing it. The fields come in the order
- * usage, value, format, producer, so the value ends where the format field starts. That is the last
- * place where the field's bytes occur: they are not valid UTF-8, so the producer cannot contain
- * them. */
+ * usage, value, format, so the value ends at the bytes of the format field, if those occur once. */
 static bool find_value(pk_span data, pk_span *value) {
     static const char format[] = "\xa6"
                                  "format"
@@ -178,13 +178,12 @@ static bool find_value(pk_span data, pk_span *value) {
         return false;
     }
     start += 6;
-    for (size_t end = data.size - format_size; end > start; end--) {
-        if (memcmp(data.data + end, format, format_size) == 0) {
-            *value = (pk_span){data.data + start, end - start};
-            return true;
-        }
+    const char *end = memmem(data.data + start, data.size - start, format, format_size);
+    if (!end || memmem(end + 1, data.size - (size_t)(end + 1 - data.data), format, format_size)) {
+        return false;
     }
-    return false;
+    *value = (pk_span){data.data + start, (size_t)(end - data.data) - start};
+    return value->size > 0;
 }
 
 plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data) {

@@ -288,3 +288,9 @@ plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plank
     *moves = self.moves;
     return pk_diff_finish(self.diff, status, out);
 }
+
+plankey_status plankey_diff_plans(const plankey_plan *a, const plankey_plan *b,
+                                  plankey_diff **out) {
+    pk_moves moves;
+    return pk_diff_plans(a, b, out, &moves);
+}

@@ -23,9 +23,9 @@ void plankey_plan_free(plankey_plan *plan) {
 
 plankey_status pk_plan_status(const plankey_plan *plan) {
     PK_TRY(pk_error_raise(&plan->error));
-    if (pk_plan_is_general(plan) && (plan->tables.size || plan->params.present)) {
+    if (pk_plan_is_general(plan) && plan->tables.size) {
         return pk_invalid(PK_FIELD(NULL, plan->value.present ? "value" : "usage"),
-                          "belongs to a general plan, and this one has tables or params too");
+                          "belongs to a general plan, and this one has tables too");
     }
     if (pk_plan_is_general(plan) && !plan->value.present) {
         return pk_invalid(PK_FIELD(NULL, "value"), "missing");

@@ -31,17 +31,10 @@ static void summarise(const plankey_cache *cache, const pk_nearest *nearest,
         pk_buffer_puts(&out->summary, cache->mode == PLANKEY_MODE_OFF ? "the cache is off" : why);
         return;
     }
-    size_t count = plankey_diff_count(out->diff);
     out->finding = PLANKEY_FINDING_DIFFERS;
     plankey_key_to_hex(&out->nearest, hex);
     pk_buffer_printf(&out->summary, "differs from stored %.12s in ", hex);
-    for (size_t i = 0; i < count && i < NAMED; i++) {
-        pk_buffer_puts(&out->summary, i ? "; " : "");
-        pk_diff_line(&out->summary, out->diff, i);
-    }
-    if (count > NAMED) {
-        pk_buffer_printf(&out->summary, "; and %zu more", count - NAMED);
-    }
+    pk_diff_summary(&out->summary, out->diff, NAMED);
     pk_buffer_puts(&out->summary, nearest->partial
                                       ? " (the nearest in the part of the cache that was searched)"
                                       : "");

@@ -9,18 +9,18 @@
 
 /* Takes the text, and leaves it empty. */
 static void require_same_plan(const plankey_plan *plan, pk_buffer *text) {
-    pk_pin again = {0};
+    plankey_pin again = {0};
     plankey_diff *diff = NULL;
     pk_moves moves;
     REQUIRE(is_inert(pk_buffer_string(text)));
     REQUIRE_OK(pk_file_to_msgpack(text, PK_FILE_ANY, true));
-    REQUIRE_OK(pk_pin_read(&again, pk_buffer_span(text)));
+    REQUIRE_OK(pk_pin_parse(&again, pk_buffer_span(text)));
     /* Only a bare plan can have one table twice, which a diff refuses. */
     REQUIRE(pk_diff_plans(plan, again.plan, &diff, &moves) == PLANKEY_OK
                 ? plankey_diff_count(diff) == 0
                 : !again.context);
     plankey_diff_free(diff);
-    pk_pin_free(&again);
+    pk_pin_release(&again);
     pk_buffer_free(text);
 }
 
@@ -52,21 +52,21 @@ static void compare_with_others(const plankey_plan *plan) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pk_buffer value = {0};
     pk_buffer text = {0};
-    pk_pin pin = {0};
+    plankey_pin pin = {0};
     pk_buffer_append(&value, data, size);
     if (pk_file_to_msgpack(&value, PK_FILE_ANY, true) == PLANKEY_OK &&
-        pk_pin_read(&pin, pk_buffer_span(&value)) == PLANKEY_OK) {
+        pk_pin_parse(&pin, pk_buffer_span(&value)) == PLANKEY_OK) {
         print_plan_json(&text, pin.plan, size % 2 ? PK_JSON : PK_JSON_STRICT);
         require_same_plan(pin.plan, &text);
         if (pin.context) {
-            REQUIRE_OK(pk_pin_write(&text, pin.plan, pin.context, pin.has_key ? &pin.key : NULL));
+            REQUIRE_OK(pk_pin_print(&text, pin.plan, pin.context, pin.has_key ? &pin.key : NULL));
             require_same_plan(pin.plan, &text);
         }
         compare_with_others(pin.plan);
     } else {
         REQUIRE(is_inert(plankey_error_message()));
     }
-    pk_pin_free(&pin);
+    pk_pin_release(&pin);
     pk_buffer_free(&value);
     return 0;
 }

@@ -105,12 +105,6 @@ def test_a_damaged_pin_gives_a_place_and_a_cause(cli, pin, save, small, old, new
     assert message in cli("put", save(small), "-", stdin=pin.replace(old, new), status=2).stderr
 
 
-def test_only_a_table_plan_has_a_pin(cli, save, general, general_plan):
-    key = cli("put", save(general), save(general_plan)).stdout.strip()
-    assert "only a table plan" in cli("get", key, "--pin", status=2).stderr
-    assert "cannot be given together" in cli("get", key, "--pin", "--raw", status=2).stderr
-
-
 def nested_pairs(levels):
     return {1: nested_pairs(levels - 1)} if levels else b"end"
 

@@ -1,9 +1,8 @@
-/* Pins, which the command's code reads and writes. */
+/* The calls behind plankey.Pin. */
 #include "ext/core.h"
 
 #include "context/outline.h"
 #include "pin/pin.h"
-#include "json/file.h"
 
 /* Takes the bytes, which may be NULL after a failure. */
 static PyObject *take_bytes(plankey_status status, plankey_bytes *bytes) {
@@ -15,61 +14,108 @@ static PyObject *take_bytes(plankey_status status, plankey_bytes *bytes) {
     return copy;
 }
 
-/* The plan's msgpack, that of its context without options or None, and its key or None. */
-static PyObject *describe(const pk_pin *pin) {
-    plankey_bytes *bytes = NULL;
-    plankey_status status = plankey_plan_encode(pin->plan, &bytes);
-    PyObject *plan = take_bytes(status, bytes);
-    PyObject *context = plan && !pin->context ? Py_NewRef(Py_None) : NULL;
-    if (plan && pin->context) {
-        status = pk_context_export_outline(pin->context, &bytes);
-        context = take_bytes(status, bytes);
+/* Takes a pin, which is NULL after a failure. Gives its file's bytes, the msgpack of its plan and
+ * of its context, and its key or None. */
+static PyObject *take_pin(plankey_status status, plankey_pin *pin) {
+    plankey_bytes *plan = NULL;
+    plankey_bytes *context = NULL;
+    PyObject *parts = NULL;
+    if (pk_py_check(status) == 0 && pk_py_check(plankey_plan_encode(pin->plan, &plan)) == 0 &&
+        pk_py_check(pk_context_export_outline(pin->context, &context)) == 0) {
+        parts = Py_BuildValue("NNNN", pk_py_from_bytes(pk_buffer_span(&pin->file)),
+                              pk_py_from_bytes(pk_bytes_span(plan)),
+                              pk_py_from_bytes(pk_bytes_span(context)),
+                              pin->has_key ? pk_py_from_key(&pin->key) : Py_NewRef(Py_None));
     }
-    if (!context) {
-        Py_XDECREF(plan);
-        return NULL;
-    }
-    return Py_BuildValue("NNN", plan, context,
-                         pin->has_key ? pk_py_from_key(&pin->key) : Py_NewRef(Py_None));
+    plankey_bytes_free(plan);
+    plankey_bytes_free(context);
+    plankey_pin_free(pin);
+    return parts;
 }
 
-static PyObject *pin_read(PyObject *module, PyObject *contents) {
-    pk_buffer data = {0};
-    pk_pin pin = {0};
-    pk_span span;
-    PyObject *owner = pk_py_borrow_bytes(contents, &span);
-    bool read = owner && (pk_buffer_append(&data, span.data, span.size) || PyErr_NoMemory()) &&
-                pk_py_check(pk_file_to_msgpack(&data, PK_FILE_ANY, true)) == 0 &&
-                pk_py_check(pk_pin_read(&pin, pk_buffer_span(&data))) == 0;
-    PyObject *found = read ? describe(&pin) : NULL;
-    (void)module;
-    pk_pin_free(&pin);
-    pk_buffer_free(&data);
-    Py_XDECREF(owner);
-    return found;
-}
-
-static PyObject *pin_write(PyObject *module, PyObject *arguments) {
-    pk_span stored;
-    plankey_context *context = NULL;
+static PyObject *pin_new(PyObject *module, PyObject *arguments) {
+    PyObject *source = NULL;
     PyObject *given_key = NULL;
+    plankey_context *context = NULL;
+    plankey_plan *plan = NULL;
+    plankey_pin *pin = NULL;
     plankey_key key;
+    pk_span data;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&O&O", pk_py_to_bytes, &stored, pk_py_to_context, &context,
-                          &given_key) ||
+    if (!PyArg_ParseTuple(arguments, "OO&O", &source, pk_py_to_context, &context, &given_key) ||
         (given_key != Py_None && !pk_py_to_key(given_key, &key))) {
         return NULL;
     }
-    plankey_plan *plan = NULL;
-    pk_buffer text = {0};
-    bool written =
-        pk_py_check(plankey_plan_decode(stored.data, stored.size, &plan)) == 0 &&
-        pk_py_check(pk_pin_write(&text, plan, context, given_key == Py_None ? NULL : &key)) == 0;
-    PyObject *bytes =
-        written ? PyBytes_FromStringAndSize((const char *)text.data, (Py_ssize_t)text.size) : NULL;
-    pk_buffer_free(&text);
+    PyObject *owner = pk_py_borrow_source(source, &data);
+    if (!owner) {
+        return NULL;
+    }
+    plankey_status status = plankey_plan_decode(data.data, data.size, &plan);
+    Py_DECREF(owner);
+    if (status == PLANKEY_OK) {
+        status = plankey_pin_new(plan, context, given_key == Py_None ? NULL : &key, &pin);
+    }
     plankey_plan_free(plan);
-    return bytes;
+    return take_pin(status, pin);
+}
+
+static PyObject *pin_load(PyObject *module, PyObject *arguments) {
+    const char *path = NULL;
+    plankey_pin *pin = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "y", &path)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_pin_read(path, &pin);
+    PyEval_RestoreThread(thread);
+    return status == PLANKEY_MISS ? Py_NewRef(Py_None) : take_pin(status, pin);
+}
+
+static PyObject *pin_fetch(PyObject *module, PyObject *arguments) {
+    plankey_cache *cache = NULL;
+    plankey_context *near = NULL;
+    plankey_pin *pin = NULL;
+    PyObject *given = NULL;
+    const char *producer = NULL;
+    plankey_key key;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&Oz", pk_py_to_cache, &cache, pk_py_to_key, &key, &given,
+                          &producer) ||
+        (given != Py_None && !pk_py_to_shared_context(given, (void *)&near))) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_pin_fetch(cache, &key, near, producer, &pin);
+    PyEval_RestoreThread(thread);
+    return take_pin(status, pin);
+}
+
+static PyObject *pin_prepare(PyObject *module, PyObject *arguments) {
+    const char *path = NULL;
+    plankey_cache *cache = NULL;
+    (void)module;
+    return PyArg_ParseTuple(arguments, "yO&", &path, pk_py_to_cache, &cache) &&
+                   pk_py_check(pk_pin_prepare(path, cache)) == 0
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static PyObject *pin_publish(PyObject *module, PyObject *arguments) {
+    const char *path = NULL;
+    pk_span file;
+    pk_span replacing;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "yO&O&", &path, pk_py_to_bytes, &file, pk_py_to_optional_bytes,
+                          &replacing)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = pk_pin_publish(path, file, replacing);
+    PyEval_RestoreThread(thread);
+    return status == PLANKEY_EXISTS || pk_py_check(status) == 0
+               ? PyBool_FromLong(status == PLANKEY_OK)
+               : NULL;
 }
 
 static PyObject *context_outline(PyObject *module, PyObject *object) {
@@ -83,36 +129,17 @@ static PyObject *context_outline(PyObject *module, PyObject *object) {
     return take_bytes(status, bytes);
 }
 
-static PyObject *cache_pins(PyObject *module, PyObject *arguments) {
-    plankey_cache *cache = NULL;
-    plankey_key key;
-    pk_buffer pins = {0};
-    (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_key, &key)) {
-        return NULL;
-    }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = pk_pins_fetch(cache, &key, &pins);
-    PyEval_RestoreThread(thread);
-    PyObject *list = pk_py_check(status) == 0 ? PyList_New(0) : NULL;
-    for (size_t i = 0; list && i < PK_LENGTH(&pins, pk_pin); i++) {
-        PyObject *item = describe(&PK_ITEMS(&pins, pk_pin)[i]);
-        if (!item || PyList_Append(list, item) < 0) {
-            Py_CLEAR(list);
-        }
-        Py_XDECREF(item);
-    }
-    pk_pins_free(&pins);
-    return list;
-}
+int pk_py_add_bare_pin(PyObject *module);
 
 int pk_py_add_pin(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"pin_read", pin_read, METH_O, NULL},
-        {"pin_write", pin_write, METH_VARARGS, NULL},
+        {"pin_new", pin_new, METH_VARARGS, NULL},
+        {"pin_load", pin_load, METH_VARARGS, NULL},
+        {"pin_fetch", pin_fetch, METH_VARARGS, NULL},
+        {"pin_prepare", pin_prepare, METH_VARARGS, NULL},
+        {"pin_publish", pin_publish, METH_VARARGS, NULL},
         {"context_outline", context_outline, METH_O, NULL},
-        {"cache_pins", cache_pins, METH_VARARGS, NULL},
         {0},
     };
-    return PyModule_AddFunctions(module, functions);
+    return pk_py_add_bare_pin(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -3,7 +3,7 @@
 
 #include "plan/plan.h"
 
-#include <plankey/planner.h>
+#include <plankey/pin.h>
 
 /* The Python functions of one call, which are borrowed, and the context that `build` gave. */
 typedef struct callbacks {
@@ -85,12 +85,13 @@ static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
     plankey_context *request = NULL;
     plankey_result *result = NULL;
     PyObject *request_object = NULL;
+    pk_span pin = {0};
     int strict = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOzddp|O", pk_py_to_cache, &cache, &request_object,
+    if (!PyArg_ParseTuple(arguments, "O&OOOOzddp|OO&", pk_py_to_cache, &cache, &request_object,
                           &self.build, &self.make_plan, &self.accept, &options.label,
                           &options.wait_seconds, &options.explain_seconds, &strict,
-                          &self.conditions) ||
+                          &self.conditions, pk_py_to_optional_bytes, &pin) ||
         (request_object != Py_None && !pk_py_to_shared_context(request_object, (void *)&request))) {
         return NULL;
     }
@@ -103,8 +104,15 @@ static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
     options.user = &self;
     options.strict = strict;
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_planner_run_request(cache, request, build_context, make_plan,
-                                                        &self, &options, NULL, &result);
+    plankey_context *context = NULL;
+    plankey_status status =
+        pin.data ? build_context(&self, &context)
+                 : plankey_planner_run_request(cache, request, build_context, make_plan, &self,
+                                               &options, NULL, &result);
+    if (pin.data && status == PLANKEY_OK) {
+        status =
+            plankey_pin_run(pin.data, cache, context, make_plan, &self, &options, NULL, &result);
+    }
     PyEval_RestoreThread(thread);
     PyObject *answer = pk_py_end_call(status, result, describe);
     Py_XDECREF(self.built);

@@ -194,6 +194,7 @@ class Cache:
         wait: float | None = None,
         strict: bool = False,
         decode: Callable[[bytes], Any] = _plan_of,
+        pin: str | os.PathLike[str] | None = None,
     ) -> Outcome:
         """A stored plan that fits the context, or one that one process makes while others wait.
 
@@ -210,8 +211,10 @@ class Cache:
             strict: raise StoreError when the store fails, instead of planning without it.
             decode: turns a plan's msgpack into what `accept` and `Outcome.plan` get, by default its
                 dict. It refuses a plan by raising InvalidError, and then `Outcome.plan` is None.
+            pin: a file that keeps the plan. If it exists, its plan is served, or UnfitError is
+                raised if that no longer fits or is not accepted. If not, the call writes it.
         """
-        options: dict[str, Any] = {"label": label, "wait": wait, "strict": strict}
+        options: dict[str, Any] = {"label": label, "wait": wait, "strict": strict, "pin": pin}
         return self._plan(
             context, make_plan, request=request, accept=accept, decode=decode, **options
         )
@@ -227,9 +230,11 @@ class Cache:
         wait: float | None = None,
         strict: bool = False,
         decode: Callable[[bytes], Any] = _plan_of,
+        pin: str | os.PathLike[str] | None = None,
         conditions: _Conditions | None = None,
     ) -> Outcome:
         """The engine's call, with nothing added. Adapters reach it through `_call.Call`."""
+        from plankey._pin import path_of
         from plankey._reports import Outcome
 
         _require_function("make_plan", make_plan, "a plan")
@@ -263,8 +268,9 @@ class Cache:
             _EXPLAIN_SECONDS,
             strict,
             conditions,
+            None if pin is None else path_of(pin),
         )
-        hit, shared = outcome == "hit", outcome != "uncached"
+        hit, shared = outcome in ("hit", "pin"), outcome != "uncached"
         error = _core.StoreError(reason) if failed else None
         if failed:
             reason = f"the store failed: {reason}"
