@@ -279,8 +279,25 @@ struct Explanation {
     std::string diff;
 };
 
+/* The digests of conditions by their names; see conditions.h. */
+using Conditions = std::map<std::string, Key>;
+
+/* These throw for what has no digest. Inside a callback for conditions, such an Error, with the
+ * status PLANKEY_UNFIT, means that the condition differs, or that nothing is stored. */
+inline Key digest_file(const Text &path) {
+    Key out{};
+    check(plankey_digest_file(path, &out));
+    return out;
+}
+inline Key digest_folder(const Text &path) {
+    Key out{};
+    check(plankey_digest_folder(path, &out));
+    return out;
+}
+
 /* The fields of plankey_call_options, in cache.h. `accept` returns false to refuse a payload,
- * stored or fresh. `interrupted` returns true to end a wait. */
+ * stored or fresh. `interrupted` returns true to end a wait. `condition` returns nothing for a name
+ * that it cannot work out. */
 template <class Payload> struct CallOptions {
     std::function<bool(const Payload &)> accept;
     std::function<bool()> interrupted;
@@ -289,6 +306,9 @@ template <class Payload> struct CallOptions {
     double compute_seconds = 0;
     double explain_seconds = 0;
     bool strict = false;
+    std::function<std::optional<Key>(const std::string &name)> condition;
+    std::function<Conditions()> record;
+    std::function<Conditions()> record_request;
 };
 using PlanOptions = CallOptions<Plan>;
 using BytesOptions = CallOptions<std::string_view>;
@@ -309,6 +329,10 @@ template <class Payload> class Call {
         options_.compute_seconds = given.compute_seconds;
         options_.explain_seconds = given.explain_seconds;
         options_.strict = given.strict;
+        options_.condition = given.condition ? condition : nullptr;
+        options_.record = given.record ? record<&CallOptions<Payload>::record> : nullptr;
+        options_.record_request =
+            given.record_request ? record<&CallOptions<Payload>::record_request> : nullptr;
     }
     Call(const Call &) = delete;
     Call &operator=(const Call &) = delete;
@@ -351,6 +375,41 @@ template <class Payload> class Call {
     static bool interrupted(void *user) noexcept {
         auto *self = static_cast<Call *>(user);
         return self->guard([&] { return !self->given_.interrupted(); }) != PLANKEY_OK;
+    }
+
+    /* Runs a callback for conditions, which returns its status. */
+    template <class Callback> plankey_status answer(Callback callback) noexcept {
+        plankey_status status = PLANKEY_OK;
+        plankey_status guarded = guard([&] {
+            try {
+                status = callback();
+            } catch (const Error &error) {
+                if (error.status() != PLANKEY_UNFIT) {
+                    throw;
+                }
+                status = plankey_error_set(PLANKEY_UNFIT, error.what());
+            }
+            return true;
+        });
+        return guarded == PLANKEY_OK ? status : guarded;
+    }
+    static plankey_status condition(void *user, const char *name, plankey_key *digest) noexcept {
+        auto *self = static_cast<Call *>(user);
+        return self->answer([&] {
+            std::optional<Key> found = self->given_.condition(name);
+            *digest = found.value_or(Key{});
+            return found ? PLANKEY_OK : PLANKEY_MISS;
+        });
+    }
+    template <auto member>
+    static plankey_status record(void *user, plankey_conditions *out) noexcept {
+        auto *self = static_cast<Call *>(user);
+        return self->answer([&] {
+            for (const auto &[name, digest] : (self->given_.*member)()) {
+                check(plankey_conditions_add(out, Text(name), &digest));
+            }
+            return PLANKEY_OK;
+        });
     }
 
     const CallOptions<Payload> &given_;

@@ -3,7 +3,9 @@
  * These are the cache's calls, keyed by the context, with plankey_plan_check applied to every plan
  * before `accept` sees its bytes. A stored plan is also passed over if the caller has much more
  * memory than it was planned for, since the planner might now choose better. "Much" is over 16 MiB
- * and over 1/1024, in any one budget or available size.
+ * and over 1/1024, in any one budget or available size. A plan that keeps tables in a slower
+ * tier leaves no room at all in the faster ones. When planning again gives the same plan, the new
+ * entry serves the earlier sizes too.
  *
  * `options`, `plan` as an output, and `result` may each be NULL.
  */

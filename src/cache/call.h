@@ -7,12 +7,13 @@
 
 #include <plankey/cache.h>
 
-/* What a new entry keeps beside its payload: three fields of its header, and the context that is
+/* What a new entry keeps beside its payload: fields of its header, and the context that is
  * saved as an object of its own. Each may stay NULL. */
 typedef struct pk_extras {
     plankey_bytes *digests;
     plankey_bytes *lists;
     plankey_bytes *limits;
+    plankey_bytes *ceiling;
     plankey_bytes *saved_context;
 } pk_extras;
 
@@ -43,7 +44,7 @@ typedef struct pk_call {
     plankey_status (*check)(void *self, pk_span payload, const pk_entry *stored);
 
     /* Called only if the call gets to publish. */
-    plankey_status (*describe)(void *self, pk_extras *out);
+    plankey_status (*describe)(void *self, pk_span payload, pk_extras *out);
     void *self;
 } pk_call;
 

@@ -47,6 +47,7 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
     write_bytes_field(writer, "limits", entry->limits.data, entry->limits.size);
     write_bytes_field(writer, "source", entry->source.data, entry->source.size);
     pk_write_text_field(writer, "writer", entry->writer);
+    write_bytes_field(writer, "ceiling", entry->ceiling.data, entry->ceiling.size);
     write_bytes_field(writer, "depends", entry->conditions.data, entry->conditions.size);
     plankey_write_string(writer, "seconds");
     plankey_write_float(writer, entry->seconds);
@@ -113,6 +114,7 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
     out->token = (uint32_t)(uint64_t)number_field(header, "token", 0);
     out->lists = span_field(header, "lists", MSGPACK_OBJECT_BIN);
     out->limits = span_field(header, "limits", MSGPACK_OBJECT_BIN);
+    out->ceiling = span_field(header, "ceiling", MSGPACK_OBJECT_BIN);
     out->conditions = span_field(header, "depends", MSGPACK_OBJECT_BIN);
     out->base = span_field(header, "base", MSGPACK_OBJECT_BIN);
     *signature = span_field(header, "signature", MSGPACK_OBJECT_BIN);

@@ -11,8 +11,8 @@ enum {
     PK_ENTRY_PREFIX = 16,
     PK_ENTRY_CHECKSUM = 16,
     PK_MAX_LABEL = 1024,
-    PK_MAX_LIMITS = 60000,
-    PK_MAX_HEADER = PLANKEY_MAX_CONDITIONS + 65536,
+    PK_MAX_LIMITS = 1 << 19,
+    PK_MAX_HEADER = PLANKEY_MAX_CONDITIONS + ((size_t)2 * PK_MAX_LIMITS) + 65536,
     PK_HEADER_READ = 4096 /* holds the prefix and all but a header with long limits or conditions */
 };
 
@@ -31,6 +31,7 @@ typedef struct pk_entry {
     pk_span digests; /* for finding the nearest context; the header calls them "parts" */
     pk_span lists;   /* the index lists that the entry belongs on */
     pk_span limits;  /* the memory that a plan was made for; opaque to the cache */
+    pk_span ceiling; /* and the most that planning gave the same plan for */
     pk_span conditions;
     pk_span base; /* the key that this entry is a variant of */
     pk_span payload;

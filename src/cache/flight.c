@@ -16,13 +16,18 @@
  *
  * A caller also goes to 5 when its wait runs out, or the store has no lease to give. The leases are
  * those of the variant that the caller is at: if a new entry sends it on to another, it starts
- * again at 1, so that callers with different conditions plan side by side. */
+ * again at 1, so that callers with different conditions plan side by side.
+ *
+ * A call from inside the computation of its own key would wait for itself. It computes at once, and
+ * leaves storing to the outer call. */
 #include "cache/flight.h"
 
 #include "base/system.h"
 #include "base/text.h"
 #include "cache/lookup.h"
+#include "key/hash.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -48,6 +53,53 @@ typedef struct flight {
     lease first;
     lease retry; /* of a waiter that computes because the first holder stored nothing for it */
 } flight;
+
+/* The marks of what this thread is computing; 0 is a free place. Not a list on the stack, which
+ * coroutine libraries move about. */
+static _Thread_local uint64_t computing[16];
+
+static uint64_t mark_of(const plankey_cache *cache, const plankey_key *key) {
+    /* A path or URL tells one store from another. A caller's own store has neither. */
+    const char *location = plankey_cache_location(cache);
+    uint64_t place = strchr(location, '/') ? XXH3_64bits(location, strlen(location))
+                                           : (uint64_t)(uintptr_t)cache->self;
+    return XXH3_64bits_withSeed(key, sizeof *key, place) | 1;
+}
+
+pk_short_text pk_flight_mark(const plankey_cache *cache, const plankey_key *key) {
+    pk_short_text mark;
+    (void)snprintf(mark.text, sizeof mark.text, "%016" PRIx64, mark_of(cache, key));
+    return mark;
+}
+
+static uint64_t *find_mark(uint64_t mark) {
+    for (size_t i = 0; i < PK_COUNT(computing); i++) {
+        if (computing[i] == mark) {
+            return &computing[i];
+        }
+    }
+    return NULL;
+}
+
+static bool is_nested(const pk_lookup *lookup) {
+    const char *inherited = pk_environment(PK_PLANNING_VARIABLE);
+    return find_mark(mark_of(lookup->cache, &lookup->key)) ||
+           (inherited && strstr(inherited, pk_flight_mark(lookup->cache, &lookup->key).text));
+}
+
+static plankey_status compute_marked(const pk_lookup *lookup, plankey_compute_fn compute,
+                                     void *user, plankey_bytes **out) {
+    uint64_t *place = find_mark(0);
+    if (place) {
+        *place = mark_of(lookup->cache, &lookup->key);
+    }
+    plankey_error_set(PLANKEY_FAILED, "the computation gave nothing to store");
+    plankey_status status = compute(user, out);
+    if (place) {
+        *place = 0;
+    }
+    return status;
+}
 
 static plankey_status claim(plankey_cache *cache, lease *self) {
     plankey_status status = cache->store.lock(cache->self, self->name.text, &self->handle);
@@ -111,10 +163,10 @@ static void tell_of_wait(flight *self, const lease *wanted, double waited) {
     options->waiting(options->user, message);
 }
 
-/* Resumes at the empty slot. If all slots were taken it starts at slot 0, since the process that
- * holds the lease then evicts the key. */
+/* Resumes at the empty slot. After a long path it starts at slot 0, since the process that holds
+ * the lease may then empty the key. */
 static plankey_status look_again(pk_lookup *lookup, plankey_result **out) {
-    if (lookup->place.slot == PK_SLOTS) {
+    if (lookup->place.slot >= PK_MAX_PASSED) {
         pk_lookup_restart(lookup);
     }
     return pk_lookup_find(lookup, PLANKEY_HIT, out);
@@ -207,8 +259,7 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
                                         plankey_result **out) {
     plankey_bytes *fresh = NULL;
     double start = pk_clock();
-    plankey_error_set(PLANKEY_FAILED, "the computation gave nothing to store");
-    plankey_status status = compute(user, &fresh);
+    plankey_status status = compute_marked(lookup, compute, user, &fresh);
     double seconds = pk_clock() - start + lookup->call->options.compute_seconds;
     if (!fresh || (status != PLANKEY_OK && status != PLANKEY_UNFIT)) {
         plankey_bytes_free(fresh);
@@ -219,6 +270,9 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
     if (status == PLANKEY_OK) {
         const plankey_call_options *options = &lookup->call->options;
         status = pk_conditions_record(options->record, options->user, &conditions);
+    }
+    if (status == PLANKEY_OK && is_nested(lookup)) {
+        status = pk_fail(PLANKEY_UNFIT, "it was asked for inside the planner of its own key");
     }
     if (status == PLANKEY_OK && payload.size > PLANKEY_MAX_BYTES) {
         status = pk_fail(PLANKEY_UNFIT, "the payload is over the limit of 512 MiB");
@@ -255,7 +309,7 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
             &self.lookup, status == PLANKEY_MISS ? look_afresh(&self.lookup, out) : status, out);
         return status == PLANKEY_MISS ? pk_required_miss(key, plankey_error_message()) : status;
     }
-    if (status == PLANKEY_MISS) {
+    if (status == PLANKEY_MISS && !is_nested(&self.lookup)) {
         status = await_turn(&self, out);
     }
     if (status == PLANKEY_MISS || (status == PLANKEY_STORE && !call->options.strict)) {

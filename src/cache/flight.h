@@ -2,7 +2,13 @@
 #ifndef PK_CACHE_FLIGHT_H
 #define PK_CACHE_FLIGHT_H
 
+#include "base/text.h"
 #include "cache/call.h"
+
+/* A process that runs another to compute a key adds the key's mark to this variable, so that a call
+ * for the same key there does not wait for its own parent. */
+#define PK_PLANNING_VARIABLE "PLANKEY_PLANNING"
+pk_short_text pk_flight_mark(const plankey_cache *cache, const plankey_key *key);
 
 /* plankey_cache_get_or_compute, with the library's own options. */
 plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *key,

@@ -13,9 +13,6 @@
 /* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
 enum { MAX_VANISHED = 6 };
 
-/* The most variants on one path. A writer that would need more starts the key afresh. */
-enum { MAX_DEPTH = 8 };
-
 /* Takes `bytes`, even if it fails. */
 static plankey_status make_result(const pk_lookup *lookup, plankey_bytes *bytes,
                                   plankey_outcome outcome, double seconds, const char *reason,
@@ -92,7 +89,7 @@ static void note_use(const pk_lookup *lookup) {
 static plankey_status go_to_variant(pk_lookup *lookup, const pk_difference *difference) {
     note_use(lookup); /* since the variant cannot be found without it */
     blame(lookup, difference);
-    if (lookup->depth == MAX_DEPTH) {
+    if (lookup->depth == PK_MAX_VARIANTS) {
         lookup->place.slot = PK_SLOTS;
         return PLANKEY_OK;
     }
@@ -188,13 +185,14 @@ static plankey_status find_or_fill(pk_lookup *lookup, pk_entry *entry, plankey_r
         if (pk_cache_require_writable(cache) != PLANKEY_OK) {
             return pk_lookup_uncached(lookup, entry->payload, entry->seconds, PLANKEY_MISS, out);
         }
-        if (lookup->place.slot == PK_SLOTS && emptied) {
-            pk_error_format(NULL, "all %d slots of the key are taken; %s", PK_SLOTS,
-                            lookup->reason);
+        if (lookup->place.slot >= PK_MAX_PASSED && emptied) {
+            pk_error_format(NULL, "all slots of the key are taken; %s", lookup->reason);
             return pk_lookup_uncached(lookup, entry->payload, entry->seconds, PLANKEY_EXISTS, out);
         }
-        if (lookup->place.slot == PK_SLOTS) {
-            status = plankey_cache_remove(cache, &lookup->key);
+        if (lookup->place.slot >= PK_MAX_PASSED) {
+            status = lookup->depth == PK_MAX_VARIANTS
+                         ? plankey_cache_remove(cache, &lookup->key)
+                         : pk_cache_remove_slots(cache, &lookup->place.key, lookup->place.slot);
             PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
             emptied = true;
             pk_lookup_restart(lookup);
@@ -278,12 +276,13 @@ plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, pk_span condi
     plankey_status status = PLANKEY_OK;
     *out = NULL;
     if (call->describe && lookup->cache->mode == PLANKEY_MODE_READ_WRITE) {
-        status = call->describe(call->self, &extras);
+        status = call->describe(call->self, payload, &extras);
     }
     if (status == PLANKEY_OK) {
         entry.digests = span_if_any(extras.digests);
         entry.lists = span_if_any(extras.lists);
         entry.limits = span_if_any(extras.limits);
+        entry.ceiling = span_if_any(extras.ceiling);
         saved_context.payload = span_if_any(extras.saved_context);
         status =
             pk_lookup_publish(lookup, &entry, extras.saved_context ? &saved_context : NULL, out);
@@ -291,6 +290,7 @@ plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, pk_span condi
     plankey_bytes_free(extras.digests);
     plankey_bytes_free(extras.lists);
     plankey_bytes_free(extras.limits);
+    plankey_bytes_free(extras.ceiling);
     plankey_bytes_free(extras.saved_context);
     return status;
 }

@@ -10,6 +10,10 @@
 #include "cache/objects.h"
 #include "cache/result.h"
 
+/* These bound what a look-up reads. A writer that finds this many slots of no use under one key
+ * empties them, and one that would need more variants on its path removes them all. */
+enum { PK_MAX_PASSED = 64, PK_MAX_VARIANTS = 8 };
+
 /* Why a slot was passed over, from the least weighty cause up. */
 typedef enum pk_passing {
     PK_PASSED_NONE,

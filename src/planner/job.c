@@ -1,6 +1,7 @@
 #include "planner/job.h"
 
-#include "context/context.h"
+#include "context/state.h"
+#include "key/hash.h"
 #include "planner/digests.h"
 #include "planner/stored.h"
 
@@ -18,26 +19,67 @@ plankey_status pk_job_read_plan(pk_job *job, pk_span payload, const pk_entry *st
     return status;
 }
 
+/* A stored plan that was passed over for its sizes. If planning gives it again, the new entry
+ * serves those sizes too, and all in between. */
+typedef struct passed_plan {
+    plankey_key digest;
+    pk_range range;
+    unsigned last_slot;
+} passed_plan;
+
+/* From this slot on, a plan that keeps coming back shows that the sizes jitter. */
+enum { JITTERING_SLOT = 7 };
+
+/* Leaves *out NULL if no such plan was passed over. */
+static plankey_status find_passed(const pk_job *job, pk_span payload, plankey_key *digest,
+                                  passed_plan **out) {
+    *out = NULL;
+    PK_TRY(plankey_key_of_bytes(payload.data, payload.size, digest));
+    for (size_t i = 0; i < PK_LENGTH(&job->passed, passed_plan); i++) {
+        passed_plan *plan = &PK_ITEMS(&job->passed, passed_plan)[i];
+        *out = pk_same_key(&plan->digest, digest) ? plan : *out;
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status remember(pk_job *job, const pk_entry *stored, const pk_range *range) {
+    passed_plan fresh = {0};
+    passed_plan *plan = NULL;
+    PK_TRY(find_passed(job, stored->payload, &fresh.digest, &plan));
+    if (!plan) {
+        PK_TRY(pk_buffer_append(&job->passed, &fresh, sizeof fresh) ? PLANKEY_OK : pk_no_memory());
+        plan = &PK_ITEMS(&job->passed, passed_plan)[PK_LENGTH(&job->passed, passed_plan) - 1];
+    }
+    plan->last_slot = stored->place.slot;
+    PK_TRY(pk_range_add(&plan->range, &range->least));
+    return pk_range_add(&plan->range, &range->most);
+}
+
 /* The memory that a stored plan was made for. Where its header lacks that, as in the entries of
  * release 1.0, the context beside it has it. PLANKEY_MISS if neither does. */
-static plankey_status read_limits(const pk_job *job, const pk_entry *stored, pk_limits *out) {
+static plankey_status read_range(const pk_job *job, const pk_entry *stored, pk_range *out) {
     plankey_context *context = NULL;
-    plankey_status status = pk_limits_decode(stored->limits, pk_limits_count(&job->limits), out);
+    pk_limits sizes = {0};
+    plankey_status status = pk_range_decode(stored, pk_limits_count(&job->limits), out);
     if (status != PLANKEY_MISS) {
         return status;
     }
     PK_TRY(pk_entry_context(job->cache, stored, &context));
-    status = pk_limits_of(context, out);
-    pk_buffer_clear(&out->names);
+    status = pk_limits_of(context, &sizes);
+    status = status == PLANKEY_OK ? pk_range_add(out, &sizes) : status;
+    pk_limits_free(&sizes);
     plankey_context_free(context);
     return status;
 }
 
-static plankey_status check_limits(const pk_job *job, const pk_entry *stored) {
-    pk_limits planned = {0};
-    plankey_status status = read_limits(job, stored, &planned);
+static plankey_status check_limits(pk_job *job, const pk_entry *stored) {
+    pk_range planned = {0};
+    plankey_status status = read_range(job, stored, &planned);
     if (status == PLANKEY_OK) {
-        status = pk_limits_check(&job->limits, &planned, job->checked);
+        status = pk_limits_check(&job->limits, &planned, job->checked, false);
+        plankey_status kept =
+            status == PLANKEY_UNFIT ? remember(job, stored, &planned) : PLANKEY_OK;
+        status = kept == PLANKEY_OK ? status : kept;
     } else if (status == PLANKEY_MISS) {
         size_t budgets = PK_LENGTH(&job->limits.names, pk_span);
         status = plankey_plan_usage_count(job->checked) == budgets
@@ -45,7 +87,7 @@ static plankey_status check_limits(const pk_job *job, const pk_entry *stored) {
                      : pk_fail(PLANKEY_UNFIT, "it says neither how much it uses of each budget, "
                                               "nor what budgets it was made for");
     }
-    pk_limits_free(&planned);
+    pk_range_free(&planned);
     return status;
 }
 
@@ -66,9 +108,19 @@ plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out) {
     return pk_context_save(job->context, &out->saved_context);
 }
 
-static plankey_status describe(void *self, pk_extras *out) {
+static plankey_status describe(void *self, pk_span payload, pk_extras *out) {
     const pk_job *job = self;
-    PK_TRY(pk_limits_encode(&job->limits, &out->limits));
+    passed_plan *same = NULL;
+    plankey_key digest;
+    PK_TRY(job->passed.size ? find_passed(job, payload, &digest, &same) : PLANKEY_OK);
+    if (same) {
+        PK_TRY(pk_range_add(&same->range, &job->limits));
+        if (same->last_slot >= JITTERING_SLOT) {
+            PK_TRY(pk_range_pool(&same->range, job->limits.names.size ? 1 : PK_TIERS));
+        }
+        PK_TRY(pk_limits_encode(&same->range.most, &out->ceiling));
+    }
+    PK_TRY(pk_limits_encode(same ? &same->range.least : &job->limits, &out->limits));
     return pk_job_describe_context(job, out);
 }
 
@@ -90,4 +142,8 @@ void pk_job_free(pk_job *job) {
     plankey_plan_free(job->checked);
     pk_limits_free(&job->limits);
     pk_conditions_free(&job->known);
+    for (size_t i = 0; i < PK_LENGTH(&job->passed, passed_plan); i++) {
+        pk_range_free(&PK_ITEMS(&job->passed, passed_plan)[i].range);
+    }
+    pk_buffer_free(&job->passed);
 }

@@ -14,6 +14,7 @@ typedef struct pk_job {
     plankey_key key; /* that the context's entries are stored under */
     pk_limits limits;
     plankey_conditions known;
+    pk_buffer passed;      /* the plans that were passed over for their sizes, with their ranges */
     pk_call call;          /* checks each plan, and keeps the context beside a new entry */
     plankey_plan *checked; /* the last plan that was read */
 } pk_job;

@@ -1,7 +1,6 @@
 #include "planner/limits.h"
 
 #include "base/text.h"
-#include "cache/entry.h"
 #include "context/state.h"
 
 #include <inttypes.h>
@@ -112,6 +111,64 @@ plankey_status pk_limits_decode(pk_span encoded, size_t count, pk_limits *out) {
     return status == PLANKEY_INVALID ? PLANKEY_MISS : status;
 }
 
+void pk_range_free(pk_range *range) {
+    pk_limits_free(&range->least);
+    pk_limits_free(&range->most);
+}
+
+plankey_status pk_range_decode(const pk_entry *entry, size_t count, pk_range *out) {
+    PK_TRY(pk_limits_decode(entry->limits, count, &out->least));
+    plankey_status status = pk_limits_decode(entry->ceiling, count, &out->most);
+    return status == PLANKEY_MISS ? pk_range_add(out, &out->least) : status;
+}
+
+static plankey_status extend(pk_limits *end, const pk_limits *sizes, bool upwards) {
+    if (!end->sizes.size) {
+        pk_buffer_append(&end->sizes, sizes->sizes.data, sizes->sizes.size);
+    }
+    for (size_t i = 0; i < pk_limits_count(end) && i < pk_limits_count(sizes); i++) {
+        int64_t *own = &PK_ITEMS(&end->sizes, int64_t)[i];
+        int64_t size = PK_ITEMS(&sizes->sizes, const int64_t)[i];
+        *own = (size > *own) == upwards ? size : *own;
+    }
+    return pk_buffer_status(&end->sizes);
+}
+
+plankey_status pk_range_add(pk_range *range, const pk_limits *sizes) {
+    PK_TRY(extend(&range->least, sizes, false));
+    return extend(&range->most, sizes, true);
+}
+
+static int largest_first(const void *a, const void *b) {
+    int64_t left = **(int64_t *const *)a;
+    int64_t right = **(int64_t *const *)b;
+    return (left < right) - (left > right);
+}
+
+plankey_status pk_range_pool(pk_range *range, size_t tiers) {
+    int64_t *most = PK_ITEMS(&range->most.sizes, int64_t);
+    const int64_t *least = PK_ITEMS(&range->least.sizes, const int64_t);
+    size_t count = pk_limits_count(&range->most) / tiers;
+    pk_buffer varying = {0}; /* int64_t *, into `most` */
+    for (size_t tier = 0; tier < tiers; tier++) {
+        varying.size = 0;
+        for (size_t i = tier * count; i < (tier + 1) * count; i++) {
+            int64_t *size = &most[i];
+            pk_buffer_append(&varying, (const void *)&size, most[i] > least[i] ? sizeof size : 0);
+        }
+        pk_buffer_sort(&varying, sizeof(int64_t *), largest_first);
+        const int64_t *leader = NULL;
+        for (size_t i = 0; i < PK_LENGTH(&varying, int64_t *); i++) {
+            int64_t *size = PK_ITEMS(&varying, int64_t *)[i];
+            leader = leader && *size >= least[leader - most] ? leader : size;
+            *size = *leader;
+        }
+    }
+    plankey_status status = pk_buffer_status(&varying);
+    pk_buffer_free(&varying);
+    return status;
+}
+
 static plankey_status refuse(const pk_limits *own, size_t index, int64_t had) {
     int64_t has = PK_ITEMS(&own->sizes, int64_t)[index];
     size_t ranks = own->names.size ? 1 : pk_limits_count(own) / PK_TIERS;
@@ -133,19 +190,37 @@ static plankey_status refuse(const pk_limits *own, size_t index, int64_t had) {
                       had, has);
 }
 
-static bool may_use_up(const plankey_plan *plan, const pk_limits *own, size_t index) {
-    return !plan || (own->names.size &&
-                     pk_amounts_find(&plan->usage, PK_ITEMS(&own->names, pk_span)[index]) < 0);
+/* The slowest tier in which the plan keeps anything. */
+static size_t slowest_tier(const plankey_plan *plan) {
+    size_t slowest = 0;
+    for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
+        const plankey_memory *storage = &PK_ITEMS(&plan->shards, pk_placed_shard)[i].shard.storage;
+        for (size_t tier = slowest + 1; tier < PK_TIERS; tier++) {
+            slowest = pk_tier(storage, tier) > 0 ? tier : slowest;
+        }
+    }
+    return slowest;
 }
 
-plankey_status pk_limits_check(const pk_limits *own, const pk_limits *planned,
-                               const plankey_plan *plan) {
-    for (size_t i = 0; i < pk_limits_count(own) && i < pk_limits_count(planned); i++) {
+plankey_status pk_limits_check(const pk_limits *own, const pk_range *planned,
+                               const plankey_plan *plan, bool foreign) {
+    size_t count = pk_limits_count(own);
+    size_t slowest = slowest_tier(plan);
+    bool budgets = own->names.size;
+    for (size_t i = 0; i < count && i < pk_limits_count(&planned->most); i++) {
         int64_t has = PK_ITEMS(&own->sizes, int64_t)[i];
-        int64_t had = PK_ITEMS(&planned->sizes, int64_t)[i];
-        bool roomy = has - had > ROOM_BYTES && has - had > had / ROOM_FRACTION;
-        if (roomy || (has < had && may_use_up(plan, own, i))) {
-            return refuse(own, i, had);
+        int64_t least = PK_ITEMS(&planned->least.sizes, int64_t)[i];
+        int64_t most = PK_ITEMS(&planned->most.sizes, int64_t)[i];
+        /* One byte more may bring a table home, at a fraction of the cost. A budget has no tier. */
+        bool tight = (budgets ? 0 : i / (count / PK_TIERS)) < slowest;
+        if (has > most &&
+            (tight || (has - most > ROOM_BYTES && has - most > most / ROOM_FRACTION))) {
+            return refuse(own, i, most);
+        }
+        if (has < least &&
+            (foreign ||
+             (budgets && pk_amounts_find(&plan->usage, PK_ITEMS(&own->names, pk_span)[i]) < 0))) {
+            return refuse(own, i, least);
         }
     }
     return PLANKEY_OK;

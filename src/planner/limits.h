@@ -3,6 +3,7 @@
 #ifndef PK_PLANNER_LIMITS_H
 #define PK_PLANNER_LIMITS_H
 
+#include "cache/entry.h"
 #include "plan/plan.h"
 
 /* A context's sizes as one list: its budgets in the order of their names, or the available HBM of
@@ -28,10 +29,31 @@ plankey_status pk_limits_encode(const pk_limits *limits, plankey_bytes **out);
 /* Reads `count` sizes from a header into an empty list; PLANKEY_MISS if it does not have them. */
 plankey_status pk_limits_decode(pk_span encoded, size_t count, pk_limits *out);
 
-/* Whether a plan that was made for `planned` suits a caller that has `own`. It is PLANKEY_UNFIT if
- * the caller has much more of any size, or less of a size that the plan may use up. The plan may
- * use up every budget that it does not mention, and every size if `plan` is NULL. */
-plankey_status pk_limits_check(const pk_limits *own, const pk_limits *planned,
-                               const plankey_plan *plan);
+/* The least and the most of each size for which planning gave one plan. Zero is an empty range. */
+typedef struct pk_range {
+    pk_limits least;
+    pk_limits most;
+} pk_range;
+
+void pk_range_free(pk_range *range);
+
+/* Reads the range of an entry with `count` sizes; PLANKEY_MISS if its header does not have it. */
+plankey_status pk_range_decode(const pk_entry *entry, size_t count, pk_range *out);
+
+/* Widens a range, which may be empty, to take in `sizes`. */
+plankey_status pk_range_add(pk_range *range, const pk_limits *sizes);
+
+/* For sizes that go up and down from one start to the next. Those of one tier whose ranges overlap
+ * are taken to be of like devices, and each gets the most that any of them has had. Otherwise,
+ * among many devices, nearly every start would bring a new most for one. `tiers` is 1 for budgets.
+ */
+plankey_status pk_range_pool(pk_range *range, size_t tiers);
+
+/* Whether a plan suits a caller that has `own`. It is PLANKEY_UNFIT if the caller has much more of
+ * any size than the range, or any more in a tier that is faster than one which the plan uses, or
+ * less of a size that the plan may use up. That is every budget that the plan does not mention; and
+ * every size if `foreign`, which says that these are not the sizes of the plan's own context. */
+plankey_status pk_limits_check(const pk_limits *own, const pk_range *planned,
+                               const plankey_plan *plan, bool foreign);
 
 #endif

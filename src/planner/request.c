@@ -24,35 +24,36 @@ static plankey_status digest_of(pk_span payload, plankey_key *out) {
 
 typedef struct search {
     pk_job *request;
-    pk_span digest; /* of the one plan that the current entry serves */
-    pk_call call;   /* for the real context's slots */
+    const pk_entry *entry; /* the request's, which is being followed */
+    pk_call call;          /* for the real context's slots */
     pk_lookup lookup;
     plankey_result *found;
 } search;
+
+static plankey_status check_sizes(const pk_job *request, const pk_entry *entry) {
+    pk_range then = {0};
+    plankey_status status = pk_range_decode(entry, pk_limits_count(&request->limits), &then);
+    if (status == PLANKEY_OK) {
+        status = pk_limits_check(&request->limits, &then, request->checked, true);
+    }
+    pk_range_free(&then);
+    return status == PLANKEY_MISS ? pk_fail(PLANKEY_UNFIT, "its sizes are unknown") : status;
+}
 
 static plankey_status check_named_plan(void *user, pk_span payload, const pk_entry *stored) {
     const search *self = user;
     pk_job *request = self->request;
     plankey_key digest;
     PK_TRY(digest_of(payload, &digest));
-    if (!pk_span_equal(self->digest, (pk_span){(const char *)digest.bytes, sizeof digest.bytes})) {
+    if (!pk_span_equal(self->entry->payload,
+                       (pk_span){(const char *)digest.bytes, sizeof digest.bytes})) {
         return pk_fail(PLANKEY_UNFIT, "it is not the plan that the request was stored with");
     }
     PK_TRY(pk_job_read_plan(request, payload, stored));
+    PK_TRY(check_sizes(request, self->entry));
     bool same_kind =
         pk_plan_is_general(request->checked) == pk_context_is_general(request->context);
     return same_kind ? plankey_plan_check(request->checked, request->context) : PLANKEY_OK;
-}
-
-static plankey_status check_sizes(const pk_job *request, const pk_entry *entry) {
-    pk_limits then = {0};
-    plankey_status status =
-        pk_limits_decode(entry->limits, pk_limits_count(&request->limits), &then);
-    if (status == PLANKEY_OK) {
-        status = pk_limits_check(&request->limits, &then, NULL);
-    }
-    pk_limits_free(&then);
-    return status;
 }
 
 /* Accepts a request's entry if it leads to a plan that suits this caller. */
@@ -62,10 +63,9 @@ static plankey_status follow(void *user, pk_span payload, const pk_entry *entry)
     plankey_status status = pk_entry_source(entry, &real) ? PLANKEY_OK : PLANKEY_MISS;
     self->call = self->request->call;
     if (status == PLANKEY_OK && payload.size) {
-        self->digest = payload;
+        self->entry = entry;
         self->call.check = check_named_plan;
         self->call.self = self;
-        status = check_sizes(self->request, entry);
     }
     if (status == PLANKEY_OK) {
         pk_lookup_init(&self->lookup, self->request->cache, &real, &self->call);
@@ -115,8 +115,9 @@ static plankey_status same_lead(void *user, pk_span payload, const pk_entry *sto
     return same ? PLANKEY_OK : pk_fail(PLANKEY_UNFIT, "it leads to another plan");
 }
 
-static plankey_status describe(void *user, pk_extras *out) {
+static plankey_status describe(void *user, pk_span payload, pk_extras *out) {
     const lead *self = user;
+    (void)payload;
     if (self->limits) {
         pk_span limits = pk_bytes_span(self->limits);
         PK_TRY(plankey_bytes_new(limits.data, limits.size, &out->limits));

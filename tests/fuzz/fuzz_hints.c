@@ -56,7 +56,11 @@ static void read_limits(pk_span data, size_t count) {
         REQUIRE(pk_limits_count(&limits) == count);
         REQUIRE_OK(pk_limits_encode(&limits, &encoded));
         REQUIRE_OK(pk_limits_decode(pk_bytes_span(encoded), count, &again));
-        REQUIRE_OK(pk_limits_check(&limits, &again, NULL));
+        pk_range range = {0};
+        REQUIRE_OK(pk_range_add(&range, &again));
+        REQUIRE_OK(pk_range_pool(&range, 3));
+        REQUIRE_OK(pk_limits_check(&limits, &range, &(plankey_plan){0}, true));
+        pk_range_free(&range);
         REQUIRE(pk_limits_equal(&limits, &again));
     }
     plankey_bytes_free(encoded);

@@ -148,3 +148,14 @@ def test_the_digests_of_files_and_folders(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(plankey.UnfitError, match="not a regular file"):
         plankey.digest_file(tmp_path / "pipe")
+
+
+def test_a_call_inside_the_planner_of_its_own_key_plans_at_once(cache):
+    def outer():
+        inner = cache._plan(CONTEXT, lambda: {"value": 1})
+        assert not inner.shared
+        assert "inside the planner of its own key" in inner.reason
+        return {"value": inner.plan["value"] + 1}
+
+    assert cache._plan(CONTEXT, outer).plan["value"] == 2
+    assert cache._plan(CONTEXT, pytest.fail).plan["value"] == 2

@@ -1,3 +1,4 @@
+#include "cache/cache.h"
 #include "cache/naming.h"
 #include "support/caches.h"
 #include "support/files.h"
@@ -138,25 +139,20 @@ static bool always(void *user) {
     return true;
 }
 
-/* Runs while the outer call holds the key's lease. */
-static plankey_status wait_inside(void *user, plankey_bytes **out) {
+START_TEST(a_wait_is_bounded_and_can_be_interrupted) {
     plankey_call_options options = {.size = sizeof options, .interrupted = always};
     plankey_result *result = NULL;
-    char text[] = "inner";
+    char hex[PLANKEY_HEX_SIZE];
+    char text[] = "mine";
+    void *lease = NULL;
+    plankey_key_to_hex(&key, hex);
+    assert_ok(cache->store.lock(cache->self, pk_name_prefix(cache->top_folder, hex).text, &lease));
     assert_status(plankey_cache_get_or_compute(cache, &key, compute_text, text, &options, &result),
                   PLANKEY_INTERRUPTED);
     options = (plankey_call_options){.size = sizeof options, .wait_seconds = 0.05};
     assert_ok(plankey_cache_get_or_compute(cache, &key, compute_text, text, &options, &result));
     ck_assert(result_is(result, text));
-    return compute_text(user, out);
-}
-
-START_TEST(a_wait_is_bounded_and_can_be_interrupted) {
-    plankey_result *result = NULL;
-    assert_ok(
-        plankey_cache_get_or_compute(cache, &key, wait_inside, (char[]){"outer"}, NULL, &result));
-    ck_assert_int_eq(plankey_result_outcome(result), PLANKEY_FOUND);
-    ck_assert(result_is(result, "inner"));
+    cache->store.unlock(cache->self, lease);
 }
 END_TEST
 

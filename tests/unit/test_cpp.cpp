@@ -1,6 +1,9 @@
 /* plankey.hpp. It is one suite, since each that includes the header is slow to compile. */
 #include <plankey/plankey.hpp>
 
+#include <fstream>
+#include <thread>
+
 #include <array>
 #include <set>
 #include <unordered_map>
@@ -154,6 +157,22 @@ START_TEST(a_general_plan_is_stored_served_and_explained) {
 }
 END_TEST
 
+START_TEST(a_file_that_planning_read_is_a_condition) {
+    Cache cache(scratch_directory());
+    std::string path = std::string(scratch_directory()) + "/profile";
+    plankey::PlanOptions options;
+    options.condition = [](const std::string &name) { return plankey::digest_file(name); };
+    options.record = [&] { return plankey::Conditions{{path, plankey::digest_file(path)}}; };
+    auto run = [&] { return cache.plan(general(24), cut_in_two, options).result; };
+    ck_assert(run().outcome() == PLANKEY_STORED && run().outcome() == PLANKEY_HIT);
+    std::ofstream(path) << "measured";
+    ck_assert(run().reason() == path + " changed" && run().outcome() == PLANKEY_HIT);
+    path = "/dev/null";
+    auto outcome = cache.plan(general(32), cut_in_two, options).result.outcome();
+    ck_assert_int_eq(outcome, PLANKEY_UNCACHED);
+}
+END_TEST
+
 START_TEST(a_request_that_hits_builds_nothing) {
     Cache cache(scratch_directory());
     int built = 0;
@@ -201,9 +220,9 @@ START_TEST(a_wait_ends_when_interrupted_returns_true_or_throws) {
     };
     Cache(folder).get_or_compute(plankey::key(1), [&] {
         options.interrupted = [] { return true; };
-        assert_throws(PLANKEY_INTERRUPTED, "", wait);
+        std::thread([&] { assert_throws(PLANKEY_INTERRUPTED, "", wait); }).join();
         options.interrupted = []() -> bool { throw Surprise{5}; };
-        ck_assert_int_eq(surprise_from(wait), 5);
+        std::thread([&] { ck_assert_int_eq(surprise_from(wait), 5); }).join();
         return "outer";
     });
     ck_assert(Cache(folder).put_bytes(plankey::key(1), "late").data() == "outer");
@@ -287,6 +306,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, objects_have_their_canonical_form_and_come_back);
     tcase_add_test(tests, a_value_of_another_shape_throws_with_its_place);
     tcase_add_test(tests, a_general_plan_is_stored_served_and_explained);
+    tcase_add_test(tests, a_file_that_planning_read_is_a_condition);
     tcase_add_test(tests, a_request_that_hits_builds_nothing);
     tcase_add_test(tests, exceptions_cross_the_c_frames_and_nothing_is_stored);
     tcase_add_test(tests, a_wait_ends_when_interrupted_returns_true_or_throws);
