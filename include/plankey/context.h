@@ -107,7 +107,7 @@ PLANKEY_API void plankey_context_set_available(plankey_context *context,
 PLANKEY_API void plankey_context_reserve(plankey_context *context, const char *policy,
                                          const plankey_writer *params);
 
-/* The same for TorchRec's five policies, whose arguments these take under the same names. A
+/* The same for five common policies, whose settings have the names of these arguments. A
  * percentage is from 0 to 1, and no other argument may be negative, except that
  * dense_tensor_estimate and model_base_bytes may be PLANKEY_UNSET. */
 PLANKEY_API void plankey_context_reserve_fixed_percentage(plankey_context *context,

@@ -72,8 +72,6 @@ void pk_buffer_sort(pk_buffer *buffer, size_t item_size,
 /* The contents ended by NUL; "" after a failure. */
 const char *pk_buffer_string(pk_buffer *buffer);
 
-/* PLANKEY_NO_MEMORY, with the error set, after a failure. */
-plankey_status pk_buffer_status(const pk_buffer *buffer);
 void pk_buffer_clear(pk_buffer *buffer);
 void pk_buffer_free(pk_buffer *buffer);
 

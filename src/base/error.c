@@ -143,6 +143,10 @@ plankey_status pk_error_raise(const pk_error *sticky) {
     return sticky->status;
 }
 
+plankey_status pk_buffer_status(const pk_buffer *buffer) {
+    return buffer->failed ? pk_no_memory() : PLANKEY_OK;
+}
+
 plankey_status pk_sized_copy(void *out, size_t size, const void *in, const char *type) {
     size_t given = 0;
     memset(out, 0, size);

@@ -72,6 +72,9 @@ bool pk_error_keep(pk_error *sticky, plankey_status status);
 /* Makes a kept error this thread's again, if there is one, and returns its status. */
 plankey_status pk_error_raise(const pk_error *sticky);
 
+/* PLANKEY_NO_MEMORY, with the error set, if the buffer has failed. */
+plankey_status pk_buffer_status(const pk_buffer *buffer);
+
 /* Copies a caller's struct that starts with its size into `out`, zeroing what it lacks. NULL gives
  * zeros. A longer struct is refused if it sets anything that this release does not know. */
 plankey_status pk_sized_copy(void *out, size_t size, const void *in, const char *type);

@@ -147,3 +147,30 @@ void plankey_write_bytes(plankey_writer *writer, const void *data, size_t size) 
         pk_emit_end(writer, pk_copy_short(at, data, size));
     }
 }
+
+void pk_write_record_n(plankey_writer *writer, pk_span name) {
+    pk_write_open_record(writer);
+    pk_write_span(writer, name);
+}
+
+void plankey_write_record(plankey_writer *writer, const char *name) {
+    pk_write_record_n(writer, pk_span_of(name));
+}
+
+void pk_write_int_field(plankey_writer *writer, const char *name, int64_t value) {
+    plankey_write_string(writer, name);
+    plankey_write_int(writer, value);
+}
+
+void pk_write_text_field(plankey_writer *writer, const char *name, pk_span text) {
+    plankey_write_string(writer, name);
+    pk_write_span(writer, text);
+}
+
+void pk_write_ints(plankey_writer *writer, const int64_t *values, size_t count) {
+    plankey_write_array(writer);
+    for (size_t i = 0; i < count; i++) {
+        plankey_write_int(writer, values[i]);
+    }
+    plankey_write_end(writer);
+}

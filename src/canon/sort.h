@@ -9,18 +9,18 @@
 /* A member is an entry of a map, or an item of a set, which is its own key. The eight bytes that
  * follow its key must be readable. */
 typedef struct pk_member {
-    uint64_t word;       /* eight bytes of the key as a number, which decides most comparisons */
+    uint64_t word;       /* from pk_member_word; it decides most comparisons */
     const uint8_t *data; /* the encoded key, and then the value if there is one */
     uint32_t key_size;
-    uint32_t size; /* of both. The sort never reads it, and zeroes it to mark a repeated key. */
+    uint32_t size; /* of both; the sort never reads it */
 } pk_member;
 
-/* Eight bytes of the key from `offset` on, as a big-endian number. A short key is padded with
+/* The first eight bytes of the key, as a big-endian number. A short key is padded with
  * zeros, which keeps the order, since no encoded value is the start of another. */
-static inline uint64_t pk_member_word(const pk_member *member, size_t offset) {
+static inline uint64_t pk_member_word(const pk_member *member) {
     uint64_t word = 0;
-    size_t left = member->key_size - offset;
-    memcpy(&word, member->data + offset, sizeof word);
+    size_t left = member->key_size;
+    memcpy(&word, member->data, sizeof word);
     word = be64toh(word);
     return left < sizeof word ? word & ~(UINT64_MAX >> (8 * left)) : word;
 }
@@ -32,8 +32,6 @@ static inline int pk_member_compare(const pk_member *a, const pk_member *b) {
     return memcmp(a->data, b->data, a->key_size < b->key_size ? a->key_size : b->key_size);
 }
 
-/* Sorts by key, and marks each member whose key equals the one before. Every `word` must be
- * pk_member_word at offset 0. `spare` is memory for `count` more members. */
-void pk_members_sort(pk_member *members, pk_member *spare, size_t count);
+void pk_members_sort(pk_member *members, size_t count);
 
 #endif

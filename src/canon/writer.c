@@ -240,14 +240,8 @@ void pk_write_distinct_set(plankey_writer *writer) {
     }
 }
 
-void pk_write_record_n(plankey_writer *writer, pk_span name) {
-    if (open_container(writer, PK_RECORD)) {
-        pk_write_span(writer, name);
-    }
-}
-
-void plankey_write_record(plankey_writer *writer, const char *name) {
-    pk_write_record_n(writer, pk_span_of(name));
+void pk_write_open_record(plankey_writer *writer) {
+    open_container(writer, PK_RECORD);
 }
 
 /* Fills `members` with the `count` members of the open map or set, and says whether they are in
@@ -261,7 +255,7 @@ static bool list_members(const plankey_writer *writer, const pk_frame *frame, pk
         uint32_t end = i + 1 < count ? start[stride] : (uint32_t)writer->out.size;
         uint32_t key_end = frame->kind == PK_MAP ? start[1] : end;
         pk_member member = {0, writer->out.data + *start, key_end - *start, end - *start};
-        member.word = pk_member_word(&member, 0);
+        member.word = pk_member_word(&member);
         ordered = ordered && (i == 0 || pk_member_compare(&members[i - 1], &member) < 0);
         members[i] = member;
     }
@@ -294,17 +288,17 @@ static size_t order_members(plankey_writer *writer, const pk_frame *frame, size_
     }
     size_t start = PK_ITEMS(&writer->starts, uint32_t)[frame->first_start];
     size_t size = writer->out.size - start;
-    members = scratch_room(writer, list_size + (size > list_size ? size : list_size));
+    members = scratch_room(writer, list_size + size);
     if (!members) {
         return 0;
     }
-    pk_members_sort(members, members + count, count);
+    pk_members_sort(members, count);
 
     uint8_t *sorted = (uint8_t *)(members + count);
     uint8_t *at = sorted;
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (members[i].size) {
+        if (i == 0 || pk_member_compare(&members[i - 1], &members[i])) {
             at = pk_copy_short(at, members[i].data, members[i].size);
             kept++;
         } else if (frame->distinct) {
@@ -367,22 +361,4 @@ void plankey_write_end(plankey_writer *writer) {
     }
     writer->starts.size = frame->first_start * sizeof(uint32_t);
     writer->depth--;
-}
-
-void pk_write_int_field(plankey_writer *writer, const char *name, int64_t value) {
-    plankey_write_string(writer, name);
-    plankey_write_int(writer, value);
-}
-
-void pk_write_text_field(plankey_writer *writer, const char *name, pk_span text) {
-    plankey_write_string(writer, name);
-    pk_write_span(writer, text);
-}
-
-void pk_write_ints(plankey_writer *writer, const int64_t *values, size_t count) {
-    plankey_write_array(writer);
-    for (size_t i = 0; i < count; i++) {
-        plankey_write_int(writer, values[i]);
-    }
-    plankey_write_end(writer);
 }

@@ -95,6 +95,8 @@ void pk_write_array_of(plankey_writer *writer, size_t count);
  * knows to differ, where dropping one would lose something. */
 void pk_write_distinct_set(plankey_writer *writer);
 
+/* The second also writes the name, which is the first item of a record. */
+void pk_write_open_record(plankey_writer *writer);
 void pk_write_record_n(plankey_writer *writer, pk_span name);
 
 static inline void pk_write_span(plankey_writer *writer, pk_span text) {

@@ -44,7 +44,10 @@ static plankey_status add_ranks(slot_view *view) {
         ranks->count = view->outline.ranks;
         ranks->available = view->outline.available;
         ranks->times = pin->times.size ? PK_ITEMS(&pin->times, double) : NULL;
-        ranks->time_unit = pk_time_unit(pin->context);
+        /* A context does not say what unit its estimates have, but the bundled adapter's is known.
+         */
+        pk_span planner = pk_context_planner(pin->context, "name");
+        ranks->time_unit = pk_span_equal(planner, pk_span_of("torchrec")) ? "ms" : "";
     }
     ranks->used = view->used = calloc(ranks->count + 1, sizeof *view->used);
     if (!view->used) {

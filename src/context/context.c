@@ -17,11 +17,28 @@ void plankey_context_free(plankey_context *context) {
     if (!context) {
         return;
     }
-    pk_buffer *buffers[] = {
-        &context->compute_device,   &context->devices,       &context->topology_params,
-        &context->policy,           &context->policy_params, &context->available,
-        &context->planner,          &context->shapes,        &context->constraints.data,
-        &context->constraints.ends, &context->inputs};
+    pk_search_space *space = &context->space;
+    pk_buffer *buffers[] = {&context->compute_device,
+                            &context->devices,
+                            &context->topology_params,
+                            &context->policy,
+                            &context->policy_params,
+                            &context->available,
+                            &context->planner,
+                            &context->shapes,
+                            &context->constraints.data,
+                            &context->constraints.ends,
+                            &context->inputs,
+                            &space->perf_fields,
+                            &space->perf_names,
+                            &space->options.data,
+                            &space->options.ends,
+                            &space->tables,
+                            &space->runs,
+                            &space->run_perf,
+                            &space->new_perf,
+                            &space->perf_numbers,
+                            &space->fields};
     for (size_t i = 0; i < PK_COUNT(buffers); i++) {
         pk_buffer_free(buffers[i]);
     }
@@ -29,7 +46,6 @@ void plankey_context_free(plankey_context *context) {
     pk_amounts_free(&context->budgets);
     pk_names_free(&context->constraint_names);
     pk_names_free(&context->table_names);
-    pk_search_space_free(&context->space);
     plankey_bytes_free(context->canonical);
     free(context);
 }

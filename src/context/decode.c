@@ -253,6 +253,34 @@ plankey_status plankey_context_decode(const void *data, size_t size, plankey_con
     return status;
 }
 
+plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_context **out) {
+    pk_span source;
+    *out = NULL;
+    PK_TRY(pk_writer_span(writer, &source));
+    /* `inputs` sorts first among the fields of a general context. The context is decoded with null
+     * in their place, and then they are copied in. */
+    pk_cursor fields = pk_cursor_open(source);
+    if (pk_encoded_type(source) != PK_TYPE_MAP ||
+        !pk_span_equal(pk_cursor_next(&fields), pk_span_of("\xa6inputs"))) {
+        return plankey_context_decode(source.data, source.size, out);
+    }
+    pk_span inputs = pk_cursor_next(&fields);
+    pk_buffer rest = {0};
+    plankey_status status = pk_splice_null(source, inputs, &rest);
+    if (status == PLANKEY_OK) {
+        status = plankey_context_decode(rest.data, rest.size, out);
+    }
+    if (status == PLANKEY_OK && pk_context_edit(*out)) {
+        status = pk_set_inputs(*out, inputs);
+    }
+    if (status != PLANKEY_OK) {
+        plankey_context_free(*out);
+        *out = NULL;
+    }
+    pk_buffer_free(&rest);
+    return status;
+}
+
 /* Replaces the rounded sizes in `memories` with the exact ones that were saved under `name`. */
 static plankey_status restore_memories(plankey_context *context, const msgpack_object *object,
                                        const char *name, pk_buffer *memories) {

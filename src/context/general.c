@@ -9,7 +9,7 @@ bool pk_context_is_general(const plankey_context *context) {
     return context->inputs.size || pk_amounts_count(&context->budgets);
 }
 
-static plankey_status set_inputs(plankey_context *context, pk_span value) {
+plankey_status pk_set_inputs(plankey_context *context, pk_span value) {
     pk_buffer_clear(&context->inputs);
     pk_buffer_append(&context->inputs, value.data, value.size);
     return pk_buffer_status(&context->inputs);
@@ -19,36 +19,8 @@ void plankey_context_set_inputs(plankey_context *context, const plankey_writer *
     pk_span value;
     if (pk_context_edit(context) &&
         pk_error_keep(&context->error, pk_field_value(inputs, INPUTS, &value))) {
-        pk_error_keep(&context->error, set_inputs(context, value));
+        pk_error_keep(&context->error, pk_set_inputs(context, value));
     }
-}
-
-plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_context **out) {
-    pk_span source;
-    *out = NULL;
-    PK_TRY(pk_writer_span(writer, &source));
-    /* `inputs` sorts first among the fields of a general context. The context is decoded with null
-     * in their place, and then they are copied in. */
-    pk_cursor fields = pk_cursor_open(source);
-    if (pk_encoded_type(source) != PK_TYPE_MAP ||
-        !pk_span_equal(pk_cursor_next(&fields), pk_span_of("\xa6inputs"))) {
-        return plankey_context_decode(source.data, source.size, out);
-    }
-    pk_span inputs = pk_cursor_next(&fields);
-    pk_buffer rest = {0};
-    plankey_status status = pk_splice_null(source, inputs, &rest);
-    if (status == PLANKEY_OK) {
-        status = plankey_context_decode(rest.data, rest.size, out);
-    }
-    if (status == PLANKEY_OK && pk_context_edit(*out)) {
-        status = set_inputs(*out, inputs);
-    }
-    if (status != PLANKEY_OK) {
-        plankey_context_free(*out);
-        *out = NULL;
-    }
-    pk_buffer_free(&rest);
-    return status;
 }
 
 void plankey_context_set_budget(plankey_context *context, const char *name, int64_t bytes) {

@@ -17,16 +17,6 @@ static size_t count_shards(const pk_search_space *space) {
     return (size_t)(space->shards_in_runs + space->run.count);
 }
 
-void pk_search_space_free(pk_search_space *space) {
-    pk_buffer *buffers[] = {&space->perf_fields,  &space->perf_names, &space->options.data,
-                            &space->options.ends, &space->tables,     &space->runs,
-                            &space->run_perf,     &space->new_perf,   &space->perf_numbers,
-                            &space->fields};
-    for (size_t i = 0; i < PK_COUNT(buffers); i++) {
-        pk_buffer_free(buffers[i]);
-    }
-}
-
 static plankey_status end_run(pk_search_space *space) {
     if (space->run.count == 0) {
         return PLANKEY_OK;

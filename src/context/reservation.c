@@ -1,4 +1,5 @@
-/* Storage-reservation policies: any by name, and TorchRec's with their settings checked. */
+/* Storage-reservation policies: any by name, and the five common ones with their settings checked.
+ */
 #include "base/text.h"
 #include "context/state.h"
 
@@ -59,7 +60,7 @@ void plankey_context_reserve(plankey_context *context, const char *policy,
     pk_document_free(&document);
 }
 
-/* One setting of one of TorchRec's policies: the float at `number`, or if that is NULL, `bytes`. */
+/* One setting of a common policy: the float at `number`, or if that is NULL, `bytes`. */
 typedef struct setting {
     const char *name;
     const double *number;

@@ -156,6 +156,7 @@ plankey_status pk_set_available(plankey_context *context, const plankey_memory *
                                 size_t count);
 plankey_status pk_set_policy(plankey_context *context, pk_span policy,
                              const msgpack_object *params);
+plankey_status pk_set_inputs(plankey_context *context, pk_span value);
 plankey_status pk_set_planner(plankey_context *context, const msgpack_object *planner);
 plankey_status pk_add_constraint(plankey_context *context, pk_span table,
                                  const msgpack_object *fields);
@@ -168,7 +169,5 @@ plankey_status pk_add_run(plankey_context *context, const pk_run *run, const msg
 
 /* Ends the open option, if there is one. The context keeps any error. */
 void pk_context_end_option(plankey_context *context);
-
-void pk_search_space_free(pk_search_space *space);
 
 #endif

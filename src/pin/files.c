@@ -248,6 +248,12 @@ plankey_status pk_pin_publish(const char *path, pk_span file, pk_span replacing)
     return pk_in_pin(path, write_status(code == EEXIST && holds(path, file) ? 0 : code));
 }
 
+plankey_status plankey_pin_write(const plankey_pin *pin, const char *path,
+                                 const plankey_pin *replacing) {
+    return pk_pin_publish(path, pk_buffer_span(&pin->file),
+                          replacing ? pk_buffer_span(&replacing->file) : (pk_span){0});
+}
+
 plankey_status pk_pin_prepare(const char *path, const plankey_cache *cache) {
     if (plankey_cache_mode(cache) == PLANKEY_MODE_REQUIRE) {
         return pk_fail(PLANKEY_MISS,

@@ -1,4 +1,4 @@
-/* Reading a pin, from a file's value. */
+/* Reading a pin. */
 #include "pin/pin.h"
 
 #include "base/text.h"
@@ -6,17 +6,12 @@
 #include "plan/boxes.h"
 #include "json/file.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #define PLANNED_FOR PK_FIELD(NULL, "planned_for")
-
-void pk_pin_release(plankey_pin *pin) {
-    plankey_plan_free(pin->plan);
-    plankey_context_free(pin->context);
-    pk_buffer_free(&pin->times);
-    pk_buffer_free(&pin->file);
-}
 
 bool pk_is_pin(const msgpack_object *root) {
     const msgpack_object *format = pk_object_field(root, "format");
@@ -248,4 +243,21 @@ plankey_status pk_pin_of_file(pk_buffer *file, plankey_pin **out) {
     pk_buffer_free(&value);
     pk_buffer_free(file);
     return status;
+}
+
+plankey_status plankey_pin_read(const char *path, plankey_pin **out) {
+    struct stat info;
+    pk_buffer file = {0};
+    *out = NULL;
+    /* A link that leads nowhere is an error, since a new pin must not take the place of a lost one.
+     */
+    if (strcmp(path, "-") != 0 && lstat(path, &info) != 0 && errno == ENOENT) {
+        return pk_fail(PLANKEY_MISS, "the pin %.300s does not exist", path);
+    }
+    plankey_status status = pk_file_contents(path, &file);
+    if (status == PLANKEY_OK) {
+        status = pk_pin_of_file(&file, out);
+    }
+    pk_buffer_free(&file);
+    return pk_in_pin(path, status);
 }

@@ -24,14 +24,6 @@ typedef struct matching {
     pk_buffer option; /* estimate */
 } matching;
 
-static bool is_torchrec(const plankey_context *context) {
-    return pk_span_equal(pk_context_planner(context, "name"), pk_span_of("torchrec"));
-}
-
-const char *pk_time_unit(const plankey_context *context) {
-    return is_torchrec(context) ? "ms" : "";
-}
-
 static int by_box(const void *a, const void *b) {
     const estimate *left = a;
     const estimate *right = b;
@@ -39,9 +31,9 @@ static int by_box(const void *a, const void *b) {
     return order ? order : (left->index > right->index) - (left->index < right->index);
 }
 
-/* TorchRec leaves the distribution of inputs out of its own total, as it overlaps other work. */
-static double total_time(const msgpack_object *perf, bool torchrec) {
-    const msgpack_object *left_out = torchrec ? pk_object_field(perf, "input_dist_comms") : NULL;
+/* The distribution of inputs is left out of the total, as it overlaps other work. */
+static double total_time(const msgpack_object *perf) {
+    const msgpack_object *left_out = pk_object_field(perf, "input_dist_comms");
     double total = 0;
     for (size_t i = 0; perf->type == MSGPACK_OBJECT_MAP && i < perf->via.map.size; i++) {
         const msgpack_object *field = &perf->via.map.ptr[i].val;
@@ -54,7 +46,6 @@ static double total_time(const msgpack_object *perf, bool torchrec) {
 /* Lists an option's shards in self->option, sorted, or none if it has more than the table. */
 static plankey_status unfold(matching *self, const msgpack_object *runs,
                              const pk_plan_table *table) {
-    bool torchrec = is_torchrec(self->context);
     size_t count = 0;
     size_t index = 0;
     const msgpack_object *items = pk_object_items(runs, &count);
@@ -67,7 +58,7 @@ static plankey_status unfold(matching *self, const msgpack_object *runs,
             pk_buffer_clear(&self->option);
             return PLANKEY_OK;
         }
-        double time = total_time(perf, torchrec);
+        double time = total_time(perf);
         for (int64_t j = 0; j < run.count; j++) {
             estimate shard = {pk_run_shard(&run, table->dims, j), time, index++};
             pk_buffer_append(&self->option, &shard, sizeof shard);

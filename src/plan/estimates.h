@@ -15,7 +15,4 @@ plankey_status pk_plan_check_estimates(const plankey_plan *plan, const plankey_c
 plankey_status pk_plan_rank_times(const plankey_plan *plan, const plankey_context *context,
                                   pk_buffer *times);
 
-/* "ms" if that is known to be the unit of the context's estimates, and else "". */
-const char *pk_time_unit(const plankey_context *context);
-
 #endif

@@ -1,7 +1,7 @@
 /* plankey.encode, and the functions that hash. */
 #include "ext/core.h"
 
-#include "ext/numbers.h"
+#include "ext/core.h"
 #include "key/hash.h"
 
 /* A value of fewer than LONG_HASH_BYTES is hashed with the GIL held, since releasing it would cost
@@ -103,5 +103,5 @@ int pk_py_add_encode(PyObject *module) {
          "The XXH3-128 of bytes, to stand for a large file in a key. Not cryptographic."},
         {0},
     };
-    return pk_py_numbers_init() < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions);
 }

@@ -1,7 +1,7 @@
 /* What the parts of the extension share. Include it before any system header, as Python asks.
  *
- * The extension keeps to the stable ABI of Python 3.10, which lacks Py_buffer; numbers.c has the
- * one exception. Unless a comment says otherwise, a function needs the GIL and fails as Python's
+ * The extension keeps to the stable ABI of Python 3.10, which lacks Py_buffer.
+ * Unless a comment says otherwise, a function needs the GIL and fails as Python's
  * own do: NULL or -1, with an exception set. A PyObject * that it returns is a new reference. */
 #ifndef PK_EXT_EXT_H
 #define PK_EXT_EXT_H

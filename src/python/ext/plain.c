@@ -8,7 +8,6 @@
 
 #include "canon/emit.h"
 #include "canon/sort.h"
-#include "ext/numbers.h"
 
 /* These bound the work that is lost by giving up. write.c opens a longer array itself, and hands
  * its items to pk_py_write_plain_items. */
@@ -74,21 +73,17 @@ PK_FLATTEN static uint8_t *put_array(uint8_t *at, bounds limit, PyObject *array,
         return NULL;
     }
     msgpack_pack_array(PK_PACKER(at), (size_t)size);
-    Py_ssize_t i = 0;
-    if (size >= PK_PY_MANY_NUMBERS) {
-        at = pk_py_put_numbers(at, limit.end, array, &i);
-    }
-    for (; at && i < size; i++) {
+    for (Py_ssize_t i = 0; at && i < size; i++) {
         at = put(at, limit, item_at(array, i));
     }
     return at;
 }
 
-/* Fills `known` for these keys, using the spare memory at `at` to encode them. A dict's keys are
- * distinct, so the sort leaves each member's `size` alone, and that can carry the key's index. */
+/* Fills `known` for these keys, using the spare memory at `at` to encode them. Each member's
+ * `size` carries its key's index through the sort. */
 __attribute__((noinline)) static bool sort_keys(key_order *known, uint8_t *at, bounds limit,
                                                 PyObject *const *keys, size_t count) {
-    pk_member members[2 * PK_PY_PLAIN_KEYS];
+    pk_member members[PK_PY_PLAIN_KEYS];
     pk_span texts[PK_PY_PLAIN_KEYS];
     for (size_t i = 0; i < count; i++) {
         bool text = PyUnicode_CheckExact(keys[i]) && get_text(keys[i], &texts[i]);
@@ -97,10 +92,10 @@ __attribute__((noinline)) static bool sort_keys(key_order *known, uint8_t *at, b
             return false;
         }
         members[i] = (pk_member){0, at, (uint32_t)(end - at), (uint32_t)i};
-        members[i].word = pk_member_word(&members[i], 0);
+        members[i].word = pk_member_word(&members[i]);
         at = end;
     }
-    pk_members_sort(members, members + count, count);
+    pk_members_sort(members, count);
     while (known->count) {
         Py_DECREF(known->keys[--known->count]);
     }
@@ -217,9 +212,6 @@ PK_FLATTEN Py_ssize_t pk_py_write_plain_items(plankey_writer *writer, PyObject *
     Py_ssize_t next = from;
     if (!at) {
         return from;
-    }
-    if (Py_SIZE(array) - from >= PK_PY_MANY_NUMBERS) {
-        at = pk_py_put_numbers(at, limit.end, array, &next);
     }
     for (Py_ssize_t size = Py_SIZE(array); next < size; next++) {
         uint8_t *end = put(at, limit, item_at(array, next));
