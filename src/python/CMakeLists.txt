@@ -15,6 +15,7 @@ target_link_options(plankey_python PRIVATE LINKER:--exclude-libs,ALL)
 
 if(SKBUILD)
   install(TARGETS plankey_python DESTINATION plankey)
+  include(${PROJECT_SOURCE_DIR}/src/cmake/notices.cmake)
 elseif(PLANKEY_SANITIZED_PYTHON)
   include(${PROJECT_SOURCE_DIR}/tests/sanitized_python.cmake)
 else()

@@ -71,6 +71,9 @@ def test_a_repaired_wheel_from_the_source_archive(repository, samples, tmp_path)
 
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if not name.endswith("/")}
+        notices = {name.split("/")[2]: archive.read(name) for name in names if "/licenses/" in name}
+    assert notices.keys() == {"hiredis", "jansson", "msgpack", "xxhash"}
+    assert all(b"Copyright" in text for text in notices.values())
     assert {"plankey/py.typed", "plankey/_core.pyi", "plankey/dcp/__init__.py"} <= names
     assert all(re.match(r"plankey(/|\.libs/|-.*\.dist-info/)", name) for name in names)
     assert not [name for name in names if re.search(r"libcrypto|libssl|\.pyc$|\.c$", name)]
@@ -84,8 +87,18 @@ def test_a_repaired_wheel_from_the_source_archive(repository, samples, tmp_path)
     assert exported.split() == ["PyInit__core"]
 
 
-def test_pip_install_from_a_git_url(repository, samples, tmp_path):
-    assert install_and_run_the_main_job(f"git+{repository.as_uri()}", samples, tmp_path).exists()
+def test_pip_install_from_a_git_url_with_a_library_in_another_prefix(
+    repository, samples, tmp_path, monkeypatch
+):
+    """As with conda, the system has no library of that name."""
+    system = run("cc", "-print-file-name=libjansson.so", cwd=tmp_path).strip()
+    (folder := tmp_path / "prefix/lib").mkdir(parents=True)
+    shutil.copyfile(system, folder / "libjansson.so.99")
+    (folder / "libjansson.so").symlink_to("libjansson.so.99")
+    run("patchelf", "--set-soname", "libjansson.so.99", "libjansson.so.99", cwd=folder)
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(folder.parent))
+    extension = install_and_run_the_main_job(f"git+{repository.as_uri()}", samples, tmp_path)
+    assert f"{folder}/libjansson.so.99" in run("ldd", extension, cwd=tmp_path)
 
 
 def test_the_stub_matches_the_extension(root, tmp_path):
