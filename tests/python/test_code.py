@@ -160,7 +160,7 @@ def test_an_edit_is_one_change_under_its_name(edit, name):
         ("return random.random()", "Random"),
         ("return random.choice(x)", "Random"),
         ("return random.Random().random()", "Random"),
-        ("return random.Random(x).random()", "Random"),
+        ("return random.Random(None).random()", "Random"),
         ("return os.getpid()", "getpid"),
         ("return os.environ[x]", "environment"),
         ("return os.environ.get('A' + x)", "environment"),
@@ -325,7 +325,7 @@ def test_results_that_follow_from_the_arguments_do_not_count(cache):
 
 
 def test_a_later_python_is_refused_but_can_be_checked(library, monkeypatch):
-    monkeypatch.setattr("plankey._code._bytecode.KNOWN_PYTHON", False)
+    monkeypatch.setattr("plankey._code._instructions.KNOWN_PYTHON", False)
     with pytest.raises(plankey.InvalidError, match="a Python later than"):
         code(lambda: 0)
     with mock.patch("math.ceil", lambda n: 0):
@@ -341,7 +341,7 @@ def test_the_precision_of_decimals_counts():
 
 
 def test_a_native_function_of_another_library_is_refused():
-    with pytest.raises(plankey.InvalidError, match="native function checksum"):
+    with pytest.raises(plankey.InvalidError, match="checksum gives"):
         code(load("from plankey import checksum\ndef it(x): return checksum(x)"))
 
 

@@ -51,7 +51,6 @@ def test_arithmetic_counts_by_the_librarys_release():
         lambda x: torch.nn.init.normal_(x),
         lambda x: torch.nn.functional.dropout(x),
         lambda: torch.get_num_threads(),
-        lambda: torch.is_grad_enabled(),
         lambda: torch.cuda.mem_get_info(),
         lambda: torch.cuda.device_count(),
         lambda x: torch.distributed.all_reduce(x),

@@ -82,7 +82,7 @@ READS = {
     "pool": (lambda: in_pool(read), edit),
     "inside a bar": (lambda: list(tqdm((read() for _ in "a"), disable=True)), edit),
     "inner watch": (lambda: watched(read), edit),
-    "inner hit": (lambda: Watch().digest("file:data/a"), edit),
+    "inner hit": (lambda: Watch().digest("file data/a"), edit),
 }
 
 
@@ -98,7 +98,7 @@ def test_what_is_read_is_a_condition(name):
 
 def test_a_file_that_a_library_opens_natively_is_a_condition():
     safetensors.torch.save_file({"w": torch.ones(1)}, "w")
-    assert "file:w" in watched(lambda: safetensors.torch.load_file("w")).recorded()
+    assert "file w" in watched(lambda: safetensors.torch.load_file("w")).recorded()
 
 
 def timed():
@@ -193,7 +193,7 @@ def test_an_input_that_changes_during_the_run_is_not_stored_under():
             os.rename("data/a", "old")
             pathlib.Path("data/a").write_text("1")
 
-    assert "file:data/a changed while" in watched(plan).refusal(effects=False, salted=True)
+    assert "file data/a changed while" in watched(plan).refusal(effects=False, salted=True)
 
 
 def test_another_thread_spoils_nothing():
@@ -209,7 +209,7 @@ def test_a_late_import_of_the_users_module_counts_by_its_file(tmp_path, monkeypa
     edit("late_part.py")
     watch = watched(lambda: __import__("late_part"))
     del sys.modules["late_part"]
-    assert (list(watch.recorded()), watch.refusal()) == ([f"file:{tmp_path}/late_part.py"], "")
+    assert (list(watch.recorded()), watch.refusal()) == ([f"file {tmp_path}/late_part.py"], "")
     pathlib.Path("later_part.py").write_text(f"import {__name__}")
     assert "late import" in watched(lambda: __import__("later_part")).refusal()
     del sys.modules["later_part"]

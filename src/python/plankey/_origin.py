@@ -73,12 +73,19 @@ def _read(path: str) -> str:
         return ""
 
 
+_users_modules: dict[str, tuple[object, bool]] = {}
+
+
 def is_users_module(name: str) -> bool:
-    """Whether the loaded module of this name is the user's. One that is not loaded is too."""
+    """Whether the module of this name is the user's. One that is not loaded goes by its package."""
     module = sys.modules.get(name)
-    file = getattr(module, "__dict__", {}).get("__file__")
+    if (known := _users_modules.get(name)) and known[0] is module:
+        return known[1]
+    file = vars(module).get("__file__") if isinstance(module, type(sys)) else None
     if isinstance(file, str):
+        _users_modules[name] = module, is_users_file(file)
         return is_users_file(file)
     # Native modules make submodules that have no file.
-    parent = name.rpartition(".")[0]
-    return is_users_module(parent) if parent else name not in sys.stdlib_module_names
+    if parent := name.rpartition(".")[0]:
+        return is_users_module(parent)
+    return name not in sys.stdlib_module_names and name != "pybind11_builtins"

@@ -1,34 +1,49 @@
 """Identifies code by what would run. docs/code.md states the rules.
 
-`code` is for users. An adapter uses two classes instead:
+`code` is for users, and sees no run. The rest is for those that watch one:
 
+- `identify_call` and `code_only` serve the decorator and `Cache.plan`.
 - `IdentityBuilder` takes several things, and reports what it cannot identify instead of raising.
-  It is built in layers, a file each: `Worklist`, `Values` (data), `Classes`, and then functions.
-- `ModuleCheck` tells whether a module of the adapter's framework has been patched.
+  It is built in layers, a file each: `Worklist`, `Values` (data), `Classes`, `Reads` (configs),
+  and then functions.
+- `ModuleCheck` tells whether a module of an adapter's framework has been patched.
 """
 
-from ._builder import CACHED_RESULTS, IdentityBuilder
-from ._bytecode import digest, next_attributes
+from collections.abc import Mapping
+
+from plankey._forms._hooks import has_hook
+from plankey._watch import unwatched
+
+from ._adapters import is_from_module, next_attributes
+from ._builder import IdentityBuilder
+from ._bytecode import digest
 from ._identity import Identity, Unidentified, Unknown
-from ._libraries import is_from_module, without_install_wrapper
+from ._libraries import layers, seen_through
 from ._module_check import ModuleCheck
-from ._values import ATOMS, has_hook
+from ._outline import code_only
+from ._usage import hands_on
+from ._values import ATOMS
 
 __all__ = [
+    "ARGUMENT",
     "ATOMS",
-    "CACHED_RESULTS",
     "Identity",
     "IdentityBuilder",
     "ModuleCheck",
     "Unidentified",
     "Unknown",
     "code",
+    "code_only",
     "digest",
     "has_hook",
+    "identify_call",
     "is_from_module",
     "next_attributes",
-    "without_install_wrapper",
+    "seen_through",
 ]
+
+ARGUMENT = "argument "
+"""Begins the name of each entry, and the place of each unknown, that belongs to an argument."""
 
 
 def code(thing: object) -> dict[str, str]:
@@ -39,5 +54,32 @@ def code(thing: object) -> dict[str, str]:
     behaviour depends on something that cannot be bounded.
     """
     builder = IdentityBuilder()
-    builder.add("self", thing)
+    builder.add("self", thing, is_called=True)
     return builder.finish().value()
+
+
+def identify_call(
+    function: object, arguments: Mapping[str, object], before: Identity | None = None
+) -> Identity:
+    """The identity of a call that `Watch(identity=...)` will see, and whose effects do not matter.
+
+    Arguments count whole, but of `self` only what code reads. To learn what the call changed, take
+    the identity again with the first as `before`. Raises Unidentified beyond a limit.
+    """
+    builder = IdentityBuilder(watched=True, before=before)
+    builder.ignores_writes = True
+    with unwatched():
+        for name, argument in arguments.items():
+            builder.add(ARGUMENT + name, argument, is_called=name == "self" and _keeps(function))
+        builder.add("function", function, is_called=True)
+        return builder.finish()
+
+
+def _keeps(method: object) -> bool:
+    """Whether a method uses only the attributes of its `self`."""
+    code = getattr([*layers(method)][-1], "__code__", None)
+    return code is not None and not hands_on(code, "self")
+
+
+without_install_wrapper = seen_through
+CACHED_RESULTS = " remembers"

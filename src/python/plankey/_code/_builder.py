@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import collections
 import contextlib
 import functools
 import gc
@@ -12,36 +11,55 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from . import _bytecode, _libraries
-from ._bytecode import Import, Op, Use, digest
-from ._classes import CONSTRUCTORS, Classes
-from ._identity import Identity
-from ._values import CACHED_FUNCTION, MISSING, is_constant, plain_attribute
+from plankey._origin import is_users_file
+from plankey._rules import module_name
+
+from . import _adapters, _bytecode, _instructions, _libraries, _outside, _settings, _state, _usage
+from ._bytecode import Import, Use, digest
+from ._classes import CONSTRUCTORS, HANDED_ON
+from ._configs import MISSING
+from ._identity import Identity, Unidentified
+from ._instructions import Op
+from ._reads import Reads
+from ._values import CACHED_FUNCTION, is_constant
 
 _MAX_FUNCTIONS = 5000
-_MAX_IN_PACKAGE = 500
+_GETENV = os.getenv
 
 # `"{0.name}".format(thing)` reads an attribute.
 _FORMATS = ("format", "format_map")
 _FIELD = re.compile(r"\.(\w+)")
 
-CACHED_RESULTS = " remembers"
-"""Ends the name of an entry for a `functools.cache` whose results are all constants."""
 
-
-class IdentityBuilder(Classes):
+class IdentityBuilder(Reads):
     """Identifies several things at once: `add` each, then `finish`.
 
-    libraries: the names of modules whose functions and classes count by name. Their code is not
-        read, so the caller must know what it depends on, and that it is unpatched (`ModuleCheck`).
+    libraries: further modules whose functions and classes count by name, and whose settings are not
+        looked for. The caller must know what they depend on, and that they are unpatched.
+    read: installed packages whose code is read, as the user's is.
+    watched: a `Watch` sees the run, so files, the environment and libraries' calls are left to it.
+    before: the identity of the same things from before a run, to be compared with this one.
     """
 
-    def __init__(self, libraries: Container[str] = ()) -> None:
-        super().__init__(libraries)
+    def __init__(
+        self,
+        libraries: Container[str] = (),
+        *,
+        read: Container[str] = (),
+        watched: bool = False,
+        before: Identity | None = None,
+    ) -> None:
+        if hasattr(self, "has_function_limit"):
+            read = _adapters.NotCore()
+        super().__init__(_libraries.Libraries(libraries, read), watched)
+        self._late = set(before.late if before else ())
+        self._results = dict(before.results if before else {})
+        self._changed_results: set[int] = set()  # The caches whose results the code may change.
+        self._caches: list[tuple[bool, Any, str]] = []
         self.followed: list[tuple[FunctionType, _bytecode.Scan]] = []
         """The functions whose code counts."""
 
@@ -50,14 +68,8 @@ class IdentityBuilder(Classes):
         # Whether some code may call the class of any object, as `type(self)()` does.
         self._may_construct = False
         self._functions = 0
-        self._in_package: collections.Counter[str] = collections.Counter()
-        self._variables: dict[tuple[int, str, bool], tuple[str, object]] = {}
         # The globals that were taken for constants, by the id of their module and their name.
         self._constants: list[tuple[int, str, str, bool]] = []
-
-    def has_function_limit(self, package: str) -> bool:
-        """Whether an installed package is refused once too many of its functions are reached."""
-        return not _libraries.is_library(package)
 
     def is_harmless(self, function: FunctionType, what: str) -> bool:
         """Whether it is known not to matter that `function` uses the library's function `what`."""
@@ -71,23 +83,65 @@ class IdentityBuilder(Classes):
                 for found in list(self._classes.values()):
                     if not self.only_named_members(found.cls):
                         self._follow_constructors(found)
+            if (self.reached or "scipy" in self._packages) and HANDED_ON not in self.named:
+                self.named[HANDED_ON] = "a library"
+                continue
+            self._add_what_is_read(and_the_rest=False)
+            if not (self._tasks or self.watched):  # The caller's own code may read any attribute.
+                self._add_what_is_read(and_the_rest=True)
+            while self._caches and not self._tasks:
+                self.under_hook, *cache = self._caches.pop(0)
+                self._add_results(*cache)
             if not self._tasks:
                 return
 
     def finish(self) -> Identity:
         self.follow_all()
         self._refuse_unbounded()
+        if self.reached and not self.watched:
+            self._add_settings()
         for found in self._classes.values():
             self.entries[found.label] = digest(repr(sorted(found.members.items())))
         for name in ("__doc__", "__module__", "__annotations__"):
             if self._is_read(name):
                 notes = [(label, getattr(thing, name, None)) for label, thing in self._defined]
                 self.entries[name] = digest(repr(notes).replace("__mp_main__", "__main__"))
+        if (self._loggers or "logging" in self._packages) and any(
+            map(self._is_read, _state.TESTS_LEVEL)
+        ):
+            modules = [_libraries.module_of(function) for function, _ in self.followed]
+            levels = _state.levels([*self._loggers, *modules, *self.named])
+            self.entries["the levels of loggers"] = digest(repr(levels))
+        if self._is_read("parse_args") or self._is_read("parse_known_args"):
+            self.entries["sys.argv"] = digest(repr(sys.argv[1:]))
         if self.followed:
             self.entries["(python)"] = str(sys.implementation.cache_tag)
-        unknown = [item for item, is_trusted in self._is_trusted.items() if not is_trusted]
-        trusted = [item for item, is_trusted in self._is_trusted.items() if is_trusted]
-        return Identity(self.entries, unknown, trusted)
+        return Identity(
+            self.entries,
+            [item for item, is_trusted in self._is_trusted.items() if not is_trusted],
+            [item for item, is_trusted in self._is_trusted.items() if is_trusted],
+            self.has_hook,
+            [found.cls for found in self._classes.values()],
+            self._late,
+            list(self.reached.values()),
+            self.named,
+            self.texts,
+            self._results,
+        )
+
+    def _add_settings(self) -> None:
+        """With no watcher to do so, finds what installed libraries may read."""
+        search = _settings.Search(self.reached.values(), self.named)
+        for module, paths in search.settings.items():
+            self.entries[f"(the settings of {module})"] = settings_text(module, paths)
+        for name in sorted(search.variables & os.environ.keys()):
+            self.entries[f"os.environ[{name}]"] = digest(os.environ[name])
+        # A class's methods lead to much that they never run, so those go by their names.
+        called = [item for item in self.reached.values() if not isinstance(item, type)]
+        for name, function in _settings.Search(called, ()).calls.items():
+            if _outside.FILES.match(name):
+                what = f"what {name.removeprefix('builtins.')} gives"
+                self.refuse(function.__qualname__, what, under_hook=self.has_hook)
 
     def _refuse_unbounded(self) -> None:
         """Refuses what can only be judged once all code has been read.
@@ -114,33 +168,31 @@ class IdentityBuilder(Classes):
         return (name, False) in self._read or (name, True) in self._read
 
     def add_cached_results(self, cached: Any, place: str) -> None:
+        self._caches.append((self.under_hook, cached, place))
+
+    def _add_results(self, cached: Any, place: str) -> None:
         """Adds the results that a `functools.cache` holds, unless the arguments alone decide them.
 
         It keeps serving a result from before a global changed, or one that was edited since.
         """
-        if not cached.cache_info().currsize:
-            return
-        held = _cached_results(cached)
-        if not is_constant(tuple(held)):
-            self.add(f"{place} holds", held)
-            return
-        alone = _BuilderWithoutCachedResults(self.libraries)
-        alone.add(place, cached.__wrapped__)
-        if not alone.reads_only_arguments():
-            self.add(place + CACHED_RESULTS, held)
+        held = _cached_results(cached) if cached.cache_info().currsize else []
+        if id(cached) not in self._changed_results:
+            # What a run has added is no effect: it is just worked out again when it is next needed.
+            held = self._results.setdefault(id(cached), held)
+        if held and is_constant(tuple(held)):
+            alone = _BuilderWithoutCachedResults(self.libraries.also)
+            alone.add(place, cached.__wrapped__)
+            held = [] if alone.reads_only_arguments() else held
+        if held:
+            self.add(
+                f"{place} {'holds' if id(cached) in self._changed_results else 'remembers'}", held
+            )
 
     def function(self, function: FunctionType, place: str) -> str:
-        name = _libraries.name_of(function, self.libraries)
         if _libraries.is_own_function(function, self.libraries):
             self.note_held_method(function, place)
-        if name is not None:
-            return self.library(name, place)
-        package = _libraries.installed_package(function)
-        if package is not None and self.has_function_limit(package):
-            self._in_package[package] += 1
-            if self._in_package[package] > _MAX_IN_PACKAGE:
-                self.library(package, place, is_pure=True)
-                return self.refuse(package, f"more than {_MAX_IN_PACKAGE} of its functions")
+        if (name := _libraries.name_of(function, self.libraries)) is not None:
+            return self.held_function(name, place, function)
         label = self.label(function.__qualname__)
         self.remember(function, label)
         self._later(lambda: self._follow(function, label))
@@ -158,7 +210,8 @@ class IdentityBuilder(Classes):
             return
         if _libraries.is_own_function(function, self.libraries):
             # A library made this function, as a decorator does. Only what it was given is new.
-            pieces = [self.library(f"{_libraries.module_of(function)}.{code.co_name}", label)]
+            name = f"{_libraries.module_of(function)}.{code.co_name}"
+            pieces = [self.library_object(name, label, function)]
             pieces += [
                 self.text(_contents(cell), f"{label}.{name}") for name, cell in cells.items()
             ]
@@ -177,14 +230,18 @@ class IdentityBuilder(Classes):
 
     def _body(self, function: FunctionType, label: str, cells: dict[str, Any]) -> list[str]:
         """The pieces of text for a function: its bytecode, and each outside variable it uses."""
-        if not _bytecode.KNOWN_PYTHON:
-            latest = ".".join(map(str, _bytecode.LATEST_PYTHON))
+        if not _instructions.KNOWN_PYTHON:
+            latest = ".".join(map(str, _instructions.LATEST_PYTHON))
             raise self.too_much(label, f"the bytecode of a Python later than {latest}")
         scan = _bytecode.scan(function.__code__)
         self.followed.append((function, scan))
         for name in sorted(scan.attributes):
-            self.reads_attribute(name, label)
-        self.treat_as_named(scan.strings, label)
+            self.named.setdefault(name, label)
+            self._readers.setdefault(name, []).append(code := function.__code__)
+            if name not in _outside.DATES or not _usage.is_only_a_timer(code, name):
+                self._read.setdefault((name, self.under_hook), label)
+        self.treat_as_named([*scan.strings, *scan.sets], label)
+        self.texts.update(scan.strings)
         if not scan.attributes.isdisjoint(_FORMATS):
             self.treat_as_named(_FIELD.findall(" ".join(scan.strings)), label)
         if "__dict__" in scan.attributes or "__getattribute__" in scan.attributes:
@@ -213,7 +270,7 @@ class IdentityBuilder(Classes):
 
     def reads_attribute(self, name: str, place: str) -> None:
         self._read.setdefault((name, self.under_hook), place)
-        self.named.setdefault(name, place)
+        self.treat_as_named([name], place)
 
     def _computes_name(self, function: FunctionType, place: str) -> None:
         if not self.is_harmless(function, "builtins.getattr"):
@@ -228,28 +285,44 @@ class IdentityBuilder(Classes):
         try:
             name = importlib.util.resolve_name("." * item.level + item.module, package)
             top = name.partition(".")[0]
-            if name not in sys.modules and _libraries.is_pure(name + ".x"):
-                importlib.import_module(name)
-            if top not in sys.modules and importlib.util.find_spec(top) is None:
-                return MISSING
-        except ImportError:
+            if name not in sys.modules:
+                if (spec := importlib.util.find_spec(top)) is None:
+                    return MISSING
+                files = [*(spec.submodule_search_locations or ()), spec.origin or ""]
+                is_librarys = not (spec.has_location or files[1:]) or not is_users_file(files[0])
+                if is_librarys and (self.watched or _outside.is_pure(name + ".x")):
+                    importlib.import_module(name)
+        except (ImportError, ValueError):
             return MISSING
+        if item.is_global:
+            return self._imports_late(name, place, is_seen=False)
+        if sys.modules.get(name) is None or name in self._late:
+            return self._imports_late(name, place, is_seen=self.watched)
         found: Any = sys.modules.get(name if item.is_from else top)
-        if item.is_global or sys.modules.get(name) is None:
-            self.refuse(place, f"the module {name}, which it imports late")
-            return MISSING
         for step in item.attributes:
-            owner, found = found, self._member(found, step, place)
-            if found is MISSING and hasattr(owner, "__path__"):
-                self.refuse(place, f"the module {name}.{step}, which it imports late")
+            owner, found, inner = found, self._member(found, step, place), f"{name}.{step}"
+            if (found is MISSING or inner in self._late) and hasattr(owner, "__path__"):
+                if not (self.watched and name in _libraries.ALL):
+                    return self._imports_late(inner, place, is_seen=self.watched)
+                with contextlib.suppress(ImportError):
+                    found = importlib.import_module(inner)
         return found
+
+    def _imports_late(self, name: str, place: str, *, is_seen: bool) -> object:
+        """A watcher sees the module's file read, if the import happens."""
+        self._late.add(name)
+        self.named.setdefault(HANDED_ON, place)
+        self.computes_names = self.computes_names or place
+        if not is_seen:
+            self.refuse(place, f"the module {name}, which it imports late")
+        return MISSING
 
     def _member(self, module: Any, name: str, place: str) -> object:
         found = _libraries.own_attributes(module)
         if name in found:
             return found[name]
         if "__getattr__" in found or type(module) is not ModuleType:
-            if _libraries.is_library(str(found.get("__name__"))):
+            if str(found.get("__name__")) in _libraries.ALL:
                 with contextlib.suppress(RuntimeError):  # As `torch.classes` raises.
                     return getattr(module, name, MISSING)
             self.refuse(place, f"what the module {found.get('__name__')} computes for .{name}")
@@ -258,24 +331,19 @@ class IdentityBuilder(Classes):
     def _use(self, use: Use, holder: object, thing: Any, function: FunctionType, place: str) -> str:
         """The text for one use of a variable. `holder` is the namespace or cell that it is in."""
         name, rest = use.name, use.attributes
-        # Of a module or a plain object, only the attribute that is read counts.
-        while rest:
-            if issubclass(type(thing), ModuleType):
-                holder, name, thing = thing, rest[0], self._member(thing, rest[0], place)
-            elif (inner := plain_attribute(thing, rest[0])) is MISSING:
-                break
-            elif (known := self.stand_in(thing)) is not None:
-                return known
-            else:
-                holder, name, thing = thing, f"{name}.{rest[0]}", inner
-            rest = rest[1:]
-        thing = _libraries.without_install_wrapper(thing)
+        # A watcher hooks the globals of loaded modules, and libraries' own references.
+        is_hooked = holder is function or holder is vars(
+            sys.modules.get(_libraries.module_of(function), builtins)
+        )
+        while rest and issubclass(type(thing), ModuleType):
+            holder, name, is_hooked = vars(thing), rest[0], True
+            thing, rest = self._member(thing, name, place), rest[1:]
+        thing = _libraries.seen_through(thing)
         if type(thing) is str and rest and rest[0] in _FORMATS:
             self.treat_as_named(_FIELD.findall(thing), place)
-        if thing is os.environ or thing is os.getenv:
-            return self._environment(
-                use, rest if thing is os.environ else ("get",), function, place
-            )
+        if (thing is os.environ or thing is _GETENV) and not self.watched:
+            read = rest if thing is os.environ else ("get",)
+            return self._environment(use, read, function, place)
         if issubclass(type(thing), ModuleType):
             return self._probed(use, thing, function, place)
         if (known := self.stand_in(thing)) is not None:
@@ -285,27 +353,39 @@ class IdentityBuilder(Classes):
             if self.is_harmless(function, full):
                 return full
             if self._is_bounded_call(full, use, function, place):
-                return self.library(full, place, is_pure=True)
+                return self.library_object(full, place, thing, is_pure=True)
+            if is_hooked and not issubclass(type(thing), type):
+                self.note_held_method(thing, place)
+                return self.library_object(full, place, thing)
         if issubclass(type(thing), type):
-            is_called = not rest and use.call() is not None
-            if full is not None and rest and _libraries.is_pure_method(f"{full}.{rest[0]}"):
-                return self.library(full, place, is_pure=True)
-            if full is not None and (is_called or rest):
-                # A new layer draws random weights, and a new config may refer to the environment.
-                is_impure = is_called and full.startswith(("torch.nn.modules.", "omegaconf."))
-                self.library(full, place, is_pure=False if is_impure else None)
-            if not (is_called or rest):
-                return self.text(thing, place)
-            return self.class_text(thing, place, may_construct=is_called)
+            return self._use_of_class(thing, full, rest, use, place)
         if full is not None or type(thing) is FunctionType:
             return self.text(thing, place)
-        namespace = vars(holder) if issubclass(type(holder), ModuleType) else holder
-        key = id(namespace), name, self.under_hook
-        if key not in self._variables or self._variables[key][1] is not thing:
-            label = self.label(name)
-            self._variables[key] = label, thing
-            self.entry(label, thing)
-        return "@" + self._variables[key][0]
+        if type(thing) is CACHED_FUNCTION:
+            call = None if rest else use.call()
+            if not call or _usage.may_change(_usage.paths_from(use.code, call.end)):
+                self._changed_results.add(id(thing))
+        taken = len(use.attributes) - len(rest)
+        paths = _usage.paths_of_variable(use.code, use.start)
+        is_past = all(path[:taken] == use.attributes[:taken] for path in paths)
+        return self.add_paths(holder, name, thing, {p[taken:] for p in paths} if is_past else {()})
+
+    def _use_of_class(
+        self, cls: type, full: str | None, rest: tuple[str, ...], use: Use, place: str
+    ) -> str:
+        is_called = not rest and use.call() is not None
+        if full is not None and rest and _outside.is_pure_method(f"{full}.{rest[0]}"):
+            return self.library(full, place, is_pure=True)
+        if full is not None and (is_called or rest):
+            # A new layer draws random weights, and a new config may refer to the environment.
+            is_impure = is_called and full.startswith(("torch.nn.modules.", "omegaconf."))
+            is_impure |= is_called and _settings.may_open_a_file(cls)
+            self.library_object(
+                full, place, cls, is_pure=False if is_impure and not self.watched else None
+            )
+        if not (is_called or rest):
+            return self.text(cls, place)
+        return self.class_text(cls, place, may_construct=is_called)
 
     def _is_bounded_call(self, name: str, use: Use, function: FunctionType, place: str) -> bool:
         """Whether this is one of the few library calls that are safe with the right arguments.
@@ -316,6 +396,12 @@ class IdentityBuilder(Classes):
             if use.attributes or use.makes_a_callee():
                 self._note_construction(function)
             return True
+        if name == "builtins.globals" and self.watched:
+            space = function.__globals__
+            if self.recall(space) is None:
+                self.remember(space, label := self.label(f"the globals of {place}"))
+                self.entries[label] = digest(self.namespace(space, label))
+            return True
         if name == "dataclasses.replace":
             self._note_construction(function)
         elif name in ("typing.get_type_hints", "inspect.signature"):
@@ -323,15 +409,21 @@ class IdentityBuilder(Classes):
         elif name == "dataclasses.fields":
             read_types = functools.partial(self.reads_attribute, "__annotations__", place)
             self.when_named("type", read_types, computed=False)
-        elif name in _libraries.COMPUTES_NAMES:
+        elif name in _outside.COMPUTES_NAMES:
             attribute = self._argument(use, 1, function, place) if name.endswith("attr") else None
             if isinstance(attribute, str):
                 self.reads_attribute(attribute, place)
             else:
                 self._computes_name(function, place)
             return True
-        elif _libraries.SEEDED.match(name):
-            return type(self._argument(use, 0, function, place)) is int
+        elif _outside.SEEDED.match(name):
+            call = use.call()
+            has_seed = call is not None and call.is_certain and any(call.arguments[:1])
+            return has_seed and self._argument(use, 0, function, place) is not None
+        elif _outside.CLOCKS.match(name) and not self.watched:
+            return _usage.is_timer(use.code, use.end)
+        elif name.startswith("torch.") and "rand" in name and not self.watched:
+            return "generator" in _bytecode.scan(use.code).strings
         return False
 
     def _probed(self, use: Use, module: Any, function: FunctionType, place: str) -> str:
@@ -382,12 +474,55 @@ class _BuilderWithoutCachedResults(IdentityBuilder):
 
     def reads_only_arguments(self) -> bool:
         """Whether the code reaches nothing but functions: no variable, class or process state."""
-        entries, unknown, trusted = self.finish()
+        entries = (identity := self.finish()).entries
         reads_state = any(name.startswith("os.environ[") or name.endswith("()") for name in entries)
         reads_data = any(
-            type(value) is not CACHED_FUNCTION for _, value in self._variables.values()
+            type(item) is not CACHED_FUNCTION for _, (_, item) in self._variables.values()
         )
-        return not (unknown or trusted or reads_state or reads_data or self._classes)
+        is_open = identity.unknown or identity.trusted or self._classes or self.reached
+        return not (is_open or reads_state or reads_data)
+
+
+class _SettingsBuilder(IdentityBuilder):
+    """Describes a library's globals as far as it can. It is refused nothing."""
+
+    max_values = 20_000
+    is_shallow = False
+
+    def function(self, function: FunctionType, place: str) -> str:
+        if self.is_shallow or _libraries.is_own_function(function):
+            is_users = not _libraries.is_own_function(function)
+            return function.__qualname__ + (_bytecode.scan(function.__code__).digest * is_users)
+        return super().function(function, place)
+
+    def class_text(self, cls: type, place: str, **how: bool) -> str:
+        if self.is_shallow or cls.__module__ in _libraries.ALL:
+            return cls.__qualname__
+        return super().class_text(cls, place, **how)
+
+
+def setting_text(module: str, path: str) -> str:
+    """A digest of the data at a path in a library's module."""
+    return _text_of({path: _settings.value_at(module, path)})
+
+
+def settings_text(module: str, paths: Iterable[str]) -> str:
+    """The same for several, with the library's release and the user's patches to the module."""
+    found = {path: _settings.value_at(module, path) for path in paths} | _settings.patches(module)
+    return _text_of({**found, "(release)": _libraries.release(module)})
+
+
+def _text_of(settings: dict[str, object]) -> str:
+    builder = _SettingsBuilder(watched=True)
+    for path, item in settings.items():
+        # A registry lists all of the job's code, and planning runs little of that.
+        builder.is_shallow, builder._count = "registry" in path.lower(), 0
+        with contextlib.suppress(Unidentified):
+            builder.add(path, item)
+    builder.is_shallow = False
+    with contextlib.suppress(Unidentified):
+        builder.finish()
+    return digest(repr([item for item in builder.entries.items() if item[0][:10] != "(the state"]))
 
 
 def _contents(cell: Any) -> object:
@@ -399,8 +534,8 @@ def _contents(cell: Any) -> object:
 
 def _global(function: FunctionType, name: str) -> object:
     found = function.__globals__.get(name, MISSING)
-    if name == "__name__" and found == "__mp_main__":
-        return "__main__"
+    if name == "__name__" and isinstance(found, str):
+        return module_name(found)
     return (
         getattr(function, "__builtins__", vars(builtins)).get(name, MISSING)
         if found is MISSING

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Container
+import io
 from types import FunctionType
 from typing import Any
 
 from plankey._rules import class_name
 
-from . import _bytecode, _libraries
+from . import _bytecode, _configs, _libraries, _outside
 from ._values import Values, is_native_enum
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
@@ -26,6 +26,16 @@ BOOKKEEPING = frozenset(
     | {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 )
 
+# Pydantic compiles these from a model's other members.
+_COMPILED = ("core_schema", "validator", "serializer", "parent_namespace", "setattr_handlers")
+BOOKKEEPING |= {"__signature__", *[f"__pydantic_{name}__" for name in _COMPILED]}
+
+HANDED_ON = "a call into a library"
+"""Counts as an attribute that code names, if it reaches a library that may call any method."""
+
+# The methods that any library may call on an object that it is given, as `dict` calls `keys`.
+_PROTOCOLS = frozenset({*dir(dict), *dir(list), *dir(io.StringIO), *dir(0.0), "forward", "default"})
+
 
 class _Class:
     def __init__(self, cls: type, label: str, under_hook: bool) -> None:
@@ -39,11 +49,11 @@ class _Class:
 
 
 class Classes(Values):
-    def __init__(self, libraries: Container[str]) -> None:
-        super().__init__(libraries)
+    def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
+        super().__init__(libraries, watched)
         self._classes: dict[tuple[int, bool], _Class] = {}
         self._defined: list[tuple[str, Any]] = []
-        self._unbounded_attributes = set(_libraries.UNBOUNDED_ATTRIBUTES)
+        self._unbounded_attributes = {*_outside.FRAMES, *(() if watched else _outside.DRAWS)}
 
     def only_named_members(self, cls: type) -> bool:
         """Whether only those members of the class count that some code names."""
@@ -62,18 +72,17 @@ class Classes(Values):
         If not, the method's bytecode counts, but what it reaches counts only once some code names
         it.
         """
-        return True
+        return not self.watched or name in _PROTOCOLS
 
     def class_text(
         self, cls: type, place: str, *, may_construct: bool = False, is_value: bool = False
     ) -> str:
-        if (known := self.stand_in(cls)) is not None:
-            return known
-        name = _libraries.name_of(cls, self.libraries)
-        if name is not None:
-            return self._library_class(cls, name, place, is_value)
         found = self._classes.get((id(cls), False)) or self._classes.get((id(cls), self.under_hook))
         if found is None:
+            if (known := self.stand_in(cls)) is not None:
+                return known
+            if (name := _libraries.name_of(cls, self.libraries)) is not None:
+                return self._library_class(cls, name, place, is_value)
             found = _Class(cls, self.label(cls.__qualname__), self.under_hook)
             self._classes[id(cls), self.under_hook] = found
             self._defined.append((found.label, cls))
@@ -83,29 +92,38 @@ class Classes(Values):
         return "@" + found.label
 
     def _library_class(self, cls: type, name: str, place: str, is_value: bool) -> str:
-        # Code that holds one of PyTorch's classes without calling it is testing for it.
-        is_inert = is_value and name.startswith("torch.")
+        # An instance counts by its state. Code that holds a class of PyTorch's is testing for it.
+        is_inert = not is_value or name.startswith("torch.")
         is_inert |= issubclass(cls, (BaseException, enum.Enum)) or is_native_enum(cls)
-        self.library(name, place, is_pure=is_inert or None)
+        is_known = cls.__module__ in self.libraries.also
+        self.library_object(name, place, cls, is_pure=(is_inert and not is_known) or None)
         if self.recall(cls) is None:
             self.remember(cls, name)
-            self._unbounded_attributes |= _libraries.unbounded_methods(cls)
+            if not (self.watched or is_known):
+                self._unbounded_attributes |= _outside.reaching_methods(cls)
+            elif cls.__module__ == "datetime":
+                self._unbounded_attributes |= _outside.DATES
             for base in cls.__mro__:
-                if (
-                    not base.__flags__ & _libraries.IMMUTABLE
-                    and base.__module__ not in self.libraries
-                ):
+                is_fixed = base.__flags__ & _libraries.IMMUTABLE
+                if not is_fixed and base.__module__ not in self.libraries.also:
                     self._add_patches(base, cls)
         return name
 
     def _add_patches(self, base: type, cls: type) -> None:
         """Adds the methods that other code has put into `base`, a library's base of `cls`."""
+        is_core = _libraries.is_core(base.__module__)
         for name, member in vars(base).items():
             inner = member.fget if type(member) is property else member
+            is_bare = type(inner) is FunctionType and not vars(inner)
+            if is_bare and inner.__globals__.get("__name__") == base.__module__:
+                continue
             for layer in _libraries.layers(inner) if callable(inner) else ():
                 if type(layer) is FunctionType:
                     module = _libraries.module_of(layer)
-                    is_own = _libraries.is_library(module) or module.startswith("namedtuple_")
+                    is_own = _libraries.is_core(module) if is_core else module in self.libraries
+                    is_own |= layer.__code__.co_filename.startswith(("<attrs", "<string")) and (
+                        name.startswith("_") and module != "__main__"
+                    )
                 else:
                     is_own = not type(layer).__module__.startswith("unittest")
                 if is_own or name in BOOKKEEPING:
@@ -124,6 +142,9 @@ class Classes(Values):
         cls, label = found.cls, found.label
         if is_native_enum(cls):
             found.members = {name: str(int(item)) for name, item in cls.__members__.items()}  # type: ignore[attr-defined]
+            return
+        if _configs.is_message(cls):
+            found.members["(fields)"] = self.text(cls.DESCRIPTOR, label)  # type: ignore[attr-defined]
             return
         if _libraries.native_base(cls) is cls:
             self.refuse(label, f"the native class {class_name(cls)}")
@@ -171,6 +192,7 @@ class Classes(Values):
         return {name for name in own & inherited if not name.startswith("__")}
 
     def _add_member(self, found: _Class, name: str, member: Any, only_named_members: bool) -> None:
+        @functools.cache
         def follow() -> None:
             place = f"{found.label}.{name}"
             if type(member) in (FunctionType, property, staticmethod, classmethod):
@@ -190,6 +212,7 @@ class Classes(Values):
         ):
             found.members[name] = _bytecode.scan(method.__code__).digest
             self.when_named(name, follow)
+            self.when_named(HANDED_ON, follow)
         else:
             follow()
         if type(member) is classmethod:
@@ -216,7 +239,9 @@ class Classes(Values):
             for base in found.cls.__bases__:
                 self.class_text(base, found.label, may_construct=True)
 
-        if _libraries.native_base(found.cls) is not found.cls:
+        if _libraries.native_base(found.cls) is not found.cls and not _configs.is_message(
+            found.cls
+        ):
             self._tasks.append((found.under_hook, follow))
 
 

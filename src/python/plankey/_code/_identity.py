@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from plankey._core import InvalidError
 
@@ -18,13 +19,14 @@ class Unknown(NamedTuple):
 
 
 class Unidentified(InvalidError):
-    def __init__(self, unknown: Unknown) -> None:
-        super().__init__(unknown)
+    def __init__(self, unknown: Unknown, remedy: str = "") -> None:
+        super().__init__(unknown, remedy)
         self.unknown = unknown
         self.path = unknown.place
+        self.remedy = remedy or "pass in what it gives, or stand for it with a __plankey__ method"
 
     def __str__(self) -> str:
-        return f"{self.path}: cannot identify {self.unknown.what}"
+        return f"{self.path}: cannot identify {self.unknown.what}; {self.remedy}"
 
 
 class Identity(NamedTuple):
@@ -37,8 +39,34 @@ class Identity(NamedTuple):
     trusted: list[Unknown]
     """What is missing from the entries, and is taken on trust because of a hook."""
 
+    has_hook: bool = False
+    """Whether a hook was met, which stands for what a watcher cannot see."""
+
+    classes: Collection[type] = ()
+    """The user's classes that were met."""
+
+    late: Collection[str] = ()
+    """The user's modules that the code imports and that are not loaded yet."""
+
+    reached: Collection[Any] = ()
+    """The functions and classes of installed libraries, which may read settings and files."""
+
+    names: Collection[str] = ()
+    """The attributes that the code may read."""
+
+    texts: Collection[str] = ()
+    """The text in the code and its data that may be a path."""
+
+    results: Mapping[int, list[object]] = {}
+    """What each `functools.cache` held, by its id."""
+
     def value(self) -> dict[str, str]:
         """The entries. Raises Unidentified if anything is unknown."""
         if self.unknown:
             raise Unidentified(self.unknown[0])
         return self.entries
+
+    def changes(self, after: Identity) -> list[str]:
+        """The names of the entries that a run has changed."""
+        old, new = self.entries, after.entries
+        return [name for name in old | new if old.get(name) != new.get(name)]

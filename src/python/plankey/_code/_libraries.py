@@ -1,153 +1,74 @@
-"""The libraries that count by name, and which of their calls depend on more than the arguments."""
+"""Tells a library's functions and classes, which count by name, from all others."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import os
-import re
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from types import FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
+from plankey._origin import is_users_module, release_of_file
+
 IMMUTABLE = 1 << 8  # A flag of classes that only C can set.
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_INSTALLED = _words("numpy scipy torch omegaconf typing_extensions pyre_extensions")
-
-# A call is pure if it depends only on its arguments, or only writes a log. All calls in these
-# packages are, and those that `_PURE` matches, unless `_IMPURE` matches them.
-_PURE_PACKAGES = _words(
-    """abc array binascii bisect blake2 builtins cmath collections collections_abc contextlib copy
-    copyreg dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq
-    itertools json logging math md5 numbers numpy omegaconf operator pathlib pprint pyre_extensions
-    re reprlib sha1 sha2 sha256 statistics string struct textwrap types typing typing_extensions
-    warnings zlib"""
-)
-_PURE = re.compile(
-    r"""torch\.(_VariableFunctionsClass\.|_C\.(Tensor\w*\.|_nn\.|_linalg\.|_special\.)?)?[^_.]\w*$
-    | torch\.(_tensor|functional|torch_version|utils\._contextlib|autograd\.grad_mode)\.
-    | torch\.(nn\.(modules|parameter|functional)\.|_C\._(TensorMeta|TensorBase)$)
-    | posixpath\.(join|split|splitext|basename|dirname|normpath)$ | posix\.fspath$
-    | argparse\.(Namespace|_AttributeHolder)$ | time\.sleep$ | sys\.(exit|intern|exc_info)$
-    | sys\.(version_info|float_info)$ | inspect\.(signature|unwrap|is\w+)$ | _io\.(String|Bytes)IO$
-    | scipy\.(optimize|linalg|sparse|special)\. | torch\.autograd\.profiler\.record_function$
-    | _thread\.(allocate_lock|lock|RLock|_local)$ | threading\.RLock$ | traceback\.print_exc$
-    | _contextvars\.ContextVar$ | weakref\.ReferenceType$""",
-    re.VERBOSE,
-)
-_IMPURE = re.compile(
-    r"""builtins\.(open|input|eval|exec|compile|__import__|globals|breakpoint)$
-    | logging\.config\. | omegaconf\.omegaconf\.OmegaConf\b
-    | numpy\.(.*\.)?(random|ctypeslib|testing|f2py)\.
-    | numpy\.(.*\.)?(load\w*|from(file|regex)|genfromtxt|\w*memmap|DataSource|get\w+|datetime64)$
-    | numpy\..*(NpzFile|read_array) | scipy\..*(rand|load|eigs|svds|interpolative|_qap\.)
-    | scipy\..*(differential_evolution|basinhopping|dual_annealing)
-    | torch\..*(rand|seed|[dD]ropout|bernoulli|multinomial|normal$|poisson|binomial|rrelu|RReLU
-        |gumbel|Generator|from_file|FileReader)
-    | torch\.(_C\.)?(get_|set_|are_|is_\w+_(enabled|available)|compile)""",
-    re.VERBOSE,
-)
-
-# Pure when called with a constant seed.
-SEEDED = re.compile(r"random\.Random$|numpy\.random\.(.*\.)?(default_rng|RandomState)$")
-
-# These take the name of an attribute as text, or list all attributes.
-COMPUTES_NAMES = _words(
-    """builtins.getattr builtins.hasattr builtins.vars builtins.dir operator.attrgetter
-    operator.methodcaller"""
-)
-
-# Methods and attributes that reach outside, on whatever object they are used.
-UNBOUNDED_ATTRIBUTES = _words(
-    """__globals__ __builtins__ __subclasses__ __code__ f_globals f_locals f_back tb_frame
-    bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_ bernoulli
-    multinomial reset_parameters"""
+# Libraries whose settings are known, so that there is no need to search their code for them.
+_KNOWN = frozenset(
+    {"numpy", "scipy", "torch", "omegaconf", "typing_extensions", "pyre_extensions", "tqdm"}
 )
 
 
-def unbounded_methods(cls: type) -> frozenset[str]:
-    """The methods that read files, the clock or the like, of a class that is otherwise data."""
-    package = cls.__module__.partition(".")[0]
-    if package == "pathlib":
-        paths = sys.modules["pathlib"]
-        # Strings and dicts have these two names, and on a path they read nothing into the program.
-        return frozenset(dir(paths.Path)) - {*dir(paths.PurePath), "replace", "copy"}
-    if package == "datetime":
-        return _words("now today utcnow fromtimestamp astimezone timestamp")
-    return _words("samples") if package == "statistics" else frozenset()
+class Libraries:
+    """Contains the names of the modules that count by name: all that are not the user's.
+
+    also: further modules. read: packages whose other modules are read as the user's are.
+    """
+
+    def __init__(self, also: Container[str] = (), read: Container[str] = ()) -> None:
+        self.also, self._read = also, read
+
+    def __contains__(self, module: Any) -> bool:
+        is_read = module.partition(".")[0] in self._read
+        return module in self.also or not (is_read or is_users_module(module))
 
 
-def _process_group() -> object:
-    dist = sys.modules["torch.distributed"]
-    return dist.is_initialized() and (dist.get_rank(), dist.get_world_size())
+ALL = Libraries()
 
 
-def _decimal_context() -> object:
-    context = sys.modules["decimal"].getcontext()
-    return context.prec, context.rounding
-
-
-# These calls read process state that is small enough to put in the key.
-_C10D = "torch.distributed.distributed_c10d."
-READERS: dict[str, Callable[[], object]] = {
-    _C10D + "get_rank": _process_group,
-    _C10D + "get_world_size": lambda: _process_group() and sys.modules[_C10D[:-1]].get_world_size(),
-    _C10D + "is_initialized": lambda: bool(_process_group()),
-    "torch.distributed.is_available": lambda: sys.modules["torch.distributed"].is_available(),
-    "torch.get_default_dtype": lambda: str(sys.modules["torch"].get_default_dtype()),
-    "decimal.getcontext": _decimal_context,
-}
-
-# What any use of these packages depends on.
-IMPLICIT_READS = {"torch": "torch.get_default_dtype", "decimal": "decimal.getcontext"}
-
-_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
-
-
-@functools.lru_cache(maxsize=1024)
-def is_library(module: str) -> bool:
+def is_core(module: str) -> bool:
+    """Whether it is in the standard library, or in one of a few that are known as well."""
     package = module.partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in _INSTALLED
-    # A module of the user's own may have a standard name.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or file.startswith(_STANDARD_FOLDER) or "lib-dynload" in file
+    is_listed = package in _KNOWN or package in sys.stdlib_module_names
+    return is_listed and not is_users_module(package)
 
 
-@functools.lru_cache(maxsize=4096)
-def is_pure(name: str) -> bool:
-    if _IMPURE.match(name):
-        return is_pure_method(name)
-    return name.partition(".")[0].lstrip("_") in _PURE_PACKAGES or _PURE.match(name) is not None
+def module_in(name: str) -> str:
+    """The loaded module that a full name begins with."""
+    while name and name not in sys.modules:
+        name = name.rpartition(".")[0]
+    return name
 
 
-def is_pure_method(name: str) -> bool:
-    """Whether it is a pure method of a class that also has others, such as `OmegaConf.load`."""
-    owner, _, method = name.rpartition(".")
-    is_reader = method in ("to_container", "to_yaml", "select") or method.startswith("is_")
-    return owner == "omegaconf.omegaconf.OmegaConf" and is_reader
+def release(name: str) -> tuple[str, str | None]:
+    """The package that has this module, function or class, and its version if it is installed."""
+    package = name.partition(".")[0]
+    while name and not isinstance(file := getattr(sys.modules.get(name), "__file__", None), str):
+        name = name.rpartition(".")[0]
+    return package, release_of_file(str(file)) if name and package != "plankey" else None
 
 
-def release(package: str) -> str | None:
-    """An installed library's version. A build's suffix, such as `+cpu`, does not count."""
-    version = getattr(sys.modules.get(package), "__version__", None)
-    if package in sys.stdlib_module_names or not isinstance(version, str):
-        return None
-    return str(version).partition("+")[0]
-
-
-def without_install_wrapper(thing: Any) -> Any:
-    """TorchRec's own method, if `thing` is the wrapper that `install` put around that."""
-    while type(thing) is FunctionType and module_of(thing) == "plankey.torchrec._install":
-        if "__wrapped__" not in vars(thing):
+def seen_through(thing: Any) -> Any:
+    """What a wrapper of plankey's own stands for. Anything else is returned as it is."""
+    while callable(thing) and not isinstance(thing, type):
+        held = own_attributes(thing)
+        # `functools.wraps` copies the mark to other wrappers.
+        is_copy = type(thing) is FunctionType and not module_of(thing).startswith("plankey.")
+        if type(thing) is FunctionType and module_of(thing) == "plankey.torchrec._install":
+            held = {"__plankey_stands_for__": held["__wrapped__"]} if "__wrapped__" in held else {}
+        if is_copy or "__plankey_stands_for__" not in held:
             break
-        thing = vars(thing)["__wrapped__"]
+        thing = held["__plankey_stands_for__"]
     return thing
 
 
@@ -177,23 +98,12 @@ def native_base(cls: type) -> type:
     return next(filter(_is_native, cls.__mro__))
 
 
-def is_from_module(function: FunctionType, modules: Container[str]) -> bool:
-    return module_of(function) in modules and is_from_file(function)
-
-
-def installed_package(function: FunctionType) -> str | None:
-    is_installed = (
-        "site-packages" in (file := function.__code__.co_filename) or "dist-packages" in file
-    )
-    return module_of(function).partition(".")[0] if is_installed else None
-
-
 def is_extension(cls: type, name: str, method: object) -> bool:
     """Whether an installed package has given a library's class a method that the class never calls.
 
     transformers adds `smart_apply` to every `nn.Module`, for its own use.
     """
-    if type(method) is not FunctionType or not installed_package(method) or name.startswith("__"):
+    if type(method) is not FunctionType or not is_own_function(method) or name.startswith("__"):
         return False
     return not any(
         name in vars(base) if _is_native(base) else _mentions(base.__module__, name)
@@ -222,7 +132,7 @@ def own_attributes(thing: object) -> dict[str, Any]:
 def layers(thing: Any) -> Iterator[Any]:
     """A decorated function from the outside in."""
     for _ in range(32):
-        thing = without_install_wrapper(thing)
+        thing = seen_through(thing)
         yield thing
         if issubclass(type(thing), (staticmethod, classmethod)):
             thing = thing.__func__
@@ -234,16 +144,11 @@ def _leads_to(module: str, path: str, thing: object) -> bool:
     found: Any = sys.modules.get(module)
     for step in path.split("."):
         found = vars(found).get(step) if isinstance(found, (type, ModuleType)) else None
-    return without_install_wrapper(found) is thing or (
-        type(found) is staticmethod and found.__func__ is thing
-    )
+    return seen_through(found) is thing or (type(found) is staticmethod and found.__func__ is thing)
 
 
-def name_of(thing: Any, also: Container[str] = ()) -> str | None:
-    """The full name of a library's own function or class, or None for anything else.
-
-    also: the names of further modules that count as libraries.
-    """
+def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
+    """The full name of a library's own function or class, or None for anything else."""
     kind = type(thing)
     is_class = issubclass(kind, type)
     is_native = native_base(kind) is kind and kind is not functools.partial
@@ -256,13 +161,13 @@ def name_of(thing: Any, also: Container[str] = ()) -> str | None:
     path = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     if not (isinstance(module, str) and isinstance(path, str)):
         return None
-    if not (module in also or is_library(module)):
+    if module not in libraries:
         return None
     if is_class:
         is_own = native_base(thing) is thing or _leads_to(module, path, thing)
         return f"{module}.{path}" if is_own else None
     for layer in layers(thing):
-        if type(layer) is FunctionType and not is_own_function(layer, also):
+        if type(layer) is FunctionType and not is_own_function(layer, libraries):
             return None
     # A native callable with no module may hold anything, as one from `numpy.frompyfunc` does.
     is_member = hasattr(thing, "__objclass__") or getattr(thing, "__self__", None) is not None
@@ -272,7 +177,6 @@ def name_of(thing: Any, also: Container[str] = ()) -> str | None:
     return f"{module}.{path}"
 
 
-def is_own_function(function: FunctionType, also: Container[str] = ()) -> bool:
-    """Whether a library's own file defines it. `also` names further modules as libraries."""
-    module = module_of(function)
-    return (module in also or is_library(module)) and is_from_file(function)
+def is_own_function(function: FunctionType, libraries: Container[str] = ALL) -> bool:
+    """Whether a library's own file defines it."""
+    return module_of(function) in libraries and is_from_file(function)

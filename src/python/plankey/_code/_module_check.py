@@ -14,6 +14,7 @@ from typing import Any
 
 from . import _bytecode, _libraries
 from ._classes import BOOKKEEPING
+from ._instructions import nested
 from ._values import MISSING
 
 _NOTES = BOOKKEEPING | {"__dataclass_fields__", "__match_args__", "__slots__", "__hash__"}
@@ -25,13 +26,13 @@ _IS_FUNCTION = 0x2  # The flag that the body of a class lacks.
 
 
 class _Package:
-    """Contains the names of a package's modules."""
+    """Contains the names of a package's modules, and those of the libraries that all code uses."""
 
     def __init__(self, module: str) -> None:
         self._top = module.partition(".")[0]
 
     def __contains__(self, module: object) -> bool:
-        return str(module).partition(".")[0] == self._top
+        return str(module).partition(".")[0] == self._top or _libraries.is_core(str(module))
 
 
 class ModuleCheck:
@@ -104,7 +105,7 @@ class ModuleCheck:
         self._spaces.append(space)
         is_module = owner is self.module
         defined: dict[str, list[CodeType]] = {}
-        for code in _bytecode.nested(body):
+        for code in nested(body):
             name = code.co_name
             if not is_module and name.startswith("__") and not name.endswith("__"):
                 name = f"_{owner.__name__.lstrip('_')}{name}"
@@ -166,7 +167,7 @@ class ModuleCheck:
         """Whether it is a function nested in one of the module's, as a class decorator adds."""
         if type(item) is not FunctionType or item.__globals__ is not vars(self.module):
             return False
-        return any(item.__code__ in _bytecode.nested(code) for code in self._codes)
+        return any(item.__code__ in nested(code) for code in self._codes)
 
     def _is_from(self, item: Any, module: str) -> bool:
         """Whether it belongs to the package that it was imported from."""
@@ -191,10 +192,9 @@ class ModuleCheck:
                 continue
             else:
                 module = type(layer).__module__
-            is_known = module in package or _libraries.is_library(module)
             # A mock or a functools wrapper runs other code, unlike those modules' own functions.
             may_wrap = module.startswith(("unittest", "functools"))
-            if not is_known or (may_wrap and _libraries.name_of(layer) is None):
+            if module not in package or (may_wrap and _libraries.name_of(layer) is None):
                 return False
         return True
 
@@ -282,8 +282,8 @@ def _holds_the_same(space: Mapping[str, Any], copy: dict[str, Any]) -> bool:
     if len(space) == len(copy) and all(map(operator.is_, space.values(), copy.values())):
         return True
     return all(
-        _libraries.without_install_wrapper(space.get(name, MISSING))
-        is _libraries.without_install_wrapper(copy.get(name, MISSING))
+        _libraries.seen_through(space.get(name, MISSING))
+        is _libraries.seen_through(copy.get(name, MISSING))
         for name in (space.keys() | copy.keys()) - _LEFT_BY_USE
     )
 
@@ -301,7 +301,7 @@ def _is_code(item: object) -> bool:
 
 
 def _functions_in(code: CodeType | None) -> Iterator[CodeType]:
-    for item in _bytecode.nested(code) if code else ():
+    for item in nested(code) if code else ():
         if item.co_flags & _IS_FUNCTION:
             yield item
         yield from _functions_in(item)

@@ -9,6 +9,7 @@ import contextvars
 import copyreg
 import enum
 import functools
+import itertools
 import logging
 import operator
 import os
@@ -16,21 +17,21 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from plankey import _core
-from plankey._forms._hooks import is_registered, owner_of_hook
+from plankey._forms._hooks import has_hook
 from plankey._rules import class_name, slots_of
 
-from . import _libraries
+from . import _configs, _libraries, _outside, _settings, _state
 from ._bytecode import digest
+from ._configs import MISSING, WHOLE
 from ._worklist import Worklist
 
-_MAX_VALUES = 2_000_000
 _MAX_DEPTH = 64
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
+_NUMBERS = frozenset({bool, int, float})
 _SEQUENCES = (list, tuple, collections.deque)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType)
 CACHED_FUNCTION = type(functools.cache(len))
@@ -39,7 +40,6 @@ _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 
 # Python's own wrappers, with the attributes that say what they do.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget", "fset", "fdel"),
@@ -53,11 +53,21 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 
 
-class _Missing:
-    """Stands for a variable that has no value."""
+_PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
+
+# What libraries note in an object as it is used, or that holds an address.
+_NOTES = ("_has_sorted_indices", "_has_canonical_format", "_cache", "cls_ref", "_hash")
 
 
-MISSING = _Missing()
+class _Layout(NamedTuple):
+    """How the instances of a class hold their state."""
+
+    native: type
+    slots: dict[str, Any]
+    has_hook: bool
+    is_librarys: bool
+    is_pickled: bool  # Whether a library's own way to pickle them says what they hold.
+    is_plain: bool  # Whether their attributes are all there is.
 
 
 class _Thread(threading.local):
@@ -68,12 +78,23 @@ _thread = _Thread()
 
 
 class Values(Worklist, abc.ABC):
-    def __init__(self, libraries: Container[str]) -> None:
+    max_values = 2_000_000
+
+    def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__()
         self.libraries = libraries
-        self._layouts: dict[type, tuple[type, dict[str, Any], bool]] = {}
+        self.watched = watched
+        self.has_hook = False
+        self.reached: dict[int, Any] = {}
+        self.texts: set[str] = set()
+        self._loggers: set[str] = set()
+        self._packages: set[str] = set()
+        self._layouts: dict[type, _Layout] = {}
+        self._others: dict[type, _Layout] = {}
+        self._called: dict[tuple[int, bool], tuple[str, object]] = {}
         self._count = 0
         self._depth = 0
+        self._entry = "", 0  # The label of the entry that is being written, and its objects so far.
 
     @abc.abstractmethod
     def function(self, function: types.FunctionType, place: str) -> str: ...
@@ -94,6 +115,10 @@ class Values(Worklist, abc.ABC):
     @abc.abstractmethod
     def add_cached_results(self, cached: Any, place: str) -> None:
         """Adds the results that a function under `functools.cache` has already given."""
+
+    @abc.abstractmethod
+    def add_when_read(self, thing: Any, attributes: dict[str, Any], place: str) -> dict[str, Any]:
+        """Has attributes count only as far as code reads them. Returns those that count whole."""
 
     @abc.abstractmethod
     def reads_attribute(self, name: str, place: str) -> None:
@@ -117,40 +142,61 @@ class Values(Worklist, abc.ABC):
         """Those of an object's attributes that count."""
         return attributes
 
-    def add(self, place: str, thing: Any) -> None:
-        """Gives `thing` an entry of its own, named after `place`."""
-        self.entry(self.label(place), thing)
+    def add(self, place: str, thing: Any, *, is_called: bool = False) -> None:
+        """Gives `thing` an entry of its own, named after `place`.
 
-    def _hold(self, thing: object, place: str) -> None:
+        is_called: it is only called or has its methods called, and is not handed to other code.
+        """
+        self.entry(self.label(place), thing, is_called=is_called)
+
+    def _hold(self, thing: object) -> None:
         """Labels data, so that it is written as a reference when it is met again.
 
         That makes sharing count, and ends cycles.
         """
-        self.remember(thing, self.label("&" + place))
+        label, count = self._entry
+        self._entry = label, count + 1
+        self._seen[id(thing), self.under_hook] = f"&{label}#{count}", thing
+
+    def library_object(
+        self, name: str, place: str, thing: Any, *, is_pure: bool | None = None
+    ) -> str:
+        """As `library`, and notes an installed library's function or class as reached."""
+        module = _libraries.module_in(name)
+        if module not in self.libraries.also and _settings.is_searched(module):
+            self.reached[id(thing)] = thing
+            if is_pure is None:
+                # What its Python leads to is judged at the end. Native code needs a watcher.
+                is_pure = self.watched or type(thing) is not types.BuiltinFunctionType
+        return self.library(name, place, is_pure=is_pure)
 
     def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
         """The text for a library's function or class."""
         package = name.partition(".")[0]
-        if f"({package})" not in self.entries and (release := _libraries.release(package)):
-            self.entries[f"({package})"] = release
-        if (implicit := _libraries.IMPLICIT_READS.get(package, name)) != name:
-            self.library(implicit, place)
-        if name in _libraries.READERS:
-            self.entries[f"{name}()"] = str(_libraries.READERS[name]())
-        elif not (self._is_pure(name) if is_pure is None else is_pure):
+        if package not in self._packages:
+            self._packages.add(package)
+            if release := _libraries.release(name)[1]:
+                self.entries[f"({package})"] = release
+            if package in _state.IMPLICIT:
+                state = _state.IMPLICIT[package](sys.modules[package])
+                self.entries[f"(the state of {package})"] = digest(repr(state))
+        if is_pure is None and _libraries.module_in(name) in self.libraries.also:
+            return name
+        if name in _state.READERS and not self.watched:
+            self.entries[f"{name}()"] = str(_state.READERS[name]())
+        elif is_pure is None and self.watched:
+            is_pure = not _outside.UNWATCHABLE.match(name)
+        elif is_pure is None:
+            is_pure = _outside.is_pure(name)
+        if is_pure is False:
             self.refuse(place, f"what {name.removeprefix('builtins.')} gives")
         return name
 
-    def _is_pure(self, name: str) -> bool:
-        module = name
-        while module := module.rpartition(".")[0]:
-            if module in sys.modules:
-                break
-        return module in self.libraries or _libraries.is_pure(name)
-
-    def entry(self, label: str, thing: Any) -> None:
+    def entry(self, label: str, thing: Any, *, is_called: bool = False) -> None:
         """Text and long values go in as digests, so that no secret reaches a shared cache."""
-        text = self.text(thing, label, is_entry=self._depth < 2)
+        outer, self._entry = self._entry, (label, 0)
+        text = self.text(thing, label, is_entry=self._depth < 2, is_called=is_called)
+        self._entry = outer
         is_readable = len(text) <= 64 and "'" not in text and '"' not in text
         self.entries[label] = text if is_readable else digest(text)
 
@@ -159,65 +205,75 @@ class Values(Worklist, abc.ABC):
         """Whether it is a native method that holds an object."""
         owner = thing.__self__ if issubclass(type(thing), _BOUND) else None
         is_state = owner is not None and not issubclass(type(owner), types.ModuleType)
-        return is_state and type(owner).__name__ != "PyCapsule"
+        return is_state and not type(owner).__name__.startswith(("PyCapsule", "pybind11_detail"))
 
-    def text(self, thing: Any, place: str, *, is_entry: bool = False) -> str:
+    def text(
+        self, thing: Any, place: str, *, is_entry: bool = False, is_called: bool = False
+    ) -> str:
         """The text for any value, which is found at `place`.
 
         is_entry: an object's attributes get entries of their own, so that a diff names them.
         """
         cls = type(thing)
         if cls in ATOMS:
+            if cls is str and ("." in thing or "/" in thing):
+                self.texts.add(thing)
             return hex(thing) if cls is int and thing.bit_length() > 1024 else repr(thing)
-        thing = _libraries.without_install_wrapper(thing)
-        if issubclass(cls, type):
-            if self.is_only_tested_for(thing):
-                return class_name(thing)
-            return self.class_text(
-                thing, place, may_construct=not self.only_named_members(thing), is_value=True
-            )
+        if callable(thing):
+            cls = type(thing := _libraries.seen_through(thing))
+            if issubclass(cls, type):
+                if self.is_only_tested_for(thing):
+                    return class_name(thing)
+                may_construct = not self.only_named_members(thing)
+                return self.class_text(thing, place, may_construct=may_construct, is_value=True)
         if (known := self.stand_in(thing)) is not None:
             return known
         if (label := self.recall(thing)) is not None:
             return "@" + label
-        if type(thing) is types.FunctionType:
+        if cls is types.FunctionType:
             return self.function(thing, place)
         self._count += 1
-        if self._count > _MAX_VALUES:
-            raise self.too_much(place, f"more than {_MAX_VALUES:,} values")
+        if self._count > self.max_values:
+            raise self.too_much(place, f"more than {self.max_values:,} values")
         if self._depth >= _MAX_DEPTH:
             raise self.too_much(place, f"data that is nested over {_MAX_DEPTH} deep")
         under_hook = self.under_hook
         self._depth += 1
         try:
-            return self._compound(thing, type(thing), place, is_entry)
+            if cls in self._layouts:
+                return self._object(thing, cls, place, is_entry, is_called)
+            return self._compound(thing, cls, place, is_entry, is_called)
         finally:
             self._depth -= 1
             self.under_hook = under_hook
 
-    def _compound(self, thing: Any, cls: type, place: str, is_entry: bool) -> str:
+    def _compound(self, thing: Any, cls: type, place: str, is_entry: bool, is_called: bool) -> str:
         if cls is tuple or cls is frozenset:
             text = self._contents(thing, cls, place)
             if len(text) > 200:  # Nested tuples that share items would make exponential text.
-                self._hold(thing, place)
+                self._hold(thing)
             return text
+        if thing is sys.modules:
+            return self.refuse(place, "what it takes from sys.modules")
         if cls is list or cls is dict or cls is set:
-            self._hold(thing, place)
+            self._hold(thing)
             return self._contents(thing, cls, place)
         if cls is abc.abstractclassmethod:
             cls = classmethod
         if cls is types.MethodType:
             owner = thing.__self__
             self.under_hook |= has_hook(type(owner)) and id(owner) not in _thread.in_hook
+            function = self.text(thing.__func__, place)
+            return f"method({function},{self.text(owner, place, is_called=is_called)})"
         if cls is CACHED_FUNCTION and _libraries.name_of(thing, self.libraries) is None:
-            self._hold(thing, place)
+            self._hold(thing)
             qualname = getattr(thing, "__qualname__", place)
             self.add_cached_results(thing, qualname)
             for attribute in sorted(vars(thing).keys() - _CACHED_FUNCTION_NOTES):
                 self.add(f"{qualname}.{attribute}", vars(thing)[attribute])
         if cls in _WRAPPERS:
             if cls is functools.partial:
-                self._hold(thing, place)
+                self._hold(thing)
             pieces = [self.text(getattr(thing, name), place) for name in _WRAPPERS[cls]]
             if cls is functools.partial:
                 pieces.append(self.text(vars(thing), place))
@@ -226,92 +282,164 @@ class Values(Worklist, abc.ABC):
             return "missing"
         if issubclass(cls, enum.Enum):
             return f"{self.class_text(cls, place)}.{thing._name_ or thing._value_}"
-        if issubclass(cls, logging.Logger) or any(thing is log for log in _streams()):
+        if issubclass(cls, logging.Logger):
+            self._loggers.add(thing.name)
+            return "log"
+        if any(thing is log for log in _streams()) or _is_display(cls):
             return "log"
         if issubclass(cls, types.ModuleType):
-            return self.refuse(place, f"what is read of the module {thing.__name__}")
-        if thing is os.environ:
+            return self._module(thing, place)
+        if thing is os.environ and not self.watched:
             return self.refuse(place, "which variables of the environment it reads")
+        if thing is os.environ:
+            return "os.environ"
         if self.is_bound(thing):
             self.note_held_method(thing, place)
             return f"{self.text(thing.__self__, place)}.{thing.__name__}"
         if callable(thing) and (name := _libraries.name_of(thing, self.libraries)):
             self.note_held_method(thing, place)
-            return self.library(name, place)
+            return self.held_function(name, place, thing)
         if cls.__module__ in ("typing", "typing_extensions"):
             held = [getattr(thing, name, None) for name in ("__origin__", "__args__", "__name__")]
             return f"typing{self.text(tuple(held), place)}"
-        return self._object(thing, cls, place, is_entry)
+        return self._object(thing, cls, place, is_entry, is_called)
+
+    def held_function(self, name: str, place: str, thing: Any) -> str:
+        """The text for a library's function that data holds, where no watcher can hook it."""
+        is_hidden = self.watched and _outside.HOOKED.match(name) and not _outside.is_pure(name)
+        if is_hidden and name in _state.READERS:
+            self.entries[f"{name}()"] = str(_state.READERS[name]())
+        elif is_hidden and name.rpartition(".")[0] not in self.libraries.also:
+            return self.refuse(place, f"a reference to {name}, which is not called by its name")
+        return self.library_object(name, place, thing)
+
+    def _module(self, module: Any, place: str) -> str:
+        """The text for a module of which code may read anything."""
+        name = str(vars(module).get("__name__"))
+        if name not in self.libraries:
+            self.remember(module, self.label(f"the module {name}"))
+            return self.namespace(vars(module), place)
+        if (
+            self.watched
+            and _libraries.is_core(name)
+            and name not in ("sys", "builtins", "datetime")
+        ):
+            return self.library(name + ".*", place)
+        return self.refuse(place, f"what is read of the module {name}")
+
+    def namespace(self, space: dict[str, Any], place: str) -> str:
+        """The text for all the globals of a module of the user's."""
+        return self.text({k: item for k, item in space.items() if not k.startswith("__")}, place)
 
     def _contents(self, thing: Any, cls: Any, place: str) -> str:
         """The items of a built-in container, whatever methods a subclass overrides."""
         items = list(cls.items(thing) if cls in _MAPPINGS else cls.__iter__(thing))
         self._count += len(items)
+        if cls in _SEQUENCES and _NUMBERS.issuperset(map(type, items)):
+            with contextlib.suppress(ValueError):  # An integer may be too long to print.
+                return f"{cls.__name__}{items!r}"
         if cls in _MAPPINGS:
             texts = [
                 f"{self.text(key, place)}:{self.text(item, _item_place(place, key, index))}"
                 for index, (key, item) in enumerate(items)
             ]
         elif cls in _SEQUENCES:
-            texts = [
-                repr(item) if type(item) is float else self.text(item, f"{place}[{index}]")
-                for index, item in enumerate(items)
-            ]
+            texts = [self.text(item, f"{place}[{index}]") for index, item in enumerate(items)]
         else:
             texts = sorted(self.text(item, place) for item in sorted(items, key=_rough_order))
         return f"{cls.__name__}({','.join(texts)})"
 
-    def _object(self, thing: Any, cls: type, place: str, is_entry: bool) -> str:
-        if cls not in self._layouts:
-            self._layouts[cls] = _libraries.native_base(cls), slots_of(cls), has_hook(cls)
-        native, slots, is_hooked = self._layouts[cls]
-        is_hooked = is_hooked and id(thing) not in _thread.in_hook
-        if is_native_enum(cls):
-            return f"{self.class_text(cls, place)}({int(thing)})"
-        if native is object or cls.__hash__ is None or is_hooked:
-            self._hold(thing, place)
-        pieces = []
-        if is_hooked:
-            self.under_hook = True
+    def _layout(self, cls: type) -> _Layout:
+        native, is_hooked = _libraries.native_base(cls), has_hook(cls)
+        is_librarys = _libraries.name_of(cls, self.libraries) is not None
+        owners = {next((b for b in cls.__mro__ if n in vars(b)), object) for n in _PICKLING}
+        is_pickled = (native is not object or owners != {object}) and all(
+            _libraries.name_of(owner, self.libraries) for owner in owners
+        )
+        is_plain = native is object and not (is_hooked or is_pickled or is_librarys)
+        layout = _Layout(native, slots_of(cls), is_hooked, is_librarys, is_pickled, is_plain)
+        (self._layouts if is_plain else self._others)[cls] = layout
+        return layout
+
+    def _object(self, thing: Any, cls: type, place: str, is_entry: bool, is_called: bool) -> str:
+        layout = self._layouts.get(cls) or self._others.get(cls) or self._layout(cls)
+        found = dict(_libraries.own_attributes(thing))
+        found.pop("__orig_class__", None)
+        for name, member in layout.slots.items():
+            with contextlib.suppress(AttributeError):
+                found[name] = member.__get__(thing)
+        is_narrow = is_called and layout.native is object and not layout.is_librarys
+        if is_narrow:
+            # Other code may yet be handed all of it, so it does not count as met.
+            if (id(thing), self.under_hook) in self._called:
+                return self._called[id(thing), self.under_hook][0]
+            self._called[id(thing), self.under_hook] = "@" + self.label(f"&{place}"), thing
+        elif layout.native is object or cls.__hash__ is None or layout.has_hook:
+            self._hold(thing)
+        pieces: list[str] = []
+        if not layout.is_plain and (text := self._unusual(thing, layout, found, pieces, place)):
+            return text
+        found = self.state(thing, found)
+        if (is_entry or is_narrow) and len(found) > 1:
+            self.add_order(place, found)
+        for name, item in (self.add_when_read(thing, found, place) if is_narrow else found).items():
+            if is_entry:
+                self.entry(self.label(f"{place}.{name}"), item)
+            elif type(item) is float or type(item) is bool:
+                pieces.append(f"{name}={item!r}")
+            else:
+                pieces.append(f"{name}={self.text(item, f'{place}.{name}')}")
+        return f"{self.class_text(cls, place)}({','.join(pieces)})"
+
+    def _unusual(
+        self, thing: Any, layout: _Layout, found: dict[str, Any], pieces: list[str], place: str
+    ) -> str:
+        """Amends the attributes of an object that holds more, or else gives all of its text."""
+        cls = type(thing)
+        if layout.has_hook and id(thing) not in _thread.in_hook:
+            self.under_hook = self.has_hook = True
             try:
                 self.entries[self.label(f"{place}.__plankey__()")] = _run_hook(thing)
             except _core.Error:
                 raise
             except Exception as error:
                 raise self.too_much(place, f"an object whose hook raised {error!r}") from error
-        package = str(cls.__module__).partition(".")[0]
-        if package == "omegaconf" and hasattr(cls, "__len__"):
-            keys = thing.keys() if isinstance(thing, Mapping) else range(len(thing))
-            items = {key: _config_item(thing, key) for key in keys}
-            return f"{self.class_text(cls, place)}({self.text(items, place)})"
-        if native is not object:
-            pieces.append(self._native(thing, native, place))
-            if pieces[0].startswith("?"):
-                return pieces[0]
-        name = _libraries.name_of(cls, self.libraries)
-        if name is not None and not self._is_pure(name):
-            return self.refuse(place, f"a {name}")
-        found = dict(_libraries.own_attributes(thing))
-        found.pop("__orig_class__", None)
-        for name, member in slots.items():
-            try:
-                found[name] = member.__get__(thing)
-            except AttributeError:
-                continue
-        if package == "pathlib":  # Its attributes are caches, which fill as it is used.
-            found = {"path": str(thing)}
-        found = self.state(thing, found)
-        if is_entry and len(found) > 1:
-            self.add_order(place, found)
-        for name, item in found.items():
-            if is_entry:
-                self.entry(self.label(f"{place}.{name}"), item)
-            else:
-                pieces.append(f"{name}={self.text(item, f'{place}.{name}')}")
-        return f"{self.class_text(cls, place)}({','.join(pieces)})"
+        if is_native_enum(cls):
+            return f"{self.class_text(cls, place)}({int(thing)})"
+        if class_name(cls).startswith("plankey._watch._clock."):
+            return repr(thing)
+        if _is_shared_generator(thing):
+            return "shared" if self.watched else self.refuse(place, f"the shared {cls.__name__}")
+        if self.watched and class_name(cls) == "concurrent.futures.thread.ThreadPoolExecutor":
+            return "threads"  # The watcher follows the work that it is handed.
+        for base in cls.__mro__:
+            is_handle = str(base.__module__).partition(".")[0] in _outside.HANDLES
+            if is_handle and _libraries.is_core(base.__module__):
+                return self.refuse(place, f"a {class_name(base)}")
+        if (contents := _configs.contents(thing)) is not WHOLE:
+            return f"{self.class_text(cls, place)}({self.text(contents, place)})"
+        if cls.__module__.startswith("pathlib"):  # Its attributes are caches.
+            found.clear()
+            found["path"] = str(thing)
+        elif (native := self._native(thing, layout.native, place)) is not None:
+            pieces.append(native)
+        elif layout.is_pickled and (recipe := _recipe(thing)) is not None:
+            self._hold(thing)
+            given, state, items = recipe
+            if layout.is_librarys:
+                found.clear()
+            if type(state) is dict and all(type(name) is str for name in state):
+                found.update(state)
+                state = None
+            pieces.append(self.text((given, state, items), place))
+        elif layout.native is not object:
+            pieces.append(self._by_form(thing, place))
+        for name in _NOTES if layout.is_librarys else ():
+            found.pop(name, None)
+        return ""
 
-    def _native(self, thing: Any, native: Any, place: str) -> str:
-        """What the part of an object that is written in C holds."""
+    def _native(self, thing: Any, native: Any, place: str) -> str | None:
+        """What the part of an object that is written in C holds, where pickling would not say."""
         name = class_name(native)
         if native in ATOMS:
             return repr(native.__repr__(thing))
@@ -338,20 +466,9 @@ class Values(Worklist, abc.ABC):
         if name == "numpy.ndarray" and not thing.dtype.hasobject:
             data = _core.key(native.tobytes(thing)).hex()
             return f"{thing.dtype!r} {thing.shape} {data}"
-        if _libraries.name_of(native) and _libraries.is_pure(name):
-            try:
-                reduce = copyreg.dispatch_table.get(native)
-                recipe = reduce(thing) if reduce else thing.__reduce_ex__(2)
-            except TypeError:
-                return self.refuse(place, f"a {name.removeprefix('builtins.')}")
-            if native in (operator.attrgetter, operator.methodcaller):
-                self.computes_names = self.computes_names or place
-            if not isinstance(recipe, str):
-                self._hold(thing, place)
-                return self.text((recipe[1:3], [list(items or ()) for items in recipe[3:5]]), place)
-            if not callable(thing):  # A function is pickled by a name that says nothing of it.
-                return recipe
-        return self._by_form(thing, place)
+        if native in (operator.attrgetter, operator.methodcaller):
+            self.computes_names = self.computes_names or place
+        return repr(thing) if native is itertools.count else None
 
     def _by_form(self, thing: Any, place: str) -> str:
         """The last resort: the key of a value that `plankey.key` accepts, or else a refusal."""
@@ -363,10 +480,28 @@ class Values(Worklist, abc.ABC):
         return self.refuse(place, f"a {class_name(type(thing))}")
 
 
-def has_hook(cls: type) -> bool:
-    """Whether it has a `__plankey__` method or is registered. A subclass may set that to None."""
-    owner = owner_of_hook(cls)
-    return owner is not None and (is_registered(owner) or vars(owner)["__plankey__"] is not None)
+def _recipe(thing: Any) -> tuple[object, object, list[list[object]]] | None:
+    """The arguments, state and items that pickle would rebuild it from. None if it would fail."""
+    try:
+        reduce = copyreg.dispatch_table.get(type(thing))
+        recipe: Any = reduce(thing) if reduce else thing.__reduce_ex__(4)
+        if isinstance(recipe, str):  # A function is pickled by a name that says nothing of it.
+            return None if callable(thing) else (recipe, None, [])
+        given = [item for item in recipe[1] if item is not type(thing)]
+        return given, (*recipe, None)[2], [list(items or ()) for items in recipe[3:5]]
+    except Exception:  # Each library has its own way to say no.
+        return None
+
+
+def _is_shared_generator(thing: object) -> bool:
+    homes = [("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "default_generator")]
+    return any(_settings.value_at(*home) is thing for home in homes)
+
+
+def _is_display(cls: type) -> bool:
+    """Whether it is a library's progress bar, console or logger."""
+    package = str(cls.__module__).partition(".")[0]
+    return package in ("tqdm", "rich", "loguru", "structlog") and cls.__module__ in _libraries.ALL
 
 
 def _run_hook(thing: object) -> str:
@@ -377,36 +512,6 @@ def _run_hook(thing: object) -> str:
         return _core.key(thing).hex()[:32]
     finally:
         _thread.in_hook = outer
-
-
-def _config_item(config: Any, key: object) -> object:
-    """OmegaConf may compute an item from the environment, so this reads it as code would."""
-    try:
-        return config[key]
-    except sys.modules["omegaconf.errors"].OmegaConfBaseException as error:
-        return MISSING, type(error).__name__  # `???`, or a reference to what is absent.
-
-
-def plain_attribute(thing: Any, name: str) -> object:
-    """What `thing.name` gives, if it is a stored value that no code or hook can alter.
-
-    Otherwise MISSING.
-    """
-    cls = type(thing)
-    if cls.__name__ == "DictConfig" and _libraries.name_of(cls) and not has_hook(cls):
-        is_item = not hasattr(cls, name) and name in list(thing)
-        return _config_item(thing, name) if is_item else MISSING
-    if _libraries.native_base(cls) not in (object, types.SimpleNamespace):
-        return MISSING
-    for base in cls.__mro__:
-        members = vars(base)
-        is_descriptor = hasattr(type(members.get(name)), "__get__")
-        if is_descriptor or type(members.get("__getattribute__")) is types.FunctionType:
-            return MISSING
-    library = _libraries.name_of(cls)
-    if has_hook(cls) or library not in (None, "argparse.Namespace", "types.SimpleNamespace"):
-        return MISSING
-    return _libraries.own_attributes(thing).get(name, MISSING)
 
 
 def is_constant(thing: Any) -> bool:

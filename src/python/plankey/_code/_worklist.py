@@ -23,6 +23,9 @@ class Worklist:
         self.named: dict[str, str] = {}
         """Each attribute that the code may read, with the first place that names it."""
 
+        self.used_whole: set[str] = set()
+        """Those of them that may be read in a way that the bytecode does not show."""
+
         self.computes_names = ""
         """The first place that reads an attribute by a computed name."""
 
@@ -58,12 +61,13 @@ class Worklist:
     @staticmethod
     def too_much(place: str, what: str) -> Exception:
         """The error for a limit or a failure, which no hook or salt lifts."""
-        return Unidentified(Unknown(place, what))
+        return Unidentified(Unknown(place, what), "keep it out of the code's reach")
 
     def treat_as_named(self, names: Iterable[str], place: str) -> None:
         """Notes that code at `place` may read these attributes, though its bytecode hides it."""
         for name in names:
             self.named.setdefault(name, place)
+            self.used_whole.add(name)
 
     def add_order(self, place: str, names: Iterable[str]) -> None:
         """Makes the order of these attributes count, if any code may list attributes."""

@@ -37,7 +37,7 @@ def plain(thing: Any) -> Any:
 
 def _method(name: str, *, decides: bool) -> Callable[..., Any]:
     def method(self: Any, *others: Any) -> Any:
-        if decides:
+        if decides and _scope.thread.watches and not _scope.is_for_a_log_line():
             _scope.note_unseen("the clock for more than a log line")
         number, given = plain(self), [*map(plain, others)]
         if given and type(given[0]) is float:  # An int would leave it to the float, unnoticed.

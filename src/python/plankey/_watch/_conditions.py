@@ -1,4 +1,4 @@
-"""Works out a condition from its name, which is `kind:subject`, as in `file:costs.json`."""
+"""Works out a condition from its name, which is a kind and a subject, as in `file costs.json`."""
 
 from __future__ import annotations
 
@@ -18,26 +18,24 @@ FACTS = frozenset(
 
 
 def digest_of(value: object) -> bytes:
-    return bytes.fromhex(_core.key(ascii(value)).hex())
+    return bytes(_core.key(ascii(value)))
 
 
-def _file(path: str) -> bytes | None:
-    import hashlib
+def _by_engine(function: Callable[[str], _core.Key]) -> Callable[[str], bytes | None]:
+    def work_out(path: str) -> bytes | None:
+        try:
+            return bytes(function(path))
+        except (_core.Error, ValueError):  # A pipe, a device, or a file over the limit.
+            return None
 
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return digest_of("folder") if os.path.isdir(path) else None
-        with open(path, "rb") as file:
-            return hashlib.sha256(file.read()).digest()
-    except OSError as error:
-        return digest_of(error.errno)
+    return work_out
 
 
-def _folder(path: str) -> bytes | None:
-    try:
-        return digest_of(sorted(os.listdir(path)))
-    except OSError as error:
-        return digest_of(error.errno)
+def _settings(subject: str) -> bytes:
+    from plankey._code._builder import settings_text
+
+    module, *paths = subject.split()
+    return digest_of(settings_text(module, paths))
 
 
 def _status(*fields: str) -> Callable[[str], bytes]:
@@ -64,17 +62,22 @@ def _fact(name: str) -> bytes | None:
 
 
 KINDS: dict[str, Callable[[str], bytes | None]] = {
-    "file": _file,
-    "folder": _folder,
-    "exists": _status(),
+    "file": _by_engine(_core.digest_file),
+    "folder": _by_engine(_core.digest_folder),
+    "path": _status(),
     "size": _status("st_size"),
     "status": _status("st_size", "st_mtime_ns", "st_mode"),
-    "env": lambda name: digest_of(sorted(os.environ.items()) if name == "*" else os.getenv(name)),
+    "variable": lambda name: digest_of(
+        sorted(os.environ.items()) if name == "*" else os.getenv(name)
+    ),
     "call": _fact,
+    "settings": _settings,
 }
 
-PATHS = frozenset({"file", "folder", "exists", "size", "status"})
+PATHS = frozenset({"file", "folder", "path", "size", "status"})
 """The kinds whose subject is a path. A relative one is kept so, and follows the working folder."""
+
+SYSTEM = ("/proc/", "/sys/", "/dev/")
 
 
 def stamp(path: str) -> object:

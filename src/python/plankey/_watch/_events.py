@@ -26,7 +26,7 @@ def _uses(what: str) -> Callable[..., None]:
 
 def _set_variable(name: bytes, *value: object) -> None:
     for watch in _scope.watches():
-        watch.write("env", os.fsdecode(name), replaces=True)
+        watch.write("variable", os.fsdecode(name), replaces=True)
 
 
 _AUDITED: dict[str, Callable[..., None]] = {
@@ -90,7 +90,7 @@ def _fact(name: str) -> Handler:
     def note(*args: object) -> None:
         if any(item is not None for item in args):
             note_unseen(name)
-        else:
+        elif not _scope.is_for_a_log_line():
             _read("call", name)
 
     return _before(note)
@@ -98,11 +98,17 @@ def _fact(name: str) -> Handler:
 
 def _by_user(what: str) -> Handler:
     """For a call that libraries make for their own housekeeping."""
-    return _before(lambda *args: note_unseen(what) if _scope.is_users(_scope.caller()) else None)
+
+    def note(*args: object) -> None:
+        if _scope.is_users(_scope.caller()) and not _scope.is_for_a_log_line():
+            note_unseen(what)
+
+    return _before(note)
 
 
 def _timed(real: Any, /, *args: Any) -> Any:
-    is_users = thread.watches and _scope.is_users(_scope.caller())
+    is_watched = any(watch.is_open and not watch.only_files for watch in thread.watches)
+    is_users = is_watched and _scope.is_users(_scope.caller())
     return _clock.reading(real(*args)) if is_users else real(*args)
 
 
@@ -163,9 +169,9 @@ _HANDLERS: dict[str, Handler] = {
         if type(item) is types.BuiltinFunctionType and name not in _PLAIN_OS and name[0] != "_"
     },
     **dict.fromkeys(("os:stat", "os:lstat", "os:access", "os:readlink"), _files.examined),
-    "os:_Environ.__getitem__": _before(lambda _, name: _read("env", os.fsdecode(name))),
-    "os:_Environ.__iter__": _before(lambda _: _read("env", "*")),
-    "os:_Environ.__len__": _before(lambda _: _read("env", "*")),
+    "os:_Environ.__getitem__": _before(lambda _, name: _read("variable", os.fsdecode(name))),
+    "os:_Environ.__iter__": _before(lambda _: _read("variable", "*")),
+    "os:_Environ.__len__": _before(lambda _: _read("variable", "*")),
     **{":".join(name.rsplit(".", 1)): _fact(name) for name in FACTS},
     **{f"time:{name}{unit}": _timed for name in _CLOCKS for unit in ("", "_ns")},
     "timeit:default_timer": _timed,

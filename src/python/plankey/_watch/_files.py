@@ -49,11 +49,11 @@ def opened(path: Any, mode: object, flags: int) -> None:
 
 def made_folder(path: Any, *more: object) -> None:
     write(path, "folder", replaces=False)
-    read("exists", path)  # Where it is not there yet, the same call has an effect.
+    read("path", path)  # Where it is not there yet, the same call has an effect.
 
 
 def removed(path: Any, *more: object) -> None:
-    read("exists", path)
+    read("path", path)
     write(path)
 
 
@@ -71,7 +71,7 @@ def examined(real: Any, /, path: Any, *args: Any, **kwargs: Any) -> Any:
             frame = frame.f_back
         asker = "" if _scope.is_users(frame) else frame.f_code.co_name
         is_test = asker in _TESTS or real.__name__ in ("access", "readlink")
-        read("exists" if is_test else "size" if asker == "getsize" else "status", path)
+        read("path" if is_test else "size" if asker == "getsize" else "status", path)
     return real(path, *args, **kwargs)
 
 
@@ -98,7 +98,7 @@ def executed(code: object) -> None:
             and is_users_module(name)
             and isinstance(other := getattr(module, "__file__", None), str)
             and other != file
-            and not any(f"file:{other}" in watch.recorded() for watch in watches)
+            and not any(f"file {other}" in watch.recorded() for watch in watches)
         ]
     for watch in watches:
         watch.read("file", file)

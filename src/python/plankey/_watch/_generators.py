@@ -6,6 +6,7 @@ A draw changes a generator's state, however it is made. Hooks only tell whose dr
 from __future__ import annotations
 
 import functools
+import pickle
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
     from ._watch import Watch
 
 
-def _numpy_state(module: Any) -> object:
-    return repr([getattr(item, "tolist", lambda: item)() for item in module.get_state()])  # noqa: B023
+def _numpy_state(generator: Any) -> object:
+    return pickle.dumps(generator.get_state(legacy=False))
 
 
 _STATES: dict[str, Callable[[Any], object]] = {

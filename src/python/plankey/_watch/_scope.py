@@ -63,6 +63,16 @@ def caller() -> FrameType:
     return frame
 
 
+def is_for_a_log_line() -> bool:
+    """Whether the caller is working out an argument of a statement that prints or logs."""
+    from plankey._code import _instructions, _usage
+
+    frame = caller()
+    if not (thread.watches and _instructions.KNOWN_PYTHON and is_users(frame)):
+        return False
+    return _usage.is_in_log_line(frame.f_code, frame.f_lasti)
+
+
 def place() -> str:
     """The user's function that is running, or else the innermost one, for a message."""
     frame: FrameType | None = caller()

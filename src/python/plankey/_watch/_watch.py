@@ -5,20 +5,26 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _scope
-from ._conditions import KINDS, PATHS, digest_of, stamp
+from ._conditions import KINDS, PATHS, SYSTEM, digest_of, stamp
 from ._scope import unwatched
+
+if TYPE_CHECKING:
+    from plankey._code import Identity
 
 _Result = TypeVar("_Result")
 
+_VARIABLE = "variable "
 _UNREADABLE = digest_of("unreadable")
 
 
 class Watch:
     """The conditions of one call, for `Cache.plan`.
 
+    identity: of the code that will run. Through the libraries that it reaches, their settings
+        become conditions, and so do the files that it names, which native code may open unseen.
     tensors: by name, those whose elements are in no key. One that the run reads is a condition.
     own: works out the conditions that the caller adds, given a name; None for one it does not know.
     only_files: records files and folders, and nothing else.
@@ -27,10 +33,12 @@ class Watch:
     def __init__(
         self,
         *,
+        identity: Identity | None = None,
         tensors: Mapping[str, Any] | None = None,
         own: Callable[[str], bytes | None] | None = None,
         only_files: bool = False,
     ) -> None:
+        self.identity = identity
         self.tensors = tensors or {}
         self.only_files = only_files
         self.is_open = False
@@ -53,7 +61,7 @@ class Watch:
 
     def digest(self, name: str) -> bytes | None:
         """What a stored condition comes to now, or None if it is of an unknown kind."""
-        kind, _, subject = name.partition(":")
+        kind, _, subject = name.partition(" ")
         if kind not in KINDS and kind != "tensor":
             return self._own(name) if self._own else None
         if kind in KINDS:
@@ -75,7 +83,7 @@ class Watch:
         """Why the run's result must not be stored, or "".
 
         effects: whether what it changed matters, as it does if a hit must leave the job the same.
-        salted: whether a salt or hook stands for what cannot be seen.
+        salted: whether a salt stands for what cannot be seen.
         """
         if effects and self.changed:
             return (
@@ -84,7 +92,7 @@ class Watch:
             )
         if self.unstable:
             return f"{self.unstable[0]} changed while planning read it; plan once it has settled"
-        if self.unseen and not salted:
+        if self.unseen and not (salted or (self.identity and self.identity.has_hook)):
             return (
                 f"planning uses {self.unseen[0]}, which cannot be checked; "
                 "pass in what it gives, or give a salt that stands for it"
@@ -93,8 +101,10 @@ class Watch:
 
     def run(self, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
         """Calls the function, and records what it does."""
-        from . import _events
+        from . import _events, _libraries
 
+        with unwatched():
+            reach = _libraries.Reach(self.identity)
         with _events.watching(self):
             self.is_open = True
             try:
@@ -103,6 +113,8 @@ class Watch:
                 self.is_open = False
                 with unwatched():
                     self._settle()
+                    for name, digest in reach.conditions().items():
+                        self._read.setdefault(name, digest)
 
     # The rest is for the hooks.
 
@@ -111,8 +123,10 @@ class Watch:
             notes.append(what)
 
     def read(self, kind: str, subject: str) -> None:
-        name = f"{kind}:{subject}"
-        if name in self._read or not self.is_open or (self.only_files and kind not in PATHS):
+        name = f"{kind} {subject}"
+        if name in self._read or not self.is_open:
+            return
+        if self.only_files and (kind not in PATHS or subject.startswith(SYSTEM)):
             return
         with unwatched():
             if self._is_own_work(os.path.abspath(subject) if kind in PATHS else name):
@@ -131,19 +145,19 @@ class Watch:
         return True
 
     def write(self, kind: str, subject: str, *, replaces: bool) -> None:
-        """Notes a write that is about to happen to a `file`, a `folder` or an `env` variable."""
+        """Notes a write that is about to happen to a `file`, a `folder` or a `variable`."""
         with unwatched():
-            target = f"env:{subject}" if kind == "env" else os.path.abspath(subject)
+            target = f"variable {subject}" if kind == "variable" else os.path.abspath(subject)
             before = self._written.setdefault(target, _state(target))
         if replaces or before is None:
             self._replaced.add(target)
         if kind == "folder" and before is None:
             # Code looks for a folder in order to make it.
-            self._read.pop(f"exists:{subject}", None)
+            self._read.pop(f"path {subject}", None)
 
     def _settle(self) -> None:
         for name, digest in self._read.items():
-            kind, _, subject = name.partition(":")
+            kind, _, subject = name.partition(" ")
             is_same = kind != "file" or self._stamps[name] == stamp(subject)
             if not is_same or self._work_out(kind, subject) != digest:
                 notes = self.changed if kind == "tensor" else []
@@ -151,12 +165,18 @@ class Watch:
                 self.note(self.unstable, name)
         for target, before in self._written.items():
             # Setting a variable to what it is already would matter in another process.
-            if _state(target) != before or (target.startswith("env:") and before is not None):
-                self.note(self.changed, target.replace("env:", "the variable ", 1))
+            if _state(target) != before or (target.startswith(_VARIABLE) and before is not None):
+                self.note(
+                    self.changed, f"the file {target}" if target[0] == os.sep else f"the {target}"
+                )
 
 
 def _state(target: str) -> object:
-    return os.environ.get(target[4:]) if target.startswith("env:") else stamp(target)
+    return (
+        os.environ.get(target.removeprefix(_VARIABLE))
+        if target.startswith(_VARIABLE)
+        else stamp(target)
+    )
 
 
 def inside(

@@ -1,0 +1,139 @@
+"""Identifies the user's code alone, without the data that it is given."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import sys
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from plankey._rules import class_name
+
+from . import _bytecode, _libraries
+from ._bytecode import digest
+from ._classes import BOOKKEEPING
+from ._values import ATOMS, is_constant
+
+_MAX_ITEMS = 64  # of each container that is searched for code
+_MAX_DEPTH = 3
+
+
+class _Outline:
+    def __init__(self, things: tuple[Any, ...]) -> None:
+        self.entries: dict[str, list[str]] = collections.defaultdict(list)
+        self._constants: dict[tuple[str, str], object] = {}
+        self._stored: set[tuple[str, str]] = set()
+        self._seen: dict[int, object] = {}
+        self._queue = collections.deque((thing, 0) for thing in things)
+        while self._queue:
+            self._visit(*self._queue.popleft())
+        for (module, name), item in self._constants.items():
+            if (module, name) not in self._stored:
+                self.entries[name].append(_text(item))
+
+    def _visit(self, thing: Any, depth: int) -> None:
+        if type(thing) in ATOMS or id(thing) in self._seen:
+            return
+        self._seen[id(thing)] = thing
+        cls = type(thing := _libraries.seen_through(thing))
+        if cls is FunctionType:
+            self._function(thing)
+        elif issubclass(cls, type):
+            self._class(thing)
+        elif cls in (MethodType, staticmethod, classmethod, property, functools.cached_property):
+            names = ("__func__", "__self__", "fget", "fset", "func")
+            self._queue += [(getattr(thing, name, None), depth) for name in names]
+        elif cls is functools.partial:
+            self._queue += [(item, depth) for item in (thing.func, thing.args, thing.keywords)]
+        elif not issubclass(cls, ModuleType):
+            self._queue.append((cls, 0))
+            attributes = _libraries.own_attributes(thing)
+            held: Any = thing.values() if cls is dict else thing if cls in (list, tuple) else ()
+            if cls.__module__ not in _libraries.ALL or "_modules" in attributes:
+                held = attributes.values()
+            self._queue.append((attributes.get("__wrapped__"), depth))
+            if depth < _MAX_DEPTH:
+                self._queue += [
+                    (item, depth + 1) for item, _ in zip(held, range(_MAX_ITEMS), strict=False)
+                ]
+
+    def _function(self, function: FunctionType) -> None:
+        cells = {}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # It has no value yet.
+                cells[name] = cell.cell_contents
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        self._queue += [(item, 0) for item in (*cells.values(), *defaults)]
+        if _libraries.is_own_function(function):
+            return
+        code, space = function.__code__, function.__globals__
+        scan, module = _bytecode.scan(code), _libraries.module_of(function)
+        # A nested function's defaults are a way to close over data.
+        is_nested = "<" in function.__qualname__ and not function.__name__.startswith("__")
+        given = "" if is_nested else _text(defaults)
+        self.entries[function.__qualname__].append(scan.digest + given)
+        self._stored.update((module, name) for is_global, name in scan.stores if is_global)
+        imported = {item.variable: _imported(item, space) for item in scan.imports}
+        for use in scan.uses:
+            owner, name = module, use.name
+            item = imported.get(name) or (space if use.is_global else cells).get(name)
+            is_global = use.is_global or name in imported
+            for step in use.attributes:
+                if not isinstance(item, ModuleType):
+                    break
+                owner, name, item, is_global = item.__name__, step, vars(item).get(step), True
+            if owner == module or owner not in _libraries.ALL:
+                if is_global and item is not None and name[:2] != "__" and is_constant(item):
+                    self._constants[owner, name] = item
+                self._queue.append((item, 0))
+
+    def _class(self, cls: type) -> None:
+        if cls.__module__ in _libraries.ALL:
+            return
+        members = {name: item for name, item in vars(cls).items() if name not in BOOKKEEPING}
+        data = {name: item for name, item in members.items() if not name.startswith("_")}
+        data |= {name: item for name, item in members.items() if is_constant(item)}
+        self.entries[cls.__qualname__].append(_text([cls.__bases__, data]))
+        self._queue += [(item, 1) for item in (*cls.__bases__, *members.values())]
+
+
+def _imported(item: _bytecode.Import, space: dict[str, Any]) -> object:
+    name = item.module
+    if item.level:
+        package = str(space.get("__package__")).rsplit(".", item.level - 1)[0]
+        name = f"{package}.{name}".rstrip(".")
+    found: object = sys.modules.get(name if item.is_from else name.partition(".")[0])
+    for step in item.attributes:
+        found = vars(found).get(step) if isinstance(found, ModuleType) else None
+    return found
+
+
+def _text(thing: Any, depth: int = 0) -> str:
+    """Plain data in full, and of anything else the name of its class."""
+    cls = type(thing)
+    if cls in ATOMS:
+        return hex(thing) if cls is int else repr(thing)
+    if isinstance(thing, type):
+        return class_name(thing)
+    if depth < 8 and isinstance(thing, list | tuple | set | frozenset | dict):
+        items = thing.items() if isinstance(thing, dict) else thing
+        pieces = [_text(item, depth + 1) for item in items]
+        return f"{cls.__name__}{sorted(pieces) if isinstance(thing, set | frozenset) else pieces}"
+    held = _libraries.own_attributes(thing)
+    if "_value_" in held:  # An enum's.
+        return _text((cls, held.get("_name_"), held["_value_"]), depth + 1)
+    is_data = depth < 8 and hasattr(cls, "__dataclass_fields__")
+    return class_name(cls) + (_text(held, depth + 1) if is_data else "")
+
+
+def code_only(*things: Any) -> dict[str, str]:
+    """A digest for each of the user's functions, classes and global constants that these reach.
+
+    Classes count with their data. Other data does not count, and is only searched, a little way,
+    for more code. Nothing is refused. The digests differ between releases of Python.
+    """
+    return {name: digest("\n".join(texts)) for name, texts in _Outline(things).entries.items()}

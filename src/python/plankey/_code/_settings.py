@@ -1,0 +1,167 @@
+"""Finds the globals of installed libraries that a call into them may read, as gin's bindings are.
+
+A library's release stands for its code, so its bytecode is not read. This follows only the names
+that its functions mention, which is quick, and errs on the side of finding too much.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import logging
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from . import _libraries
+from ._instructions import nested
+
+_MAX_FUNCTIONS = 2000
+_ENTRY_POINTS = ("__new__", "__init__", "__post_init__", "__call__", "__enter__", "__getattr__")
+_ENTRY_POINTS += ("__getattribute__", "__getitem__", "__iter__")  # type: ignore[assignment]
+
+# These show a run, and decide nothing in it.
+_DISPLAYS = ("plankey", "rich", "loguru", "structlog", "absl.logging")
+
+
+@functools.lru_cache(maxsize=16384)
+def _names(code: CodeType) -> tuple[str, ...]:
+    inner = [name for item in nested(code) for name in _names(item)]
+    return tuple(dict.fromkeys([*code.co_names, *inner]))
+
+
+def is_searched(module: str) -> bool:
+    return module in _libraries.ALL and not (
+        _libraries.is_core(module) or f"{module}.".startswith(tuple(f"{x}." for x in _DISPLAYS))
+    )
+
+
+def _functions(member: Any) -> Iterator[FunctionType]:
+    for name in ("fget", "func"):
+        is_holder = isinstance(member, property | functools.cached_property | functools.partial)
+        member = getattr(member, name, member) if is_holder else member
+    is_code = callable(member) or isinstance(member, classmethod)
+    return (
+        item
+        for item in (_libraries.layers(member) if is_code else ())
+        if type(item) is FunctionType
+    )
+
+
+class Search:
+    """Starts at a library's functions, and at the members of its classes that have these names."""
+
+    def __init__(self, starts: Iterable[Any], names: Collection[str]) -> None:
+        self.settings: dict[str, dict[str, None]] = {}
+        """For each module that was reached, the paths to the data in it that may be read."""
+
+        self.calls: dict[str, FunctionType] = {}
+        """What is called of the libraries that all code uses, and a function that does."""
+
+        self.variables: set[str] = set()
+        """Text that may name a variable of the environment that is read."""
+
+        self._seen: set[int] = set()
+        self._queue: collections.deque[tuple[FunctionType, type | None]] = collections.deque()
+        self._members: dict[type, set[str]] = {}
+        for start in starts:
+            self._visit(start, sorted(names))
+        for _ in range(_MAX_FUNCTIONS):
+            if not self._queue:
+                break
+            self._read(*self._queue.popleft())
+
+    def _read(self, function: FunctionType, cls: type | None) -> None:
+        self._function = function
+        names, module = _names(function.__code__), _libraries.module_of(function)
+        self._look_in(module, function.__globals__, names, set())
+        if "open" in names and "open" not in function.__globals__:
+            self.calls.setdefault("builtins.open", function)
+        if "environ" in names or "getenv" in names:
+            self.variables.update(item for item in function.__code__.co_consts if type(item) is str)
+        if cls is not None:
+            self._visit_class(cls, names)
+        for name in names:  # What it imports when it runs.
+            for full in (name, f"{function.__globals__.get('__package__')}.{name}"):
+                if full in sys.modules and name not in function.__globals__ and is_searched(full):
+                    self._look_in(full, vars(sys.modules[full]), names, set())
+
+    def _look_in(
+        self, module: str, space: dict[str, Any], names: Collection[str], seen: set[str]
+    ) -> None:
+        is_own = is_searched(module)
+        settings = self.settings.setdefault(module, {}) if is_own else {}
+        seen.add(module)
+        for name in filter(space.__contains__, names):
+            item = _libraries.seen_through(space[name])
+            if isinstance(item, ModuleType):
+                if (inner := vars(item).get("__name__", module)) not in seen:
+                    self._look_in(inner, vars(item), names, seen)
+            elif self._visit(item, names) and not name.startswith("__"):
+                settings[name] = None
+
+    def _visit(self, item: Any, names: Collection[str], cls: type | None = None) -> bool:
+        """Queues the code in `item`, and returns whether it is data."""
+        if isinstance(item, type):
+            self._visit_class(item, names)
+            return False
+        functions = list(_functions(item))
+        for function in functions:
+            if id(function) not in self._seen and is_searched(_libraries.module_of(function)):
+                self._seen.add(id(function))
+                self._queue.append((function, cls))
+        is_routine = callable(item) and _libraries.native_base(type(item)) is type(item)
+        if is_routine and hasattr(self, "_function"):
+            name = _libraries.name_of(item) or f"{getattr(item, '__module__', '')}."
+            self.calls.setdefault(name, self._function)
+        if functions or is_routine or hasattr(type(item), "__get__"):
+            return False
+        self._visit_class(type(item), names)
+        is_hint = type(item).__module__ in ("typing", "typing_extensions")
+        return not (is_hint or isinstance(item, logging.Logger | logging.LoggerAdapter))
+
+    def _visit_class(self, cls: type, names: Collection[str]) -> None:
+        if cls not in self._members:
+            bases = [base for base in cls.__mro__ if is_searched(str(base.__module__))]
+            self._members[cls] = {name for base in bases for name in vars(base)}
+        left = self._members[cls]
+        for name in [name for name in (*_ENTRY_POINTS, *names) if name in left] if left else ():
+            left.discard(name)
+            for base in cls.__mro__:
+                if name in vars(base) and is_searched(module := str(base.__module__)):
+                    settings = self.settings.setdefault(module, {})
+                    if self._visit(vars(base)[name], (), cls) and not name.startswith("__"):
+                        settings[f"{base.__qualname__}.{name}"] = None
+
+
+def may_open_a_file(cls: type) -> bool:
+    """Whether an installed library's class is native, or has a constructor that opens a file."""
+    if not is_searched(cls.__module__):
+        return False
+    names = [_names(f.__code__) for f in _functions(getattr(cls, "__init__", None))]
+    is_native = _libraries.native_base(cls) is cls and not hasattr(cls, "__members__")
+    return is_native or any("open" in found for found in names) or cls.__name__.endswith("File")
+
+
+def value_at(module: str, path: str) -> object:
+    found: Any = sys.modules.get(module)
+    for step in path.split("."):
+        found = vars(found).get(step) if isinstance(found, type | ModuleType) else None
+    return found
+
+
+def patches(module: str) -> dict[str, Any]:
+    """The user's functions that stand among those of a library's module or of its classes."""
+    found = {}
+    spaces = [("", vars(sys.modules[module]))] if module in sys.modules else []
+    for prefix, space in spaces:
+        for name, item in list(space.items()):
+            if type(item) is FunctionType:
+                owner = item.__globals__.get("__name__")
+                is_made = item.__code__.co_filename.startswith("<") and owner != "__main__"
+                if owner != module and not is_made and str(owner) not in _libraries.ALL:
+                    found[prefix + name] = item
+            elif not prefix and isinstance(item, type) and item.__module__ == module:
+                spaces.append((f"{name}.", dict(vars(item))))
+    return found
