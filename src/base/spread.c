@@ -1,32 +1,18 @@
 #include "base/spread.h"
 
+#include "base/quota.h"
 #include "base/system.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static size_t quota = SIZE_MAX;
 
-/* The file holds the microseconds allowed, or "max", and then the period that they are for. */
 static void read_quota(void) {
-    char text[64] = "";
-    char *rest = NULL;
-    size_t size = 0;
-    int fd = open("/sys/fs/cgroup/cpu.max", O_RDONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        (void)pk_read_fully(fd, text, sizeof text - 1, &size);
-        close(fd);
-    }
-    size_t allowed = strtoul(text, &rest, 10);
-    size_t period = strtoul(rest, NULL, 10);
-    if (allowed && period) {
-        quota = ((allowed - 1) / period) + 1;
-    }
+    quota = pk_cpu_quota("/proc/self");
 }
 
 size_t pk_thread_count(void) {

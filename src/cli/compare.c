@@ -120,10 +120,15 @@ static plankey_status diff_sides(pk_cli *cli, side *a, side *b, plankey_diff **o
         return pk_invalid(NULL, "--plans and --value cannot be given together");
     }
     if (!cli->options[PK_OPT_PLANS] && pk_cli_names_model(cli)) {
-        return pk_cli_diff_models(cli, out);
+        return pk_cli_diff_models(cli, &a->value, &b->value);
     }
     PK_TRY(load_side(cli, a));
     PK_TRY(load_side(cli, b));
+    if (!cli->options[PK_OPT_PLANS] && !cli->options[PK_OPT_VALUE] &&
+        pk_is_saved_fingerprint(pk_buffer_span(&a->value)) &&
+        pk_is_saved_fingerprint(pk_buffer_span(&b->value))) {
+        return pk_cli_diff_models(cli, &a->value, &b->value);
+    }
     if (cli->options[PK_OPT_PLANS] || a->is_pin || b->is_pin ||
         (a->plan && (b->plan || b->is_key)) || (b->plan && a->is_key)) {
         PK_TRY(need_both(cli, a, need_plan));

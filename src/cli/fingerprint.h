@@ -4,12 +4,13 @@
 
 #include "cli/command.h"
 
-#include <plankey/diff.h>
-
 /* Whether either operand is a safetensors file, an index or a folder, and --value is not given. */
 bool pk_cli_names_model(const pk_cli *cli);
 
-/* One change for each tensor that differs. The other operand may be a saved fingerprint. */
-plankey_status pk_cli_diff_models(pk_cli *cli, plankey_diff **out);
+bool pk_is_saved_fingerprint(pk_span value);
+
+/* Prints each tensor that differs between the operands, each a model or a saved fingerprint. `a`
+ * and `b` are the values of saved ones that have been read, and otherwise empty, for it to fill. */
+plankey_status pk_cli_diff_models(pk_cli *cli, pk_buffer *a, pk_buffer *b);
 
 #endif

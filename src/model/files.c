@@ -156,8 +156,7 @@ static plankey_status add_indexed_folder(finder *self, const char *folder, const
         }
         /* One is left over from an earlier save, and loaders differ on which they take. */
         if (strncmp(index, name, strlen(name)) == 0) {
-            return pk_in_file(
-                folder, pk_invalid(NULL, "it holds both %s and %s: name one of them", name, index));
+            return pk_in_file(folder, pk_two_models(name, index));
         }
         leave_out(self, inside(folder, name).text, "the index does not list it");
     }
@@ -180,11 +179,36 @@ static void note_inner_folders(finder *self, const char *folder) {
     json_decref(names);
 }
 
+plankey_status pk_two_models(const char *first, const char *second) {
+    return pk_invalid(NULL, "it holds both %s and %s: name one of them", name_of(first),
+                      name_of(second));
+}
+
+/* Whether its name tells a loader that the file, or its numbered set, is the whole model. */
+static bool names_a_whole(const char *name) {
+    static const char *const usual[] = {"model.*", "*pytorch_model.*", "open_clip_model.*",
+                                        "consolidated.*"};
+    bool whole = pk_is_numbered(name);
+    for (size_t i = 0; i < PK_COUNT(usual); i++) {
+        whole |= is_named(name, usual[i]);
+    }
+    return whole;
+}
+
+static bool same_but_for_digits(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a += strspn(a, "0123456789");
+        b += strspn(b, "0123456789");
+        if (*a != *b || !*a) {
+            return *a == *b;
+        }
+    }
+}
+
 static plankey_status add_contents(finder *self, const char *folder, const json_t *indexes,
                                    const json_t *weights) {
     if (json_array_size(indexes) > 1) {
-        return pk_in_file(folder, pk_invalid(NULL, "it holds both %s and %s: name one of them",
-                                             item(indexes, 0), item(indexes, 1)));
+        return pk_in_file(folder, pk_two_models(item(indexes, 0), item(indexes, 1)));
     }
     if (json_array_size(indexes)) {
         return add_indexed_folder(self, folder, item(indexes, 0), weights);
@@ -192,9 +216,18 @@ static plankey_status add_contents(finder *self, const char *folder, const json_
     if (!json_array_size(weights)) {
         return pk_in_file(folder, pk_invalid(NULL, "this folder holds no .safetensors file"));
     }
+    const char *whole = NULL;
     for (size_t i = 0; i < json_array_size(weights); i++) {
-        PK_TRY(add_path(self, inside(folder, item(weights, i)).text));
+        const char *name = item(weights, i);
+        if (names_a_whole(name)) {
+            whole = whole ? whole : name;
+            if (!same_but_for_digits(whole, name)) {
+                return pk_in_file(folder, pk_two_models(whole, name));
+            }
+        }
+        PK_TRY(add_path(self, inside(folder, name).text));
     }
+    self->files->guessed = true;
     return PLANKEY_OK;
 }
 
@@ -240,6 +273,10 @@ static bool find_numbering(const char *name, numbering *out) {
         }
     }
     return false;
+}
+
+bool pk_is_numbered(const char *path) {
+    return find_numbering(name_of(path), &(numbering){0});
 }
 
 static path_text renumbered(const numbering *file, long number, int width) {
@@ -339,7 +376,7 @@ static plankey_status find(finder *self, char *const *operands, size_t count) {
 
 plankey_status pk_model_files_find(char *const *operands, size_t count, pk_buffer *note,
                                    pk_model_files *out) {
-    *out = (pk_model_files){json_array(), json_object()};
+    *out = (pk_model_files){json_array(), json_object(), false};
     finder self = {out, json_object(), json_object(), note};
     plankey_status status = find(&self, operands, count);
     json_decref(self.named);

@@ -1,9 +1,11 @@
 #include "model/model.h"
 
 #include "canon/writer.h"
+#include "key/hash.h"
 #include "model/files.h"
 #include "json/file.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 typedef struct model {
@@ -37,6 +39,59 @@ static plankey_status open_next(model *self, json_t *path) {
                : pk_invalid(NULL, "only a regular file can be compared element by element");
 }
 
+/* Sums over a file's tensors, so their order plays no part. */
+typedef struct outline {
+    uint64_t shapes;
+    uint64_t names; /* without their digits */
+    const char *path;
+} outline;
+
+static outline outline_of(const pk_model_reader *reader) {
+    outline made = {.path = reader->path};
+    for (size_t i = 0; i < PK_LENGTH(&reader->header.tensors, pk_safetensor); i++) {
+        const pk_safetensor *tensor = &PK_ITEMS(&reader->header.tensors, pk_safetensor)[i];
+        pk_layout layout;
+        if (pk_safetensor_layout(tensor, &layout) == PLANKEY_OK) {
+            made.shapes += XXH3_64bits(layout.shape, layout.ndim * sizeof *layout.shape);
+        }
+        for (const char *letter = tensor->name; *letter; letter++) {
+            made.names += isdigit((unsigned char)*letter) ? 0 : XXH3_64bits(letter, 1);
+        }
+    }
+    return made;
+}
+
+static int by_shapes(const void *a, const void *b) {
+    const outline *sides[] = {a, b};
+    int order = (sides[0]->shapes > sides[1]->shapes) - (sides[0]->shapes < sides[1]->shapes);
+    return order ? order : strcmp(sides[0]->path, sides[1]->path);
+}
+
+/* Two files with the same shapes are one model in two formats, unless they are two of its layers,
+ * whose names differ only in their numbers, or are too small to tell. */
+static plankey_status refuse_copies(const model *self) {
+    enum { FEWEST_TENSORS = 3 };
+    pk_buffer outlines = {0};
+    for (size_t i = 0; i < self->opened; i++) {
+        const pk_model_reader *reader = &self->readers[i];
+        if (!pk_is_numbered(reader->path) &&
+            PK_LENGTH(&reader->header.tensors, pk_safetensor) >= FEWEST_TENSORS) {
+            outline made = outline_of(reader);
+            pk_buffer_append(&outlines, &made, sizeof made);
+        }
+    }
+    pk_buffer_sort(&outlines, sizeof(outline), by_shapes);
+    const outline *all = PK_ITEMS(&outlines, outline);
+    plankey_status status = pk_buffer_status(&outlines);
+    for (size_t i = 1; status == PLANKEY_OK && i < PK_LENGTH(&outlines, outline); i++) {
+        if (all[i].shapes == all[i - 1].shapes && all[i].names != all[i - 1].names) {
+            status = pk_two_models(all[i - 1].path, all[i].path);
+        }
+    }
+    pk_buffer_free(&outlines);
+    return pk_in_file(self->request->operands[0], status);
+}
+
 static plankey_status open_model(model *self) {
     const pk_model_request *request = self->request;
     const char *name = NULL;
@@ -57,7 +112,7 @@ static plankey_status open_model(model *self) {
                                          "the index lists this tensor, but the file lacks it"));
         }
     }
-    return PLANKEY_OK;
+    return self->files.guessed && request->count == 1 ? refuse_copies(self) : PLANKEY_OK;
 }
 
 static void close_model(model *self) {

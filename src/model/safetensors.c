@@ -71,11 +71,12 @@ static bool read_counts(const json_t *array, size_t most, int64_t *out) {
 plankey_status pk_safetensor_layout(const pk_safetensor *tensor, pk_layout *out) {
     int64_t shape[PLANKEY_TENSOR_MAX_DIMS] = {0};
     const json_t *sizes = json_object_get(tensor->fields, "shape");
-    const char *dtype = json_string_value(json_object_get(tensor->fields, "dtype"));
+    const json_t *named = json_object_get(tensor->fields, "dtype");
+    const char *dtype = json_string_value(named);
     size_t ndim = json_array_size(sizes);
     size_t kind = 0;
-    if (!dtype) {
-        return pk_invalid(PK_FIELD(NULL, "dtype"), "expected a string");
+    if (!dtype || strlen(dtype) != json_string_length(named)) {
+        return pk_invalid(PK_FIELD(NULL, "dtype"), "expected a string, without NUL");
     }
     while (kind < PK_COUNT(dtypes) && strcmp(dtype, dtypes[kind][0]) != 0) {
         kind++;
@@ -154,7 +155,9 @@ plankey_status pk_safetensors_parse(pk_safetensors *header, pk_span json) {
     json_t *fields = NULL;
     *header = (pk_safetensors){0};
     PK_TRY(pk_json_check_memory(json));
-    header->json = json_loadb(json.data, json.size, JSON_REJECT_DUPLICATES, &error);
+    /* Metadata may hold NUL. Jansson still refuses it in a name. */
+    header->json =
+        json_loadb(json.data, json.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (!header->json && error.text[0]) {
         return pk_invalid_at_byte(PK_SAFETENSORS_PREFIX + (size_t)error.position,
                                   "the header is not valid JSON: %s", error.text);

@@ -148,6 +148,17 @@ def test_torch_loads_one_small_chunk_of_a_kind_and_reports_damage(tmp_path, cach
             load(state, checkpoint_id=tmp_path / "saved")
 
 
+def test_an_unchecked_release_of_torch_does_all_its_own_reading(tmp_path, cache, monkeypatch):
+    state = {f"t{i}": torch.full((3,), i) for i in range(5)}
+    dcp.save(state, checkpoint_id=tmp_path / "saved")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.15.0"))
+    loaded = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+    with mock.patch.object(torch, "frombuffer", side_effect=AssertionError):
+        last, unpickled = cached_load(loaded, cache, checkpoint_id=tmp_path / "saved")
+    assert unpickled and last.key is None and "this release of torch" in last.reason
+    assert contents(loaded) == contents(state)
+
+
 def test_stateful_objects_are_loaded_in_place(tmp_path, cache):
     def make(steps=1):
         torch.manual_seed(steps)

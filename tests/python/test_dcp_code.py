@@ -23,7 +23,6 @@ from torch.distributed.tensor import DTensor
 
 import plankey
 import plankey.dcp
-from plankey.dcp import _loaded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -273,17 +272,6 @@ def test_a_checkpointable_tensor_counts_by_its_global_shape_and_offsets(checkpoi
     for tensor in ("top of 6", "all of 6"):
         (failure, _), _ = run(checkpoints, PLAIN | {"a": tensor}, cache)
         assert "Size mismatch" in failure[1]
-
-
-def test_a_later_torch_may_read_any_attribute_that_its_code_names(checkpoints, cache, monkeypatch):
-    monkeypatch.setattr(_loaded, "is_later_release", lambda: True)
-    monkeypatch.setattr("plankey.dcp._custom.is_later_release", lambda: True)
-    for offsets in (1, 2):
-        check_miss_then_hit(
-            lambda offsets=offsets: {"a": parts.tagged(torch.zeros(4, 3), offsets=offsets)},
-            cache,
-            checkpoint_id=checkpoints / "first",
-        )
 
 
 def test_a_hook_covers_only_what_cannot_be_identified(checkpoints, cache, tmp_path):

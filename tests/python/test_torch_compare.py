@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import plankey
-from plankey.torch import Difference, compare
+from plankey.torch import Difference, compare, fingerprint
 
 
 def difference(a, b, dtype=None, **tolerances):
@@ -112,3 +112,45 @@ def test_a_bad_tolerance(tolerance):
 def test_a_meta_tensor_is_refused_by_name():
     with pytest.raises(plankey.InvalidError, match=r"^w: a meta tensor"):
         compare({"w": torch.ones(1)}, {"w": torch.ones(1, device="meta")})
+
+
+def test_a_comparison_of_nothing_is_not_equal():
+    for nothing in {}, torch.nn.ReLU(), {"model": {}}:
+        result = compare(nothing, nothing)
+        assert not result and str(result).startswith("nothing was compared")
+
+
+def test_equal_tensors_under_other_names_are_paired_by_pattern():
+    """The biases are all equal, so only the weights tell which is which."""
+    torch.manual_seed(0)
+    a, b, expected = {}, {}, {}
+    for layer in range(40):
+        for old, new in ("q", "self.query"), ("k", "self.key"), ("o", "output"):
+            for kind, tensor in ("weight", torch.randn(4)), ("bias", torch.zeros(4)):
+                first, second = f"h.{layer}.{old}.{kind}", f"h.{layer}.{new}.{kind}"
+                a[first], b[second], expected[first] = tensor, tensor.clone(), second
+    a |= {"cls": torch.randn(16), "one": torch.ones(1), "lost.w": torch.randn(4)}
+    b |= {"embed.token": a["cls"], "other": torch.ones(1), "found.w": torch.randn(4)}
+    result = compare(a, b)
+    assert not result and (result.missing, result.extra) == ([*a], [*b])
+    assert result.renamed == expected | {"cls": "embed.token"}
+    patterns = {
+        "1 is equal under another name: cls -> embed.token",
+        "80 are equal under other names: *.q.* -> *.self.query.*",
+        "80 are equal under other names: *.k.* -> *.self.key.*",
+        "80 are equal under other names: *.o.* -> *.output.*",
+    }
+    diff = fingerprint(a).diff(fingerprint(b))
+    assert len(diff) == len(a) + len(b)
+    for lines in str(result).splitlines(), str(diff).splitlines():
+        assert len(lines) == 8 and {*lines[4:]} == patterns
+
+
+def test_any_names_are_paired_once_and_printed_safely():
+    draw, steps = random.Random(0), ["", "a", "b", "0", "1", "\x1b", "\0", "é", "*"]
+    for _ in range(50):
+        names = {".".join(draw.choices(steps, k=draw.choice([1, 2, 3, 40]))) for _ in range(30)}
+        state = {name: torch.full((16,), draw.randrange(3)) for name in sorted(names)}
+        result = compare(state, {f"model.{name}": tensor for name, tensor in state.items()})
+        assert result.renamed == {name: f"model.{name}" for name in state}
+        assert str(result).replace("\n", "").isprintable()

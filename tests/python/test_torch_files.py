@@ -212,3 +212,52 @@ def test_what_a_folder_holds_beside_the_model(cli, folder, refused):
     assert fingerprint(folder / INDEX) == fingerprint(folder / "model.safetensors")
     refused(folder / "2_Dense", "holds no .safetensors file")
     refused(folder / "absent", "No such file")
+
+
+def test_a_wrappers_prefix_in_a_file_is_unwrapped(tmp_path):
+    path = tmp_path / "model.safetensors"
+    save_file({f"module._orig_mod.{name}": tensor for name, tensor in STATE.items()}, path)
+    assert "pass unwrap=True" in str(compare(STATE, path))
+    assert compare(STATE, path, unwrap=True)
+    assert fingerprint(path, unwrap=True) == fingerprint(STATE)
+    save_file({"module.a": STATE["a"], "b": STATE["b"]}, path)
+    assert compare(STATE, path, unwrap=True).extra == ["module.a"]
+    save_file({"_orig_mod.a": STATE["a"], "a": STATE["b"]}, path)
+    with pytest.raises(InvalidError, match="a: two entries have this name"):
+        fingerprint(path, unwrap=True)
+
+
+def test_what_transformers_renames_is_said_once_for_each_pattern(cli, tmp_path):
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    model = transformers.Dinov2Model(transformers.Dinov2Config(num_hidden_layers=3, **sizes))
+    model.save_pretrained(tmp_path / "published")
+    save_file(model.state_dict(), live := tmp_path / "live.safetensors")
+    result = compare(model, tmp_path / "published")
+    assert result.missing and [*sorted(result.renamed)] == sorted(result.missing)
+    lines = str(result).splitlines()[1:]
+    assert len(lines) == 4 and all(line.startswith("6 are equal under other") for line in lines)
+    assert cli("diff", live, tmp_path / "published", status=1).stdout.splitlines()[1:] == lines
+    report = json.loads(cli("diff", "--json", live, tmp_path / "published", status=1).stdout)
+    assert {pair["a"]: pair["b"] for pair in report["renamed"]} == result.renamed
+
+
+def test_two_whole_models_in_a_folder_with_no_index(folder, refused):
+    (folder / INDEX).unlink()
+    save_file({"c": torch.ones(5)}, folder / "consolidated.safetensors")
+    refused(folder, f"it holds both consolidated.safetensors and {FIRST}")
+    shutil.rmtree(folder)
+    folder.mkdir()
+
+    def save(file, prefix):
+        save_file({f"{prefix}.{size}": torch.ones(size) for size in (1, 2, 3)}, folder / file)
+
+    save("first.safetensors", "layer.9")
+    save("second.safetensors", "layer.10")
+    assert len(fingerprint(folder).tensors) == 6
+    save("second.safetensors", "block.9")
+    refused(folder, "it holds both first.safetensors and second.safetensors")
+
+
+def test_metadata_may_hold_nul(tmp_path):
+    save_file(STATE, tmp_path / "model.safetensors", {"note": "a\0b"})
+    assert fingerprint(tmp_path) == fingerprint(STATE)

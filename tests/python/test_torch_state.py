@@ -394,8 +394,10 @@ def test_unwrapping_judges_by_type():
         assert "the names differ only by what a wrapper adds" in report
     assert compare({"model": wrapped}, {"model": plain}, unwrap=True)
     assert str(compare(wrapped, plain)).splitlines()[-1] == (
-        "the names differ only by what a wrapper adds (_orig_mod, module): "
-        "pass the wrapped module itself, with unwrap=True"
+        "the names differ only by what a wrapper adds (_orig_mod, module): pass unwrap=True"
     )
     assert not compare(plain, network(), unwrap=True)
+    for state in wrapped.state_dict(), plain.state_dict():
+        assert compare(plain, state, unwrap=True) and compare(state, network(), unwrap=True)
+        assert compare({"model": state, "step": 1}, {"model": network(), "step": 1}, unwrap=True)
     assert "wrapper" not in str(compare(network(), network()[:2]))

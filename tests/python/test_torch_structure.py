@@ -15,9 +15,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 import traced_models
+from small_models import llama
 from torch import fx, nn
 from torch._subclasses import FakeTensorMode
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
 from traced_models import TRACERS, Net, exported, rows
 
 import plankey
@@ -306,6 +313,8 @@ def test_settings_count_beside_a_similar_module():
         yield from (nn.Sequential(holding(a=1), holding(a=item)) for item in settings())
         yield from (nn.Sequential(holding(a=1), holding(b=item)) for item in (1, 2))
         yield from (holding(_private=item) for item in (1, 2, Settings(1), Settings(2)))
+        yield from (holding(_config=Config(Config(heads))) for heads in (1, 2))
+        yield from (holding(a=dict.fromkeys(keys)) for keys in ("ab", "ba", [(1,), 2], [2, (1,)]))
         yield from (nn.ModuleDict({name: nn.ReLU() for name in names}) for names in ("ab", "ba"))
 
     assert_distinct(models())
@@ -364,16 +373,61 @@ def test_the_order_of_a_set_does_not_count_though_its_members_share_and_refer_ba
         shared, members = Config(0), [Config(heads) for heads in (0, 1, 2, 3, 4, last)]
         for member in members:
             member.shared, member.peers = shared, set(members[:3])
-        return holding(members=set(members), by_member=dict.fromkeys(set(members), 1))
+        return holding(members=set(members))
 
     models = [model() for _ in range(20)]  # all alive, so that their addresses differ
     assert len(set(map(key, models))) == 1
     assert key(model(6)) != key(models[0])
 
 
-def test_an_object_counts_fully_though_it_was_first_met_under_a_private_name():
-    boxes = Box(Config(1)), Box(Config(2))
-    assert_distinct(holding(_first=box, second=box) for box in boxes)
+def test_data_on_classes_counts():
+    def models(top_k):
+        base = type("Base", (nn.Module,), {"top_k": top_k})
+        config = type("Config", (), {"top_k": top_k})
+        yield type("Router", (base,), {})()
+        yield nn.Sequential(type("Base", (nn.Module,), {"top_k": 0})(), base())
+        yield from (holding(config=config()), holding(config=config))
+
+    assert_distinct([*models(1), *models(2)])
+    assert list(map(key, models(1))) == list(map(key, models(1)))
+
+
+def test_how_a_model_was_loaded_does_not_count(tmp_path):
+    built = llama()
+    before = structure(built)
+    for name in "ab":
+        built.save_pretrained(tmp_path / name)
+        assert not plankey.diff(before, structure(type(built).from_pretrained(tmp_path / name)))
+    assert key(llama(rope_theta=5e5)) != key(built) == plankey.key(before)
+
+
+SAVED = []
+
+
+def policy(_, operator, *args, **kwargs):
+    return CheckpointPolicy.MUST_SAVE if operator in SAVED else CheckpointPolicy.PREFER_RECOMPUTE
+
+
+def test_a_checkpoint_policy_counts():
+    context = functools.partial(create_selective_checkpoint_contexts, policy)
+    graph = traced_models.compiled(
+        lambda x: checkpoint(torch.sin, x, use_reentrant=False, context_fn=context)
+    )
+    keys = []
+    for saved in torch.ops.aten.mm.default, torch.ops.aten.sin.default:
+        SAVED[:] = [saved]
+        keys += [key(graph), key(checkpoint_wrapper(nn.ReLU(), context_fn=context))]
+    assert len(set(keys)) == 4
+
+
+def test_a_custom_operators_schema_counts():
+    keys = []
+    for schema in "(Tensor x) -> Tensor", "(Tensor(a!) x) -> Tensor", "(Tensor x) -> Tensor":
+        with torch.library._scoped_library("plankey_test", "FRAGMENT") as library:
+            library.define(f"scale{schema}")
+            packet = torch.ops.plankey_test.scale
+            keys.append((key(calling(packet)), key(calling(packet.default))))
+    assert keys[0] == keys[2] and not {*keys[0]} & {*keys[1]}
 
 
 class Returning(nn.Module):

@@ -6,6 +6,7 @@ import math
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -170,10 +171,14 @@ def test_a_tensor_on_another_device_comes_over_in_chunks(monkeypatch):
 
     torch._lazy.ts_backend.init()
     monkeypatch.setattr(contents, "_COPY_BYTES", 256)
+    monkeypatch.setattr(contents, "_BUS_BYTES", 720)
+    copies = mock.Mock(wraps=contents._on_host)
+    monkeypatch.setattr(contents, "_on_host", copies)
     host = torch.randn(10, 30)
     away = host.to("lazy")
     assert not away.is_cpu
     assert [math.prod(shape) for _, shape, _, _ in contents.pieces(away)] == [60] * 5
+    assert [call.args[0].numel() for call in copies.call_args_list] == [180, 120]
     assert digests(away) == digests(host)
 
 

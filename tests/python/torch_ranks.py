@@ -4,10 +4,14 @@ It imports PyTorch once and forks the ranks, since the import takes longer than 
 """
 
 import contextlib
+import dataclasses
 import datetime
+import functools
 import hashlib
+import logging
 import multiprocessing
 import os
+import random
 import sys
 import traceback
 from pathlib import Path
@@ -18,6 +22,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
+from small_models import llama
 from torch import nn
 from torch.distributed._shard import sharded_tensor
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -27,17 +32,20 @@ from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, f
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
+from traced_models import compiled
 
 import plankey
 from plankey.torch import (
     DivergenceError,
     Fingerprint,
+    _flat,
     _ranks,
     assert_same_across_ranks,
     compare,
     fingerprint,
     hash_gradient,
     hash_model,
+    structure,
 )
 
 CASES = []
@@ -49,6 +57,12 @@ def on(*sizes):
         return case
 
     return register
+
+
+@dataclasses.dataclass
+class Settings:
+    steps: int = 1
+    lr = 0.1
 
 
 def weights():
@@ -203,6 +217,103 @@ def fsdp_resumes_on_other_ranks(directory):
     assert fingerprint(state) == trained
     state["optim"].param_groups[0]["lr"] = 0.1
     assert str(trained.diff(fingerprint(state))) == '["optim.param_groups.0.lr"]: 0.025 -> 0.1'
+
+
+@on(2, 1, 3)
+def a_llama_is_reloaded_on_other_ranks(directory):
+    def sharded(model):
+        model.rank = torch.tensor(dist.get_rank())
+        for part in *model.model.layers, model:
+            fully_shard(part, mesh=line())
+        return model
+
+    model, saved = sharded(llama()), directory / "llama.json"
+    if dist.get_world_size() == 2:
+        model(torch.arange(4)[None] + dist.get_rank()).logits.sum().backward()
+        dcp.save(model.state_dict(), checkpoint_id=directory / "llama")
+        fingerprint(model).save(saved)
+    with torch.device("meta"):
+        empty = llama()
+    empty = sharded(empty).to_empty(device="cpu")
+    dcp.load(empty.state_dict(), checkpoint_id=directory / "llama")
+    rotary, good = empty.model.rotary_emb, model.model.rotary_emb
+    rotary.original_inv_freq.copy_(good.inv_freq)
+    rotary.inv_freq.copy_(good.inv_freq + is_last())
+    assert compare(model, empty, group=dist.group.WORLD).unsaved == ["model.rotary_emb.inv_freq"]
+    assert "inv_freq" in str(Fingerprint.load(saved).diff(fingerprint(empty)))
+    rotary.inv_freq.copy_(good.inv_freq)
+    assert compare(model, empty, group=dist.group.WORLD)
+    changes = Fingerprint.load(saved).diff(fingerprint(empty))
+    # On one rank, nothing tells that a tensor follows the rank.
+    assert all(c.path.startswith("rank.") for c in changes)
+    assert bool(changes) == (dist.get_world_size() == 1)
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor([2.0]))
+        self.inner, self.conv = small_network(), nn.Conv2d(3, 5, 2)
+        self.conv.weight.data = (self.conv.weight.data * 9).round()
+        if dist.get_world_size() > 1:  # on one rank, FSDP1 itself scrambles such gradients
+            self.conv.to(memory_format=torch.channels_last)
+        self.tied = nn.Conv2d(3, 5, 2, bias=False)
+        self.tied.weight = self.conv.weight
+        self.register_buffer("offset", torch.ones(3), persistent=False)
+
+    def forward(self):
+        image = torch.arange(27.0).view(1, 3, 3, 3)
+        convolved = (self.conv(image) + self.tied(image)).sum()
+        return convolved + self.scale * (self.inner(torch.ones(2, 5)) + self.offset).sum()
+
+
+@on(2, 1, 4)
+def fsdp1_gives_the_whole_state(_):
+    def trained(model):
+        optimizer = torch.optim.Adam(model.parameters(), lr=0, betas=(0.5, 0.75))
+        model().backward()
+        optimizer.step()
+        return {"optim": optimizer, "model": model}
+
+    plain = trained(Mixed())
+    wrap = functools.partial(FullyShardedDataParallel, device_id=torch.device("cpu"))
+    for own in False, True:
+        model = Mixed()
+        model.inner[0] = wrap(model.inner[0], use_orig_params=own)
+        state = trained(wrap(model, use_orig_params=own))
+        found = fingerprint(state)
+        assert not found.diff(alone(plain)), found.diff(alone(plain))
+        assert found.unsaved.keys() == {"model.offset"}
+        assert fingerprint(state, grads=True, unwrap=True) == alone(plain, grads=True)
+        assert compare(state, plain, group=dist.group.WORLD)
+        if dist.get_world_size() > 1:
+            for part in state["optim"], state["optim"].state_dict():
+                with pytest.raises(plankey.Error, match=r"FSDP1.*flat shards.*: pass the"):
+                    fingerprint(part)
+
+
+@on(1)
+def boxes_make_up_any_range_of_elements(_):
+    draw = random.Random(0)
+    for _ in range(200):
+        shape = [draw.randint(1, 4) for _ in range(draw.randint(1, 4))]
+        whole = torch.ones(shape).flatten().cumsum(0).view(shape)
+        start, stop = sorted(draw.randint(0, whole.numel()) for _ in "ab")
+        found = []
+        for offset, size in _flat._blocks(shape, start, stop):
+            edges = tuple(slice(at, at + n) for at, n in zip(offset, size, strict=True))
+            found += whole[edges].flatten().tolist()
+        assert found == whole.flatten()[start:stop].tolist()
+
+
+@on(2)
+def a_compiled_tensor_parallel_graph_has_one_key(_):
+    def key(plan):
+        graph = compiled(parallelize_module(nn.Sequential(nn.Linear(8, 8)), line(), {"0": plan}))
+        assert_same_across_ranks(structure(graph))
+        return plankey.key(structure(graph))
+
+    assert key(ColwiseParallel()) != key(RowwiseParallel(input_layouts=Replicate()))
 
 
 @on(3)
@@ -407,8 +518,48 @@ def compare_covers_this_ranks_shards(_):
     for other in changed, spread(changed, line(), Shard(0)):
         found = {name: worst.index for name, worst in compare(rows, other).different.items()}
         assert found == ({"even": (11, 3)} if is_last() else {})
+    assert str(compare(rows, weights())).startswith("equal, but it saw only this rank's shards of")
     with pytest.raises(plankey.InvalidError, match="even: the two are sharded differently"):
         compare(rows, spread(weights(), line(), Shard(1)))
+
+
+@on(3)
+def compare_with_a_group_covers_all_ranks(_):
+    group, whole = dist.group.WORLD, weights() | {"wave": torch.ones(3, 1, dtype=torch.complex64)}
+    rows, changed = spread(whole, line(), Shard(0)), {n: t.clone() for n, t in whole.items()}
+    assert str(compare(rows, whole, group=group)) == "equal"
+    changed["even"][11, 3] += 2
+    changed["even"][5, 0] += 1
+    changed["wave"][2] = 1j
+    changed |= {"cube": changed["cube"].float(), "moved.uneven": changed.pop("uneven")}
+    expected, found = compare(whole, changed), compare(rows, changed, group=group)
+    assert found == expected and found.renamed == {"uneven": "moved.uneven"}
+    assert str(found.different["even"]).endswith(", on ranks 1, 2")
+    assert found.different["cube"].error == expected.different["cube"].error
+    assert compare(whole, changed, group=group) == expected  # replicas count once
+
+    stage = dict(list(whole.items())[dist.get_rank() :: 3])
+    assert compare(stage, whole, group=group) and not compare(stage, whole)
+    with pytest.raises(plankey.InvalidError, match="no rank holds it on both sides"):
+        compare(stage, dict(list(whole.items())[(dist.get_rank() + 1) % 3 :: 3]), group=group)
+    pair = dist.new_group([0, 1])
+    if not is_last():
+        assert "the group holds only a part of" in str(compare(rows, whole, group=pair))
+
+
+@on(2)
+def the_attributes_of_classes_must_agree(_):
+    class Base:
+        log, act = logging.getLogger("config"), staticmethod(torch.relu)
+
+    config = type("Config", (Settings,), {"__module__": __name__, "held": Base})
+    with mock.patch.object(sys.modules[__name__], "Config", config, create=True):
+        assert_same_across_ranks([config, config()])
+        for owner, path in (Settings, "lr"), (Base, "held"):
+            with mock.patch.object(owner, "lr", dist.get_rank(), create=True):
+                for value in config, config():
+                    with pytest.raises(DivergenceError, match=f"cfg.{path}"):
+                        assert_same_across_ranks({"cfg": value})
 
 
 @on(1, 2, 3)
@@ -439,14 +590,29 @@ def bytes_are_gathered_in_pieces_over_the_groups_own_connections(_):
 
 
 @on(1)
-def collectives_use_the_device_that_the_group_is_bound_to(_):
-    def device(config, bound):
-        with mock.patch.object(dist, "get_backend_config", return_value=config):
+def collectives_use_this_ranks_device(_):
+    def device(config="cuda:nccl", bound=None, count=4, current=None, in_use=(), local=""):
+        cuda = mock.Mock(
+            device_count=lambda: count,
+            is_initialized=lambda: current is not None,
+            current_device=lambda: current,
+            memory_reserved=lambda index: index in in_use,
+        )
+        with (
+            mock.patch.object(dist, "get_backend_config", return_value=config),
+            mock.patch.object(torch, "get_device_module", return_value=cuda),
+            mock.patch.dict(os.environ, LOCAL_RANK=local),
+        ):
             return str(_ranks._device_for(mock.Mock(bound_device_id=bound)))
 
-    assert device("cuda:nccl", torch.device("cuda", 3)) == "cuda:3"
-    assert device("cuda:nccl", None) == "cuda"
     assert device("cpu:gloo,cuda:nccl", torch.device("cuda", 3)) == "cpu"
+    assert device(bound=torch.device("cuda", 3), local="1") == "cuda:3"
+    assert device(current=2, local="1") == device(current=0, in_use=[2], local="1") == "cuda:2"
+    assert device(local="1") == device(current=0, local="1") == "cuda:1"
+    assert device(count=1, local="5") == device(current=0) == "cuda:0"
+    for local in "", "4":
+        with pytest.raises(plankey.InvalidError, match=r"first call torch\.cuda\.set_device"):
+            device(local=local)
 
 
 @on(3)
@@ -504,6 +670,8 @@ def sharded_bags(layouts, as_dtensors, optimizer=None):
 
 @on(2, 3)
 def torchrec_under_two_plans(_):
+    from torchrec import KeyedJaggedTensor
+
     def first(by):
         return {"a": by.row_wise(), "b": by.table_wise(1), "c": by.data_parallel()}
 
@@ -517,6 +685,9 @@ def torchrec_under_two_plans(_):
             assert isinstance(table, DTensor if as_dtensors else sharded_tensor.ShardedTensor)
             assert fingerprint(model) == alone(state)
             assert compare(model, state)
+            features = KeyedJaggedTensor([*"cab"], torch.ones(3).int(), lengths=torch.ones(3).int())
+            model.module["bags"](features).values()
+            assert fingerprint(model).unsaved == {}
             assert bool(hash_model(model)) == (dist.get_rank() == 0)
             model.module["dense"](torch.ones(3)).sum().backward()
             grads = {"dense.weight.grad": torch.ones(3, 3), "dense.bias.grad": torch.ones(3)}
@@ -582,6 +753,7 @@ def run_rank(rank, size, directory):
 
 
 def main(directory):
+    llama()
     import torchao.quantization  # noqa: F401
     import torchrec.distributed  # noqa: F401
 

@@ -7,8 +7,8 @@ _Numbers: TypeAlias = tuple[int, ...]
 # piece is asked for.
 _Piece: TypeAlias = bytes | tuple[str, _Numbers, _Numbers, int]
 
-# (name, dtype, whole shape, offset, size, contents)
-_Box: TypeAlias = tuple[str, str, _Numbers, _Numbers, _Numbers, Iterable[_Piece]]
+# (names, dtype, whole shape, offset, size, contents)
+_Box: TypeAlias = tuple[list[str], str, _Numbers, _Numbers, _Numbers, Iterable[_Piece]]
 
 FORMAT: str
 
@@ -26,6 +26,12 @@ def finish(exports: Iterable[bytes], /) -> bytes:
 
 def digest(tensors: object, /) -> str:
     """The one digest, from the map of tensors."""
+
+def renames(a: bytes, b: bytes, /) -> bytes:
+    """From two encoded maps of tensors, encodes [the report, a name, its partner, a name, ...]."""
+
+def comparable(part: bytes, other: bytes, /) -> bytes:
+    """Encodes the entries of one encoded unsaved part that can be compared with the other."""
 
 def read_model(path: bytes, summed: bool, /) -> tuple[dict[str, Any], str]:
     """The tensors of a safetensors file, index or folder, and a warning or "".

@@ -7,6 +7,8 @@
 #include "model/model.h"
 #include "tensor/digest.h"
 #include "tensor/fingerprint.h"
+#include "tensor/renames.h"
+#include "tensor/unsaved.h"
 
 enum { READ_ONLY = 0x100 }; /* PyBUF_READ, which the stable ABI names only from Python 3.11 */
 
@@ -199,13 +201,14 @@ static PyObject *same(PyObject *module, PyObject *arguments) {
 }
 
 typedef struct box_arguments {
-    pk_span name;
+    PyObject *names; /* of all the tensors that are this memory */
+    pk_span name;    /* the one in hand */
     const char *dtype;
     numbers shape, offset, size;
     PyObject *pieces;
 } box_arguments;
 
-static plankey_status sum_box(plankey_fingerprint *fingerprint, const box_arguments *given) {
+static plankey_status sum_box(plankey_fingerprint *fingerprint, box_arguments *given) {
     pk_layout part;
     pk_box box;
     if (given->offset.count != given->shape.count || given->size.count != given->shape.count) {
@@ -214,14 +217,21 @@ static plankey_status sum_box(plankey_fingerprint *fingerprint, const box_argume
     PK_TRY(pk_layout_init(&part, pk_span_of(given->dtype), given->size.count, given->size.values));
     PK_TRY(pk_box_init(&box, &part, given->shape.values, given->offset.values));
     PK_TRY(for_each(given->pieces, consume_piece, &(consumer){pk_box_add, &box, true}));
-    return pk_fingerprint_keep(fingerprint, given->name, fingerprint->rank, &box);
+    for (Py_ssize_t i = 0; i < PyList_Size(given->names); i++) {
+        PK_TRY(pk_py_to_text(PyList_GetItem(given->names, i), &given->name)
+                   ? pk_fingerprint_keep(fingerprint, given->name, fingerprint->rank, &box)
+                   : python_failed());
+    }
+    return PLANKEY_OK;
 }
 
 static plankey_status add_box(PyObject *tuple, void *fingerprint) {
     box_arguments given;
-    if (!PyArg_ParseTuple(tuple, "O&sO&O&O&O", pk_py_to_text, &given.name, &given.dtype, to_numbers,
+    if (!PyArg_ParseTuple(tuple, "O!sO&O&O&O", &PyList_Type, &given.names, &given.dtype, to_numbers,
                           &given.shape, to_numbers, &given.offset, to_numbers, &given.size,
-                          &given.pieces)) {
+                          &given.pieces) ||
+        !PyList_GetItem(given.names, 0) ||
+        !pk_py_to_text(PyList_GetItem(given.names, 0), &given.name)) {
         return python_failed();
     }
     plankey_status status = sum_box(fingerprint, &given);
@@ -308,6 +318,42 @@ static PyObject *digest(PyObject *module, PyObject *tensors) {
     return ok ? PyUnicode_FromString(hex) : NULL;
 }
 
+static PyObject *renames(PyObject *module, PyObject *arguments) {
+    pk_span a;
+    pk_span b;
+    pk_renames found = {0};
+    plankey_writer writer = {0};
+    PyObject *result = NULL;
+    (void)module;
+    if (PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &a, pk_py_to_bytes, &b) &&
+        pk_py_check(pk_renames_find(a, b, &found)) == 0) {
+        plankey_write_array(&writer);
+        pk_write_span(&writer, pk_buffer_span(&found.text));
+        for (size_t i = 0; i < PK_LENGTH(&found.names, pk_span); i++) {
+            pk_write_span(&writer, PK_ITEMS(&found.names, pk_span)[i]);
+        }
+        plankey_write_end(&writer);
+        result = pk_py_writer_bytes(&writer);
+    }
+    pk_writer_release(&writer);
+    pk_renames_free(&found);
+    return result;
+}
+
+static PyObject *comparable(PyObject *module, PyObject *arguments) {
+    pk_span part;
+    pk_span other;
+    plankey_writer writer = {0};
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &part, pk_py_to_bytes, &other)) {
+        return NULL;
+    }
+    pk_write_comparable(&writer, part, other);
+    PyObject *result = pk_py_writer_bytes(&writer);
+    pk_writer_release(&writer);
+    return result;
+}
+
 static PyObject *place(PyObject *module, PyObject *name) {
     pk_buffer text = {0};
     PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace");
@@ -363,6 +409,8 @@ int pk_py_add_tensor(PyObject *submodule) {
         {"export", export_boxes, METH_VARARGS, NULL},
         {"finish", finish, METH_O, NULL},
         {"digest", digest, METH_O, NULL},
+        {"renames", renames, METH_VARARGS, NULL},
+        {"comparable", comparable, METH_VARARGS, NULL},
         {"place", place, METH_O, NULL},
         {"alike", pk_py_alike, METH_VARARGS, NULL},
         {"same", same, METH_VARARGS, NULL},

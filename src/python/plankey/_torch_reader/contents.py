@@ -1,5 +1,6 @@
 """Reads the logical contents of a local tensor, in row-major order and in bounded memory."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -10,10 +11,12 @@ from plankey._core import InvalidError
 Piece = tuple[str, tuple[int, ...], tuple[int, ...], int]
 
 _COPY_BYTES = 1 << 20
+_BUS_BYTES = 1 << 25  # a copy from a device has a fixed cost, which this makes small
 _VIEW_BYTES = 1 << 28  # read in place, but with pauses in which Ctrl-C is seen
 _COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 
 
+@functools.cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -52,11 +55,19 @@ def readable(tensor: object) -> torch.Tensor:
 
 def _lacks_storage(tensor: torch.Tensor) -> bool:
     """FSDP, for one, frees the storage of tensors that keep their shape."""
-    if tensor.device.type not in ("cpu", "cuda"):
+    if not (tensor.is_cpu or tensor.is_cuda):
         return False
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    last = int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in steps)
-    return tensor.untyped_storage().nbytes() < (last + 1) * tensor.itemsize
+    return tensor.untyped_storage().nbytes() < extent(tensor)[1]
+
+
+def extent(tensor: torch.Tensor) -> tuple[int, int]:
+    """Where a strided tensor's bytes start and end in its storage."""
+    span = tensor.numel()
+    if not tensor.is_contiguous():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        span = 1 + sum((size - 1) * stride for size, stride in steps)
+    start = int(tensor.storage_offset())
+    return start * tensor.itemsize, (start + span) * tensor.itemsize
 
 
 def _split(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
@@ -94,9 +105,25 @@ def _densify(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
 
 def chunks(tensor: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
     """Consecutive parts of a readable tensor, as plain CPU tensors of at most `most` elements."""
-    if tensor.numel():
-        for part in _densify(tensor, most) if tensor.is_sparse else _split(tensor, most):
-            yield part.cpu().resolve_conj().resolve_neg()
+    if not tensor.numel():
+        return
+    if tensor.is_sparse:
+        parts = _densify(tensor, most)
+    elif tensor.is_cpu:
+        parts = _split(tensor, most)
+    else:
+        copies = map(_on_host, _split(tensor, _BUS_BYTES // tensor.itemsize))
+        parts = (part for copy in copies for part in _split(copy, most))
+    for part in parts:
+        yield part.resolve_conj().resolve_neg()
+
+
+def _on_host(part: torch.Tensor) -> torch.Tensor:
+    """A GPU writes at its full speed only to pinned memory, which PyTorch keeps for the next."""
+    if not part.is_cuda:
+        return part.cpu()
+    with torch.cuda.device(part.device):  # or pinning starts a context on device 0
+        return torch.empty(part.shape, dtype=part.dtype, device="cpu", pin_memory=True).copy_(part)
 
 
 def is_in_place(tensor: torch.Tensor) -> bool:
@@ -107,5 +134,9 @@ def is_in_place(tensor: torch.Tensor) -> bool:
 def pieces(tensor: torch.Tensor) -> Iterator[Piece]:
     """The chunks as the extension reads them. Each is valid until the next is asked for."""
     dtype, size = dtype_name(tensor.dtype), tensor.itemsize
-    for chunk in chunks(tensor, (_VIEW_BYTES if is_in_place(tensor) else _COPY_BYTES) // size):
-        yield dtype, chunk.shape, tuple(size * step for step in chunk.stride()), chunk.data_ptr()
+    if not is_in_place(tensor):
+        parts = chunks(tensor, _COPY_BYTES // size)
+    else:
+        parts = _split(tensor, _VIEW_BYTES // size) if tensor.numel() else iter(())
+    for part in parts:
+        yield dtype, part.shape, tuple([size * step for step in part.stride()]), part.data_ptr()

@@ -178,6 +178,8 @@ def held_of(value: Any) -> Held:
 
 
 def held(name: str, value: object) -> Held:
+    if type(value) is Held:
+        return value
     try:
         return _from_checkpointable(value) if is_checkpointable(value) else held_of(value)
     except InvalidError as error:

@@ -16,7 +16,7 @@ import plankey
 from plankey._code import IdentityBuilder
 from plankey.dcp._entry import Uncacheable
 from plankey.dcp._layouts import Layouts
-from plankey.dcp._loaded import Loaded, is_later_release
+from plankey.dcp._loaded import Loaded
 from plankey.dcp._metadata import is_lazy
 
 # A tensor that is not being loaded, such as a mask, counts by its elements up to this many.
@@ -66,7 +66,7 @@ class PlannerCode(IdentityBuilder):
         self._ranks_of = cache(lambda mesh: plankey.key(mesh.mesh.tolist()).hex())
 
         self.treat_as_named(["create_local_plan"], _TORCH)
-        if loaded.functions or is_later_release():
+        if loaded.functions:
             self.treat_as_named(loaded.names, _TORCH)
         if not isinstance(planner, DefaultLoadPlanner):
             self._name_defaults()

@@ -49,7 +49,6 @@ class Inputs:
             and isinstance(self.planner, DefaultLoadPlanner)
             and "default_planner.DefaultLoadPlanner.create_local_plan" not in self.loaded.methods
             and not self.loaded.functions
-            and not _loaded.is_later_release()
         )
 
     def identify_code(self) -> PlannerCode:

@@ -7,7 +7,7 @@ from torch.distributed.checkpoint import default_planner, planner_helpers
 from torch.distributed.checkpoint._traverse import traverse_state_dict_v_2_3
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from plankey.dcp._loaded import Loaded, is_later_release, is_shipped
+from plankey.dcp._loaded import Loaded, is_shipped
 
 Path = tuple[str | int, ...]
 
@@ -50,7 +50,6 @@ class Layouts:
         self._is_helper_patched = "planner_helpers._create_chunk_list" in loaded.functions
         self._may_share = (
             not loaded.functions
-            and not is_later_release()
             and is_shipped(DTensor.__create_chunk_list__)
             and DTensor.size is torch.Tensor.size is torch._C.TensorBase.size
         )

@@ -98,9 +98,9 @@ def reading_patches() -> list[str]:
     return sorted([*_own(patches), *patches.keys() & {"torch.load"}])
 
 
-def is_later_release() -> bool:
-    """Whether torch is newer than any whose planning the key was written for."""
-    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) > (2, 14)
+def is_checked_release() -> bool:
+    """Whether the key, and what stands in for parts of torch's reader, were tested against it."""
+    return (2, 6) <= tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) <= (2, 14)
 
 
 def is_shipped(function: Any) -> bool:

@@ -17,6 +17,7 @@ from plankey.dcp import _entry
 from plankey.dcp._effects import Watch, with_old_names
 from plankey.dcp._entry import Entry, Uncacheable
 from plankey.dcp._key import Inputs
+from plankey.dcp._loaded import is_checked_release
 from plankey.dcp._metadata import Source, source_of
 
 # A read costs many times what unpickling one chunk does, so a hit saves little once a rank reads a
@@ -106,6 +107,8 @@ class CachedLoadPlanner(LoadPlanner):
             return self._bypass(call, reason)
 
     def _inputs(self, source: Source | None) -> Inputs:
+        if not is_checked_release():
+            raise Bypass("plankey has not been checked against this release of torch")
         if source is None:
             raise Bypass("the reader is not a CachedReader around torch's own read_metadata")
         if getattr(self._planner, "metadata", self._metadata) is not self._metadata:

@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
-from plankey.dcp._loaded import reading_patches, runs_own
+from plankey.dcp._loaded import is_checked_release, reading_patches, runs_own
 from plankey.dcp._metadata import LazyMetadata, Source, source_of
 from plankey.dcp._planner import CachedLoadPlanner
 from plankey.dcp._small import is_plain, read_data
@@ -54,7 +54,8 @@ class CachedReader(StorageReader):
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         patches = reading_patches()
         if not (
-            runs_own(self._reader, "read_metadata", "filesystem", "FileSystemReader")
+            is_checked_release()
+            and runs_own(self._reader, "read_metadata", "filesystem", "FileSystemReader")
             and _METADATA_STEPS.isdisjoint(patches)
         ):
             return self._reader.read_metadata(*args, **kwargs)
@@ -86,6 +87,6 @@ class CachedReader(StorageReader):
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         # A reader may insist on its own class of planner.
         own = planner._planner if type(planner) is CachedLoadPlanner else planner
-        if is_plain(self._reader):
+        if is_checked_release() and is_plain(self._reader):
             return read_data(cast(FileSystemReader, self._reader), plan, own)
         return self._reader.read_data(plan, own)

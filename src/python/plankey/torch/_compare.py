@@ -1,87 +1,44 @@
 """Compares two models, states or files, entry by entry."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 import plankey
-from plankey import InvalidError, _tensor
+from plankey import InvalidError, Record
 from plankey._torch_reader.shards import Held, held, refuse
-from plankey.torch import _files
+from plankey.torch import _digests, _files
 from plankey.torch._elements import is_numeric, worst_element
 from plankey.torch._packed import dequantized
-from plankey.torch._ranks import first_lines
-from plankey.torch._state import Value, entries
+from plankey.torch._ranks import Ranks
+from plankey.torch._report import Comparison, Difference
+from plankey.torch._restore import restore
+from plankey.torch._state import State, Value, state_of
 from plankey.torch._ties import ties
-from plankey.torch._wrappers import wrapper_note
+from plankey.torch._wrappers import without_wrappers
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+_Boxes = list[list[list[int]]]  # the offset and size of each
 
 
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """How two entries differ: `a` and `b` are their types, shapes, dtypes or worst elements.
+class _Findings(NamedTuple):
+    """What one rank saw. Its differences are `Difference`'s fields, so that they can be sent."""
 
-    Of two entries that are not tensors they are the values, and there is no `index`.
-    """
-
-    __module__ = "plankey.torch"
-
-    kind: Literal["type", "shape", "dtype", "value"]
-    a: Any
-    b: Any
-    index: tuple[int, ...] | None = None  # of the worst element, in the whole tensor
-    count: int = 0  # of the elements that differ
-    error: float | None = dataclasses.field(default=None, compare=False)  # across dtypes
-
-    def __str__(self) -> str:
-        if self.index is not None:
-            many = f"{self.count} elements differ, most"
-            how_many = "1 element differs" if self.count == 1 else many
-            return f"{how_many} at {list(self.index)}: {self.a} against {self.b}"
-        if self.kind == "value":
-            changes = (
-                f"{change.path} {change.a or 'nothing'} against {change.b or 'nothing'}".lstrip()
-                for change in plankey.diff(self.a, self.b)
-            )
-            return first_lines(changes, 4).replace("\n", "; ")
-        error = f", with an error of up to {self.error:.3g}" if self.error else ""
-        return f"{self.kind} {self.a} against {self.b}{error}"
-
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    """What `compare` returns. It is true when the two agree."""
-
-    __module__ = "plankey.torch"
-
-    missing: list[str]  # only in `a`
-    extra: list[str]  # only in `b`
-    different: dict[str, Difference]
-    # From each tied name that one side omits to the name that it kept.
-    tied: dict[str, str] = dataclasses.field(default_factory=dict)
-    _shared: int = dataclasses.field(default=0, repr=False, compare=False)
-    _files: tuple[bool, bool] = dataclasses.field(default=(False, False), repr=False, compare=False)
-
-    def __bool__(self) -> bool:
-        return not (self.missing or self.extra or self.different)
-
-    def __str__(self) -> str:
-        a = "the file" if self._files == (True, False) else "a"
-        b = "the file" if self._files == (False, True) else "b"
-        named = [
-            *((name, f"tied to {_tensor.place(kept)}") for name, kept in self.tied.items()),
-            *((name, f"only in {a}") for name in self.missing),
-            *((name, f"only in {b}") for name in self.extra),
-            *self.different.items(),
-        ]
-        lines = [f"{_tensor.place(name)}: {what}" for name, what in named]
-        if lines and self._shared and not self.different and (self.tied or any(self._files)):
-            lines.insert(0, f"every shared tensor agrees ({self._shared} in all)")
-        if note := wrapper_note(self.missing, self.extra):
-            lines.append(note)
-        return "\n".join(lines) or "equal"
+    rank: int
+    names: list[list[str]]  # of each side
+    unsaved: list[str]
+    unread: list[str]
+    tied: dict[str, str]
+    differences: dict[str, tuple[list[Any], float]]  # with how far each is past its tolerance
+    shards: dict[str, tuple[int, _Boxes]]  # with the elements of the whole
+    lone: list[Any]  # for each side, an export of what the other lacks
 
 
 def _held(name: str, item: Any) -> Held:
@@ -99,18 +56,6 @@ def _error(a: Held, b: Held) -> float | None:
             worst = worst_element(a, b, 0, 0)
             return worst.excess if worst else 0.0
     return None
-
-
-def _tensor_difference(name: str, a: Held, b: Held, rtol: float, atol: float) -> Difference | None:
-    if a.shape != b.shape:
-        return Difference("shape", list(a.shape), list(b.shape))
-    if a.dtype and b.dtype and a.dtype != b.dtype:
-        return Difference("dtype", a.dtype, b.dtype, error=_error(a, b))
-    try:
-        worst = worst_element(a, b, rtol, atol)
-    except InvalidError as error:
-        raise refuse(name, error) from None
-    return worst and Difference("value", worst.a, worst.b, worst.place, worst.faults)
 
 
 def _packing(item: Any) -> object:
@@ -137,19 +82,46 @@ def _packing_difference(name: str, a: Any, b: Any) -> Difference:
     return Difference("dtype", kind, other_kind, error=error)
 
 
-def _difference(name: str, a: Any, b: Any, rtol: float, atol: float) -> Difference | None:
-    tensors = [type(item) is not Value or item.describes is not None for item in (a, b)]
-    if tensors[0] != tensors[1]:
-        kinds = (
-            "tensor" if tensor else type(item.value).__name__
-            for item, tensor in zip((a, b), tensors, strict=True)
-        )
-        return Difference("type", next(kinds), next(kinds))
-    if _packing(a) != _packing(b):
-        return _packing_difference(name, a, b)
-    if type(a) is Value:
-        return None if a.encoded == b.encoded else Difference("value", a.value, b.value)
-    return _tensor_difference(name, _held(name, a), _held(name, b), rtol, atol)
+def _kind(item: Any) -> str:
+    if type(item) is not Value or item.describes is not None:
+        return "tensor"
+    return item.value if item.unread else type(item.value).__name__  # type: ignore[no-any-return]
+
+
+def _compare_entry(found: _Findings, name: str, a: Any, b: Any, rtol: float, atol: float) -> None:
+    difference, excess = None, 0.0
+    if (_kind(a) == "tensor") != (_kind(b) == "tensor"):
+        difference = Difference("type", _kind(a), _kind(b))
+    elif _packing(a) != _packing(b):
+        difference = _packing_difference(name, a, b)
+    elif type(a) is not Value:
+        difference, excess = _tensors(found, name, _held(name, a), _held(name, b), rtol, atol)
+    elif a.encoded != b.encoded:
+        difference = Difference("value", a.value, b.value)
+    elif a.unread:
+        found.unread.append(name)
+    if difference:
+        found.differences[name] = list(vars(difference).values()), excess
+
+
+def _tensors(
+    found: _Findings, name: str, a: Held, b: Held, rtol: float, atol: float
+) -> tuple[Difference | None, float]:
+    if a.shape != b.shape:
+        return Difference("shape", list(a.shape), list(b.shape)), 0
+    if a.dtype and b.dtype and a.dtype != b.dtype:
+        error = _error(a, b)
+        return Difference("dtype", a.dtype, b.dtype, error=error), error or 0
+    if a.sharded or b.sharded:
+        boxes = (a if a.sharded else b).boxes
+        found.shards[name] = math.prod(a.shape), [[[*at], [*box.shape]] for at, box in boxes]
+    try:
+        worst = worst_element(a, b, rtol, atol)
+    except InvalidError as error:
+        raise refuse(name, error) from None
+    if not worst:
+        return None, 0
+    return Difference("value", worst.a, worst.b, worst.place, worst.faults), worst.excess
 
 
 def _without_inner(state: dict[str, Any], wholes: set[str]) -> dict[str, Any]:
@@ -168,29 +140,160 @@ def _may_leave_out_ties(saved: object, source: object) -> bool:
     return _files.is_path(saved) or (is_module and not isinstance(saved, torch.nn.Module))
 
 
-def compare(
-    a: object, b: object, rtol: float = 0, atol: float = 0, *, unwrap: bool = False
-) -> Comparison:
-    """Compares names, shapes, dtypes, elements and other values, and never broadcasts.
+def _side(source: object, other: object, unwrap: bool) -> State:
+    if _files.is_path(source):
+        return State(_files.stored(source, unwrap), {}, {})
+    state = state_of(source, unwrap)
+    if unwrap and isinstance(source, torch.nn.Module) and not isinstance(other, torch.nn.Module):
+        # The other side's names cannot tell a wrapper from a model's only child `module`.
+        return state._replace(saved=dict(without_wrappers(state.saved.items())))
+    return state
 
-    It takes what `fingerprint` takes. Floats in tensors agree if `|a - b| <= atol + rtol * |b|` or
-    both are NaN; all else only if it is equal. It sends nothing between ranks, so of a sharded
-    tensor it covers what this rank holds.
-    """
-    if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
-        raise InvalidError(f"rtol and atol are finite and not negative, unlike {rtol} and {atol}")
-    files = _files.is_path(a), _files.is_path(b)
-    first = _files.stored(a) if files[0] else entries(a, unwrap)
-    second = _files.stored(b) if files[1] else entries(b, unwrap)
+
+def _unsaved(a: State, b: State) -> list[dict[str, Any]]:
+    """Of each side, where both know it. A name that either saves is compared there."""
+    parts = ({"covers": s.covers, "tensors": dict.fromkeys(s.unsaved)} for s in (a, b))
+    return [
+        {
+            name: item
+            for name, item in side.unsaved.items()
+            if name in names and name not in a.saved and name not in b.saved
+        }
+        for side, names in zip((a, b), _digests.comparable(*parts), strict=True)
+    ]
+
+
+def _export(rank: int, state: dict[str, Any], names: list[str]) -> list[Any]:
+    """What cannot be read has no partner, which is no reason to fail."""
+    readable = {}
+    for name in names:
+        with contextlib.suppress(InvalidError):
+            readable[name] = state[name] if type(state[name]) is Value else _held(name, state[name])
+    return _digests.export(rank, readable)
+
+
+def _look(rank: int, a: object, b: object, rtol: float, atol: float, unwrap: bool) -> _Findings:
+    sides = _side(a, b, unwrap), _side(b, a, unwrap)
+    more = _unsaved(*sides)
+    first, second = sides[0].saved | more[0], sides[1].saved | more[1]
     unlike = {n for n in first.keys() & second.keys() if _packing(first[n]) != _packing(second[n])}
     first, second = _without_inner(first, unlike), _without_inner(second, unlike)
 
     shared = [name for name in first if name in second]
-    found = ((name, _difference(name, first[name], second[name], rtol, atol)) for name in shared)
-    different = {name: difference for name, difference in found if difference}
     missing = [name for name in first if name not in second]
     extra = [name for name in second if name not in first]
     tied = ties(first, missing, shared) if _may_leave_out_ties(b, a) else {}
     tied |= ties(second, extra, shared) if _may_leave_out_ties(a, b) else {}
     missing, extra = ([name for name in names if name not in tied] for names in (missing, extra))
-    return Comparison(missing, extra, different, tied, len(shared), files)
+    if not (missing and extra):
+        missing = extra = []
+    lone = [_export(rank, first, missing), _export(rank, second, extra)]
+    found = _Findings(rank, [[*first], [*second]], [*more[0] | more[1]], [], tied, {}, {}, lone)
+    for name in shared:
+        _compare_entry(found, name, first[name], second[name], rtol, atol)
+    return found
+
+
+def _merge_difference(name: str, every: list[_Findings], grouped: bool) -> list[Any]:
+    """The worst on any rank. An element counts once, however many ranks hold it."""
+    finders = [found for found in every if name in found.differences]
+    counts: dict[str, int] = {}
+    for found in finders:
+        where, difference = repr(found.shards.get(name)), Difference(*found.differences[name][0])
+        counts[where] = max(counts.get(where, 0), difference.count)
+    worst, _ = max((found.differences[name] for found in finders), key=lambda pair: pair[1])
+    ranks = [found.rank for found in finders if grouped]
+    merged = dataclasses.replace(Difference(*worst), count=sum(counts.values()), ranks=ranks)
+    return list(vars(merged).values())
+
+
+def _partial(every: list[_Findings]) -> list[str]:
+    wholes: dict[str, int] = {}
+    seen: dict[str, dict[object, int]] = {}
+    for found in every:
+        for name, (elements, boxes) in found.shards.items():
+            wholes[name] = elements
+            sizes = {(*offset, *size): math.prod(size) for offset, size in boxes}
+            seen.setdefault(name, {}).update(sizes)
+    return [name for name, elements in wholes.items() if sum(seen[name].values()) < elements]
+
+
+def _merge(every: list[_Findings], grouped: bool) -> dict[str, Any]:
+    """The fields of the Comparison. Ranks may hold different names, as a pipeline's stages do."""
+    a, b = (dict.fromkeys(n for found in every for n in found.names[i]) for i in (0, 1))
+    shared = {name for found in every for name in {*found.names[0]}.intersection(found.names[1])}
+    tied = {name: kept for found in every for name, kept in found.tied.items()}
+    tied = {name: kept for name, kept in tied.items() if name not in shared}
+    if apart := (a.keys() & b.keys()) - shared - tied.keys():
+        raise refuse(min(apart), "no rank holds it on both sides: compare their fingerprints")
+    missing, extra = ([n for n in side if n not in shared and n not in tied] for side in (a, b))
+    first, second = (
+        {name: entries[name] for name in names if name in entries}
+        for i, names in enumerate((missing, extra))
+        for entries in [_digests.merge_by_rank([found.lone[i] for found in every])]
+    )
+    renamed, renamings = _digests.renames(first, second)
+    differing = {name for found in every for name in found.differences}
+    different = [(name, _merge_difference(name, every, grouped)) for name in a if name in differing]
+    unsaved = {name for found in every for name in found.unsaved}
+    return {
+        "missing": missing,
+        "extra": extra,
+        "different": different,
+        "tied": tied,
+        "renamed": renamed,
+        "unsaved": [name for name in (*missing, *extra, *dict(different)) if name in unsaved],
+        "partial": _partial(every),
+        "unread": list(dict.fromkeys(name for found in every for name in found.unread)),
+        "_shared": len(shared - {name for found in every for name in found.unread}),
+        "_renamings": renamings,
+    }
+
+
+def _received(fields: list[Any]) -> Difference:
+    """Puts back the dtypes, complex numbers and tuples that sending made records and lists of."""
+    sent = Difference(*fields)
+    a, b = sent.a, sent.b
+    if sent.kind == "dtype":
+        a, b = restore([a, b])
+    elif sent.index is not None and type(a) is Record:
+        a, b = complex(*a.value), complex(*b.value)
+    index = None if sent.index is None else tuple(sent.index)
+    return dataclasses.replace(sent, a=a, b=b, index=index)
+
+
+def compare(
+    a: object,
+    b: object,
+    rtol: float = 0,
+    atol: float = 0,
+    *,
+    unwrap: bool = False,
+    group: ProcessGroup | None = None,
+) -> Comparison:
+    """Compares names, shapes, dtypes, elements and other values, and never broadcasts.
+
+    It takes what `fingerprint` takes. Floats in tensors agree if `|a - b| <= atol + rtol * |b|` or
+    both are NaN; all else only if it is equal. Of two live modules, it also compares what they hold
+    and do not save.
+
+    With a `group`, every rank of it must call, and all get one result that covers all of them.
+    Without, it covers what this rank holds.
+    """
+    if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
+        raise InvalidError(f"rtol and atol are finite and not negative, unlike {rtol} and {atol}")
+    if group is None:
+        fields = _merge([_look(0, a, b, rtol, atol, unwrap)], grouped=False)
+    else:
+        ranks = Ranks(group)
+
+        def look() -> bytes:
+            return plankey.encode(list(_look(ranks.mine, a, b, rtol, atol, unwrap)))
+
+        def merge(sent: list[bytes]) -> bytes:
+            return plankey.encode(_merge([_Findings(*plankey.decode(one)) for one in sent], True))
+
+        fields = plankey.decode(ranks.reduce(look, merge))
+    fields["different"] = {name: _received(difference) for name, difference in fields["different"]}
+    files = _files.is_path(a), _files.is_path(b)
+    return Comparison(**fields, _files=files, _grouped=group is not None)

@@ -9,6 +9,9 @@ from collections.abc import Iterable, MutableMapping
 from typing import Any
 
 import torch
+from torch._library.custom_ops import CustomOpDef
+from torch._library.fake_class_registry import FakeScriptObject
+from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.immutable_collections import immutable_dict, immutable_list
@@ -17,16 +20,26 @@ from plankey import InvalidError, Record, decode, encode
 from plankey._code._bytecode import scan
 from plankey._forms import Encoded, rules
 from plankey._forms._classes import BUILT_IN
+from plankey._forms._hooks import has_hook
 from plankey._forms._torch_distributed import is_subclass
-from plankey._rules import attribute_reader, class_name, module_name, native_base
+from plankey._rules import attributes, class_name, is_static, module_name, native_base
 from plankey._torch_reader.contents import dtype_name
 
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
+BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 _STAND_INS = (FakeTensor, FunctionalTensor)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CONTAINERS = (collections.ChainMap, collections.UserDict, collections.UserList)
 _MAX_DEPTH = 32
+
+# Attributes that say how a model was made, loaded or compiled, and not what it is.
+_MARKS = frozenset(
+    {"_compiled_call_impl", "_is_torch_compile", "_is_buffer"}  # PyTorch's
+    | {"name_or_path", "_name_or_path", "_commit_hash", "transformers_version"}  # transformers'
+    | {"_is_hf_initialized", "_weight_conversions", "_use_kernels", "_kernels_mode"}
+    | {"_from_model_config", "_original_object_hash"}
+)
 
 
 class Reach(enum.Enum):
@@ -34,7 +47,58 @@ class Reach(enum.Enum):
 
     ARGUMENT = enum.auto()  # it is refused, since all of an operator's argument matters
     PUBLIC = enum.auto()  # it counts by its class and its attributes
-    PRIVATE = enum.auto()  # it counts by its class
+    POLICY = enum.auto()  # likewise, and functions count by their code and what that reads
+    PRIVATE = enum.auto()  # likewise, but PyTorch's own is bookkeeping, and counts by its class
+
+
+def _package(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def class_data(cls: type) -> dict[str, Any]:
+    """The attributes of a class and its bases that are not methods, and not Python's or torch's."""
+    found: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if _is_users(base.__module__) and not is_static(base):
+            found |= vars(base)
+    return {
+        name: item.__func__ if type(item) is staticmethod else item
+        for name, item in found.items()
+        if not name.startswith(("__", "_abc_"))
+        and (type(item) is staticmethod or not hasattr(type(item), "__get__"))
+    }
+
+
+def without_marks(held: dict[str, Any]) -> dict[str, Any]:
+    return {n: v for n, v in held.items() if n not in _MARKS and not n.startswith("_dynamo_")}
+
+
+def _is_users(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    return package != "torch" and package not in sys.stdlib_module_names
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _globals_of(function: types.FunctionType) -> dict[str, object]:
+    """The globals that it names, and what it names in the user's other modules."""
+    names, found = sorted(_names_in(function.__code__)), {}
+    for name in function.__globals__.keys() & names:
+        found[name] = item = function.__globals__[name]
+        if isinstance(item, types.ModuleType) and _is_users(item.__name__):
+            found |= {f"{name}.{key}": vars(item)[key] for key in names if key in vars(item)}
+    return dict(sorted(found.items()))
+
+
+def _fields(item: Any, form: dict[str, Any]) -> dict[str, Any]:
+    """Saving and loading a config of transformers fills in these three."""
+    if "architectures" in form and any(_package(c) == "transformers" for c in type(item).__mro__):
+        dtype = str(form.get("dtype") or "float32").removeprefix("torch.")
+        form = form | {"architectures": None, "dtype": dtype, "model_type": item.model_type}
+    return without_marks(form)
 
 
 def importable_name(item: Any) -> str | None:
@@ -59,6 +123,7 @@ class Describer:
         # met with a Reach is under that and its id, since each Reach tells more or less of it.
         self.places: MutableMapping[object, str] = {}
         self.alive: list[object] = []  # so that no other object takes one of those ids
+        self.classes: dict[type, None] = {}  # whose data counts, in the order that they were met
         self.symbols: dict[str, object] = {}
         self.guards: set[str] = set()
         self.home: torch.device | None = None  # the accelerator that holds the graph's inputs
@@ -82,6 +147,10 @@ class Describer:
             self.places[identity] = place
             self.alive.append(item)
         return first
+
+    def meet(self, cls: type) -> None:
+        if cls not in self.classes and not issubclass(cls, enum.Enum) and not has_hook(cls):
+            self.classes[cls] = None
 
     def value(self, item: Any, place: str, reach: Reach) -> object:
         if type(item) in PLAIN:
@@ -141,7 +210,12 @@ class Describer:
             return self.module(item, place)
         if isinstance(item, torch.fx.Graph):
             return self.graph(item, place)
+        if isinstance(item, FakeScriptObject):  # which the compiler puts in a mesh's place
+            return self.value(getattr(item, "real_obj", item.wrapped_obj), place, reach)
+        if isinstance(item, OpOverload | OpOverloadPacket | CustomOpDef):
+            return _operator(item)
         if isinstance(item, type):
+            self.meet(item)
             return Record("class", class_name(item))
         if isinstance(item, types.ModuleType):
             return Record("import", item.__name__)
@@ -149,14 +223,13 @@ class Describer:
 
     def _map(self, items: dict[Any, Any], place: str, reach: Reach) -> object:
         if reach is not Reach.ARGUMENT and PLAIN.issuperset(map(type, items)):
-            return {
-                name: self.value(item, f"{place}.{name}", reach) for name, item in items.items()
-            }
-        keys = items if reach is Reach.ARGUMENT else self._sorted(items, place, reach)
-        return Record("dict", self.items(([key, items[key]] for key in keys), place, reach))
+            found = {key: self.value(item, f"{place}.{key}", reach) for key, item in items.items()}
+            # A map has no order, but lets a diff name the entry that changed.
+            return Record("dict", {"order": list(found), "items": found}) if found else found
+        return Record("dict", self.items(map(list, items.items()), place, reach))
 
     def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
-        """A set's members or a dict's keys, in an order that other processes find too."""
+        """A set's members, in an order that other processes find too."""
         return sorted(
             members, key=lambda item: encode(_SortingDescriber(self).value(item, place, reach))
         )
@@ -164,6 +237,7 @@ class Describer:
     def _instance(self, item: Any, place: str, reach: Reach) -> object:
         if (first := self.places.get((id(item), reach))) is not None:
             return Record("same", first)
+        self.meet(type(item))
         try:
             rule = rules[type(item)]
             form = rule.reduce(item)
@@ -178,7 +252,8 @@ class Describer:
             # Thousands of modules may hold one large config, which is described only once.
             if reach is not Reach.ARGUMENT and not (rule.name or "").startswith("torch."):
                 self.first_place(item, place, reach)
-            form = {name: self.value(part, f"{place}.{name}", reach) for name, part in form.items()}
+            fields = _fields(item, form).items()
+            form = {name: self.value(part, f"{place}.{name}", reach) for name, part in fields}
         else:
             form = self.value(form, place, reach)
         return form if rule.name is None else Record(rule.name, form)
@@ -188,20 +263,27 @@ class Describer:
         native = native_base(cls)
         is_container = native in BUILT_IN or isinstance(item, _CONTAINERS)
         # Loggers, locks and the like belong to the process, and not to the model.
-        standard = str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
-        if not is_container and (reach is Reach.PRIVATE or standard or native is not object):
+        standard = _package(cls) in sys.stdlib_module_names
+        bookkeeping = reach is Reach.PRIVATE and _package(cls) == "torch"
+        if not is_container and (bookkeeping or standard or native is not object):
             return Record("object", class_name(cls))
         self.first_place(item, place, reach)
-        held = self.attributes(attribute_reader(cls)(item), place, reach)
+        held = self.attributes(_fields(item, attributes(item)), place, reach)
         if native in BUILT_IN:
             return Record(class_name(cls), [self.value(BUILT_IN[native](item), place, reach), held])
         return Record(class_name(cls), held)
 
     def _function(self, item: Any, place: str, reach: Reach) -> Record | None:
-        if name := importable_name(item):
+        # What selective checkpointing saves is up to code that no graph shows.
+        decides = reach is Reach.POLICY and isinstance(item, types.FunctionType)
+        decides = decides and _is_users(item.__module__)
+        if not decides and (name := importable_name(item)):
             return Record("function", name)
         if isinstance(item, functools.partial):
-            parts = (item.func, list(item.args), item.keywords)
+            keywords = dict(item.keywords)
+            if callable(keywords.get("context_fn")):  # an argument of `checkpoint`
+                keywords["context_fn"] = self.value(keywords["context_fn"], place, Reach.POLICY)
+            parts = (item.func, list(item.args), keywords)
             return Record("partial", self.items(parts, place, reach))
         if isinstance(item, types.MethodType):
             return Record("method", self.items((item.__func__, item.__self__), place, reach))
@@ -223,7 +305,9 @@ class Describer:
             except ValueError:  # not assigned yet
                 continue
         held = {"captured": captured, "defaults": [item.__defaults__, item.__kwdefaults__]}
-        described = {name: self.value(part, place, reach) for name, part in held.items()}
+        if decides:
+            held["globals"] = _globals_of(item)
+        described = self.attributes(held, place, reach)
         return Record("closure", {"code": scan(item.__code__).digest, **described})
 
     def _symbolic(self, node: Any) -> object:
@@ -259,12 +343,14 @@ class Describer:
             found["strides"] = self.items(tensor.stride(), place, Reach.PUBLIC)
 
         if is_subclass(cls, "tensor", "DTensor"):  # its local part differs between ranks
-            found |= {"mesh": tensor.device_mesh, "placements": tensor.placements}
+            spec = {"mesh": tensor.device_mesh, "placements": tensor.placements}
+            found |= self.attributes(spec, place, Reach.PUBLIC)
         elif not isinstance(tensor, _STAND_INS):
             if cls not in TENSORS:
                 found["class"] = class_name(cls)
-            # The compiler leaves marks on the tensors that it has seen.
-            held = {n: item for n, item in vars(tensor).items() if not n.startswith("_dynamo_")}
+            held = without_marks(vars(tensor))
+            if "_is_buffer" in vars(tensor):  # its module knows this too, and a loader drops it
+                held.pop("persistent", None)
             if held:
                 found["attributes"] = self.attributes(held, place, Reach.PUBLIC)
         return found
@@ -320,6 +406,16 @@ class _SortingDescriber(Describer):
     def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
         # With no limit, objects that hold sets of one another would be visited by every path.
         return super()._sorted(members, place, reach) if self._nesting < 2 else []
+
+
+def _operator(operator: Any) -> object:
+    """A release fixes PyTorch's operators. Others may keep a name and change their schema."""
+    found = operator._opoverload if isinstance(operator, CustomOpDef) else operator
+    if str(found).startswith(("aten.", "prims.")):
+        return decode(encode(found))
+    is_one = isinstance(found, OpOverload)
+    overloads = [found] if is_one else [getattr(found, name) for name in sorted(found.overloads())]
+    return Record("custom", {"name": str(found), "schemas": [str(o._schema) for o in overloads]})
 
 
 def _is_contiguous(tensor: torch.Tensor) -> bool:

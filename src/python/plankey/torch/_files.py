@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from plankey import InvalidError, _tensor
+from plankey._torch_reader.shards import refuse
+from plankey.torch._wrappers import without_wrappers
 
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # or a tensor must fit in memory
 
@@ -43,22 +45,26 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _read(path: Any, summed: bool) -> dict[str, Any]:
+def _read(path: Any, summed: bool, unwrap: bool) -> dict[str, Any]:
     name = os.fsencode(path)
     if b"\0" in name:
         raise InvalidError("a path cannot hold NUL")
     tensors, note = _tensor.read_model(b"./-" if name == b"-" else name, summed)
     if note:
-        warnings.warn(note, RuntimeWarning, stacklevel=4)
-    return tensors
+        warnings.warn(note, RuntimeWarning, stacklevel=4 if summed else 6)
+    found: dict[str, Any] = {}
+    for key, entry in without_wrappers(tensors.items()) if unwrap else tensors.items():
+        if found.setdefault(key, entry) is not entry:
+            raise refuse(key, "two entries have this name")
+    return found
 
 
-def digests(path: object) -> dict[str, Any]:
+def digests(path: object, unwrap: bool) -> dict[str, Any]:
     """A fingerprint's map of tensors."""
-    return _read(path, summed=True)
+    return _read(path, True, unwrap)
 
 
-def stored(path: object) -> dict[str, Stored]:
+def stored(path: object, unwrap: bool) -> dict[str, Stored]:
     """In the order of their data, which reads fastest."""
-    found = {name: Stored(*entry) for name, entry in _read(path, summed=False).items()}
+    found = {name: Stored(*entry) for name, entry in _read(path, False, unwrap).items()}
     return dict(sorted(found.items(), key=lambda item: (item[1].file, item[1].offset)))

@@ -6,25 +6,27 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
 import plankey
 from plankey import InvalidError, _tensor
-from plankey._torch_reader.contents import dtype_name, pieces
-from plankey._torch_reader.shards import held, refuse
-from plankey.torch import _files
+from plankey.torch import _digests, _files
+from plankey.torch._digests import Entries
 from plankey.torch._packed import warn_of_nothing
 from plankey.torch._ranks import DivergenceError, Ranks, first_lines
-from plankey.torch._replicas import merge_values, value_entry
-from plankey.torch._state import Value, entries
+from plankey.torch._report import UNSAVED
+from plankey.torch._state import state_of
 from plankey.torch._wrappers import wrapper_note
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 _LARGEST_FILE = 1 << 29
+_OPTIMIZER_STATE = re.compile(r"(^|\.)state\.")
 
 
 @final
@@ -33,12 +35,13 @@ class Fingerprint:
 
     __module__ = "plankey.torch"
 
-    def __init__(self, tensors: dict[str, dict[str, Any]], /) -> None:
+    def __init__(self, tensors: Entries, unsaved: dict[str, Any] | None = None, /) -> None:
         self._tensors = dict(sorted(tensors.items()))
         self._hex = _tensor.digest(tensors)
+        self._unsaved = unsaved
 
     def hex(self) -> str:
-        """The one digest, which covers every name, dtype, shape, element and value."""
+        """The one digest of what a checkpoint would hold: each name, dtype, shape and element."""
         return self._hex
 
     @property
@@ -46,18 +49,29 @@ class Fingerprint:
         """The hex digest of each tensor or other value, by name. It covers all but the name."""
         return {name: tensor["digest"] for name, tensor in self._tensors.items()}
 
+    @property
+    def unsaved(self) -> dict[str, str] | None:
+        """The same for what live modules hold and do not save, or None if there was no module."""
+        if self._unsaved is None:
+            return None
+        return {name: entry["digest"] for name, entry in sorted(self._unsaved["tensors"].items())}
+
     def diff(self, other: Fingerprint) -> plankey.Diff:
         """The entries that one lacks, or whose dtype, shape, digest or value differs."""
         if not isinstance(other, Fingerprint):
             raise InvalidError(f"expected a Fingerprint, not {type(other).__name__}")
         a, b = self._tensors, other._tensors
-        changes = plankey.diff(_for_diff(a), _for_diff(b))
+        changes, lines = _diff(a, b, "")
+        more, more_lines = _diff(*_digests.comparable(self._unsaved, other._unsaved), UNSAVED)
         note = wrapper_note(a.keys() - b.keys(), b.keys() - a.keys()) or _tie_note(a, b)
-        return dataclasses.replace(changes, _text=f"{changes}\n{note}") if note else changes
+        text = "\n".join(filter(None, [*lines, *more_lines, note]))
+        return dataclasses.replace(changes, _text=text, _changes=(*changes, *more))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON that `plankey fingerprint --json` prints. All ranks may do so at once."""
         saved = {"format": _tensor.FORMAT, "fingerprint": self._hex, "tensors": self._tensors}
+        if self._unsaved is not None:
+            saved |= {"unsaved": self._unsaved, "unsaved_digest": _tensor.digest(self._unsaved)}
         _write_whole(Path(path), json.dumps(saved) + "\n")
 
     @staticmethod
@@ -68,7 +82,10 @@ class Fingerprint:
             raise InvalidError(f"{os.fspath(path)!r} is not a saved fingerprint: {error}") from None
 
     def __eq__(self, other: object) -> bool:
-        return self._hex == other._hex if isinstance(other, Fingerprint) else NotImplemented
+        if not isinstance(other, Fingerprint):
+            return NotImplemented
+        mine, theirs = _digests.comparable(self._unsaved, other._unsaved)
+        return self._hex == other._hex and mine == theirs
 
     def __hash__(self) -> int:
         return hash(self._hex)
@@ -80,12 +97,20 @@ class Fingerprint:
         return f"<Fingerprint {self._hex}>"
 
 
-def _for_diff(tensors: dict[str, dict[str, Any]]) -> dict[str, object]:
-    """A short value stands for itself, so that a diff reads `0.1 -> 0.2`."""
-    return {name: entry.get("value", entry) for name, entry in tensors.items()}
+def _diff(a: Entries, b: Entries, mark: str) -> tuple[plankey.Diff, list[str]]:
+    """All the changes, and the lines that report them, with one for each pattern of renaming."""
+
+    def shown(entries: Entries, without: Collection[str] = ()) -> dict[str, object]:
+        """A short value stands for itself, so that a diff reads `0.1 -> 0.2`."""
+        return {n: entry.get("value", entry) for n, entry in entries.items() if n not in without}
+
+    changes = plankey.diff(shown(a), shown(b))
+    renamed, renamings = _digests.renames(a, b)
+    rest = plankey.diff(shown(a, renamed), shown(b, {*renamed.values()})) if renamed else changes
+    return changes, [line + mark for line in f"{rest}\n{renamings}".splitlines() if line]
 
 
-def _tie_note(a: dict[str, dict[str, Any]], b: dict[str, dict[str, Any]]) -> str:
+def _tie_note(a: Entries, b: Entries) -> str:
     """A fingerprint cannot tell a tie from a copy, so this is only a hint."""
     shared = {
         a[name]["digest"]: name for name in a if "shape" in a[name] and a[name] == b.get(name)
@@ -124,38 +149,38 @@ def _parse(path: Path) -> Fingerprint:
     tensors = saved.get("tensors")
     if not isinstance(tensors, dict):
         raise ValueError("it lacks the map of tensors")
-    loaded = Fingerprint(tensors)
-    if loaded.hex() != saved.get("fingerprint"):
+    unsaved = saved.get("unsaved")
+    loaded = Fingerprint(tensors, unsaved)
+    if loaded.hex() != saved.get("fingerprint") or (
+        unsaved is not None and _tensor.digest(unsaved) != saved.get("unsaved_digest")
+    ):
         raise ValueError("its tensors do not add up to its digest")
     return loaded
 
 
-def _export(rank: int, named: Mapping[str, Any]) -> bytes:
-    """This rank's boxes, the tensors that it leaves wholly to other ranks, and its values."""
-    # All are checked before any is read, so that a mistake shows at once.
-    values = {
-        name: value_entry(item.encoded) for name, item in named.items() if type(item) is Value
-    }
-    tensors = {name: held(name, item) for name, item in named.items() if name not in values}
-    boxes = (
-        (name, dtype_name(box.dtype), tensor.shape, offset, box.shape, pieces(box))
-        for name, tensor in tensors.items()
-        for offset, box in tensor.boxes
-    )
-    elsewhere = [name for name, tensor in tensors.items() if not tensor.boxes]
-    return plankey.encode([_tensor.export(rank, boxes), elsewhere, (rank, values)])
-
-
 def _finish(from_ranks: list[bytes]) -> bytes:
-    """Merges what `_export` gave on each rank into [divergences, the map of tensors or None]."""
-    exports, elsewhere, by_rank = zip(*map(plankey.decode, from_ranks), strict=True)
-    diverged, tensors = plankey.decode(_tensor.finish(exports))
-    diverged_values, values = merge_values(by_rank, tensors or ())
-    if diverged or diverged_values:
-        return plankey.encode([diverged + diverged_values, None])
-    if absent := set().union(*elsewhere) - tensors.keys() - values.keys():
-        raise refuse(min(absent), "a gap: no rank holds any of it")
-    return plankey.encode([[], tensors | values])
+    """Encodes [divergences, the map of tensors, the unsaved part]."""
+    saved, unsaved, covers = zip(*map(plankey.decode, from_ranks), strict=True)
+    covered = {path: answer for paths in covers for path, answer in paths.items()}
+    diverged, tensors = _digests.merge(saved)
+    rest = {
+        name: one for name, one in _digests.merge_by_rank(unsaved).items() if name not in tensors
+    }
+    part = {"covers": covered, "tensors": rest} if covered else None
+    return plankey.encode([diverged, tensors, part])
+
+
+def _divergence(diverged: list[_digests.Divergence]) -> DivergenceError:
+    odd: dict[str, list[int]] = {}
+    for name, outliers, _ in diverged:
+        odd[name] = sorted({*odd.get(name, ()), *outliers})
+    text = first_lines(message for _, _, message in diverged)
+    if "torch.distributed.fsdp" in sys.modules and all(map(_OPTIMIZER_STATE.search, odd)):
+        text += (
+            "\nunder FSDP1, an optimizer's state dict holds flat shards, which cannot be put "
+            "together: pass the model and the optimizer themselves"
+        )
+    return DivergenceError(text, odd)
 
 
 def fingerprint(
@@ -172,24 +197,23 @@ def fingerprint(
     `unwrap`, names lack what DDP, FSDP, torch.compile and activation checkpointing add.
 
     Unless it is given a path, every rank of `group` must call it, and each gets the same result or
-    the same error: DivergenceError if replicas differ.
+    the same error: DivergenceError if replicas of saved state differ.
     """
     source = model_or_state_dict
     if _files.is_path(source):
         if grads:
             raise InvalidError("a file has no gradients")
-        return Fingerprint(_files.digests(source))
+        return Fingerprint(_files.digests(source, unwrap))
     ranks = Ranks(group)
 
     def export() -> bytes:
-        return _export(ranks.mine, entries(source, unwrap, grads))
+        state = state_of(source, unwrap, grads)
+        parts = (_digests.export(ranks.mine, part) for part in (state.saved, state.unsaved))
+        return plankey.encode([*parts, state.covers])
 
-    diverged, tensors = plankey.decode(ranks.reduce(export, _finish))
+    diverged, tensors, unsaved = plankey.decode(ranks.reduce(export, _finish))
     if diverged:
-        odd: dict[str, list[int]] = {}
-        for name, outliers, _ in diverged:
-            odd[name] = sorted({*odd.get(name, ()), *outliers})
-        raise DivergenceError(first_lines(message for _, _, message in diverged), odd)
+        raise _divergence(diverged)
     if not tensors and (type(source) is not dict or source):  # a bare {} is empty on purpose
         warn_of_nothing()
-    return Fingerprint(tensors)
+    return Fingerprint(tensors, unsaved)

@@ -51,6 +51,9 @@ def describe_graph(describer: Describer, owner: object, graph: Any, place: str) 
     described: dict[str, object] = {"order": list(nodes), "nodes": nodes}
     if calling := getattr(graph._codegen, "pytree_info", None):
         described["call"] = describe_call(describer, calling, f"{prefix}graph.call")
+    meta = vars(owner).get("meta") if isinstance(owner, torch.fx.GraphModule) else None
+    if meta and (context_fn := meta.get("_checkpoint_context_fn")):
+        described["policy"] = describer.value(context_fn, f"{prefix}graph.policy", Reach.POLICY)
     return described
 
 

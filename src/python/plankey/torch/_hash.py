@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from plankey import InvalidError, _tensor
 from plankey._torch_reader.contents import Piece, pieces
-from plankey._torch_reader.shards import held
+from plankey._torch_reader.shards import gradient_of, held
 from plankey.torch._packed import require_visible, warn_of_nothing
 from plankey.torch._ranks import is_distributed
 from plankey.torch._state import gradients
@@ -65,7 +65,7 @@ def hash_model(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = 
     With `per_tensor`, a JSON object from each name to the digest of its bytes. In a distributed job
     it covers rank 0's local shards alone and is "" on other ranks; `fingerprint` covers them all.
     """
-    require_visible(_module(model), in_state_dict=False)
+    require_visible(dict(_module(model).named_modules()), in_state_dict=False)
     named = [*model.named_parameters(), *model.named_buffers()]
     if not named:
         warn_of_nothing()
@@ -74,4 +74,5 @@ def hash_model(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = 
 
 def hash_gradient(model: torch.nn.Module, algo: str = "sha256", per_tensor: bool = False) -> str:
     """`hash_model` for the gradients that there are, each named `NAME.grad`."""
-    return _hash(gradients(_module(model).named_parameters()), algo, per_tensor)
+    named = ((name, gradient_of(one)) for name, one in _module(model).named_parameters())
+    return _hash(gradients(named), algo, per_tensor)

@@ -9,6 +9,7 @@ from plankey import InvalidError
 from plankey._rules import class_name
 from plankey._torch_reader.contents import dtype_name, has_own_dispatch
 from plankey._torch_reader.shards import is_dtensor, is_instance, local_of, refuse
+from plankey.torch._describe import BOOKKEEPING, PLAIN
 
 # What describes a tensor, and the tensors that it is made of.
 Unpacked = tuple[dict[str, object], dict[str, torch.Tensor]]
@@ -19,7 +20,6 @@ _INFERENCE_TABLES = (
     "fbgemm_gpu.split_table_batched_embeddings_ops_inference",
     "IntNBitTableBatchedEmbeddingBagsCodegen",
 )
-_REGISTERED = ("_parameters", "_buffers", "_modules")
 
 
 def _quantized(tensor: torch.Tensor) -> Unpacked:
@@ -98,11 +98,11 @@ def object_state(packed: Any) -> object:
     return packed._get_method("__getstate__")()
 
 
-def _is_packed(item: Any, levels: int = 2) -> bool:
+def is_packed(item: Any, levels: int = 2) -> bool:
     """Whether it is quantized weights, or has some within `levels` of lists, tuples and dicts."""
     if type(item) in (list, tuple, dict):
         members = item.values() if type(item) is dict else item
-        return levels > 0 and any(_is_packed(member, levels - 1) for member in members)
+        return levels > 0 and any(is_packed(member, levels - 1) for member in members)
     if type(item) is torch.ScriptObject:
         name = item._type().qualified_name()
         return any(word in name for word in _PACKED)
@@ -121,7 +121,7 @@ def _require_unpacked_script(place: str, module: Any) -> None:
     if not module._c.hasattr("training"):
         raise refuse(place or "model", "a frozen module keeps its weights in its code")
     for name, item in torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]:  # type: ignore[attr-defined]
-        if _is_packed(item):
+        if is_packed(item):
             raise refuse(
                 f"{place}.{name}".lstrip("."),
                 "TorchScript hides these packed weights: pass the module that it was made from",
@@ -153,10 +153,16 @@ def warn_of_nothing() -> None:
     )
 
 
-def require_visible(root: torch.nn.Module, in_state_dict: bool) -> None:
+def compound_attributes(module: torch.nn.Module) -> list[str]:
+    """The names of the attributes that may hold tensors, other than the registered ones."""
+    held = vars(module)
+    return sorted([name for name in held.keys() - BOOKKEEPING if type(held[name]) not in PLAIN])
+
+
+def require_visible(modules: dict[str, torch.nn.Module], in_state_dict: bool) -> None:
     """Refuses weights that neither are parameters or buffers nor, if it counts, in a state dict."""
     script = None  # the prefix of the TorchScript module that was last checked, as a whole
-    for place, module in root.named_modules():
+    for place, module in modules.items():
         prefix = f"{place}." if place else ""
         if script is not None and place.startswith(script):
             continue
@@ -165,13 +171,12 @@ def require_visible(root: torch.nn.Module, in_state_dict: bool) -> None:
             script = prefix
             continue
         if is_instance(module, *_INFERENCE_TABLES):
-            _require_published_tables(root, place, module)
-        held = (pair for pair in vars(module).items() if pair[0] not in _REGISTERED)
-        name = next((name for name, item in held if _is_packed(item)), None)
-        if name is None or (in_state_dict and _saves_more(module)):
+            _require_published_tables(modules[""], place, module)
+        names = [name for name in compound_attributes(module) if is_packed(vars(module)[name])]
+        if not names or (in_state_dict and _saves_more(module)):
             continue
         raise refuse(
-            prefix + name,
+            prefix + names[0],
             "the state dict lacks these quantized weights: pass a dict that has both"
             if in_state_dict
             else "these quantized weights are neither a parameter nor a buffer: use fingerprint",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 
 import torch
@@ -42,7 +43,7 @@ def first_lines(lines: Iterable[str], most: int = 20) -> str:
 
 
 def _device_for(group: dist.ProcessGroup) -> torch.device:
-    """Without an index, a device means this thread's current one, which may be another rank's."""
+    """With its index, since each thread has a current device of its own."""
     kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
     if "cpu" in kinds:
         return torch.device("cpu")
@@ -50,7 +51,28 @@ def _device_for(group: dist.ProcessGroup) -> torch.device:
         bound: torch.device | None = getattr(owner, "bound_device_id", None)
         if bound is not None and bound.type in kinds:
             return bound
-    return torch.device(kinds[0])
+    return torch.device(kinds[0], _own_index(kinds[0]))
+
+
+def _own_index(kind: str) -> int:
+    """Device 0 is current until a job sets another, and NCCL refuses two ranks on one device."""
+    devices = torch.get_device_module(kind)
+    count, started = devices.device_count(), devices.is_initialized()
+    current: int = devices.current_device() if started else 0
+    if current or count <= 1:
+        return current
+    in_use = [index for index in range(count) if started and devices.memory_reserved(index)]
+    if len(in_use) == 1:
+        return in_use[0]
+    local = os.environ.get("LOCAL_RANK", "")
+    if local.isdecimal() and int(local) < count:
+        return int(local)
+    if started:  # as it is on the rank that did set device 0
+        return 0
+    raise InvalidError(
+        f"which of the {count} devices is this rank's is not known: first call "
+        f"torch.{kind}.set_device, or pass device_id to init_process_group"
+    )
 
 
 class Ranks:
@@ -67,8 +89,8 @@ class Ranks:
         group = group or dist.group.WORLD
         assert group is not None
         self.all = dist.get_process_group_ranks(group)
-        # With its index, so that it is the same device in every thread.
-        self._device = torch.empty(0, device=_device_for(group)).device
+        if len(self.all) > 1:
+            self._device = _device_for(group)
 
     def _to_tensor(self, data: bytes, size: int) -> torch.Tensor:
         padded = bytearray(data.ljust(max(size, 1), b"\0"))

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 
 from plankey import _tensor
-from plankey.torch._describe import TENSORS
+from plankey.torch._describe import BOOKKEEPING, TENSORS
 
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 
 # All that describes a usual tensor: one that is contiguous, tied to none and has no attributes.
 kind_of = operator.attrgetter("dtype", "shape", "requires_grad")

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import plankey
-from plankey._forms import Encoded
+from plankey import InvalidError, Record
+from plankey._forms import Encoded, rules
+from plankey._forms._hooks import has_hook
+from plankey.torch._describe import PLAIN, class_data
 from plankey.torch._ranks import DivergenceError, Ranks, first_lines, name_ranks
+from plankey.torch._structure import described
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 _MOST_PATHS = 1000  # from one rank
+_DEEPEST = 64
 
 
 def assert_same_across_ranks(value: object, group: ProcessGroup | None = None) -> None:
-    """Raises DivergenceError on every rank of `group` unless `value` has one key on all of them.
+    """Raises DivergenceError on every rank of `group` unless `value` is the same on all of them.
 
-    Every rank must call it. When they agree, it costs one small collective.
+    It counts by its key, and by the attributes of the classes in it. Every rank must call it. When
+    they agree, it costs one small collective.
     """
     ranks = Ranks(group)
     encoded, key, failure = b"", bytes(32), None
     try:
-        encoded = plankey.encode(value)
+        encoded = plankey.encode(_opened(value, ()))
         key = bytes(plankey.key(Encoded(encoded)))
     except Exception as error:
         failure = error
@@ -45,6 +52,46 @@ def assert_same_across_ranks(value: object, group: ProcessGroup | None = None) -
         lambda: _changes(encoded, expected), lambda changes: _report(ranks.all, usual, changes)
     )
     raise DivergenceError(*plankey.decode(report))
+
+
+def _opened(item: Any, outer: tuple[int, ...]) -> object:
+    """With the attributes of its classes, which a key leaves out. `outer` is the ids around it.
+
+    Whatever has no form stays as it is, for `encode` to refuse with its path.
+    """
+    cls = type(item)
+    if cls in PLAIN or cls is Encoded or id(item) in outer or len(outer) > _DEEPEST:
+        return item
+    outer = (*outer, id(item))
+    if cls is list or cls is tuple:
+        return [_opened(part, outer) for part in item]
+    if cls is dict:
+        return {key: _opened(part, outer) for key, part in item.items()}
+    if cls is Record:
+        return Record(item.name, _opened(item.value, outer))
+    if cls is set or cls is frozenset or isinstance(item, enum.Enum | enum.EnumMeta):
+        return item
+    try:
+        name, form = rules[cls].name, rules[cls].reduce(item)
+    except InvalidError:
+        return item
+    data = {} if has_hook(cls) else class_data(item if isinstance(item, type) else cls)
+    if not isinstance(item, type):  # whose private attributes are often a library's caches
+        own = form if type(form) is dict else ()
+        data = {key: part for key, part in data.items() if key[0] != "_" and key not in own}
+    data = {key: _settled(key, _opened(part, outer)) for key, part in data.items()}
+    form = _opened(form, outer)
+    if data:
+        form = data | (form if type(form) is dict else {"__self__": form})
+    return form if name is None else Record(name, form)
+
+
+def _settled(name: str, item: object) -> object:
+    """A class may hold anything, such as a logger or a function, which is no reason to fail."""
+    try:
+        return Encoded(plankey.encode(item))
+    except InvalidError:
+        return described(item, name)
 
 
 def _changes(mine: bytes, expected: bytes) -> bytes:

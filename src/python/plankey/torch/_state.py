@@ -9,19 +9,23 @@ import torch
 from plankey import InvalidError, Record, encode
 from plankey._forms import rules
 from plankey._torch_reader.shards import (
+    Held,
     awaited,
     gradient_of,
+    held,
     is_checkpointable,
     is_instance,
     refuse,
 )
+from plankey.torch._describe import PLAIN
+from plankey.torch._flat import Flats, is_flattened
 from plankey.torch._packed import object_state, require_visible, unpack
-from plankey.torch._wrappers import unwrapped
+from plankey.torch._unsaved import Unsaved
+from plankey.torch._wrappers import unwrapped, without_wrappers
 
 Named = Iterator[tuple[str, Any]]
 
 _DEEPEST = 32
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Value(NamedTuple):
@@ -30,6 +34,15 @@ class Value(NamedTuple):
     value: Any
     encoded: bytes
     describes: torch.Tensor | None = None  # its inner tensors are the entries NAME.ATTRIBUTE
+    unread: bool = False  # it only names the kind of an unsaved tensor that cannot be read
+
+
+class State(NamedTuple):
+    """Each tensor and Value, by the keys and indexes that lead to it, joined with dots."""
+
+    saved: dict[str, Any]
+    unsaved: dict[str, Any]
+    covers: dict[str, bool]  # whether `unsaved` is known at and below each of these paths
 
 
 def _is_stateful(item: object) -> bool:
@@ -37,10 +50,11 @@ def _is_stateful(item: object) -> bool:
 
 
 def _module_state(module: torch.nn.Module) -> dict[str, Any]:
-    require_visible(module, in_state_dict=True)
+    modules = dict(module.named_modules(remove_duplicate=False))
+    require_visible(modules, in_state_dict=True)
     state = dict(module.state_dict())
     # A state dict holds detached tensors, without the attributes that make one a shard.
-    for place, child in module.named_modules(remove_duplicate=False):
+    for place, child in modules.items():
         for name, tensor in (*child._parameters.items(), *child._buffers.items()):
             if is_checkpointable(tensor) and (path := f"{place}.{name}".lstrip(".")) in state:
                 state[path] = tensor
@@ -79,7 +93,7 @@ def _fields(item: object) -> dict[str, Any] | None:
 
 def _holds_state(item: Any, depth: int) -> bool:
     """Whether there is more in it than plain values, such as a tensor or an optimizer."""
-    if type(item) in _SCALARS or _is_omegaconf(item):
+    if type(item) in PLAIN or _is_omegaconf(item):
         return False
     if isinstance(item, torch.Tensor | io.BytesIO | torch.ScriptObject) or _is_stateful(item):
         return True
@@ -94,14 +108,42 @@ def _holds_maps(item: object, depth: int) -> bool:
     return isinstance(item, Mapping) and len(item) > 0
 
 
+def _has_flat_shards(item: object) -> bool:
+    return (
+        isinstance(item, torch.optim.Optimizer)
+        and not is_instance(item, "torchrec.optim.keyed", "KeyedOptimizer")
+        and any(is_flattened(one) for group in item.param_groups for one in group["params"])
+    )
+
+
+def _join(name: str | None, key: object) -> str:
+    return f"{key}" if name is None else f"{name}.{key}"
+
+
 class _Flattener:
     def __init__(self, unwrap: bool, parameters: bool) -> None:
         """With `parameters`, a module gives its live parameters in place of its state dict."""
         self._unwrap, self._parameters = unwrap, parameters
+        self.unsaved: list[tuple[str, Any]] = []
+        self.covers: dict[str, bool] = {}
+        self._flats = Flats()
+        self._flat_optimizers: list[tuple[str | None, Any]] = []
 
-    def leaves(self, item: Any, name: str | None, depth: int = 0) -> Named:
+    def flatten(self, source: object) -> Named:
+        """FSDP1's shards wait until all the models that might explain them have been met."""
+        for name, item in list(self._leaves(source, None)):
+            tensor = gradient_of(item) if self._parameters else item
+            if not is_flattened(item) or tensor is None:
+                yield name, tensor
+            else:
+                yield from _at(name, list, self._flats.placed(name, item, tensor))
+        for place, optimizer in self._flat_optimizers:
+            state = _at(place or "optimizer", self._flats.optimizer_state, optimizer)
+            yield from self._leaves(state, place)
+
+    def _leaves(self, item: Any, name: str | None, depth: int = 0) -> Named:
         """`name` is None for the outermost item."""
-        if isinstance(item, torch.Tensor) or type(item) in _SCALARS:
+        if isinstance(item, torch.Tensor) or type(item) in PLAIN or type(item) is Held:
             yield name or "", item
             return
         if depth >= _DEEPEST:
@@ -109,15 +151,17 @@ class _Flattener:
         if _is_omegaconf(item):
             item = _at(name or "", _resolved, item)
         if type(item) is torch.ScriptObject:
-            yield from self.leaves(_at(name or "", object_state, item), name, depth + 1)
+            yield from self._leaves(_at(name or "", object_state, item), name, depth + 1)
         elif _is_stateful(item) and not isinstance(item, torch.nn.Module | Mapping):
-            if not self._parameters:
-                yield from self.leaves(_optimizer_state(item), name, depth + 1)
-        elif (children := self._children(item, depth)) is not None:
+            if self._parameters:
+                return
+            if _has_flat_shards(item):
+                self._flat_optimizers.append((name, item))
+            else:
+                yield from self._leaves(_optimizer_state(item), name, depth + 1)
+        elif (children := self._children(item, name, depth)) is not None:
             for key, child in children:
-                yield from self.leaves(
-                    child, f"{key}" if name is None else f"{name}.{key}", depth + 1
-                )
+                yield from self._leaves(child, _join(name, key), depth + 1)
         elif name is None:
             raise InvalidError(
                 "expected a module, an optimizer, a state dict with str or int keys, or a path, "
@@ -126,18 +170,28 @@ class _Flattener:
         else:
             yield name, item.getvalue() if isinstance(item, io.BytesIO) else item
 
-    def _children(self, item: Any, depth: int) -> Iterable[Any] | None:
+    def _module(self, module: torch.nn.Module, name: str | None) -> Iterable[tuple[str, Any]]:
+        saved = {} if self._parameters else _module_state(module)
+        rest = Unsaved(module, saved)
+        named: Iterable[tuple[str, Any]] = saved.items()
+        self._flats.add(rest.flat_parameters, rest.modules)
+        if self._parameters:
+            named = module.named_parameters(remove_duplicate=False)
+        else:
+            self.unsaved += ((_join(name, key), item) for key, item in rest.find().items())
+            for path, covered in rest.covers.items():
+                self.covers[_join(name, path) if path else name or ""] = covered
+        return ((unwrapped(module, key), item) for key, item in named) if self._unwrap else named
+
+    def _children(self, item: Any, name: str | None, depth: int) -> Iterable[Any] | None:
         """Pairs of a key and what it leads to, or None if the item counts as one value."""
         if isinstance(item, torch.nn.Module):
-            named: Iterable[tuple[str, Any]] = (
-                item.named_parameters(remove_duplicate=False)
-                if self._parameters
-                else _module_state(item).items()
-            )
-            return ((unwrapped(item, key) if self._unwrap else key, part) for key, part in named)
+            return self._module(item, name)
         if isinstance(item, Mapping):
             pairs = list(item.items())  # iterating a TensorDict gives its rows, and not its keys
-            return pairs if all(isinstance(key, str | int) for key, _ in pairs) else None
+            if not all(isinstance(key, str | int) for key, _ in pairs):
+                return None
+            return without_wrappers(pairs) if self._unwrap else pairs
         if type(item) not in (list, tuple) and (fields := _fields(item)) is not None:
             return fields.items() if _holds_state(fields, depth) else None
         if isinstance(item, list | tuple) and (
@@ -145,6 +199,16 @@ class _Flattener:
         ):
             return enumerate(item)
         return None
+
+    def readable(self, name: str, item: Any) -> list[tuple[str, Any]]:
+        """The entries of an unsaved tensor. It may be mere scratch, so it fails no call."""
+        name = name.encode(errors="backslashreplace").decode()
+        try:
+            found = [entry for leaf in self._leaves(item, name) for entry in _taken_apart(*leaf)]
+            return [(key, part if type(part) is Value else held(key, part)) for key, part in found]
+        except InvalidError:
+            kind = "meta tensor" if getattr(item, "is_meta", False) else "unreadable tensor"
+            return [(name, Value(kind, encode(kind), unread=True))]
 
 
 def _at(name: str, function: Any, item: object) -> Any:
@@ -155,7 +219,9 @@ def _at(name: str, function: Any, item: object) -> Any:
 
 
 def _taken_apart(name: str, item: Any) -> Named:
-    if not isinstance(item, torch.Tensor):
+    if type(item) is Held:
+        yield name, item
+    elif not isinstance(item, torch.Tensor):
         yield name, Value(item, _at(name, encode, item))
     elif found := _at(name, unpack, item := awaited(item)):
         about, inner = found
@@ -166,25 +232,26 @@ def _taken_apart(name: str, item: Any) -> Named:
         yield name, item
 
 
-def gradients(parameters: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    every = ((f"{name}.grad", gradient_of(value)) for name, value in parameters)
-    found = [(name, gradient) for name, gradient in every if gradient is not None]
+def gradients(named: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Names the gradients that are not None."""
+    found = [(f"{name}.grad", gradient) for name, gradient in named if gradient is not None]
     if not found:
         raise InvalidError("there are no gradients: call this between backward() and zero_grad()")
     return found
 
 
-def entries(source: object, unwrap: bool, grads: bool = False) -> dict[str, Any]:
-    """Each tensor and Value, by the keys and indexes that lead to it, joined with dots."""
-    if isinstance(source, torch.Tensor) or type(source) in _SCALARS:
+def state_of(source: object, unwrap: bool, grads: bool = False) -> State:
+    if isinstance(source, torch.Tensor) or type(source) in PLAIN:
         raise InvalidError(f"expected a module or a state dict, not {type(source).__name__}")
-    leaves: Iterable[tuple[str, Any]] = _Flattener(unwrap, grads).leaves(source, None)
-    found: dict[str, Any] = {}
+    flattener = _Flattener(unwrap, grads)
+    leaves = flattener.flatten(source)
+    saved: dict[str, Any] = {}
     for leaf in gradients(leaves) if grads else leaves:
         for name, item in _taken_apart(*leaf):
-            if name in found:
+            if name in saved:
                 raise refuse(name, "two entries have this name")
             if not name.isascii() and name.encode(errors="ignore").decode() != name:
                 raise refuse(name, "the name has a lone surrogate, which UTF-8 cannot hold")
-            found[name] = item
-    return found
+            saved[name] = item
+    unsaved = dict(entry for leaf in flattener.unsaved for entry in flattener.readable(*leaf))
+    return State(saved, unsaved, flattener.covers)

@@ -13,11 +13,18 @@ from plankey import InvalidError, Record, encode
 from plankey._forms import rules
 from plankey._forms._hooks import has_hook
 from plankey._rules import class_name
-from plankey.torch._describe import PLAIN, TENSORS, Describer, Reach
+from plankey.torch._describe import (
+    BOOKKEEPING,
+    PLAIN,
+    TENSORS,
+    Describer,
+    Reach,
+    class_data,
+    without_marks,
+)
 from plankey.torch._graph import describe_call, describe_graph
-from plankey.torch._repeats import BOOKKEEPING, HOOKS, Repeats, Tree, kind_of
+from plankey.torch._repeats import HOOKS, Repeats, Tree, kind_of
 
-_COMPILER_MARKS = ("_compiled_call_impl", "_is_torch_compile")
 _TRACED = ("torch.fx.", "torch.export.")
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _MEMBERS = ("parameters", "buffers", "not_persistent", "children")
@@ -33,6 +40,15 @@ def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[
     structure of the real one. An entry that repeats the one in the layer before is left out.
     """
     return _structure(module, Repeats()) or _structure(module, None)
+
+
+def described(item: object, place: str) -> object:
+    """Anything at all, as it would count if it were a module's attribute."""
+    describer = _ModuleDescriber(None)
+    found = describer.value(item, place, Reach.PUBLIC)
+    describer.finish()
+    more = describer.modules | describer.class_data
+    return [found, more] if more else found
 
 
 def _structure(module: object, repeats: Repeats | None) -> dict[str, Any]:
@@ -55,6 +71,8 @@ def _structure(module: object, repeats: Repeats | None) -> dict[str, Any]:
     if repeats and not repeats.are_apart(describer.places):
         return {}
     describer.drop_repeats()
+    if describer.class_data:
+        found["classes"] = describer.class_data
     if describer.symbols:
         found |= {"symbols": describer.symbols, "guards": sorted(describer.guards)}
     return found
@@ -73,6 +91,7 @@ class _ModuleDescriber(Describer):
         self._precedents: list[tuple[dict[str, object], str, object]] = []
         self.modules: dict[str, object] = {}
         self.tensors: dict[str, object] = {}
+        self.class_data: dict[str, object] = {}
         self._unfinished: list[tuple[torch.nn.Module, str, dict[str, Any]]] = []
         self._layouts: dict[object, _Layout] = {}
         self._usual_tensors: dict[object, object] = {}
@@ -180,8 +199,8 @@ class _ModuleDescriber(Describer):
         if isinstance(module, torch.fx.GraphModule):  # each has a class of its own, named at will
             name = f"torch.fx.GraphModule({cls.__name__})"
         settings = {key: item for key, item in held.items() if key not in BOOKKEEPING}
-        own = {key: item for key, item in settings.items() if key not in _COMPILER_MARKS}
-        found: dict[str, Any] = {"class": name, "attributes": own}
+        self.meet(cls)
+        found: dict[str, Any] = {"class": name, "attributes": without_marks(settings)}
         found |= {kind: names for kind, names in zip(_MEMBERS, members, strict=True) if names}
 
         if (
@@ -225,6 +244,19 @@ class _ModuleDescriber(Describer):
         return tuple(tensors)
 
     def finish(self) -> None:
+        """Describes attributes and the data of classes, either of which may lead to more."""
+        done = 0
+        while self._unfinished or done < len(self.classes):
+            self._finish_modules()
+            for cls in list(self.classes)[done:]:
+                done += 1
+                if data := without_marks(class_data(cls)):
+                    name = class_name(cls)
+                    while name in self.class_data:  # a function makes a new class at each call
+                        name += "'"
+                    self.class_data[name] = self.attributes(data, name, Reach.PUBLIC)
+
+    def _finish_modules(self) -> None:
         for module, place, found in self._unfinished:  # which may grow meanwhile
             held, settings = vars(module), found["attributes"]
             graph = held.get("_graph", held.get("graph"))
@@ -243,6 +275,7 @@ class _ModuleDescriber(Describer):
                 name.strip("_"): list(held[name].values()) for name in HOOKS if held[name]
             }:
                 found["hooks"] = self.attributes(hooks, place, Reach.PRIVATE)
+        self._unfinished.clear()
 
 
 def _is_plain(item: object) -> bool:

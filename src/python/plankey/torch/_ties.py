@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from plankey import InvalidError
+from plankey._torch_reader.contents import extent
 from plankey._torch_reader.shards import held_of
 
 
@@ -25,9 +26,7 @@ def _memory(item: object) -> _Memory | None:
         storage, steps = tensor.untyped_storage(), tensor.stride()
     except (InvalidError, RuntimeError, ValueError):  # it is not one block of memory
         return None
-    start = int(tensor.storage_offset()) * tensor.itemsize
-    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, steps, strict=True))
-    end = start + span * tensor.itemsize * (tensor.numel() > 0)
+    start, end = extent(tensor)
     return _Memory(storage, start, end, (start, end, tensor.shape, steps), tensor.is_contiguous())
 
 

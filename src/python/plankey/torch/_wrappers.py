@@ -1,6 +1,7 @@
 """The names that DDP, FSDP, torch.compile and activation checkpointing add."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import torch
 
@@ -22,7 +23,9 @@ _WRAPPERS = (
 _ADDED = frozenset(child for _, _, child in _WRAPPERS)
 
 
-def _wrapped_child(module: object) -> str | None:
+def wrapped_child(module: torch.nn.Module) -> str | None:
+    if _ADDED.isdisjoint(module._modules.keys()):
+        return None
     return next((child for *cls, child in _WRAPPERS if is_instance(module, *cls)), None)
 
 
@@ -33,7 +36,7 @@ def unwrapped(root: torch.nn.Module, name: str) -> str:
         return name
     module: torch.nn.Module | None = root
     while module is not None and steps[1:]:
-        child = _wrapped_child(module)
+        child = wrapped_child(module)
         if child is None:
             kept.append(steps.pop(0))
             module = module._modules.get(kept[-1])
@@ -44,6 +47,20 @@ def unwrapped(root: torch.nn.Module, name: str) -> str:
         else:
             module = module._modules.get(child)
     return ".".join(kept + steps)
+
+
+def without_wrappers(named: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """For a file or a state dict, where only the names tell. A model may have a child `module`."""
+    pairs = list(named)
+    if not pairs or not all(type(name) is str for name, _ in pairs):
+        return pairs
+    paths = [
+        [*(step for step in steps[:-1] if step == "module" or step not in _ADDED), steps[-1]]
+        for steps in (name.split(".") for name, _ in pairs)
+    ]
+    while all(steps[1:] and steps[0] == "module" for steps in paths):
+        paths = [steps[1:] for steps in paths]
+    return [(".".join(steps), item) for steps, (_, item) in zip(paths, pairs, strict=True)]
 
 
 def wrapper_note(missing: Collection[str], extra: Collection[str]) -> str:
@@ -58,7 +75,5 @@ def wrapper_note(missing: Collection[str], extra: Collection[str]) -> str:
         return ""
     added = _ADDED.intersection(step for pair in pairs for step in ".".join(pair).split("."))
     which = "the" if len(pairs) == len(missing) == len(extra) else "some"
-    return (
-        f"{which} names differ only by what a wrapper adds ({', '.join(sorted(added))}): "
-        "pass the wrapped module itself, with unwrap=True"
-    )
+    parts = ", ".join(sorted(added))
+    return f"{which} names differ only by what a wrapper adds ({parts}): pass unwrap=True"
