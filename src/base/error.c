@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "base/secrets.h"
 #include "base/text.h"
 
 #include <stdarg.h>
@@ -67,10 +68,12 @@ static void store(pk_span place, const char *cause) {
     }
     size_t used = 0;
     if (place.size) {
+        pk_mask_message(last.path, sizeof last.path);
         used = (size_t)snprintf(last.message, sizeof last.message, "%s: ", last.path);
     }
     last.cause_at = used;
     pk_text_escape_into(last.message + used, sizeof last.message - used, pk_span_of(cause));
+    pk_mask_message(last.message + used, sizeof last.message - used);
 }
 
 #define FORMAT_INTO(text, format)                                                                  \

@@ -17,6 +17,7 @@ typedef struct answer {
 void pk_conditions_free(plankey_conditions *conditions) {
     pk_names_free(&conditions->names);
     pk_buffer_free(&conditions->digests);
+    pk_secrets_free(&conditions->secrets);
 }
 
 static const answer *find(const plankey_conditions *conditions, pk_span name) {
@@ -43,6 +44,15 @@ static plankey_status add(plankey_conditions *conditions, pk_span name, const pl
                    : pk_fail(PLANKEY_UNFIT, "%.*s changed during planning", PK_SPAN_ARGS(name));
     }
     size_t count = pk_names_count(&conditions->names) + 1;
+    if (count == 1) {
+        pk_secrets_add_environment(&conditions->secrets);
+    }
+    PK_TRY(pk_buffer_status(&conditions->secrets.text));
+    if (pk_secrets_learn(&conditions->secrets, name) ||
+        pk_secrets_occur(&conditions->secrets, name)) {
+        return pk_fail(PLANKEY_UNFIT, "planning read something whose name holds a credential, "
+                                      "which must not be stored");
+    }
     if (conditions->names.text.size + name.size + 1 + (count * PLANKEY_KEY_SIZE) >
         PLANKEY_MAX_CONDITIONS) {
         return pk_fail(PLANKEY_UNFIT, "planning depends on too much: its conditions are over %s",

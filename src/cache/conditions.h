@@ -5,6 +5,7 @@
 #define PK_CACHE_CONDITIONS_H
 
 #include "base/error.h"
+#include "base/secrets.h"
 #include "key/names.h"
 
 #include <plankey/cache.h>
@@ -14,6 +15,7 @@ struct plankey_conditions {
     pk_names names;
     pk_buffer digests;
     plankey_status status; /* of the first plankey_conditions_add that failed */
+    pk_secrets secrets;    /* that no name may hold */
 };
 
 void pk_conditions_free(plankey_conditions *conditions);

@@ -1,4 +1,5 @@
 /* plankey ls, plankey stats. */
+#include "base/secrets.h"
 #include "cache/stats.h"
 #include "cli/output.h"
 #include "json/report.h"
@@ -51,8 +52,11 @@ static plankey_status print_rows(pk_cli *cli, pk_buffer *list, const pk_progress
         plankey_status status =
             pk_listed_counts(listed) ? pk_cache_peek(cli->cache, listed, &object) : PLANKEY_OK;
         if (status == PLANKEY_OK && object.state != PK_EMPTY) {
-            print_row(cli, listed, object.state == PK_WHOLE ? &object.entry : &damaged,
-                      rows++ == 0);
+            pk_buffer label = {0};
+            pk_entry shown = object.state == PK_WHOLE ? object.entry : damaged;
+            pk_mask_label(&shown.label, &label);
+            print_row(cli, listed, &shown, rows++ == 0);
+            pk_buffer_free(&label);
         }
         plankey_bytes_free(object.bytes);
         status = pk_step_over(cli->cache, progress, status);

@@ -1,5 +1,6 @@
 #include "cli/output.h"
 
+#include "base/secrets.h"
 #include "base/system.h"
 
 #include <stdarg.h>
@@ -21,7 +22,11 @@ void pk_note(const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    pk_text_escape_into(escaped, sizeof escaped, pk_span_of(text));
+    pk_buffer masked = {0};
+    pk_mask_output(pk_span_of(text), &masked);
+    pk_text_escape_into(escaped, sizeof escaped,
+                        masked.failed ? pk_span_of("out of memory") : pk_buffer_span(&masked));
+    pk_buffer_free(&masked);
     pk_progress_end();
     fprintf(stderr, "plankey: %s\n", escaped);
 }

@@ -2,9 +2,11 @@
 #include "cli/input.h"
 #include "cli/output.h"
 #include "cli/plan_view.h"
+#include "context/hide.h"
 #include "context/outline.h"
 #include "plan/boxes.h"
 #include "plan/estimates.h"
+#include "plan/hide.h"
 #include "planner/stored.h"
 #include "json/plan.h"
 
@@ -16,6 +18,7 @@
 typedef struct slot_view {
     pk_object object;
     plankey_pin pin;
+    pk_buffer label;
     pk_outline outline; /* of the context; zero without one */
     plankey_memory *used;
     pk_rank_memory ranks;
@@ -23,15 +26,18 @@ typedef struct slot_view {
 
 static void view_free(slot_view *view) {
     free(view->used);
+    pk_buffer_free(&view->label);
     pk_pin_release(&view->pin);
     plankey_bytes_free(view->object.bytes);
 }
 
-/* Sums up each rank's memory, and its time unless a pin's file gave that. */
-static plankey_status add_ranks(slot_view *view) {
+/* Hides the secrets, and sums up each rank's memory, and its time unless a pin's file gave that. */
+static plankey_status prepare(slot_view *view) {
     plankey_pin *pin = &view->pin;
     pk_rank_memory *ranks = &view->ranks;
+    PK_TRY(pk_plans_hide(&pin->plan, NULL));
     if (pin->context) {
+        PK_TRY(pk_context_hide(&pin->context));
         view->outline = pk_outline_of(pin->context);
     }
     if (pk_plan_is_general(pin->plan)) {
@@ -66,7 +72,7 @@ static plankey_status load_plan(plankey_cache *cache, slot_view *view) {
     }
     status = pk_entry_context(cache, entry, &view->pin.context);
     PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
-    return add_ranks(view);
+    return prepare(view);
 }
 
 static pk_hex source_hex(const pk_entry *entry) {
@@ -191,6 +197,7 @@ static plankey_status show_slot(pk_cli *cli, const pk_place *place, bool first,
     bool whole = view.object.state == PK_WHOLE;
     *state = view.object.state;
     if (whole) {
+        pk_mask_label(&view.object.entry.label, &view.label);
         status = load_plan(cli->cache, &view);
     }
     bool shown = status == PLANKEY_OK && (whole || *state == PK_DAMAGED);
@@ -210,7 +217,7 @@ static plankey_status show_slot(pk_cli *cli, const pk_place *place, bool first,
 static plankey_status show_file(pk_cli *cli, slot_view *view) {
     pk_hex hex = pk_key_hex(&view->pin.key);
     pk_span key = pk_span_of(view->pin.has_key ? hex.text : NULL);
-    PK_TRY(add_ranks(view));
+    PK_TRY(prepare(view));
     if (cli->options[PK_OPT_JSON]) {
         plankey_write_map(&cli->json);
         pk_report_text(&cli->json, "key", key);

@@ -35,9 +35,12 @@ plankey_status pk_context_require_exact(const plankey_context *context);
  * or inputs, have types that JSON lacks. */
 plankey_status pk_context_export(plankey_context *context, plankey_bytes **out);
 
-/* A saved context is the canonical bytes followed by the exact memory sizes. A cache keeps one
- * beside each plan, to explain later misses. These write one, and make a context of one. */
+/* A cache keeps a saved context beside each plan, to explain later misses. That is the canonical
+ * bytes, with secrets hidden, and then a map of the exact memory sizes. If anything is hidden, that
+ * map also has the key, which the bytes no longer give. */
 plankey_status pk_context_save(plankey_context *context, plankey_bytes **out);
+
+/* Release 1.1 and earlier saved secrets as they were. This hides them too. */
 plankey_status pk_context_restore(pk_span saved, plankey_context **out);
 
 #endif

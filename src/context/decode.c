@@ -313,7 +313,7 @@ static plankey_status restore_sizes(plankey_context *context, const msgpack_obje
     return restore_memories(context, sizes, "available", &context->available);
 }
 
-plankey_status pk_context_restore(pk_span saved, plankey_context **out) {
+plankey_status pk_context_unpack(pk_span saved, plankey_context **out) {
     pk_document memory;
     size_t size = 0;
     plankey_context *context = NULL;
@@ -326,6 +326,11 @@ plankey_status pk_context_restore(pk_span saved, plankey_context **out) {
         status = restore_sizes(context, root);
     }
     if (status == PLANKEY_OK) {
+        const msgpack_object *key = pk_object_field(root, "key");
+        if (key && key->type == MSGPACK_OBJECT_BIN && key->via.bin.size == PLANKEY_KEY_SIZE) {
+            memcpy(context->key.bytes, key->via.bin.ptr, PLANKEY_KEY_SIZE);
+            context->has_key = true;
+        }
         context->exact = true;
         *out = context;
     } else {

@@ -6,6 +6,7 @@
  * and is listed only if there is none. */
 #include "base/text.h"
 #include "context/diff_options.h"
+#include "context/hide.h"
 #include "context/state.h"
 
 #include <stdlib.h>
@@ -327,9 +328,8 @@ static plankey_status compare(comparison *self) {
     return self->effects ? diff_effects(self) : pk_no_memory();
 }
 
-plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
+static plankey_status diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
     comparison self = {.contexts = {a, b}};
-    *out = NULL;
     for (size_t side = 0; side < 2; side++) {
         const uint8_t *data = NULL;
         PK_TRY(plankey_context_encode(side ? b : a, &data, &self.roots[side].size));
@@ -347,4 +347,25 @@ plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, pla
     pk_names_free(&self.constrained);
     pk_buffer_free(&self.by_constraint);
     return pk_diff_finish(self.diff, status, out);
+}
+
+plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
+    plankey_context *hidden[2] = {0};
+    plankey_key key;
+    pk_hider hider;
+    *out = NULL;
+    PK_TRY(plankey_context_key(a, &key));
+    PK_TRY(plankey_context_key(b, &key));
+    pk_hider_init(&hider);
+    pk_context_learn(a, &hider);
+    pk_context_learn(b, &hider);
+    plankey_status status = pk_context_hidden(a, &hider, &hidden[0]);
+    status = status == PLANKEY_OK ? pk_context_hidden(b, &hider, &hidden[1]) : status;
+    status = pk_hider_finish(&hider, status);
+    if (status == PLANKEY_OK) {
+        status = diff_contexts(hidden[0] ? hidden[0] : a, hidden[1] ? hidden[1] : b, out);
+    }
+    plankey_context_free(hidden[0]);
+    plankey_context_free(hidden[1]);
+    return status;
 }

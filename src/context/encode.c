@@ -249,15 +249,21 @@ plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
     return PLANKEY_OK;
 }
 
-plankey_status pk_context_save(plankey_context *context, plankey_bytes **out) {
+plankey_status pk_context_pack(plankey_context *context, bool with_key, plankey_bytes **out) {
     const uint8_t *data = NULL;
     size_t size = 0;
     pk_span memory;
     pk_buffer saved = {0};
     plankey_writer writer = {0};
     *out = NULL;
+    plankey_key key;
     PK_TRY(plankey_context_encode(context, &data, &size));
+    PK_TRY(plankey_context_key(context, &key));
     plankey_write_map(&writer);
+    if (with_key) {
+        plankey_write_string(&writer, "key");
+        plankey_write_bytes(&writer, key.bytes, sizeof key.bytes);
+    }
     if (pk_context_is_general(context)) {
         plankey_write_string(&writer, "budgets");
         pk_amounts_write(&writer, &context->budgets, false);

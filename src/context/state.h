@@ -93,8 +93,9 @@ struct plankey_context {
 
     pk_search_space space;
 
-    /* The canonical bytes and the key are kept until the next change. That change leaves the bytes
-     * allocated, since one of its arguments may point into them. */
+    /* The canonical bytes and the key are kept until the next change. A context whose secrets are
+     * hidden has the key of the original. A change leaves the bytes allocated, since one of its
+     * arguments may point into them. */
     plankey_bytes *canonical;
     bool has_canonical;
     bool has_key;
@@ -108,6 +109,10 @@ bool pk_context_edit(plankey_context *context);
 /* Resets and returns the context's scratch writer, for a value that `depth` containers will
  * surround. */
 plankey_writer *pk_context_scratch(plankey_context *context, size_t depth, pk_numbers numbers);
+
+/* Write and read a saved context, hiding nothing. `with_key` keeps the context's key in it. */
+plankey_status pk_context_pack(plankey_context *context, bool with_key, plankey_bytes **out);
+plankey_status pk_context_unpack(pk_span saved, plankey_context **out);
 
 /* Checks that a general context has all that it needs, and no field of a table context. */
 plankey_status pk_general_check_complete(const plankey_context *context);

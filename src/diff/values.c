@@ -2,6 +2,7 @@
  * and looks inside a container only where they differ. */
 #include "diff/alike.h"
 #include "diff/diff.h"
+#include "key/hide.h"
 
 /* Strings whose first SKIP_FROM bytes are equal are printed from KEPT_BEFORE bytes before their
  * first difference. */
@@ -76,11 +77,29 @@ static void add_change(plankey_diff *diff, pk_span a, pk_span b, const look_alik
     pk_buffer_free(&texts[1]);
 }
 
+/* What has taken a secret's place is one too, even if only the process that hid the other can tell.
+ */
+static void add_secrets(plankey_diff *diff, const pk_span texts[2]) {
+    pk_buffer shown[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        pk_text_quote(&shown[i],
+                      pk_is_hidden(texts[i]) ? texts[i] : pk_span_of(pk_hidden(texts[i]).text));
+    }
+    pk_diff_add(diff, pk_buffer_string(&shown[0]), pk_buffer_string(&shown[1]));
+    diff->strings.failed |= shown[0].failed || shown[1].failed;
+    pk_buffer_free(&shown[0]);
+    pk_buffer_free(&shown[1]);
+}
+
 static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
     look_alikes pair = {.subject = ""};
-    bool alike = pk_encoded_string(a, &pair.texts[0]) && pk_encoded_string(b, &pair.texts[1]) &&
-                 pk_may_look_alike(pair.texts[0], pair.texts[1]);
-    add_change(diff, a, b, alike ? &pair : NULL);
+    bool strings = pk_encoded_string(a, &pair.texts[0]) && pk_encoded_string(b, &pair.texts[1]);
+    if (strings && (pk_is_hidden(pair.texts[0]) || pk_is_hidden(pair.texts[1]))) {
+        add_secrets(diff, pair.texts);
+    } else {
+        add_change(diff, a, b,
+                   strings && pk_may_look_alike(pair.texts[0], pair.texts[1]) ? &pair : NULL);
+    }
 }
 
 pk_merge pk_merge_open(pk_span a, pk_span b) {
@@ -256,6 +275,7 @@ plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, 
                                    plankey_diff **out) {
     plankey_writer writers[2] = {0};
     pk_span values[2];
+    pk_buffer hidden[2] = {0};
     plankey_diff *diff = NULL;
     plankey_write_msgpack(&writers[0], a, a_size);
     plankey_write_msgpack(&writers[1], b, b_size);
@@ -264,11 +284,16 @@ plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, 
         status = pk_writer_span(&writers[1], &values[1]);
     }
     if (status == PLANKEY_OK) {
+        status = pk_hide(values, 2, hidden);
+    }
+    if (status == PLANKEY_OK) {
         status = pk_diff_new(&diff);
     }
     if (status == PLANKEY_OK) {
-        pk_diff_values(diff, values[0], values[1]);
+        pk_diff_values(diff, pk_buffer_span(&hidden[0]), pk_buffer_span(&hidden[1]));
     }
+    pk_buffer_free(&hidden[0]);
+    pk_buffer_free(&hidden[1]);
     pk_writer_release(&writers[0]);
     pk_writer_release(&writers[1]);
     return pk_diff_finish(diff, status, out);

@@ -1,8 +1,10 @@
 /* Writing a pin. */
 #include "pin/pin.h"
 
+#include "context/hide.h"
 #include "context/outline.h"
 #include "plan/estimates.h"
+#include "plan/hide.h"
 #include "plan/notes.h"
 #include "json/plan.h"
 
@@ -105,6 +107,27 @@ static plankey_status check_depth(const plankey_bytes *outline) {
     return status;
 }
 
+static plankey_status refuse_secrets(const plankey_plan *plan, const plankey_context *context) {
+    plankey_bytes *encoded = NULL;
+    PK_TRY(plankey_plan_encode(plan, &encoded));
+    plankey_status status = pk_plan_refuse_secrets(pk_bytes_span(encoded), context);
+    plankey_bytes_free(encoded);
+    return status;
+}
+
+static plankey_status export_hidden(plankey_context *context, plankey_bytes **outline) {
+    pk_hider hider;
+    plankey_context *hidden = NULL;
+    pk_hider_init(&hider);
+    pk_context_learn(context, &hider);
+    plankey_status status = pk_hider_finish(&hider, pk_context_hidden(context, &hider, &hidden));
+    if (status == PLANKEY_OK) {
+        status = pk_context_export_outline(hidden ? hidden : context, outline);
+    }
+    plankey_context_free(hidden);
+    return status;
+}
+
 static plankey_status prepare(printer *self, const plankey_plan *plan, plankey_context *context) {
     plankey_key ignored;
     if (!context) {
@@ -116,7 +139,8 @@ static plankey_status prepare(printer *self, const plankey_plan *plan, plankey_c
         return plankey_plan_check(plan, context); /* which says so */
     }
     PK_TRY(pk_plan_rank_times(plan, context, &self->times));
-    PK_TRY(pk_context_export_outline(context, &self->outline));
+    PK_TRY(refuse_secrets(self->plan, context));
+    PK_TRY(export_hidden(context, &self->outline));
     PK_TRY(check_depth(self->outline));
     return pk_document_read(&self->document, pk_bytes_span(self->outline));
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "plan/boxes.h"
+#include "plan/hide.h"
 #include "plan/moves.h"
 #include "plan/notes.h"
 
@@ -272,6 +273,7 @@ static plankey_status compare_plans(comparison *self, const plankey_plan *a,
     PK_TRY(pk_diff_new(&self->diff));
     PK_TRY(pk_plan_without_notes(a, &self->sides[0].plan));
     PK_TRY(pk_plan_without_notes(b, &self->sides[1].plan));
+    PK_TRY(pk_plans_hide(&self->sides[0].plan, &self->sides[1].plan));
     return pk_plan_is_general(a) || pk_plan_is_general(b) ? compare_values(self)
                                                           : compare_tables(self);
 }

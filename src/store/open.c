@@ -171,7 +171,9 @@ static bool is_remote(const char *text) {
     if (end > text && text[0] != '.' && text[0] != '~' && strncmp(end, "//", 2) == 0) {
         end += 2 + strcspn(end + 2, ":/");
     }
-    return *end == ':' && !pk_url_has_scheme(text, "file");
+    bool made_absolute = text[0] == '/' && (strstr(text, "/redis:/") || strstr(text, "/rediss:/") ||
+                                            strstr(text, "/s3:/") || strstr(text, "/gs:/"));
+    return made_absolute || (*end == ':' && !pk_url_has_scheme(text, "file"));
 }
 
 plankey_status pk_store_open(const char *url, const pk_store_opener *opener, pk_store *out,

@@ -100,7 +100,7 @@ def test_s3_lacks_the_bucket(s3, caplog):
 )
 def test_s3_refuses(s3, fault, cause, caplog):
     assert_outage(S3Store(s3, fault).url, cause, caplog)
-    assert "as arranged for *** at http://127.0.0.1/" in caplog.text
+    assert "as arranged for *** at http://ann:***@127.0.0.1/" in caplog.text
     assert ("not tried again" in caplog.text) == (fault == "broken")
 
 

@@ -1,6 +1,8 @@
 /* From statuses to exceptions, and exceptions that cross the library. */
 #include "ext/core.h"
 
+#include "base/secrets.h"
+
 PyObject *pk_py_invalid_error;
 PyObject *pk_py_unfit_error;
 static PyObject *base_error;
@@ -75,10 +77,46 @@ static PyObject *add_class(PyObject *module, const char *name, PyObject *bases, 
     return type;
 }
 
+static PyObject *mask(PyObject *module, PyObject *text) {
+    pk_span message;
+    pk_buffer masked = {0};
+    (void)module;
+    PyObject *encoded = PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace");
+    if (!encoded || !pk_py_to_bytes(encoded, &message)) {
+        Py_XDECREF(encoded);
+        return NULL;
+    }
+    pk_mask_output(message, &masked);
+    Py_DECREF(encoded);
+    message = pk_buffer_span(&masked);
+    PyObject *result =
+        masked.failed ? PyErr_NoMemory()
+                      : PyUnicode_DecodeUTF8(message.data, (Py_ssize_t)message.size, "replace");
+    pk_buffer_free(&masked);
+    return result;
+}
+
+/* Python's own messages quote arguments too, and any of those may be a URL with a password. */
+static PyObject *masked_message(PyObject *self, PyObject *unused) {
+    PyObject *text = PyObject_CallMethod(PyExc_Exception, "__str__", "(O)", self);
+    PyObject *result = text ? mask(unused, text) : NULL;
+    Py_XDECREF(text);
+    return result;
+}
+
+static bool add_masking(PyObject *module) {
+    static PyMethodDef method = {"__str__", masked_message, METH_NOARGS, NULL};
+    static PyMethodDef functions[] = {{"mask", mask, METH_O, NULL}, {0}};
+    PyObject *descriptor = PyDescr_NewMethod((PyTypeObject *)base_error, &method);
+    bool added = descriptor && PyObject_SetAttrString(base_error, "__str__", descriptor) == 0;
+    Py_XDECREF(descriptor);
+    return added && PyModule_AddFunctions(module, functions) == 0;
+}
+
 int pk_py_add_errors(PyObject *module) {
     base_error = add_class(module, "plankey.Error", PyTuple_Pack(1, PyExc_Exception),
                            "Any error of plankey's. `path` is the place at fault, or empty.");
-    if (!base_error) {
+    if (!base_error || !add_masking(module)) {
         return -1;
     }
     pk_py_invalid_error = add_class(module, "plankey.InvalidError",

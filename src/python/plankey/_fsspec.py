@@ -11,7 +11,7 @@ import weakref
 from datetime import datetime
 from typing import Any
 
-from plankey import _store
+from plankey import _core, _store
 
 # The result; or else why there is none, and what kind of failure that is.
 _Answer = tuple[object, str | None, int]
@@ -84,7 +84,9 @@ class Backend:
                 result = getattr(self, f"_{operation}")(self._connect(deadline), name, argument)
                 answers.put((result, None, _store.PASSING))
             except Exception as error:
-                answers.put((None, _without_secrets(self._describe(error)), _fault(error)))
+                # Clients quote URLs and headers in their errors.
+                cause = _core.mask(self._describe(error).replace("\0", " "))
+                answers.put((None, cause, _fault(error)))
 
         try:
             threading.Thread(target=work, name="plankey-store", daemon=True).start()
@@ -381,15 +383,6 @@ def _fault(error: Exception) -> int:
     if status or isinstance(error, _Refused) or _is_forbidden(error):
         return _store.REQUEST
     return _store.LASTING if "Credential" in type(error).__name__ else _store.PASSING
-
-
-def _without_secrets(message: str) -> str:
-    """Clients quote URLs and headers in their errors."""
-    for name, value in os.environ.items():
-        if len(value.strip()) >= 8 and re.search("SECRET|TOKEN|PASSWORD|_KEY", name):
-            message = message.replace(value.strip(), "***")
-    message = message.replace("\0", " ").encode(errors="replace").decode()
-    return re.sub(r"[a-zA-Z][a-zA-Z0-9+]*://[^\s\"']+", lambda m: _store.redact(m[0]), message)
 
 
 _backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()

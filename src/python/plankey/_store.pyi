@@ -2,5 +2,3 @@
 PASSING: int
 LASTING: int
 REQUEST: int
-
-def redact(url: str, /) -> str: ...

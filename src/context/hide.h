@@ -1,0 +1,20 @@
+/* A context without its secrets. */
+#ifndef PK_CONTEXT_HIDE_H
+#define PK_CONTEXT_HIDE_H
+
+#include "key/hide.h"
+
+#include <plankey/context.h>
+
+/* Learns the secrets in the caller's own values: its planner, inputs, constraints and params. The
+ * context's key must have been taken. */
+void pk_context_learn(const plankey_context *context, pk_hider *hider);
+
+/* Sets *out to a copy in which the hider's secrets are hidden, or to NULL if it has found none. The
+ * copy gives the original's key. */
+plankey_status pk_context_hidden(plankey_context *context, pk_hider *hider, plankey_context **out);
+
+/* Replaces a context by such a copy, with its own secrets hidden. It frees it on failure. */
+plankey_status pk_context_hide(plankey_context **context);
+
+#endif
