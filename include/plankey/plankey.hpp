@@ -32,6 +32,10 @@ class Context : public detail::Handle<plankey_context, plankey_context_free> {
         return Context(create(plankey_context_decode, msgpack.data(), msgpack.size()));
     }
 
+    static Context read(const Text &path) {
+        return Context(create(plankey_context_read, path));
+    }
+
     /* Returns the key that its plans are stored under. Throws the first error in building it. */
     Key key() {
         Key out{};
@@ -46,6 +50,23 @@ class Context : public detail::Handle<plankey_context, plankey_context_free> {
     }
     void set_budget(const Text &name, int64_t bytes) {
         plankey_context_set_budget(get(), name, bytes);
+    }
+
+    /* Throws unless this is a general context. */
+    Value inputs() const {
+        size_t size = 0;
+        const uint8_t *data = plankey_context_inputs(get(), &size);
+        if (!data) {
+            throw Error(PLANKEY_INVALID, "the context has no inputs");
+        }
+        return Value(detail::view(data, size));
+    }
+    std::map<std::string, int64_t> budgets() const {
+        std::map<std::string, int64_t> all;
+        while (const char *name = plankey_context_budget_name(get(), all.size())) {
+            all.emplace(name, plankey_context_budget(get(), name));
+        }
+        return all;
     }
 
     /* Table contexts. `devices` and `available` have one item a rank. */
@@ -144,6 +165,22 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
         return std::string(detail::view(plankey_bytes_data(bytes), plankey_bytes_size(bytes)));
     }
 
+    /* The file may be a pin. */
+    static Plan read(const Text &path) {
+        return Plan(create(plankey_plan_read, path));
+    }
+    void write(const Text &path) const {
+        plankey::check(plankey_plan_write(get(), path));
+    }
+
+    /* Returns the changes from this plan to `other`, a line each; "" if there are none. */
+    std::string diff(const Plan &other) const {
+        plankey_diff *changes = nullptr;
+        plankey::check(plankey_diff_plans(get(), other.get(), &changes));
+        std::unique_ptr<plankey_diff, void (*)(plankey_diff *)> owner(changes, plankey_diff_free);
+        return plankey_diff_text(changes);
+    }
+
     /* Throws PLANKEY_UNFIT, with the cause, unless the plan fits. */
     void check(const Context &limits) const {
         plankey::check(plankey_plan_check(get(), limits.get()));
@@ -225,9 +262,9 @@ class Plan : public detail::Handle<plankey_plan, plankey_plan_free> {
     friend class Cache;
     explicit Plan(plankey_plan *plan, bool owns = true) : Handle(plan, owns) {
     }
-    template <class Read, class... Index> Value map_from(Read read, Index... index) const {
+    template <class Read, class... Index> Value map_from(Read getter, Index... index) const {
         size_t size = 0;
-        const uint8_t *data = read(get(), index..., &size);
+        const uint8_t *data = getter(get(), index..., &size);
         return Value(size ? detail::view(data, size) : "\x80");
     }
 };
@@ -440,6 +477,13 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         return run(nullptr, [&] { return context.object; }, planner, options);
     }
 
+    /* The same, with the pin in the file `path`: see plankey_pin_run. */
+    template <class Planner>
+    Planned plan_pinned(const Text &path, ContextRef context, Planner &&planner,
+                        const PlanOptions &options = {}) const {
+        return run(nullptr, [&] { return context.object; }, planner, options, path);
+    }
+
     /* The same for a context that is slow to make: `build()` returns it, and runs only if the cheap
      * `request` misses. Equal requests must mean equal contexts. */
     template <class Build, class Planner>
@@ -561,8 +605,8 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
     }
 
     template <class Build, class Planner>
-    Planned run(plankey_context *request, Build build, Planner &planner,
-                const PlanOptions &options) const {
+    Planned run(plankey_context *request, Build build, Planner &planner, const PlanOptions &options,
+                const char *pin = nullptr) const {
         struct Job {
             detail::Call<Plan> call;
             Build &build;
@@ -581,8 +625,10 @@ class Cache : public detail::Handle<plankey_cache, plankey_cache_close> {
         };
         plankey_plan *plan = nullptr;
         plankey_result *result = nullptr;
-        auto status = plankey_planner_run_request(get(), request, on_build, on_plan, &job,
-                                                  job.call.options(), &plan, &result);
+        auto status = pin ? plankey_pin_run(pin, get(), build(), on_plan, &job, job.call.options(),
+                                            &plan, &result)
+                          : plankey_planner_run_request(get(), request, on_build, on_plan, &job,
+                                                        job.call.options(), &plan, &result);
         return finished(job.call, status, Planned{Plan(plan), Result(result)});
     }
 };

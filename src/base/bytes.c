@@ -21,6 +21,7 @@ plankey_status pk_buffer_to_bytes(pk_buffer *buffer, plankey_bytes **out) {
 }
 
 plankey_status plankey_bytes_new(const void *data, size_t size, plankey_bytes **out) {
+    PK_NEED_OUT(out);
     plankey_bytes *bytes = size < SIZE_MAX / 2 ? malloc(sizeof *bytes + size) : NULL;
     *out = bytes;
     if (!bytes) {
@@ -34,11 +35,11 @@ plankey_status plankey_bytes_new(const void *data, size_t size, plankey_bytes **
 }
 
 uint8_t *plankey_bytes_data(const plankey_bytes *bytes) {
-    return bytes->data;
+    return bytes ? bytes->data : NULL;
 }
 
 size_t plankey_bytes_size(const plankey_bytes *bytes) {
-    return bytes->size;
+    return bytes ? bytes->size : 0;
 }
 
 void plankey_bytes_free(plankey_bytes *bytes) {

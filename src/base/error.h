@@ -59,6 +59,29 @@ void pk_error_format_errno(int code, const char *format, ...) __attribute__((for
         }                                                                                          \
     } while (0)
 
+/* The rule for NULL, at the top of each public function. PK_NEED returns PLANKEY_INVALID, and names
+ * the first of up to four arguments that is NULL. PK_NEED_OUT first clears the output *out.
+ * PK_NEED_OR is for a function that has no status, and PK_SET fills an output that may be NULL. */
+#define PK_NEED(...) PK_NEED_FOUR(__VA_ARGS__, 1, 1, 1, 1)
+#define PK_NEED_FOUR(a, b, c, d, ...)                                                              \
+    PK_NEED_OR(pk_invalid(NULL, "%s: the argument `%s` is NULL", __func__,                         \
+                          !(a)   ? #a                                                              \
+                          : !(b) ? #b                                                              \
+                          : !(c) ? #c                                                              \
+                                 : #d),                                                            \
+               (a) && (b) && (c) && (d))
+#define PK_NEED_OUT(...)                                                                           \
+    PK_CLEAR_FIRST(__VA_ARGS__, 1);                                                                \
+    PK_NEED(__VA_ARGS__)
+#define PK_CLEAR_FIRST(out, ...) PK_SET(out, NULL)
+#define PK_NEED_OR(otherwise, present)                                                             \
+    do {                                                                                           \
+        if (!(present)) {                                                                          \
+            return otherwise;                                                                      \
+        }                                                                                          \
+    } while (0)
+#define PK_SET(out, value) ((out) ? (void)(*(out) = (value)) : (void)0)
+
 /* Puts `outer` in front of the path of this thread's error. */
 void pk_error_nest(const pk_path *outer);
 

@@ -157,6 +157,7 @@ plankey_status pk_cache_open(const char *url, const plankey_cache_options *optio
 
 plankey_status plankey_cache_open(const char *url, const plankey_cache_options *options,
                                   plankey_cache **out) {
+    PK_NEED_OUT(out);
     return pk_cache_open(url, options, NULL, out);
 }
 
@@ -174,10 +175,11 @@ void plankey_cache_close(plankey_cache *cache) {
 }
 
 const char *plankey_cache_location(const plankey_cache *cache) {
-    return (const char *)cache->location.data;
+    return cache ? (const char *)cache->location.data : "";
 }
 
 plankey_mode plankey_cache_mode(const plankey_cache *cache) {
+    PK_NEED_OR(PLANKEY_MODE_DEFAULT, cache);
     return cache->hits_required ? PLANKEY_MODE_REQUIRE : cache->mode;
 }
 

@@ -11,7 +11,7 @@ typedef struct eviction {
     uint64_t limit;
     uint64_t trigger; /* nothing goes for its size unless the cache is larger than this */
     plankey_gc *gc;   /* its max_size is the size to come down to */
-    bool stuck; /* a key could not be removed */
+    bool stuck;       /* a key could not be removed */
     size_t keys_in_folder[UINT8_MAX + 1];
 } eviction;
 
@@ -211,13 +211,12 @@ plankey_status pk_cache_gc(plankey_cache *cache, const pk_progress *progress, pl
 }
 
 plankey_status plankey_cache_gc(plankey_cache *cache, plankey_gc *gc) {
+    PK_NEED(cache, gc);
     plankey_gc own;
     PK_TRY(pk_sized_copy(&own, sizeof own, gc, "plankey_gc"));
     pk_error skipped = {0};
     pk_progress progress = pk_progress_keeping(&skipped);
     plankey_status status = pk_cache_gc(cache, &progress, &own);
-    if (gc) {
-        memcpy(gc, &own, own.size < sizeof own ? own.size : sizeof own);
-    }
+    memcpy(gc, &own, own.size < sizeof own ? own.size : sizeof own);
     return status == PLANKEY_OK ? pk_error_raise(&skipped) : status;
 }

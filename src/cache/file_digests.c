@@ -52,10 +52,8 @@ static plankey_status hash_contents(int fd, const char *path, plankey_key *out) 
 }
 
 plankey_status plankey_digest_file(const char *path, plankey_key *out) {
+    PK_NEED(path, out);
     struct stat info;
-    if (!path || !out) {
-        return pk_invalid(NULL, "the path or the digest is NULL");
-    }
     if (stat(path, &info) != 0) {
         return absent_or_unreadable(errno, path, out);
     }
@@ -131,10 +129,8 @@ static plankey_status hash_names(const pk_names *names, plankey_key *out) {
 }
 
 plankey_status plankey_digest_folder(const char *path, plankey_key *out) {
+    PK_NEED(path, out);
     struct stat info;
-    if (!path || !out) {
-        return pk_invalid(NULL, "the path or the digest is NULL");
-    }
     if (stat(path, &info) == 0 && !S_ISDIR(info.st_mode)) {
         return constant(OTHER_KIND, out);
     }

@@ -12,15 +12,15 @@ void plankey_result_free(plankey_result *result) {
 }
 
 const uint8_t *plankey_result_data(const plankey_result *result) {
-    return plankey_bytes_data(result->bytes);
+    return result ? plankey_bytes_data(result->bytes) : NULL;
 }
 
 size_t plankey_result_size(const plankey_result *result) {
-    return plankey_bytes_size(result->bytes);
+    return result ? plankey_bytes_size(result->bytes) : 0;
 }
 
 const plankey_key *plankey_result_key(const plankey_result *result) {
-    return &result->key;
+    return result ? &result->key : NULL;
 }
 
 const char *plankey_outcome_name(plankey_outcome outcome) {
@@ -29,19 +29,19 @@ const char *plankey_outcome_name(plankey_outcome outcome) {
 }
 
 plankey_outcome plankey_result_outcome(const plankey_result *result) {
-    return result->outcome;
+    return result ? result->outcome : PLANKEY_UNCACHED;
 }
 
 double plankey_result_seconds(const plankey_result *result) {
-    return result->seconds;
+    return result ? result->seconds : 0;
 }
 
 plankey_status plankey_result_status(const plankey_result *result) {
-    return result->status;
+    return result ? result->status : PLANKEY_INVALID;
 }
 
 const char *plankey_result_reason(const plankey_result *result) {
-    return result->reason;
+    return result ? result->reason : "";
 }
 
 plankey_status pk_result_set_reason(plankey_result **result, const char *reason) {

@@ -33,6 +33,7 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
 }
 
 plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats) {
+    PK_NEED(cache, stats);
     pk_error skipped = {0};
     pk_progress progress = pk_progress_keeping(&skipped);
     PK_TRY(pk_cache_stats(cache, &progress, stats));

@@ -97,6 +97,9 @@ plankey_status pk_document_read(pk_document *document, pk_span data) {
     size_t size = 0;
     size_t offset = 0;
     msgpack_unpacked_init(&document->unpacked);
+    if (data.size && !data.data) {
+        return pk_invalid(NULL, "the data is NULL");
+    }
     if (data.size > PLANKEY_MAX_BYTES) {
         return pk_invalid(NULL, "%zu bytes is over the limit of 512 MiB", data.size);
     }
@@ -304,6 +307,7 @@ void pk_write_object(plankey_writer *writer, const msgpack_object *object) {
 }
 
 void plankey_write_msgpack(plankey_writer *writer, const void *data, size_t size) {
+    PK_NEED_OR(, writer);
     pk_document document;
     plankey_status status = pk_document_read(&document, (pk_span){data, size});
     if (status == PLANKEY_OK) {

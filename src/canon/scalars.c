@@ -3,6 +3,7 @@
 #include "canon/emit.h"
 
 void plankey_write_nil(plankey_writer *writer) {
+    PK_NEED_OR(, writer);
     uint8_t *at = pk_emit_begin(writer, 0);
     if (at) {
         msgpack_pack_nil(PK_PACKER(at));
@@ -11,6 +12,7 @@ void plankey_write_nil(plankey_writer *writer) {
 }
 
 void plankey_write_bool(plankey_writer *writer, bool value) {
+    PK_NEED_OR(, writer);
     uint8_t *at = pk_emit_begin(writer, 0);
     if (at) {
         (void)(value ? msgpack_pack_true(PK_PACKER(at)) : msgpack_pack_false(PK_PACKER(at)));
@@ -34,6 +36,7 @@ static void emit_uint(plankey_writer *writer, uint64_t value) {
 }
 
 PK_FLATTEN void plankey_write_float(plankey_writer *writer, double value) {
+    PK_NEED_OR(, writer);
     uint8_t *at = pk_emit_begin(writer, 0);
     if (at) {
         pk_emit_end(writer, pk_put_number(at, value, writer->numbers));
@@ -41,6 +44,7 @@ PK_FLATTEN void plankey_write_float(plankey_writer *writer, double value) {
 }
 
 PK_FLATTEN void plankey_write_int(plankey_writer *writer, int64_t value) {
+    PK_NEED_OR(, writer);
     if (writer->numbers == PK_NUMBERS_SINGLE) {
         plankey_write_float(writer, (double)value);
     } else {
@@ -49,6 +53,7 @@ PK_FLATTEN void plankey_write_int(plankey_writer *writer, int64_t value) {
 }
 
 PK_FLATTEN void plankey_write_uint(plankey_writer *writer, uint64_t value) {
+    PK_NEED_OR(, writer);
     if (writer->numbers == PK_NUMBERS_SINGLE) {
         plankey_write_float(writer, (double)value);
     } else {
@@ -101,6 +106,7 @@ static bool passes(plankey_writer *writer, plankey_status check) {
 
 void plankey_write_bigint(plankey_writer *writer, bool negative, const void *magnitude,
                           size_t size) {
+    PK_NEED_OR(, writer);
     const uint8_t *digits = magnitude;
     uint64_t low = 0;
     double rounded = 0;
@@ -129,6 +135,7 @@ void plankey_write_bigint(plankey_writer *writer, bool negative, const void *mag
 }
 
 void plankey_write_string_n(plankey_writer *writer, const char *text, size_t size) {
+    PK_NEED_OR(, writer);
     bool ok = passes(writer, pk_check_text((pk_span){text, size}, NULL));
     uint8_t *at = ok ? pk_emit_begin(writer, size) : NULL;
     if (at) {
@@ -141,6 +148,7 @@ void plankey_write_string(plankey_writer *writer, const char *text) {
 }
 
 void plankey_write_bytes(plankey_writer *writer, const void *data, size_t size) {
+    PK_NEED_OR(, writer);
     uint8_t *at = passes(writer, check_data(data, size, NULL)) ? pk_emit_begin(writer, size) : NULL;
     if (at) {
         msgpack_pack_bin(PK_PACKER(at), size);
@@ -154,6 +162,7 @@ void pk_write_record_n(plankey_writer *writer, pk_span name) {
 }
 
 void plankey_write_record(plankey_writer *writer, const char *name) {
+    PK_NEED_OR(, writer);
     pk_write_record_n(writer, pk_span_of(name));
 }
 

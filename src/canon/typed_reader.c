@@ -42,6 +42,7 @@ __attribute__((format(printf, 3, 4))) static token fail(state *self, size_t at, 
 }
 
 void plankey_reader_init(plankey_reader *reader, const void *data, size_t size) {
+    PK_NEED_OR(, reader);
     state *self = (state *)reader;
     self->cause[0] = '\0';
     pk_scan_begin(&self->scan, data ? (pk_span){data, size} : nothing.body);
@@ -51,6 +52,7 @@ void plankey_reader_init(plankey_reader *reader, const void *data, size_t size) 
 }
 
 plankey_status plankey_reader_status(const plankey_reader *reader) {
+    PK_NEED(reader);
     const state *self = (const state *)reader;
     return self->cause[0] ? pk_invalid_at_byte(self->failed_at, "%s", self->cause) : PLANKEY_OK;
 }
@@ -60,6 +62,7 @@ static pk_type next_type(const pk_scan *scan) {
 }
 
 plankey_type plankey_reader_type(const plankey_reader *reader) {
+    PK_NEED_OR(PLANKEY_TYPE_NONE, reader);
     const state *self = (const state *)reader;
     bool stopped = self->cause[0] || pk_scan_done(&self->scan);
     return stopped ? PLANKEY_TYPE_NONE : (plankey_type)next_type(&self->scan);
@@ -93,6 +96,7 @@ static token take_head(state *self, unsigned types, const char *expected) {
 
 /* The same, and also moves past the marker of a set or record. */
 static token take(state *self, unsigned types, const char *expected) {
+    PK_NEED_OR(nothing, self);
     token next = take_head(self, types, expected);
     if (next.type == PK_TYPE_SET || next.type == PK_TYPE_RECORD) {
         take_head(self, ONLY(PK_TYPE_FOREIGN), "a marker");
@@ -157,21 +161,21 @@ double plankey_read_float(plankey_reader *reader) {
 
 const char *plankey_read_string(plankey_reader *reader, size_t *size) {
     pk_span text = take_one(reader, PK_TYPE_STRING).body;
-    *size = text.size;
+    PK_SET(size, text.size);
     return text.data;
 }
 
 const uint8_t *plankey_read_bytes(plankey_reader *reader, size_t *size) {
     pk_span bytes = take_one(reader, PK_TYPE_BYTES).body;
-    *size = bytes.size;
+    PK_SET(size, bytes.size);
     return (const uint8_t *)bytes.data;
 }
 
 const uint8_t *plankey_read_bigint(plankey_reader *reader, bool *negative, size_t *size) {
     pk_span body = take_one(reader, PK_TYPE_BIGINT).body;
     size_t skipped = body.size ? 1 : 0; /* the extension's type comes first */
-    *negative = body.data[0] == PK_EXT_NEGATIVE;
-    *size = body.size - skipped;
+    PK_SET(negative, body.data[0] == PK_EXT_NEGATIVE);
+    PK_SET(size, body.size - skipped);
     return (const uint8_t *)body.data + skipped;
 }
 
@@ -198,6 +202,7 @@ static pk_span skip(state *self) {
 }
 
 bool plankey_read_field(plankey_reader *reader, const char *name) {
+    PK_NEED_OR(false, reader);
     state *self = (state *)reader;
     pk_span wanted = pk_span_of(name);
     size_t start = self->scan.at;
@@ -217,9 +222,7 @@ bool plankey_read_field(plankey_reader *reader, const char *name) {
 }
 
 const uint8_t *plankey_read_msgpack(plankey_reader *reader, size_t *size) {
-    pk_span value = skip((state *)reader);
-    if (size) {
-        *size = value.size;
-    }
+    pk_span value = reader ? skip((state *)reader) : nothing.body;
+    PK_SET(size, value.size);
     return (const uint8_t *)value.data;
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 plankey_status plankey_writer_new(plankey_writer **out) {
+    PK_NEED_OUT(out);
     *out = calloc(1, sizeof **out);
     return *out ? PLANKEY_OK : pk_no_memory();
 }
@@ -29,6 +30,7 @@ void plankey_writer_free(plankey_writer *writer) {
 }
 
 void plankey_writer_reset(plankey_writer *writer) {
+    PK_NEED_OR(, writer);
     if (writer->lent) { /* the caller may write those bytes into the next value */
         pk_buffer spare = writer->previous;
         writer->previous = writer->out;
@@ -66,6 +68,8 @@ plankey_status pk_writer_span(const plankey_writer *writer, pk_span *out) {
 
 plankey_status plankey_writer_bytes(const plankey_writer *writer, const uint8_t **data,
                                     size_t *size) {
+    PK_SET(size, 0);
+    PK_NEED_OUT(data, size, writer);
     pk_span value;
     plankey_status status = pk_writer_span(writer, &value);
     if (status == PLANKEY_OK) { /* atomic, since many threads may share a const writer */
@@ -213,6 +217,7 @@ PK_INLINE bool open_container(plankey_writer *writer, pk_container kind) {
 }
 
 void plankey_write_array(plankey_writer *writer) {
+    PK_NEED_OR(, writer);
     open_container(writer, PK_ARRAY);
 }
 
@@ -227,10 +232,12 @@ PK_FLATTEN void pk_write_array_of(plankey_writer *writer, size_t count) {
 }
 
 void plankey_write_map(plankey_writer *writer) {
+    PK_NEED_OR(, writer);
     open_container(writer, PK_MAP);
 }
 
 void plankey_write_set(plankey_writer *writer) {
+    PK_NEED_OR(, writer);
     open_container(writer, PK_SET);
 }
 
@@ -334,6 +341,7 @@ PK_FLATTEN static void write_head(plankey_writer *writer, const pk_frame *frame,
 }
 
 void plankey_write_end(plankey_writer *writer) {
+    PK_NEED_OR(, writer);
     if (!pk_writer_ok(writer)) {
         return;
     }

@@ -16,6 +16,7 @@ plankey_status pk_set_inputs(plankey_context *context, pk_span value) {
 }
 
 void plankey_context_set_inputs(plankey_context *context, const plankey_writer *inputs) {
+    PK_NEED_OR(, context);
     pk_span value;
     if (pk_context_edit(context) &&
         pk_error_keep(&context->error, pk_field_value(inputs, INPUTS, &value))) {
@@ -24,6 +25,7 @@ void plankey_context_set_inputs(plankey_context *context, const plankey_writer *
 }
 
 void plankey_context_set_budget(plankey_context *context, const char *name, int64_t bytes) {
+    PK_NEED_OR(, context);
     if (pk_context_edit(context)) {
         pk_error_keep(&context->error,
                       pk_amounts_set(&context->budgets, pk_span_of(name), bytes, BUDGETS));
@@ -31,15 +33,17 @@ void plankey_context_set_budget(plankey_context *context, const char *name, int6
 }
 
 const uint8_t *plankey_context_inputs(const plankey_context *context, size_t *size) {
-    *size = context->inputs.size;
-    return *size ? context->inputs.data : NULL;
+    PK_SET(size, context ? context->inputs.size : 0);
+    return context && context->inputs.size ? context->inputs.data : NULL;
 }
 
 int64_t plankey_context_budget(const plankey_context *context, const char *name) {
+    PK_NEED_OR(-1, context && name);
     return pk_amounts_find(&context->budgets, pk_span_of(name));
 }
 
 const char *plankey_context_budget_name(const plankey_context *context, size_t index) {
+    PK_NEED_OR(NULL, context);
     return index < pk_amounts_count(&context->budgets)
                ? pk_names_get(&context->budgets.names, index).data
                : NULL;

@@ -78,6 +78,7 @@ static plankey_status set_perf_names(plankey_context *context, const char *const
 
 void plankey_context_begin_search_space(plankey_context *context, const char *const *perf_names,
                                         size_t count) {
+    PK_NEED_OR(, context);
     pk_context_end_option(context);
     if (pk_context_edit(context)) {
         context->space.begun = true;
@@ -144,6 +145,7 @@ void pk_context_add_option(plankey_context *context, pk_span fqn, pk_span shardi
 void plankey_context_add_option(plankey_context *context, const char *fqn,
                                 const char *sharding_type, const char *compute_kernel,
                                 const plankey_writer *params) {
+    PK_NEED_OR(, context);
     pk_document document = {0};
     const msgpack_object *map = NULL;
     if (params) {
@@ -279,6 +281,7 @@ __attribute__((noinline)) void plankey_context_add_shards(plankey_context *conte
                                                           const plankey_shard *first,
                                                           const int64_t *step, size_t count,
                                                           const double *perf) {
+    PK_NEED_OR(, context);
     if (count && pk_context_edit(context)) {
         pk_error_keep(&context->error, add_shards(&context->space, first, step, count, perf));
     }
@@ -305,6 +308,7 @@ PK_INLINE bool is_last_perf(const pk_search_space *space, const double *perf) {
  * key ends the option, so no key is kept while a run is open. */
 void plankey_context_add_shard(plankey_context *context, const plankey_shard *shard,
                                const double *perf) {
+    PK_NEED_OR(, context);
     pk_search_space *space = &context->space;
     /* If the caller's shards lie in a large array, much of the time goes in waiting for it to come
      * from memory. So ask early for what follows. A prefetch is harmless at any address. */

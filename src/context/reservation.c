@@ -49,6 +49,7 @@ plankey_status pk_set_policy(plankey_context *context, pk_span policy,
 
 void plankey_context_reserve(plankey_context *context, const char *policy,
                              const plankey_writer *params) {
+    PK_NEED_OR(, context);
     pk_document document;
     const msgpack_object *map = NULL;
     pk_error_keep(

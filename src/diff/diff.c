@@ -123,11 +123,11 @@ plankey_status pk_diff_finish(plankey_diff *diff, plankey_status status, plankey
 }
 
 const char *plankey_diff_text(const plankey_diff *diff) {
-    return (const char *)diff->text.data;
+    return diff ? (const char *)diff->text.data : "";
 }
 
 size_t plankey_diff_count(const plankey_diff *diff) {
-    return PK_LENGTH(&diff->changes, pk_change);
+    return diff ? PK_LENGTH(&diff->changes, pk_change) : 0;
 }
 
 static pk_change change_at(const plankey_diff *diff, size_t index) {

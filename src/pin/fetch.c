@@ -95,11 +95,11 @@ plankey_status pk_pin_choose(plankey_cache *cache, const plankey_key *key,
 plankey_status plankey_pin_fetch(plankey_cache *cache, const plankey_key *key,
                                  const plankey_context *near, const char *producer,
                                  plankey_pin **out) {
+    PK_NEED_OUT(out, cache, key);
     plankey_pin stored = {0};
     plankey_result *used = NULL;
     size_t count = 0;
     char hex[PLANKEY_HEX_SIZE];
-    *out = NULL;
     plankey_status status = pk_pin_choose(cache, key, near, producer, &stored, &count);
     if (status == PLANKEY_OK) {
         (void)plankey_cache_get(cache, &stored.key, NULL, &used); /* keeps it from eviction */

@@ -20,8 +20,8 @@
 #include <unistd.h>
 
 plankey_status plankey_context_read(const char *path, plankey_context **out) {
+    PK_NEED_OUT(out, path);
     pk_buffer value = {0};
-    *out = NULL;
     plankey_status status = pk_file_read(path, PK_FILE_ANY, true, &value);
     if (status == PLANKEY_OK) {
         status = pk_in_file(path, plankey_context_decode(value.data, value.size, out));
@@ -31,6 +31,7 @@ plankey_status plankey_context_read(const char *path, plankey_context **out) {
 }
 
 plankey_status plankey_plan_read(const char *path, plankey_plan **out) {
+    PK_NEED_OUT(out, path);
     pk_buffer value = {0};
     plankey_pin pin = {0};
     plankey_status status = pk_file_read(path, PK_FILE_ANY, true, &value);
@@ -136,6 +137,7 @@ static int overwrite(const char *path, pk_span data) {
 }
 
 plankey_status plankey_plan_write(const plankey_plan *plan, const char *path) {
+    PK_NEED(plan, path);
     const char *dot = strrchr(path, '.');
     plankey_writer json = PK_REPORT_WRITER;
     plankey_bytes *packed = NULL;
@@ -250,6 +252,7 @@ plankey_status pk_pin_publish(const char *path, pk_span file, pk_span replacing)
 
 plankey_status plankey_pin_write(const plankey_pin *pin, const char *path,
                                  const plankey_pin *replacing) {
+    PK_NEED(pin, path);
     return pk_pin_publish(path, pk_buffer_span(&pin->file),
                           replacing ? pk_buffer_span(&replacing->file) : (pk_span){0});
 }

@@ -27,9 +27,9 @@ plankey_status pk_in_pin(const char *name, plankey_status status) {
 }
 
 const plankey_plan *plankey_pin_plan(const plankey_pin *pin) {
-    return pin->plan;
+    return pin ? pin->plan : NULL;
 }
 
 const plankey_context *plankey_pin_context(const plankey_pin *pin) {
-    return pin->context;
+    return pin ? pin->context : NULL;
 }

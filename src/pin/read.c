@@ -246,9 +246,9 @@ plankey_status pk_pin_of_file(pk_buffer *file, plankey_pin **out) {
 }
 
 plankey_status plankey_pin_read(const char *path, plankey_pin **out) {
+    PK_NEED_OUT(out, path);
     struct stat info;
     pk_buffer file = {0};
-    *out = NULL;
     /* A link that leads nowhere is an error, since a new pin must not take the place of a lost one.
      */
     if (strcmp(path, "-") != 0 && lstat(path, &info) != 0 && errno == ENOENT) {

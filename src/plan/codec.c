@@ -52,8 +52,8 @@ static void write_general_fields(plankey_writer *writer, const plankey_plan *pla
 }
 
 plankey_status plankey_plan_encode(const plankey_plan *plan, plankey_bytes **out) {
+    PK_NEED_OUT(out, plan);
     plankey_writer writer = {0};
-    *out = NULL;
     PK_TRY(pk_plan_status(plan));
     plankey_write_map(&writer);
     (pk_plan_is_general(plan) ? write_general_fields : write_table_fields)(&writer, plan);
@@ -205,6 +205,7 @@ plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data) {
 }
 
 plankey_status plankey_plan_decode(const void *data, size_t size, plankey_plan **out) {
+    PK_NEED_OUT(out);
     PK_TRY(plankey_plan_new(out));
     plankey_status status = pk_plan_read(*out, (pk_span){data, size}, NULL);
     if (status != PLANKEY_OK) {

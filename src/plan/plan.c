@@ -7,6 +7,7 @@
 #define TABLE_PATH(index) PK_INDEX(PK_FIELD(NULL, "tables"), (index))
 
 plankey_status plankey_plan_new(plankey_plan **out) {
+    PK_NEED_OUT(out);
     *out = calloc(1, sizeof **out);
     return *out ? PLANKEY_OK : pk_no_memory();
 }
@@ -95,6 +96,7 @@ plankey_status pk_plan_keep_params(plankey_plan *plan, const msgpack_object *par
 }
 
 void plankey_plan_set_producer(plankey_plan *plan, const char *producer) {
+    PK_NEED_OR(, plan);
     pk_buffer copies = {0};
     pk_span name;
     if (pk_error_keep(&plan->error, copy_strings(&producer, 1, &copies, &name))) {
@@ -105,6 +107,7 @@ void plankey_plan_set_producer(plankey_plan *plan, const char *producer) {
 }
 
 void plankey_plan_set_value(plankey_plan *plan, const plankey_writer *value) {
+    PK_NEED_OR(, plan);
     pk_span bytes;
     if (pk_error_keep(&plan->error, pk_field_value(value, PK_FIELD(NULL, "value"), &bytes))) {
         pk_error_keep(&plan->error, pk_plan_keep(plan, bytes, &plan->value));
@@ -112,6 +115,7 @@ void plankey_plan_set_value(plankey_plan *plan, const plankey_writer *value) {
 }
 
 void plankey_plan_set_usage(plankey_plan *plan, const char *name, int64_t bytes) {
+    PK_NEED_OR(, plan);
     pk_buffer copies = {0};
     pk_span copy;
     if (pk_error_keep(&plan->error, copy_strings(&name, 1, &copies, &copy))) {
@@ -122,6 +126,7 @@ void plankey_plan_set_usage(plankey_plan *plan, const char *name, int64_t bytes)
 }
 
 void plankey_plan_set_params(plankey_plan *plan, const plankey_writer *params) {
+    PK_NEED_OR(, plan);
     const pk_path *path = PK_FIELD(NULL, "params");
     pk_document document;
     const msgpack_object *map = NULL;
@@ -153,6 +158,7 @@ plankey_status pk_plan_add_table(plankey_plan *plan, const pk_span names[3], siz
 void plankey_plan_add_table(plankey_plan *plan, const char *fqn, size_t dims,
                             const char *sharding_type, const char *compute_kernel,
                             const plankey_writer *params) {
+    PK_NEED_OR(, plan);
     const char *const strings[] = {fqn, sharding_type, compute_kernel};
     pk_span names[PK_COUNT(strings)];
     pk_buffer copies = {0};
@@ -187,6 +193,7 @@ plankey_status pk_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey
 }
 
 void plankey_plan_add_shard(plankey_plan *plan, int64_t rank, const plankey_shard *shard) {
+    PK_NEED_OR(, plan);
     if (plan->error.status == PLANKEY_OK) {
         pk_error_keep(&plan->error, pk_plan_add_shard(plan, rank, shard));
     }
@@ -199,7 +206,7 @@ pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece) {
 
 static const uint8_t *bytes_of(const plankey_plan *plan, pk_piece piece, size_t *size) {
     pk_span bytes = pk_plan_span(plan, piece);
-    *size = bytes.size;
+    PK_SET(size, bytes.size);
     return (const uint8_t *)bytes.data;
 }
 
@@ -211,19 +218,19 @@ static const pk_plan_table *table_at(const plankey_plan *plan, size_t index) {
 }
 
 const char *plankey_plan_producer(const plankey_plan *plan) {
-    return pk_plan_span(plan, plan->producer).data;
+    return plan ? pk_plan_span(plan, plan->producer).data : NULL;
 }
 
 const uint8_t *plankey_plan_value(const plankey_plan *plan, size_t *size) {
-    return bytes_of(plan, plan->value, size);
+    return bytes_of(plan, plan ? plan->value : (pk_piece){0}, size);
 }
 
 size_t plankey_plan_usage_count(const plankey_plan *plan) {
-    return pk_amounts_count(&plan->usage);
+    return plan ? pk_amounts_count(&plan->usage) : 0;
 }
 
 const char *plankey_plan_usage(const plankey_plan *plan, size_t index, int64_t *bytes) {
-    bool present = index < pk_amounts_count(&plan->usage);
+    bool present = index < plankey_plan_usage_count(plan);
     if (bytes) {
         *bytes = present ? pk_amounts_size(&plan->usage, index) : 0;
     }
@@ -231,11 +238,11 @@ const char *plankey_plan_usage(const plankey_plan *plan, size_t index, int64_t *
 }
 
 const uint8_t *plankey_plan_params(const plankey_plan *plan, size_t *size) {
-    return bytes_of(plan, plan->params, size);
+    return bytes_of(plan, plan ? plan->params : (pk_piece){0}, size);
 }
 
 size_t plankey_plan_table_count(const plankey_plan *plan) {
-    return PK_LENGTH(&plan->tables, pk_plan_table);
+    return plan ? PK_LENGTH(&plan->tables, pk_plan_table) : 0;
 }
 
 const char *plankey_plan_table_fqn(const plankey_plan *plan, size_t table) {

@@ -36,6 +36,7 @@ static plankey_status sha256_of_contents(const pk_view *view, uint8_t out[PLANKE
 }
 
 void plankey_write_tensor(plankey_writer *writer, const plankey_tensor *tensor) {
+    PK_NEED_OR(, writer);
     pk_view view;
     uint8_t digest[PLANKEY_KEY_SIZE];
     if (!pk_writer_ok(writer)) {
@@ -79,6 +80,7 @@ static plankey_status xxh128_of_contents(const pk_view *view, XXH128_canonical_t
 }
 
 plankey_status plankey_tensor_xxh128(const plankey_tensor *tensor, uint8_t out[16]) {
+    PK_NEED(out);
     pk_view view;
     XXH128_canonical_t contents;
     PK_TRY(pk_view_init(&view, tensor));

@@ -13,6 +13,7 @@
 enum { NAME, DTYPE, SHAPE, OFFSET, SIZE, RANK, SUM, ITEMS };
 
 plankey_status plankey_fingerprint_new(uint32_t rank, plankey_fingerprint **out) {
+    PK_NEED_OUT(out);
     *out = calloc(1, sizeof **out);
     if (!*out) {
         return pk_no_memory();
@@ -99,9 +100,7 @@ static plankey_status add_view(plankey_fingerprint *fingerprint, pk_span name,
 plankey_status plankey_fingerprint_add(plankey_fingerprint *fingerprint, const char *name,
                                        const plankey_tensor *box, const int64_t *shape,
                                        const int64_t *offset) {
-    if (!name) {
-        return pk_invalid(NULL, "the name is NULL");
-    }
+    PK_NEED(fingerprint, name);
     plankey_status status = add_view(fingerprint, pk_span_of(name), box, shape, offset);
     if (status != PLANKEY_OK) {
         pk_error_nest(PK_FIELD(NULL, name));
@@ -111,6 +110,7 @@ plankey_status plankey_fingerprint_add(plankey_fingerprint *fingerprint, const c
 
 plankey_status plankey_fingerprint_export(const plankey_fingerprint *fingerprint,
                                           plankey_bytes **out) {
+    PK_NEED_OUT(out, fingerprint);
     plankey_writer writer = {0};
     plankey_write_array(&writer);
     plankey_write_string(&writer, EXPORT_FORMAT);
@@ -192,6 +192,7 @@ static plankey_status merge_boxes(plankey_fingerprint *fingerprint, const msgpac
 
 plankey_status plankey_fingerprint_merge(plankey_fingerprint *fingerprint, const void *exported,
                                          size_t size) {
+    PK_NEED(fingerprint);
     pk_document document = {0};
     size_t before = PK_LENGTH(&fingerprint->shards, pk_shard *);
     plankey_status status = pk_document_read(&document, (pk_span){exported, size});

@@ -307,5 +307,7 @@ plankey_status pk_fingerprint_finish(const plankey_fingerprint *fingerprint,
 
 plankey_status plankey_fingerprint_finish(const plankey_fingerprint *fingerprint,
                                           char hex[PLANKEY_HEX_SIZE], plankey_bytes **tensors) {
+    PK_SET(tensors, NULL);
+    PK_NEED(fingerprint, hex);
     return pk_fingerprint_finish(fingerprint, hex, tensors, NULL);
 }

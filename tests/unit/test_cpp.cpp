@@ -173,6 +173,25 @@ START_TEST(a_file_that_planning_read_is_a_condition) {
 }
 END_TEST
 
+START_TEST(files_and_pins_are_read_and_written) {
+    const std::string folder = scratch_directory();
+    Cache cache(folder + "/cache");
+    Context context = Context::read(TESTS_SOURCE_DIR "/vectors/general.context.json");
+    ck_assert(context.inputs()["dtype"].as<std::string>() == "bf16");
+    ck_assert(context.budgets().size() == 4 && context.budgets().at("gpu1") == 80 * gib);
+
+    cache.plan_pinned(folder + "/pin.json", general(24), cut_in_two).plan.write(folder + "/plan");
+    auto [plan, result] = cache.plan_pinned(folder + "/pin.json", general(25), must_not_plan);
+    ck_assert(result.outcome() == PLANKEY_PINNED && result.data() == plan.encode());
+    ck_assert(result.reason().find("24 -> 25") != std::string::npos);
+    ck_assert(plan.diff(Plan::read(folder + "/plan")).empty());
+    plan.set_producer("another");
+    ck_assert(!plan.diff(Plan::read(folder + "/pin.json")).empty());
+    assert_throws(PLANKEY_UNFIT, "does not fit",
+                  [&] { cache.plan_pinned(folder + "/pin.json", general(24, 1), must_not_plan); });
+}
+END_TEST
+
 START_TEST(a_request_that_hits_builds_nothing) {
     Cache cache(scratch_directory());
     int built = 0;
@@ -307,6 +326,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_value_of_another_shape_throws_with_its_place);
     tcase_add_test(tests, a_general_plan_is_stored_served_and_explained);
     tcase_add_test(tests, a_file_that_planning_read_is_a_condition);
+    tcase_add_test(tests, files_and_pins_are_read_and_written);
     tcase_add_test(tests, a_request_that_hits_builds_nothing);
     tcase_add_test(tests, exceptions_cross_the_c_frames_and_nothing_is_stored);
     tcase_add_test(tests, a_wait_ends_when_interrupted_returns_true_or_throws);
