@@ -7,10 +7,11 @@
 
 typedef enum plankey_finding {
     PLANKEY_FINDING_HIT = 0,     /* it does not miss */
-    PLANKEY_FINDING_EMPTY = 1,   /* the cache holds no context to compare with, or is off */
+    PLANKEY_FINDING_EMPTY = 1,   /* no stored context was found that resembles it */
     PLANKEY_FINDING_DIFFERS = 2, /* see the diff from the nearest stored context */
     PLANKEY_FINDING_DAMAGED = 3, /* the key's entry is damaged */
-    PLANKEY_FINDING_UNFIT = 4    /* the key's plans do not fit, or were not accepted */
+    PLANKEY_FINDING_UNFIT =
+        4 /* the key's plans do not fit, were not accepted, or have other conditions */
 } plankey_finding;
 
 /* The cause of one miss, as plankey_explain found it. */
@@ -19,12 +20,18 @@ typedef struct plankey_explanation plankey_explanation;
 /* Sets *out to why `context` misses in `cache`. It writes nothing, and does not count as a hit or
  * miss. The nearest context is one of the same kind whose planner has the same name. To explain the
  * miss of a plankey_planner_run, set `explain_seconds` there, or call this from the planning
- * callback. Of `options`, `accept` and `interrupted` apply. The search makes a bounded number of
- * reads, however large the cache is; with a positive `wait_seconds` it goes on through the whole
- * cache for that long. */
+ * callback. Of `options`, `accept`, `condition` and `interrupted` apply. The search makes a bounded
+ * number of reads, however large the cache is; with a positive `explain_seconds` it goes on through
+ * the whole cache for that long. */
 PLANKEY_API plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
                                            const plankey_call_options *options,
                                            plankey_explanation **out);
+
+/* The same for the entry that is stored under `key`: why the call that planned it missed, as far as
+ * the other entries tell. Returns PLANKEY_MISS if no context is kept for the key. */
+PLANKEY_API plankey_status plankey_explain_key(plankey_cache *cache, const plankey_key *key,
+                                               const plankey_call_options *options,
+                                               plankey_explanation **out);
 PLANKEY_API void plankey_explanation_free(plankey_explanation *explanation);
 
 /* Which kind of cause was found. */

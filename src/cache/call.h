@@ -10,19 +10,11 @@
 /* What a new entry keeps beside its payload: fields of its header, and the context that is
  * saved as an object of its own. Each may stay NULL. */
 typedef struct pk_extras {
-    plankey_bytes *digests;
-    plankey_bytes *lists;
+    plankey_bytes *card;
     plankey_bytes *limits;
     plankey_bytes *ceiling;
     plankey_bytes *saved_context;
 } pk_extras;
-
-/* Memory of the caller's that a large payload may be read into, which saves copying it later. */
-typedef struct pk_destination {
-    /* Gives `size` bytes that last until the next call of it, or NULL. */
-    void *(*reserve)(void *user, size_t size);
-    void *user;
-} pk_destination;
 
 typedef struct pk_call {
     plankey_call_options options;
@@ -30,9 +22,15 @@ typedef struct pk_call {
     /* The digests that the caller has given so far. With NULL, conditions are not compared. */
     plankey_conditions *known;
 
-    const char *kind;                  /* of a new entry; "bytes" if NULL */
-    const plankey_key *source;         /* the key that a new entry leads to, or NULL */
-    const pk_destination *destination; /* may be NULL */
+    const char *kind;           /* of a new entry; "bytes" if NULL */
+    const plankey_key *source;  /* the key that a new entry leads to, or NULL */
+    const plankey_key *request; /* that a new entry was planned through, or NULL */
+
+    /* At an entry with conditions, go on to the variant that was written last. */
+    bool wants_newest;
+
+    /* The key's first slot was empty not long ago, so write there without another look. */
+    bool saw_empty;
 
     /* Leave a miss out of the statistics, because another look-up follows. */
     bool uncounted_miss;

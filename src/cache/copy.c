@@ -28,22 +28,22 @@ static bool holds_key(const pk_buffer *sorted, size_t item_size, const plankey_k
            bsearch(key, sorted->data, sorted->size / item_size, item_size, compare_keys);
 }
 
-/* The target builds its own index lists as entries arrive. */
+/* A chosen key brings its variants, and the requests that lead to it. */
 static plankey_status is_wanted(const transfer *self, const pk_listed *listed, bool *wanted) {
     pk_key_role role = pk_role_of(&listed->key);
     *wanted = role != PK_KEY_INDEX &&
               (!self->chosen.size || holds_key(&self->chosen, sizeof(plankey_key), &listed->key));
-    if (*wanted || role != PK_KEY_REQUEST) {
+    if (*wanted || (role != PK_KEY_REQUEST && role != PK_KEY_VARIANT)) {
         return PLANKEY_OK;
     }
     plankey_status status = PLANKEY_OK;
     for (unsigned slot = 0; slot < listed->end && status == PLANKEY_OK && !*wanted; slot++) {
         pk_object request;
-        plankey_key plan;
         status = pk_cache_read(self->from, &(pk_place){listed->key, slot, false}, PK_READ_HEADER,
                                &request);
-        *wanted = request.state == PK_WHOLE && pk_entry_source(&request.entry, &plan) &&
-                  holds_key(&self->chosen, sizeof plan, &plan);
+        plankey_key plan = pk_entry_base(&request.entry);
+        pk_entry_source(&request.entry, &plan);
+        *wanted = request.state == PK_WHOLE && holds_key(&self->chosen, sizeof plan, &plan);
         plankey_bytes_free(request.bytes);
     }
     return pk_step_over(self->from, self->survey->progress, status);
@@ -60,7 +60,8 @@ static plankey_status same_contents(void *user, pk_span payload, const pk_entry 
     bool same_payload = pk_span_equal(payload, entry->payload);
     bool same_limits = pk_span_equal(stored->limits, entry->limits);
     self->shadowed |= !same_payload && (same_limits || !stored->limits.size || !entry->limits.size);
-    return same_payload && same_limits && pk_span_equal(stored->source, entry->source)
+    return same_payload && same_limits && pk_span_equal(stored->source, entry->source) &&
+                   pk_span_equal(stored->ceiling, entry->ceiling)
                ? PLANKEY_OK
                : pk_fail(PLANKEY_UNFIT, "it holds other bytes");
 }
@@ -69,10 +70,14 @@ static plankey_status same_contents(void *user, pk_span payload, const pk_entry 
 static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *saved_context) {
     comparison compared = {entry, false};
     pk_call call = {.inspecting = true, .check = same_contents, .self = &compared};
+    /* A key's own entry goes where its writer would have put it. A variant keeps its place. */
+    plankey_conditions known = {0};
+    call.known = entry->base.size ? NULL : &known;
     pk_lookup lookup;
     plankey_result *result = NULL;
     pk_lookup_init(&lookup, self->to, &entry->place.key, &call);
     plankey_status status = pk_lookup_publish(&lookup, entry, saved_context, &result);
+    pk_conditions_free(&known);
     if (status == PLANKEY_STORE &&
         pk_cache_space(self->to, entry->payload.size) > self->to->max_size) {
         pk_survey_report(self->survey, &entry->place, plankey_error_message());

@@ -41,8 +41,11 @@ static void write_header(plankey_writer *writer, const pk_entry *entry, bool sig
     if (entry->label.size) {
         pk_write_text_field(writer, "label", entry->label);
     }
-    write_bytes_field(writer, "lists", entry->lists.data, entry->lists.size);
-    write_bytes_field(writer, "parts", entry->digests.data, entry->digests.size);
+    write_bytes_field(writer, "card", entry->card.data, entry->card.size);
+    write_bytes_field(writer, "request", entry->request.data, entry->request.size);
+    if (entry->micros) {
+        pk_write_int_field(writer, "micros", entry->micros);
+    }
     pk_write_int_field(writer, "token", entry->token);
     write_bytes_field(writer, "limits", entry->limits.data, entry->limits.size);
     write_bytes_field(writer, "source", entry->source.data, entry->source.size);
@@ -95,24 +98,26 @@ static pk_span span_field(const msgpack_object *header, const char *name,
     return field && field->type == type ? pk_object_span(field) : (pk_span){"", 0};
 }
 
-static double number_field(const msgpack_object *header, const char *name, double absent) {
+static double number_field(const msgpack_object *header, const char *name, double absent,
+                           double limit) {
     double value = 0;
     bool usable =
-        pk_object_number(pk_object_field(header, name), &value) && value >= 0 && value < 1e12;
+        pk_object_number(pk_object_field(header, name), &value) && value >= 0 && value < limit;
     return usable ? value : absent;
 }
 
 static plankey_status read_header(const msgpack_object *header, pk_entry *out, pk_span *signature) {
     const pk_place *place = &out->place;
     out->kind = span_field(header, "kind", MSGPACK_OBJECT_STR);
-    out->time = (int64_t)number_field(header, "time", 0);
-    out->seconds = number_field(header, "seconds", 0);
+    out->time = (int64_t)number_field(header, "time", 0, 1e12);
+    out->seconds = number_field(header, "seconds", 0, 1e12);
     out->writer = span_field(header, "writer", MSGPACK_OBJECT_STR);
     out->label = span_field(header, "label", MSGPACK_OBJECT_STR);
     out->source = span_field(header, "source", MSGPACK_OBJECT_BIN);
-    out->digests = span_field(header, "parts", MSGPACK_OBJECT_BIN);
-    out->token = (uint32_t)(uint64_t)number_field(header, "token", 0);
-    out->lists = span_field(header, "lists", MSGPACK_OBJECT_BIN);
+    out->request = span_field(header, "request", MSGPACK_OBJECT_BIN);
+    out->micros = (int64_t)number_field(header, "micros", 0, 1e18);
+    out->token = (uint32_t)(uint64_t)number_field(header, "token", 0, 1e12);
+    out->card = span_field(header, "card", MSGPACK_OBJECT_BIN);
     out->limits = span_field(header, "limits", MSGPACK_OBJECT_BIN);
     out->ceiling = span_field(header, "ceiling", MSGPACK_OBJECT_BIN);
     out->conditions = span_field(header, "depends", MSGPACK_OBJECT_BIN);
@@ -122,7 +127,7 @@ static plankey_status read_header(const msgpack_object *header, pk_entry *out, p
                        (pk_span){(const char *)place->key.bytes, PLANKEY_KEY_SIZE})) {
         return damaged("it was written for another key");
     }
-    if (number_field(header, "slot", -1) != place->slot ||
+    if (number_field(header, "slot", -1, 1e12) != place->slot ||
         pk_span_equal(out->kind, pk_span_of(PK_KIND_CONTEXT)) != place->saved_context) {
         return damaged("it was written under another name");
     }

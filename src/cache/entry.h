@@ -23,13 +23,14 @@ typedef struct pk_entry {
     pk_place place;
     pk_span kind; /* "bytes", "plan", "request", or "context" for a saved context */
     int64_t time;
+    int64_t micros; /* the same in microseconds, which orders variants; 0 if absent */
     uint32_t token; /* random, so that a writer can tell its own entry; 0 if absent */
     double seconds;
     pk_span writer;
     pk_span label;
     pk_span source;  /* the key that this entry leads to, or is a copy of */
-    pk_span digests; /* for finding the nearest context; the header calls them "parts" */
-    pk_span lists;   /* the index lists that the entry belongs on */
+    pk_span request; /* the key of the request that it was planned through */
+    pk_span card;    /* the group and sketch of the key's card */
     pk_span limits;  /* the memory that a plan was made for; opaque to the cache */
     pk_span ceiling; /* and the most that planning gave the same plan for */
     pk_span conditions;

@@ -258,6 +258,7 @@ static plankey_status await_turn(flight *self, plankey_result **out) {
 static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn compute, void *user,
                                         plankey_result **out) {
     plankey_bytes *fresh = NULL;
+    bool nested = is_nested(lookup); /* now, since computing may mark this process itself */
     double start = pk_clock();
     plankey_status status = compute_marked(lookup, compute, user, &fresh);
     double seconds = pk_clock() - start + lookup->call->options.compute_seconds;
@@ -271,7 +272,7 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
         const plankey_call_options *options = &lookup->call->options;
         status = pk_conditions_record(options->record, options->user, &conditions);
     }
-    if (status == PLANKEY_OK && is_nested(lookup)) {
+    if (status == PLANKEY_OK && nested) {
         status = pk_fail(PLANKEY_UNFIT, "it was asked for inside the planner of its own key");
     }
     if (status == PLANKEY_OK && payload.size > PLANKEY_MAX_BYTES) {
@@ -319,6 +320,11 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
     release(cache, &self.first);
     if (status == PLANKEY_OK) {
         pk_lookup_count(&self.lookup, *out);
+    }
+    if (status == PLANKEY_OK && (*out)->outcome == PLANKEY_STORED &&
+        call->options.explain_seconds > 0) {
+        pk_lookup_narrow_changes(&self.lookup);
+        (void)pk_result_set_reason(out, self.lookup.reason);
     }
     return status;
 }

@@ -2,6 +2,8 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cache/cards.h"
+#include "cache/variants.h"
 
 #include <math.h>
 
@@ -36,9 +38,6 @@ plankey_status pk_step_over(plankey_cache *cache, const pk_progress *progress,
 
 typedef struct scan {
     plankey_cache *cache;
-    const pk_progress *progress;
-    pk_scan_limits *limits;
-    pk_name prefix;
     pk_buffer *out;
 } scan;
 
@@ -46,16 +45,9 @@ typedef struct scan {
  * slot, plus one for a saved context. */
 static plankey_status collect(void *user, const char *name, uint64_t size, int64_t used) {
     scan *self = user;
-    size_t count = PK_LENGTH(self->out, pk_listed);
     pk_place place;
-    if (strncmp(name, self->prefix.text, strlen(self->prefix.text)) != 0 ||
-        !pk_name_parse(self->cache->top_folder, name, &place)) {
+    if (!pk_name_parse(self->cache->top_folder, name, &place)) {
         return PLANKEY_OK;
-    }
-    if (count == self->limits->objects ||
-        (count % 256 == 255 && pk_clock() > self->limits->deadline)) {
-        self->limits->reached = true;
-        return PLANKEY_INTERRUPTED;
     }
     bool cleared = size == strlen(PK_CLEARED_TEXT);
     pk_listed listed = {place.key,
@@ -67,7 +59,6 @@ static plankey_status collect(void *user, const char *name, uint64_t size, int64
                         pk_cache_space(self->cache, size),
                         used};
     pk_buffer_append(self->out, &listed, sizeof listed);
-    pk_progress_report(self->progress, count + 1, 0);
     return pk_buffer_status(self->out);
 }
 
@@ -131,20 +122,44 @@ static plankey_status lower_hex(const char *prefix, char out[PLANKEY_HEX_SIZE]) 
     return PLANKEY_OK;
 }
 
-static plankey_status list_pages(scan *self) {
+typedef struct names {
+    const char *prefix;
+    pk_scan_limits *limits;
+    const pk_progress *progress;
+    plankey_store_visit_fn visit;
+    void *user;
+    size_t count;
+} names;
+
+static plankey_status pass_on(void *user, const char *name, uint64_t size, int64_t used) {
+    names *self = user;
+    if (strncmp(name, self->prefix, strlen(self->prefix)) != 0) {
+        return PLANKEY_OK;
+    }
+    if (self->count == self->limits->objects ||
+        (self->count % 256 == 255 && pk_clock() > self->limits->deadline)) {
+        self->limits->reached = true;
+        return PLANKEY_INTERRUPTED;
+    }
+    pk_progress_report(self->progress, ++self->count, 0);
+    return self->visit(self->user, name, size, used);
+}
+
+plankey_status pk_cache_names(plankey_cache *cache, const char *prefix, pk_scan_limits *limits,
+                              const pk_progress *progress, plankey_store_visit_fn visit,
+                              void *user) {
     enum { MOST_FAILURES = 256 };
-    plankey_cache *cache = self->cache;
-    pk_scan_limits *limits = self->limits;
+    names self = {prefix, limits, progress, visit, user, 0};
     plankey_bytes *cursor = NULL;
     plankey_status status = PLANKEY_OK;
     bool more = cache->mode != PLANKEY_MODE_OFF;
     for (size_t pages = 1, failures = 0; more; pages++) {
         plankey_bytes *next = NULL;
-        status = cache->store.list(cache->self, self->prefix.text, cursor, collect, self, &next);
+        status = cache->store.list(cache->self, prefix, cursor, pass_on, &self, &next);
         plankey_bytes_free(cursor);
         cursor = next;
         if (status == PLANKEY_STORE && next && ++failures < MOST_FAILURES) {
-            report_skipped(self->progress);
+            report_skipped(progress);
             status = PLANKEY_OK;
         }
         more = next && status == PLANKEY_OK;
@@ -154,7 +169,6 @@ static plankey_status list_pages(scan *self) {
         }
     }
     plankey_bytes_free(cursor);
-    merge(self->out);
     return limits->reached ? PLANKEY_OK : status;
 }
 
@@ -163,12 +177,15 @@ plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_
     char hex[PLANKEY_HEX_SIZE];
     pk_scan_limits none = {SIZE_MAX, SIZE_MAX, INFINITY, false};
     PK_TRY(lower_hex(prefix, hex));
-    return list_pages(&(scan){cache, progress, &none, pk_name_prefix(cache->top_folder, hex), out});
+    return pk_cache_sample(cache, hex, &none, progress, out);
 }
 
-plankey_status pk_cache_sample(plankey_cache *cache, pk_scan_limits *limits,
+plankey_status pk_cache_sample(plankey_cache *cache, const char *hex, pk_scan_limits *limits,
                                const pk_progress *progress, pk_buffer *out) {
-    return list_pages(&(scan){cache, progress, limits, pk_name_prefix(cache->top_folder, ""), out});
+    plankey_status status = pk_cache_names(cache, pk_name_prefix(cache->top_folder, hex).text,
+                                           limits, progress, collect, &(scan){cache, out});
+    merge(out);
+    return status;
 }
 
 plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plankey_list_fn visit,
@@ -209,9 +226,23 @@ plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_o
     return PLANKEY_OK;
 }
 
+/* Only the header of the first slot knows the card's name. */
+static void remove_card(plankey_cache *cache, const plankey_key *key) {
+    pk_object first;
+    pk_card card;
+    if (pk_cache_read(cache, &(pk_place){.key = *key}, PK_READ_HEADER, &first) == PLANKEY_OK &&
+        first.state == PK_WHOLE && pk_card_read(first.entry.card, &card)) {
+        pk_card_remove(cache, key, &card);
+    }
+    plankey_bytes_free(first.bytes);
+}
+
 /* The last slot goes first, so that being cut short leaves no gap. In each slot the saved context
  * goes first, or a new entry there could be left with the old one's. */
 plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed) {
+    if (listed->saved_contexts && pk_role_of(&listed->key) != PK_KEY_VARIANT) {
+        remove_card(cache, &listed->key);
+    }
     for (unsigned slot = listed->end; slot-- > 0;) {
         if (listed->saved_contexts || listed->cleared) {
             PK_TRY(pk_cache_remove_object(cache, &(pk_place){listed->key, slot, true}));
@@ -228,8 +259,15 @@ plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *ke
         cache, &(pk_listed){.key = *key, .entries = end, .saved_contexts = end, .end = end});
 }
 
-/* Asks for each name, since listing even one key may go through a whole remote store. */
+static plankey_status remove_variant(void *cache, const pk_entry *header) {
+    plankey_status status = plankey_cache_remove(cache, &header->place.key);
+    return status == PLANKEY_MISS ? PLANKEY_OK : status;
+}
+
+/* Asks for each name, since listing even one key may go through a whole remote store. It lists only
+ * for the variants that an entry with conditions, or a damaged one, may have. */
 plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key) {
+    bool varies = false;
     enum { MOST_UNREADABLE = 8 };
     unsigned end = 0;
     PK_TRY(pk_cache_require_writable(cache));
@@ -244,6 +282,10 @@ plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key
         /* What cannot be read may still be removable, and blocks its key until it is gone. */
         PK_TRY(pk_step_over(cache, NULL, status));
         unreadable += status != PLANKEY_OK;
+        varies |= object.state != PK_WHOLE || object.entry.conditions.size;
+    }
+    if (varies && pk_role_of(key) != PK_KEY_VARIANT) {
+        PK_TRY(pk_variants_visit(cache, key, SIZE_MAX, remove_variant, cache));
     }
     /* A crash may have left the first slot's saved context without its entry. */
     PK_TRY(end ? pk_cache_remove_slots(cache, key, end)

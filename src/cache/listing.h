@@ -15,7 +15,7 @@ typedef struct pk_listed {
     int64_t used;   /* 0 if the store cannot tell */
 } pk_listed;
 
-/* Whether users see it as an entry. Requests and index lists only lead to those. */
+/* Whether users see it as an entry. Requests lead to those, and variants belong to them. */
 static inline bool pk_listed_counts(const pk_listed *listed) {
     return listed->entries && pk_role_of(&listed->key) == PK_KEY_PLAIN;
 }
@@ -70,15 +70,20 @@ typedef struct pk_scan_limits {
     bool reached;    /* set if it stopped at one of them */
 } pk_scan_limits;
 
-/* pk_cache_scan of whichever objects the store gives first. */
-plankey_status pk_cache_sample(plankey_cache *cache, pk_scan_limits *limits,
+/* Visits the names that start with `prefix`, in any order and perhaps with repeats. */
+plankey_status pk_cache_names(plankey_cache *cache, const char *prefix, pk_scan_limits *limits,
+                              const pk_progress *progress, plankey_store_visit_fn visit,
+                              void *user);
+
+/* pk_cache_scan of whichever objects the store gives first. `hex` is in lower case. */
+plankey_status pk_cache_sample(plankey_cache *cache, const char *hex, pk_scan_limits *limits,
                                const pk_progress *progress, pk_buffer *out);
 
 /* The header of the key's first whole entry. Without one, the state is damaged if any slot is, and
  * else empty. Free `bytes` either way. */
 plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out);
 
-/* Removes the entries and saved contexts of a key's slots below `end`. */
+/* Removes a key's card, and the entries and saved contexts of its slots below `end`. */
 plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *key, unsigned end);
 plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed);
 

@@ -2,13 +2,15 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cache/cards.h"
 #include "cache/eviction.h"
-#include "cache/index.h"
+#include "cache/variants.h"
 #include "store/process.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 /* A slot may be taken and yet read as empty: evicted at once, or behind a stale NFS look-up. */
 enum { MAX_VANISHED = 6 };
@@ -78,6 +80,30 @@ static void blame(pk_lookup *lookup, const pk_difference *difference) {
     (void)snprintf(text, sizeof text, "%s changed", difference->names);
     pk_text_escape_into(lookup->reason, sizeof lookup->reason, pk_span_of(text));
     lookup->passed = PK_PASSED_CHANGED;
+    lookup->changes = difference->count;
+}
+
+/* It asks the caller for no more digests, since planning may have changed what they stand for. */
+static plankey_status blame_if_nearer(void *user, const pk_entry *header) {
+    pk_lookup *lookup = user;
+    pk_difference difference;
+    PK_TRY(pk_conditions_compare(header->conditions, &(plankey_call_options){0},
+                                 lookup->call->known, &difference));
+    if (difference.count && difference.count < lookup->changes) {
+        blame(lookup, &difference);
+    }
+    return lookup->changes > 1 ? PLANKEY_OK : PLANKEY_EXISTS;
+}
+
+void pk_lookup_narrow_changes(pk_lookup *lookup) {
+    enum { MOST_COMPARED = 4 };
+    pk_error earlier = {0};
+    if (lookup->passed == PK_PASSED_CHANGED && lookup->changes > 1) {
+        pk_error_keep(&earlier, PLANKEY_FAILED);
+        (void)pk_variants_visit(lookup->cache, &lookup->key, MOST_COMPARED, blame_if_nearer,
+                                lookup);
+        pk_error_raise(&earlier);
+    }
 }
 
 static void note_use(const pk_lookup *lookup) {
@@ -128,6 +154,17 @@ plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, planke
         plankey_status status =
             pk_cache_read_for(lookup->cache, &lookup->place, lookup->call, &object);
         difference.count = 0;
+        if (status == PLANKEY_OK && object.state == PK_WHOLE && lookup->call->wants_newest &&
+            !lookup->depth) {
+            plankey_key newest;
+            status = pk_variants_newest(lookup->cache, entry, &newest);
+            if (status == PLANKEY_OK && !pk_same_key(&newest, &lookup->place.key)) {
+                plankey_bytes_free(object.bytes);
+                lookup->place = (pk_place){.key = newest};
+                lookup->depth++;
+                continue;
+            }
+        }
         if (status == PLANKEY_OK && object.state == PK_WHOLE) {
             /* A write whose reply was lost is sent again, and then finds its own name taken. */
             bool own = lookup->token && entry->token == lookup->token;
@@ -161,7 +198,9 @@ plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, planke
 static plankey_status fill_slot(const pk_lookup *lookup, pk_entry *entry, plankey_result **out) {
     plankey_bytes *bytes = NULL;
     entry->place = lookup->place;
-    entry->base = (pk_span){(const char *)lookup->key.bytes, lookup->depth ? PLANKEY_KEY_SIZE : 0};
+    if (lookup->depth) {
+        entry->base = (pk_span){(const char *)lookup->key.bytes, PLANKEY_KEY_SIZE};
+    }
     PK_TRY(pk_cache_write(lookup->cache, entry, &bytes));
     pk_span whole = pk_bytes_span(bytes);
     pk_span payload = {whole.data + whole.size - PK_ENTRY_CHECKSUM - entry->payload.size,
@@ -177,8 +216,8 @@ static plankey_status find_or_fill(pk_lookup *lookup, pk_entry *entry, plankey_r
     bool emptied = false;
     /* From the start, since the key may have been removed meanwhile. */
     pk_lookup_restart(lookup);
-    for (;;) {
-        plankey_status status = pk_lookup_find(lookup, PLANKEY_FOUND, out);
+    for (bool look = !lookup->call->saw_empty;; look = true) {
+        plankey_status status = look ? pk_lookup_find(lookup, PLANKEY_FOUND, out) : PLANKEY_MISS;
         if (status != PLANKEY_MISS) {
             return status;
         }
@@ -239,12 +278,13 @@ plankey_status pk_lookup_publish(pk_lookup *lookup, const pk_entry *entry,
     }
     PK_TRY(find_or_fill(lookup, &own, out));
     if (*out && (*out)->outcome == PLANKEY_STORED) {
+        pk_card card;
         plankey_key spared[] = {lookup->place.key, lookup->key};
         if (saved_context) {
             write_saved_context(lookup, *saved_context);
         }
-        if (saved_context && !lookup->depth) {
-            pk_index_add(lookup->cache, &own);
+        if (saved_context && !own.base.size && !own.place.slot && pk_card_read(own.card, &card)) {
+            pk_card_write(lookup->cache, &own.place.key, &card);
         }
         pk_entry_source(entry, &spared[1]);
         pk_evict_if_full(lookup->cache, spared);
@@ -256,39 +296,44 @@ static pk_span span_if_any(const plankey_bytes *bytes) {
     return bytes ? pk_bytes_span(bytes) : (pk_span){NULL, 0};
 }
 
+static pk_span key_if_any(const plankey_key *key) {
+    return (pk_span){(const char *)key, key ? sizeof *key : 0};
+}
+
 plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, pk_span conditions,
                                double seconds, plankey_result **out) {
     const pk_call *call = lookup->call;
     pk_extras extras = {0};
     char writer[192];
     (void)snprintf(writer, sizeof writer, "%s, plankey " PLANKEY_VERSION, pk_this_process().text);
-    pk_entry saved_context = {
-        .kind = pk_span_of(PK_KIND_CONTEXT), .time = pk_wall_clock(), .writer = pk_span_of(writer)};
+    struct timespec now;
+    (void)timespec_get(&now, TIME_UTC);
+    pk_entry saved_context = {.kind = pk_span_of(PK_KIND_CONTEXT),
+                              .time = pk_wall_clock(),
+                              .writer = pk_span_of(writer),
+                              .source = key_if_any(call->source)};
     pk_entry entry = saved_context;
     entry.kind = pk_span_of(call->kind ? call->kind : "bytes");
+    entry.micros = conditions.size ? ((int64_t)now.tv_sec * 1000000) + (now.tv_nsec / 1000) : 0;
+    entry.request = key_if_any(call->request);
     entry.seconds = seconds > 0 ? seconds : 0;
     entry.label = pk_span_of(call->options.label);
     entry.payload = payload;
     entry.conditions = conditions;
-    if (call->source) {
-        entry.source = (pk_span){(const char *)call->source->bytes, PLANKEY_KEY_SIZE};
-    }
     plankey_status status = PLANKEY_OK;
     *out = NULL;
     if (call->describe && lookup->cache->mode == PLANKEY_MODE_READ_WRITE) {
         status = call->describe(call->self, payload, &extras);
     }
     if (status == PLANKEY_OK) {
-        entry.digests = span_if_any(extras.digests);
-        entry.lists = span_if_any(extras.lists);
+        entry.card = span_if_any(extras.card);
         entry.limits = span_if_any(extras.limits);
         entry.ceiling = span_if_any(extras.ceiling);
         saved_context.payload = span_if_any(extras.saved_context);
         status =
             pk_lookup_publish(lookup, &entry, extras.saved_context ? &saved_context : NULL, out);
     }
-    plankey_bytes_free(extras.digests);
-    plankey_bytes_free(extras.lists);
+    plankey_bytes_free(extras.card);
     plankey_bytes_free(extras.limits);
     plankey_bytes_free(extras.ceiling);
     plankey_bytes_free(extras.saved_context);
@@ -329,7 +374,9 @@ plankey_status pk_lookup_end(const pk_lookup *lookup, plankey_status status,
 plankey_status pk_cache_get(plankey_cache *cache, const plankey_key *key, const pk_call *call,
                             plankey_result **out) {
     pk_lookup lookup;
-    pk_lookup_init(&lookup, cache, key, call);
+    pk_call own = *call;
+    own.wants_newest = !call->options.condition;
+    pk_lookup_init(&lookup, cache, key, &own);
     return pk_lookup_end(&lookup, pk_lookup_find(&lookup, PLANKEY_HIT, out), out);
 }
 

@@ -34,6 +34,7 @@ typedef struct pk_lookup {
     unsigned judged;  /* this many steps have been counted in the next two */
     unsigned damaged; /* how many slots were passed over for this cause */
     unsigned refused;
+    size_t changes;    /* how many conditions differed at the last of those */
     pk_passing passed; /* the weightiest cause since the last variant */
     char reason[768];  /* and that cause in words */
 } pk_lookup;
@@ -43,6 +44,11 @@ void pk_lookup_init(pk_lookup *lookup, plankey_cache *cache, const plankey_key *
 
 /* Goes back to the first slot of the caller's key. */
 void pk_lookup_restart(pk_lookup *lookup);
+
+/* Names the conditions that differ from those of the nearest recent variant, if they are fewer than
+ * `reason` has: the entry that sent the caller on may be many edits old. Keeps this thread's error.
+ */
+void pk_lookup_narrow_changes(pk_lookup *lookup);
 
 /* Goes on from lookup->place. Gives a result with `outcome`, or PLANKEY_MISS, and then
  * lookup->place is the empty slot, or PK_SLOTS if the path is too long. */

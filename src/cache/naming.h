@@ -8,17 +8,16 @@
 
 #define PK_KIND_CONTEXT "context"
 
-enum { PK_ENTRY_VERSION = 1, PK_TOP_FOLDER_SIZE = 32, PK_NAME_SIZE = 128 };
+enum { PK_ENTRY_VERSION = 1, PK_TOP_FOLDER_SIZE = 32, PK_NAME_SIZE = 201 };
 
-/* Bounds the reads of one look-up. A writer that finds this many slots of no use empties the key.
- */
+/* The most slots that a key can have. */
 enum { PK_SLOTS = 1024 };
 
 /* The cache keeps three things of its own beside users' entries. Their keys end in a fixed mark, so
- * that a listing can tell them apart without reading them. */
+ * that a listing can tell them apart without reading them. Only release 1.1 wrote index lists. */
 typedef enum pk_key_role { PK_KEY_PLAIN, PK_KEY_REQUEST, PK_KEY_INDEX, PK_KEY_VARIANT } pk_key_role;
 
-/* The key for a request, from its own key as a context, or for an index list, from its id. */
+/* The key for a request, from its own key as a context. */
 plankey_status pk_marked_key(pk_key_role role, const void *data, size_t size, plankey_key *out);
 
 /* Where a caller goes on from an entry under `from` whose conditions it does not meet. `own` is a

@@ -1,7 +1,6 @@
 #include "cache/objects.h"
 
 #include "base/text.h"
-#include "cache/direct.h"
 #include "store/interrupt.h"
 
 /* A longer object is read a second time, as far as its header says and no further. */
@@ -36,16 +35,9 @@ static plankey_status read_header(plankey_cache *cache, const pk_place *place, p
     return pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry);
 }
 
-static plankey_status read_whole(plankey_cache *cache, const pk_place *place,
-                                 const pk_destination *destination, pk_object *out) {
-    bool direct = destination && pk_can_read_directly(cache);
-    size_t limit = direct ? PK_DIRECT_SIZE : FIRST_READ;
-    PK_TRY(fetch(cache, place, limit, &out->bytes));
-    if (plankey_bytes_size(out->bytes) >= limit) {
-        if (direct &&
-            pk_read_directly(cache, place, pk_bytes_span(out->bytes), destination, &out->entry)) {
-            return PLANKEY_OK;
-        }
+static plankey_status read_whole(plankey_cache *cache, const pk_place *place, pk_object *out) {
+    PK_TRY(fetch(cache, place, FIRST_READ, &out->bytes));
+    if (plankey_bytes_size(out->bytes) >= FIRST_READ) {
         PK_TRY(pk_entry_peek(pk_bytes_span(out->bytes), place, &out->entry));
         size_t size = out->entry.payload.size;
         if (size > PLANKEY_MAX_BYTES) {
@@ -109,7 +101,7 @@ plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_rea
     *out = (pk_object){.state = PK_EMPTY};
     return set_state(cache, out,
                      reading == PK_READ_HEADER ? read_header(cache, place, out)
-                                               : read_whole(cache, place, NULL, out));
+                                               : read_whole(cache, place, out));
 }
 
 plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, const pk_call *call,
@@ -117,7 +109,7 @@ plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, co
     pk_interrupt outer = pk_interrupt_swap(
         (pk_interrupt){.asked = call->options.interrupted, .user = call->options.user});
     *out = (pk_object){.state = PK_EMPTY};
-    plankey_status status = set_state(cache, out, read_whole(cache, place, call->destination, out));
+    plankey_status status = set_state(cache, out, read_whole(cache, place, out));
     pk_interrupt_swap(outer);
     return status;
 }

@@ -31,8 +31,7 @@ typedef enum pk_reading {
 plankey_status pk_cache_read(plankey_cache *cache, const pk_place *place, pk_reading reading,
                              pk_object *out);
 
-/* Reads a whole object for a call, which calls pk_cache_touch if it then serves it. The payload may
- * be in the call's destination instead of `bytes`. */
+/* Reads a whole object for a call, which calls pk_cache_touch if it then serves it. */
 plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, const pk_call *call,
                                  pk_object *out);
 

@@ -19,6 +19,7 @@ const pk_option_info pk_option_table[PK_OPTIONS] = {
     [PK_OPT_PLANS] = {"plans", NULL, "compare the plans of keys or contexts"},
     [PK_OPT_LABEL] = {"label", "TEXT", "keep a note with a new entry"},
     [PK_OPT_WAIT] = {"wait", "TIME", "wait this long for another planner (default: 30m)"},
+    [PK_OPT_ANY_COMMAND] = {"any-command", NULL, "serve a plan whichever command made it"},
     [PK_OPT_ALL] = {"all", NULL, "list or search everything, however long"},
     [PK_OPT_REPAIR] = {"repair", NULL, "clear what is damaged"},
     [PK_OPT_MAX_SIZE] = {"max-size", "SIZE", "such as 500M or 2G (default: the cache's limit)"},

@@ -20,6 +20,7 @@ typedef enum pk_option {
     PK_OPT_PLANS,
     PK_OPT_LABEL,
     PK_OPT_WAIT,
+    PK_OPT_ANY_COMMAND,
     PK_OPT_ALL,
     PK_OPT_REPAIR,
     PK_OPT_MAX_SIZE,

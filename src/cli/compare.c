@@ -198,19 +198,22 @@ static void print_explanation(pk_cli *cli, const plankey_key *key, const plankey
 }
 
 plankey_status pk_cli_explain(pk_cli *cli) {
+    const char *operand = cli->operands[0];
     plankey_context *context = NULL;
     plankey_explanation *explanation = NULL;
-    pk_progress progress = pk_progress_begin("comparing");
     plankey_call_options options = {.size = sizeof options,
-                                    .wait_seconds = cli->options[PK_OPT_ALL] ? INFINITY : 0};
+                                    .explain_seconds = cli->options[PK_OPT_ALL] ? INFINITY : 0};
     plankey_key key;
-    PK_TRY(pk_read_context(cli, cli->operands[0], &context));
-    plankey_status status = plankey_context_key(context, &key);
+    PK_TRY(pk_cli_is_key(operand) ? pk_cli_find_key(cli, operand, &key)
+                                  : pk_read_context(cli, operand, &context));
+    plankey_status status = context ? plankey_context_key(context, &key) : PLANKEY_OK;
     if (status == PLANKEY_OK) {
         status = pk_cli_cache(cli);
     }
     if (status == PLANKEY_OK) {
-        status = pk_explain(cli->cache, context, &options, &progress, &explanation);
+        pk_progress progress = pk_progress_begin("comparing");
+        status = context ? pk_explain(cli->cache, context, &options, &progress, &explanation)
+                         : pk_explain_key(cli->cache, &key, &options, &progress, &explanation);
     }
     if (status == PLANKEY_OK) {
         print_explanation(cli, &key, explanation);

@@ -1,6 +1,9 @@
 /* plankey put, plankey get, plankey run. */
+#include "base/system.h"
 #include "base/text.h"
+#include "cache/flight.h"
 #include "cli/arguments.h"
+#include "cli/command_line.h"
 #include "cli/input.h"
 #include "cli/output.h"
 #include "cli/spawn.h"
@@ -10,6 +13,8 @@
 
 #include <plankey/planner.h>
 
+#include <stdlib.h>
+
 /* What one of these subcommands holds, for invoke to free. */
 typedef struct invocation {
     pk_cli *cli;
@@ -18,12 +23,14 @@ typedef struct invocation {
     plankey_key key;
     plankey_plan *plan;
     plankey_result *result;
+    pk_command_line command;
 } invocation;
 
 static plankey_status invoke(pk_cli *cli, plankey_status (*work)(invocation *)) {
     invocation self = {
         .cli = cli, .options = {.size = sizeof self.options, .label = cli->options[PK_OPT_LABEL]}};
     plankey_status status = work(&self);
+    pk_command_line_free(&self.command);
     plankey_result_free(self.result);
     plankey_plan_free(self.plan);
     plankey_context_free(self.context);
@@ -131,9 +138,22 @@ static plankey_status get(invocation *self) {
     return status == PLANKEY_OK ? print_plan(self) : status;
 }
 
+/* Tells the command, should it ask for this same key, that it is the one who is planning it. */
+static plankey_status mark_as_planning(const invocation *self) {
+    const char *outer = pk_environment(PK_PLANNING_VARIABLE);
+    pk_buffer marks = {0};
+    pk_buffer_printf(&marks, "%s%s%s", outer ? outer : "", outer ? "," : "",
+                     pk_flight_mark(self->cli->cache, &self->key).text);
+    bool set = setenv(PK_PLANNING_VARIABLE, pk_buffer_string(&marks), 1) == 0 && !marks.failed;
+    pk_buffer_free(&marks);
+    return set ? PLANKEY_OK : pk_no_memory();
+}
+
 static plankey_status run_planner(void *user, plankey_plan *plan) {
-    const invocation *self = user;
+    invocation *self = user;
     pk_buffer printed = {0};
+    PK_TRY(pk_command_line_before_run(&self->command));
+    PK_TRY(mark_as_planning(self));
     plankey_status status = pk_spawn_for_value(self->cli->operands + 1, &printed);
     if (status == PLANKEY_OK) {
         status = pk_in_file("the command's output",
@@ -141,6 +161,14 @@ static plankey_status run_planner(void *user, plankey_plan *plan) {
     }
     pk_buffer_free(&printed);
     return status;
+}
+
+static plankey_status condition(void *user, const char *name, plankey_key *digest) {
+    return pk_command_line_condition(&((const invocation *)user)->command, name, digest);
+}
+
+static plankey_status record(void *user, plankey_conditions *out) {
+    return pk_command_line_record(&((const invocation *)user)->command, out);
 }
 
 static void note_wait(void *user, const char *message) {
@@ -153,6 +181,14 @@ static plankey_status run(invocation *self) {
     if (cli->before_dashes > 1) {
         return pk_invalid(NULL, "usage: plankey run [OPTION...] CONTEXT -- COMMAND...");
     }
+    bool any_command = cli->options[PK_OPT_ANY_COMMAND];
+    self->command = (pk_command_line){.argv = any_command ? NULL : cli->operands + 1,
+                                      .context = cli->operands[0]};
+    pk_command_line_begin(&self->command);
+    self->options.user = self;
+    self->options.condition = any_command ? NULL : condition;
+    self->options.record = record;
+    self->options.explain_seconds = 0.5;
     self->options.waiting = note_wait;
     PK_TRY(pk_option_seconds(cli, PK_OPT_WAIT, &self->options.wait_seconds));
     if (cli->options[PK_OPT_WAIT] && self->options.wait_seconds == 0) {
@@ -171,18 +207,23 @@ static plankey_status run(invocation *self) {
     pk_short_text time = pk_format_seconds(plankey_result_seconds(self->result));
     pk_hex hex = pk_key_hex(&self->key);
     plankey_outcome outcome = plankey_result_outcome(self->result);
-    if (plankey_result_status(self->result) == PLANKEY_UNFIT) {
-        return pk_fail(PLANKEY_UNFIT, "the command's plan was not stored: %s", reason);
+    /* Of the plans that are not stored, only one that fails its check is an error. */
+    if (plankey_result_status(self->result) == PLANKEY_UNFIT &&
+        plankey_plan_check(self->plan, self->context) == PLANKEY_UNFIT) {
+        return pk_fail(PLANKEY_UNFIT, "the command's plan was not stored: %s",
+                       plankey_error_message());
     }
     if (outcome == PLANKEY_PINNED) {
         pk_note("served the pin %s%s%s", pin, *reason ? ": " : "", reason);
     } else if (outcome == PLANKEY_HIT) {
         pk_note("hit %.12s, which saved %s", hex.text, time.text);
     } else if (outcome == PLANKEY_UNCACHED) {
-        pk_note("miss %.12s, planned in %s but not stored: %s", hex.text, time.text, reason);
+        pk_note("miss %.12s, planned in %s%s: %s", hex.text, time.text,
+                strstr(reason, "not stored: ") ? "" : " but not stored", reason);
     } else {
-        pk_note("miss %.12s, planned in %s%s", hex.text, time.text,
-                outcome == PLANKEY_FOUND ? " by another process that was first" : " and stored");
+        pk_note("miss %.12s, planned in %s%s%s%s", hex.text, time.text,
+                outcome == PLANKEY_FOUND ? " by another process that was first" : " and stored",
+                *reason ? ": " : "", reason);
     }
     if (pin && outcome != PLANKEY_PINNED) {
         pk_note("wrote the pin %s", pin);

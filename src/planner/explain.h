@@ -7,7 +7,10 @@
 
 #include <plankey/explain.h>
 
-/* plankey_explain, with its progress reported. `progress` may be NULL. */
+/* plankey_explain_key and plankey_explain, with their progress reported. `progress` may be NULL. */
+plankey_status pk_explain_key(plankey_cache *cache, const plankey_key *key,
+                              const plankey_call_options *options, const pk_progress *progress,
+                              plankey_explanation **out);
 plankey_status pk_explain(plankey_cache *cache, plankey_context *context,
                           const plankey_call_options *options, const pk_progress *progress,
                           plankey_explanation **out);

@@ -1,8 +1,7 @@
 #include "planner/job.h"
 
 #include "context/state.h"
-#include "key/hash.h"
-#include "planner/digests.h"
+#include "planner/sketch.h"
 #include "planner/stored.h"
 
 plankey_status pk_job_read_plan(pk_job *job, pk_span payload, const pk_entry *stored) {
@@ -99,12 +98,8 @@ static plankey_status check(void *self, pk_span payload, const pk_entry *stored)
 }
 
 plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out) {
-    pk_digests digests;
-    PK_TRY(pk_digests_of(job->context, &digests));
-    PK_TRY(plankey_bytes_new(&digests, sizeof digests, &out->digests));
-    pk_digests_lists lists =
-        pk_digests_lists_of(&digests, pk_context_is_general(job->context), pk_role_of(&job->key));
-    PK_TRY(plankey_bytes_new(&lists, sizeof lists, &out->lists));
+    pk_card card = pk_sketch_of(job->context, pk_is_request_key(&job->key));
+    PK_TRY(plankey_bytes_new(&card, sizeof card, &out->card));
     return pk_context_save(job->context, &out->saved_context);
 }
 

@@ -14,6 +14,7 @@ typedef struct pk_job {
     plankey_key key; /* that the context's entries are stored under */
     pk_limits limits;
     plankey_conditions known;
+    bool was_empty;        /* for a request: nothing at all was stored for it */
     pk_buffer passed;      /* the plans that were passed over for their sizes, with their ranges */
     pk_call call;          /* checks each plan, and keeps the context beside a new entry */
     plankey_plan *checked; /* the last plan that was read */
@@ -28,7 +29,7 @@ void pk_job_free(pk_job *job);
  * for a payload that plankey_plan_encode has just written. */
 plankey_status pk_job_read_plan(pk_job *job, pk_span payload, const pk_entry *stored);
 
-/* The job's digests and saved context, for a new entry. */
+/* The job's card and saved context, for a new entry. */
 plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out);
 
 #endif

@@ -26,6 +26,7 @@ static plankey_status begin(planning *self, plankey_cache *cache, plankey_contex
     PK_TRY(pk_job_init(&self->real, cache, context, options));
     if (self->request.context) {
         self->real.call.known = &self->request.known;
+        self->real.call.request = &self->request.key;
     }
     return pk_context_require_exact(context);
 }

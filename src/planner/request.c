@@ -88,6 +88,7 @@ plankey_status pk_request_find(pk_job *request, plankey_result **out) {
     pk_lookup_init(&lookup, request->cache, &request->key, &call);
     plankey_status status = pk_lookup_find(&lookup, PLANKEY_HIT, &entry);
     pk_lookup_count(&lookup, NULL);
+    request->was_empty = status == PLANKEY_MISS && !lookup.steps;
     if (status == PLANKEY_OK && self.found) {
         self.found->seconds = entry->seconds; /* which include building the real context */
         pk_lookup_count(&self.lookup, self.found);
@@ -161,6 +162,7 @@ plankey_status pk_request_publish(pk_job *request, const pk_job *real, const pla
     pk_call call = {.options = request->call.options,
                     .known = &request->known,
                     .kind = KIND_REQUEST,
+                    .saw_empty = request->was_empty,
                     .source = &real->key,
                     .check = same_lead,
                     .describe = describe,

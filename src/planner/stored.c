@@ -2,8 +2,10 @@
 
 #include "context/context.h"
 
+/* Sets *source, unless that is NULL, if the saved context has one. */
 static plankey_status read_saved_context(plankey_cache *cache, pk_place place,
-                                         const plankey_key *base, plankey_context **out) {
+                                         const plankey_key *base, plankey_context **out,
+                                         plankey_key *source) {
     pk_object object;
     plankey_key key;
     place.saved_context = true;
@@ -22,6 +24,9 @@ static plankey_status read_saved_context(plankey_cache *cache, pk_place place,
     if (status == PLANKEY_OK && !pk_same_key(&key, base)) {
         status = PLANKEY_MISS;
     }
+    if (status == PLANKEY_OK && source) {
+        pk_entry_source(&object.entry, source);
+    }
     if (status != PLANKEY_OK) {
         plankey_context_free(*out);
         *out = NULL;
@@ -38,11 +43,11 @@ plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry,
     plankey_status status = PLANKEY_MISS;
     *out = NULL;
     if (pk_is_request_key(&base) || !pk_entry_source(entry, &source.key)) {
-        return read_saved_context(cache, entry->place, &base, out);
+        return read_saved_context(cache, entry->place, &base, out, NULL);
     }
     /* Release 1.0 stored a request as a copy of the plan, with no context of its own. */
     for (; source.slot < OLD_SLOTS && status == PLANKEY_MISS; source.slot++) {
-        status = read_saved_context(cache, source, &source.key, out);
+        status = read_saved_context(cache, source, &source.key, out, NULL);
     }
     return status;
 }
@@ -67,4 +72,24 @@ plankey_status pk_key_context(plankey_cache *cache, const plankey_key *key, plan
         }
     }
     return pk_fail(PLANKEY_MISS, "no context is kept for this key");
+}
+
+/* It nearly always takes one read: the first slot has the context, which names a request's plan. */
+plankey_status pk_key_context_and_plan(plankey_cache *cache, const plankey_key *key,
+                                       plankey_context **out, plankey_key *plan) {
+    pk_place first = {.key = *key};
+    pk_object entry;
+    *out = NULL;
+    *plan = *key;
+    plankey_status status = read_saved_context(cache, first, key, out, plan);
+    PK_TRY(status == PLANKEY_MISS ? pk_key_context(cache, key, out) : status);
+    if (!pk_is_request_key(plan)) {
+        return PLANKEY_OK;
+    }
+    status = pk_cache_read(cache, &first, PK_READ_HEADER, &entry);
+    if (status == PLANKEY_OK && entry.state == PK_WHOLE) {
+        pk_entry_source(&entry.entry, plan);
+    }
+    plankey_bytes_free(entry.bytes);
+    return status;
 }

@@ -13,4 +13,8 @@ plankey_status pk_entry_context(plankey_cache *cache, const pk_entry *entry, pla
 /* The same, for the first slot of a key that has one. */
 plankey_status pk_key_context(plankey_cache *cache, const plankey_key *key, plankey_context **out);
 
+/* The same, and the key of the plan, which for a request is the key that it leads to. */
+plankey_status pk_key_context_and_plan(plankey_cache *cache, const plankey_key *key,
+                                       plankey_context **out, plankey_key *plan);
+
 #endif

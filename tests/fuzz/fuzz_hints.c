@@ -1,50 +1,79 @@
-/* What the planner keeps beside a plan: the sizes in its header, its digests, and index lists. */
-#include "cache/index.h"
+/* What is kept beside a plan: the sizes and conditions in its header, and the name of its card. */
+#include "cache/cards.h"
 #include "fuzz/fuzz.h"
-#include "planner/digests.h"
 #include "planner/limits.h"
 
-/* A store in which every object is a whole entry, with the fuzzer's bytes as its payload. */
-static plankey_status get(void *self, const char *name, size_t limit, bool use,
-                          plankey_bytes **out) {
-    pk_entry entry = {
-        .kind = pk_span_of("index"), .writer = pk_span_of(""), .payload = *(pk_span *)self};
-    (void)limit, (void)use;
-    REQUIRE(pk_name_parse("plankey-v1", name, &entry.place));
-    size_t skipped = entry.place.key.bytes[0] % 2 ? entry.payload.size / 2 : 0;
-    entry.payload = (pk_span){entry.payload.data + skipped, entry.payload.size - skipped};
-    return pk_entry_encode(&entry, (pk_span){0}, out);
-}
-
-static plankey_status put(void *self, const char *name, const void *data, size_t size) {
-    (void)self, (void)name, (void)data;
-    REQUIRE(size < 16384);
-    return PLANKEY_OK;
+static plankey_status list(void *self, const char *prefix, const plankey_bytes *cursor,
+                           plankey_store_visit_fn visit, void *user, plankey_bytes **next) {
+    pk_buffer name = {0};
+    (void)cursor, (void)next;
+    pk_buffer_puts(&name, prefix);
+    pk_buffer_append(&name, ((pk_span *)self)->data, ((pk_span *)self)->size);
+    plankey_status status = visit(user, pk_buffer_string(&name), 0, 0);
+    pk_buffer_free(&name);
+    return status;
 }
 
 static plankey_status remove_object(void *self, const char *name) {
-    (void)self, (void)name;
+    (void)self;
+    REQUIRE(strlen(name) <= 200 && strspn(name, PK_CARD_DIGITS "./-") == strlen(name));
     return PLANKEY_OK;
 }
 
-static plankey_status visit(void *count, const pk_index_item *item) {
-    pk_digests digests;
-    pk_digests_read(item->digests, &(pk_digests){0}, &digests);
-    REQUIRE(++*(size_t *)count <= 64);
+static plankey_status visit(void *cache, const plankey_key *key, const pk_card *card,
+                            int64_t written) {
+    (void)written;
+    pk_card_remove(cache, key, card);
     return PLANKEY_OK;
 }
 
-static void read_lists(pk_span data) {
-    plankey_cache cache = {.store = {.get = get, .put = put, .remove = remove_object},
+/* Whatever a header or a listing says, a card has a name that every store takes. */
+static void read_cards(pk_span data) {
+    plankey_cache cache = {.store = {.list = list, .remove = remove_object},
                            .self = &data,
                            .mode = PLANKEY_MODE_READ_WRITE,
-                           .top_folder = "plankey-v1"};
-    uint8_t id[PK_LIST_ID_SIZE] = {(uint8_t)data.size};
-    size_t count = 0;
-    cache.counters.store = &cache.store;
-    REQUIRE_OK(pk_index_visit(&cache, id, visit, &count));
-    pk_index_add(&cache,
-                 &(pk_entry){.writer = pk_span_of(""), .lists = {(const char *)id, sizeof id}});
+                           .top_folder = "plankey-v1-0123456789abcdef"};
+    pk_scan_limits limits = {SIZE_MAX, SIZE_MAX, 1e30, false};
+    pk_card card;
+    if (pk_card_read(data, &card)) {
+        pk_card_remove(&cache, &(plankey_key){0}, &card);
+    }
+    memset(&card, 'a', sizeof card);
+    REQUIRE_OK(pk_cards_visit(&cache, &card, &limits, NULL, visit, &cache));
+}
+
+static plankey_status add_all(void *user, plankey_conditions *out) {
+    pk_span name;
+    plankey_key digest;
+    for (pk_span rest = *(pk_span *)user; pk_conditions_next(&rest, &name, &digest);) {
+        (void)plankey_conditions_add(out, name.data, &digest);
+    }
+    return PLANKEY_OK;
+}
+
+static plankey_status differs(void *user, const char *name, plankey_key *digest) {
+    (void)user, (void)digest;
+    return name[0] % 2 ? PLANKEY_UNFIT : PLANKEY_MISS;
+}
+
+/* A caller meets the conditions that it recorded, and can compare any that are stored. */
+static void read_conditions(pk_span data) {
+    plankey_conditions known = {0};
+    plankey_conditions other = {0};
+    pk_buffer recorded = {0};
+    pk_difference difference;
+    if (pk_conditions_record(add_all, &data, &recorded) == PLANKEY_OK) {
+        REQUIRE(pk_conditions_whole(pk_buffer_span(&recorded)));
+        REQUIRE_OK(pk_conditions_learn(&known, pk_buffer_span(&recorded)));
+        REQUIRE_OK(pk_conditions_compare(data, &(plankey_call_options){0}, &known, &difference));
+        REQUIRE(difference.count == 0);
+    }
+    REQUIRE_OK(pk_conditions_compare(data, &(plankey_call_options){.condition = differs}, &other,
+                                     &difference));
+    REQUIRE(!difference.count == !difference.names[0]);
+    pk_buffer_free(&recorded);
+    pk_conditions_free(&known);
+    pk_conditions_free(&other);
 }
 
 /* Sizes that can be read come back the same. */
@@ -72,7 +101,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size) {
         pk_span rest = {(const char *)data + 1, size - 1};
         read_limits(rest, 3 * (1 + (size_t)data[0]));
-        read_lists(rest);
+        read_cards(rest);
+        read_conditions(rest);
     }
     return 0;
 }

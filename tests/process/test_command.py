@@ -68,7 +68,7 @@ def test_run_plans_once_for_many_processes(cli, tmp_path, save, small, small_pla
     assert log.read_text() == "ran\n"
     assert all(json.loads(run.stdout) == small_plan for run in runs)
     assert sorted(run.stderr.split()[1] for run in runs) == ["hit"] * 7 + ["miss"]
-    assert json.loads(cli("run", context, "--", "false").stdout) == small_plan
+    assert json.loads(cli("run", "--any-command", context, "--", "false").stdout) == small_plan
 
 
 def test_run_passes_its_arguments_as_text(cli, save, small, small_plan):

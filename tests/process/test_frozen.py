@@ -105,7 +105,9 @@ def test_new_entries_have_the_frozen_layout(cli, tmp_path, save, small, small_pl
     frozen_header, frozen_payload = parse(VECTORS / f"cache-v1/{name}.1")
     assert payload == frozen_payload == reference.encode({**small_plan, "format": "plan/1"})
     assert all(header[field] == frozen_header[field] for field in ("key", "kind"))
-    assert header["parts"][:-4] == frozen_header["parts"]
+    (card,) = (tmp_path / "cache").glob("plankey-v1/near-*/*")
+    group, sketch = header["card"][:7].decode(), header["card"][7:].decode()
+    assert (card.parent.name, card.name) == (f"near-{group}", f"{SMALL_KEY}.{sketch}")
     hbm, ddr, ssd = small["reservation"]["available"][0].values()
     assert msgpack.unpackb(header["limits"]) == [2, hbm, 2, ddr - hbm, 2, ssd - ddr]
     context = f"{name}.0.context"

@@ -12,7 +12,7 @@ def test_put_get_and_run(cli, save, general, general_plan):
     assert "nothing is stored" in cli("get", context, status=1).stderr
     assert "stored" in cli("run", context, "--", "cat", plan).stderr
     key = cli("key", context).stdout.strip()
-    for arguments in (["get", context], ["get", key[:8]], ["run", context, "--", "false"]):
+    for arguments in (["get", context], ["get", key[:8]], ["run", context, "--", "cat", plan]):
         assert json.loads(cli(*arguments).stdout) == general_plan
     assert json.loads(cli("put", context, plan, "--json").stdout) == {
         "key": key,

@@ -45,9 +45,7 @@ def test_entries_are_copied_listed_explained_repaired_and_evicted(
     assert explained["nearest"] == planned
     assert "80 GiB -> 141 GiB" in explained["summary"]
 
-    last = max(
-        name for name in store.names() if planned not in name and b"nearest1".hex() not in name
-    )
+    last = max(name for name in store.names() if planned not in name and "/near-" not in name)
     store.write(last, store.read(last)[:-1])
     assert len(command("verify", status=1)["problems"]) == 1
     assert command("verify", "--repair")["repaired"] == 1

@@ -47,12 +47,12 @@ def test_ls_stats_and_rm(cli, cache, keys):
     cli("get", "0" * 64, status=1)
     stats = report(cli, "stats")
     assert (stats["entries"], stats["hits"], stats["misses"]) == (3, 1, 1)
-    assert stats["bytes"] == 4096 * len(list(cache.glob("plankey-v1/**/*")))
+    assert stats["bytes"] == 4096 * len([*cache.glob("*/??"), *cache.glob("*/??/*")])
     assert "hits        1 (50%)" in cli("stats").stdout
 
     cli("rm", keys[0], "absent.json", status=2)
     assert report(cli, "rm", keys[0], "0" * 64, keys[1][:8], status=1) == {"removed": keys[:2]}
-    assert [len(list(cache.rglob(f"{key}*"))) for key in keys] == [0, 0, 2]
+    assert [len(list(cache.rglob(f"{key}*"))) for key in keys] == [0, 0, 3]
 
 
 def test_gc_by_age_then_size(cli, cache, keys):

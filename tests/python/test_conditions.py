@@ -2,6 +2,9 @@
 
 import hashlib
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -159,3 +162,63 @@ def test_a_call_inside_the_planner_of_its_own_key_plans_at_once(cache):
 
     assert cache._plan(CONTEXT, outer).plan["value"] == 2
     assert cache._plan(CONTEXT, pytest.fail).plan["value"] == 2
+
+
+def test_a_hit_reads_no_more_after_300_edits_than_after_3(cache):
+    def objects_read(edit):
+        """A hit records a use of each entry that it goes through."""
+        entries = list(Path(cache.location).glob("*/??/*.0"))
+        for path in entries:
+            os.utime(path, (1, 1))
+        assert run(cache, World(planner=edit // 2, helper=edit)).hit
+        return sum(path.stat().st_mtime > 1 for path in entries)
+
+    for edit in range(300):
+        assert not run(cache, World(planner=edit // 2, helper=edit)).hit
+    assert objects_read(3) == objects_read(299) == objects_read(150) == 2
+
+
+def test_a_path_that_grows_with_each_edit_starts_afresh(cache):
+    for edit in range(30):
+        values = {f"helper{i}": i < edit for i in range(edit + 1)}
+        assert not run(cache, World(**values)).hit
+        assert run(cache, World(**values)).plan["value"] == values
+        assert len(list(Path(cache.location).glob("*/??/*.0"))) <= 9
+
+
+def test_a_miss_names_what_changed_since_the_last_variant(cache, cli):
+    run(cache, World(a=1, b=1))
+    run(cache, World(a=2, b=1))
+    miss = run(cache, World(a=2, b=2))
+    assert miss.reason == "b changed"
+    assert cli("explain", miss.key.hex()[:12], status=1).stdout.endswith(": b changed\n")
+
+
+def test_get_rm_and_copy_reach_the_variants(cache, cli, tmp_path):
+    key, *_ = [run(cache, World(a=a), request=REQUEST).key for a in range(4)]
+    assert plankey.decode(cache.get(key))["value"] == {"a": 3}
+    cli("verify")
+    target = plankey.Cache(tmp_path / "target")
+    run(target, World(a=9))
+    cli("copy", cache.location, target.location, key)
+    for a in 0, 1, 2, 3, 9:
+        outcome = run(target, World(a=a), request=REQUEST)
+        assert outcome.hit and outcome.plan["value"] == {"a": a}
+    assert cache.remove(key)
+    assert not list(Path(cache.location).glob(f"*/??/{key.hex()[:32]}*"))
+
+
+def test_racers_with_equal_conditions_plan_once_and_others_do_not_wait(cache):
+    run(cache, World(a=0))
+    planning, planned = threading.Barrier(2, timeout=30), []
+
+    class Racer(World):
+        def made(self):
+            planning.wait()
+            planned.append(self.values["a"])
+            return super().made()
+
+    with ThreadPoolExecutor(6) as pool:
+        outcomes = list(pool.map(lambda a: run(cache, Racer(a=a)), [1, 2] * 3))
+    assert [outcome.plan["value"]["a"] for outcome in outcomes] == [1, 2] * 3
+    assert sorted(planned) == [1, 2]

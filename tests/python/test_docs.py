@@ -13,7 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # Times, dates, and sizes that hold a host's name.
-VARYING = re.compile(r" *(\b[\d.]+ (ms|s)\b|\d{4}-\d\d-\d\d \d\d:\d\d|\b7\d\.\d+ KiB|\b(\d\d|1\d\d) KiB)")
+VARYING = re.compile(
+    r" *(\b[\d.]+ (ms|s)\b|\d{4}-\d\d-\d\d \d\d:\d\d|\b7\d\.\d+ KiB|\b(\d\d|1\d\d) KiB)"
+)
 
 
 def blocks(page, language):

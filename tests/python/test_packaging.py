@@ -43,7 +43,10 @@ def install_and_run_the_main_job(requirement, samples, directory):
     context, plan = (samples / f"criteo-8x80g.{part}.json" for part in ("context", "plan"))
     restart = samples / "criteo-8x80g-restart.context.json"
     planned = run(scripts / "plankey", "run", context, "--", "cat", plan, cwd=directory)
-    assert run(scripts / "plankey", "run", restart, "--", "false", cwd=directory) == planned
+    assert (
+        run(scripts / "plankey", "run", restart, "--any-command", "--", "false", cwd=directory)
+        == planned
+    )
     key = run(scripts / "plankey", "key", context, cwd=directory).strip()
     run(scripts / "python", "-c", MAIN_JOB, restart, key, cwd=directory)
     return next(directory.glob("venv/lib/*/site-packages/plankey/_core.abi3.so"))

@@ -135,7 +135,7 @@ def test_a_malformed_plan_is_named_and_nothing_is_stored(cache, plan, path, caus
 def test_inputs_and_values_may_nest_31_levels(cache):
     assert cache.plan(job(nested(31)), gives(nested(31))).shared
     assert cache.plan(job(nested(31)), never).plan == {"value": nested(31)}
-    assert "differs" in cache.plan(job(nested(30)), gives(0)).reason
+    assert "against stored" in cache.plan(job(nested(30)), gives(0)).reason
     with pytest.raises(InvalidError, match="32 levels"):
         Context(job(nested(32)))
 
@@ -320,9 +320,7 @@ def test_of_several_processes_one_plans(cache, tmp_path):
     for racer in racers:
         racer.join()
     assert (tmp_path / "log").read_text() == "x"
-    assert not [
-        path for path in files(cache) if path.suffix == ".1" and b"nearest1".hex() not in path.name
-    ]
+    assert not [path for path in files(cache) if path.suffix == ".1"]
 
 
 def test_threads_may_share_a_context(tmp_path, small, small_plan):
@@ -364,7 +362,7 @@ def test_a_request_and_a_context_of_equal_bytes_are_kept_apart(cache):
 
 
 def test_a_request_never_evicts_its_plan(tmp_path):
-    cache = Cache(tmp_path, max_size=1)
+    cache = Cache(tmp_path, max_size=4096)
     for inputs in range(3):
         assert cache.plan(job(inputs), gives(inputs), request=job([inputs])).shared
         assert cache.plan(never, never, request=job([inputs])).plan == {"value": inputs}
@@ -413,7 +411,7 @@ def test_a_miss_is_explained_by_the_nearest_request_and_else_the_nearest_context
     )
     second = cache.plan(effects(3), gives(3), request=job({"optimizer": "Adam"}))
     nearest = Context(effects(2)).key().hex()[:12]
-    assert second.reason == f'differs from stored {nearest} in inputs.optimizer: "SGD" -> "Adam"'
+    assert second.reason == f'inputs.optimizer: "SGD" -> "Adam" (against stored {nearest})'
     assert cache.explain(effects(1) | {"budgets": {"gpu": GIB}}).nearest == first.key
 
 

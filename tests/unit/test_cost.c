@@ -103,7 +103,7 @@ START_TEST(an_explanation_reads_a_bounded_part_of_the_cache) {
     calls.reads = calls.listed = 0;
     assert_ok(plankey_explain(cache, context, NULL, &why));
     assert_contains(plankey_explanation_summary(why), "batch_size: 512 -> 1");
-    ck_assert(calls.reads <= 9 && calls.listed == 0);
+    ck_assert(calls.reads == 2 && calls.listed == 1);
     plankey_explanation_free(why);
     plankey_plan_free(plan);
     plankey_context_free(context);

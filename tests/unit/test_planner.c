@@ -123,7 +123,7 @@ START_TEST(the_nearest_context_is_found_among_many) {
         plankey_context_free(context);
     }
     assert_finding(variant(17, 0.01 * 17, "2"), PLANKEY_FINDING_DIFFERS,
-                   " in planner.version: \"1\" -> \"2\"");
+                   "planner.version: \"1\" -> \"2\" (against stored ");
 
     /* With its context damaged, the next nearest stands in. */
     plankey_key key = take_key(variant(17, 0.01 * 17, "1"));

@@ -72,18 +72,6 @@ static PyObject *cache_mode(PyObject *module, PyObject *handle) {
                : NULL;
 }
 
-/* Makes the bytes object that a large payload is read into. */
-static void *reserve_bytes(void *user, size_t size) {
-    PyObject **bytes = user;
-    pk_py_scope scope = pk_py_enter();
-    Py_XDECREF(*bytes);
-    *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
-    char *data = *bytes ? PyBytes_AsString(*bytes) : NULL;
-    PyErr_Clear(); /* the library reports a lack of memory in its own way */
-    pk_py_leave(scope);
-    return data;
-}
-
 static PyObject *cache_get(PyObject *module, PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
@@ -92,17 +80,10 @@ static PyObject *cache_get(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_key, &key)) {
         return NULL;
     }
-    PyObject *bytes = NULL;
-    pk_call call = {.options = pk_py_call_options(),
-                    .destination = &(pk_destination){reserve_bytes, (void *)&bytes}};
+    plankey_call_options options = pk_py_call_options();
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = pk_cache_get(cache, &key, &call, &result);
+    plankey_status status = plankey_cache_get(cache, &key, &options, &result);
     PyEval_RestoreThread(thread);
-    if (bytes && result && (const char *)plankey_result_data(result) == PyBytes_AsString(bytes)) {
-        plankey_result_free(result);
-        return bytes;
-    }
-    Py_XDECREF(bytes);
     if (status == PLANKEY_MISS && !PyErr_Occurred()) {
         return Py_NewRef(Py_None);
     }

@@ -74,12 +74,19 @@ static PyObject *cache_explain(PyObject *module, PyObject *arguments) {
     plankey_context *context = NULL;
     plankey_explanation *explanation = NULL;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_shared_context,
-                          &context)) {
+    PyObject *subject = NULL;
+    plankey_key key;
+    if (!PyArg_ParseTuple(arguments, "O&O", pk_py_to_cache, &cache, &subject)) {
+        return NULL;
+    }
+    /* A key comes as its bytes. */
+    if (PyBytes_Check(subject) ? !pk_py_to_key(subject, &key)
+                               : !pk_py_to_shared_context(subject, (void *)&context)) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_explain(cache, context, &options, &explanation);
+    plankey_status status = context ? plankey_explain(cache, context, &options, &explanation)
+                                    : plankey_explain_key(cache, &key, &options, &explanation);
     PyEval_RestoreThread(thread);
     PyObject *value = pk_py_check(status) == 0 ? describe_explanation(explanation) : NULL;
     plankey_explanation_free(explanation);
