@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 plankey_status plankey_context_new(plankey_context **out) {
+    PK_NEED_OUT(out);
     *out = calloc(1, sizeof **out);
     if (!*out) {
         return pk_no_memory();
@@ -150,6 +151,7 @@ void plankey_context_set_topology(plankey_context *context, int64_t world_size,
                                   int64_t local_world_size, int64_t intra_group_size,
                                   const char *compute_device, const plankey_memory *devices,
                                   const plankey_writer *params) {
+    PK_NEED_OR(, context);
     pk_topology topology = {world_size,
                             local_world_size,
                             intra_group_size,
@@ -168,6 +170,7 @@ void plankey_context_set_topology(plankey_context *context, int64_t world_size,
 }
 
 void plankey_context_set_batch_size(plankey_context *context, int64_t batch_size) {
+    PK_NEED_OR(, context);
     const pk_path *path = PK_FIELD(NULL, "batch_size");
     if (pk_context_edit(context)) {
         context->batch_size = batch_size;
@@ -184,6 +187,7 @@ plankey_status pk_set_available(plankey_context *context, const plankey_memory *
 
 void plankey_context_set_available(plankey_context *context, const plankey_memory *available,
                                    size_t count) {
+    PK_NEED_OR(, context);
     if (pk_context_edit(context)) {
         pk_error_keep(&context->error, pk_set_available(context, available, count));
     }
@@ -216,6 +220,7 @@ pk_span pk_context_planner(const plankey_context *context, const char *field) {
 
 void plankey_context_set_planner(plankey_context *context, const char *name, const char *version,
                                  const plankey_writer *settings) {
+    PK_NEED_OR(, context);
     const pk_path *path = PK_FIELD(NULL, "planner");
     plankey_writer whole = {0};
     pk_document given;
@@ -282,6 +287,7 @@ plankey_status pk_add_constraint(plankey_context *context, pk_span table,
 
 void plankey_context_add_constraint(plankey_context *context, const char *table,
                                     const plankey_writer *fields) {
+    PK_NEED_OR(, context);
     pk_document document;
     const msgpack_object *map = NULL;
     pk_error_keep(
@@ -318,6 +324,7 @@ plankey_status pk_add_table(plankey_context *context, pk_span fqn, const int64_t
 
 void plankey_context_add_table(plankey_context *context, const char *fqn, const int64_t *shape,
                                size_t dims) {
+    PK_NEED_OR(, context);
     if (pk_context_edit(context)) {
         pk_error_keep(&context->error, pk_add_table(context, pk_span_of(fqn), shape, dims));
     }

@@ -237,9 +237,9 @@ static plankey_status read_whole(plankey_context *context, const msgpack_object 
 }
 
 plankey_status plankey_context_decode(const void *data, size_t size, plankey_context **out) {
+    PK_NEED_OUT(out);
     pk_document document;
     pk_span bytes = {data, size};
-    *out = NULL;
     PK_TRY(pk_document_read(&document, bytes));
     plankey_status status = plankey_context_new(out);
     if (status == PLANKEY_OK) {

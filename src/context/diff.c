@@ -350,10 +350,10 @@ static plankey_status diff_contexts(plankey_context *a, plankey_context *b, plan
 }
 
 plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
+    PK_NEED_OUT(out, a, b);
     plankey_context *hidden[2] = {0};
     plankey_key key;
     pk_hider hider;
-    *out = NULL;
     PK_TRY(plankey_context_key(a, &key));
     PK_TRY(plankey_context_key(b, &key));
     pk_hider_init(&hider);

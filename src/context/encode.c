@@ -204,8 +204,8 @@ static int take_into_hash(void *self, const char *data, size_t size) {
 
 plankey_status plankey_context_encode(plankey_context *context, const uint8_t **data,
                                       size_t *size) {
-    *data = NULL;
-    *size = 0;
+    PK_SET(size, 0);
+    PK_NEED_OUT(data, size, context);
     PK_TRY(check_complete(context));
     if (!context->has_canonical) {
         plankey_bytes_free(context->canonical);
@@ -240,6 +240,7 @@ static plankey_status hash_canonical(plankey_context *context) {
 }
 
 plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
+    PK_NEED(context, out);
     PK_TRY(check_complete(context));
     if (!context->has_key) {
         PK_TRY(hash_canonical(context));

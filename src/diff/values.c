@@ -273,6 +273,7 @@ void pk_diff_field(plankey_diff *diff, pk_span a, pk_span b, const char *name) {
 
 plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, size_t b_size,
                                    plankey_diff **out) {
+    PK_NEED_OUT(out);
     plankey_writer writers[2] = {0};
     pk_span values[2];
     pk_buffer hidden[2] = {0};

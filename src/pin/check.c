@@ -41,10 +41,9 @@ static plankey_status find_drift(const plankey_pin *pin, const plankey_context *
 
 plankey_status plankey_pin_check(const plankey_pin *pin, plankey_context *context,
                                  plankey_diff **drift) {
+    PK_SET(drift, NULL);
+    PK_NEED(pin, context);
     plankey_key key;
-    if (drift) {
-        *drift = NULL;
-    }
     PK_TRY(plankey_context_key(context, &key));
     PK_TRY(plankey_plan_check(pin->plan, context));
     PK_TRY(pk_plan_check_estimates(pin->plan, context));

@@ -85,6 +85,9 @@ plankey_status plankey_pin_run(const char *path, plankey_cache *cache, plankey_c
                                plankey_planner_fn planner, void *user,
                                const plankey_call_options *options, plankey_plan **plan,
                                plankey_result **result) {
+    PK_SET(plan, NULL);
+    PK_SET(result, NULL);
+    PK_NEED(path, cache, context, planner);
     pinning self = {.path = path, .context = context};
     plankey_status status = pk_call_init(&self.call, options);
     if (status == PLANKEY_OK) {

@@ -196,8 +196,8 @@ plankey_status pk_pin_print(pk_buffer *out, const plankey_plan *plan, plankey_co
 /* It is read back from its text, so that the first run has the very pin that later ones get. */
 plankey_status plankey_pin_new(const plankey_plan *plan, plankey_context *context,
                                const plankey_key *key, plankey_pin **out) {
+    PK_NEED_OUT(out, plan);
     pk_buffer file = {0};
-    *out = NULL;
     plankey_status status = pk_pin_print(&file, plan, context, key);
     if (status == PLANKEY_OK) {
         status = pk_pin_of_file(&file, out);

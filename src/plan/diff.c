@@ -293,6 +293,7 @@ plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plank
 
 plankey_status plankey_diff_plans(const plankey_plan *a, const plankey_plan *b,
                                   plankey_diff **out) {
+    PK_NEED_OUT(out, a, b);
     pk_moves moves;
     return pk_diff_plans(a, b, out, &moves);
 }

@@ -43,8 +43,10 @@ def seeds():
         "pin": [
             (VECTORS / "small.pin.json").read_bytes(),
             msgpack.packb(load("small.pin.json")),
+            b'{"format":"pin/1","value":[1],"usage":{"a":1},"planned_for":{"inputs":{"b":2},'
+            b'"planner":{"name":"c","version":"1"},"budgets":{"a":2}}}',
             b'{"notation":"tagged/1","value":[{"$set":[{"$bytes":"00"},{"$float":"NaN"}]},'
-            b'{"$map":[[{"$int":"-0x01"},{"$record":"a","value":{"\\u0000":1}}]]}]}',
+            b'{"$map":[[{"$int":"-0x01"},{"$record":"a","value":{"b":"\\u0000"}}]]}]}',
         ],
         "entry": [path.read_bytes() for path in objects]
         + [f"plankey-v1/6c/{path.name}".encode() for path in objects],

@@ -123,6 +123,8 @@ static const char *const commands[][5] = {
     {"get", "6ca7"},
     {"put", "small.msgpack", "plan.msgpack"},
     {"run", "small.msgpack", "--", "false"},
+    {"run", "small.msgpack", "--pin=pin.json", "--", "false"},
+    {"get", "--pin", "6ca7"},
     {"explain", "edges.msgpack", "--all"},
     {"diff", "6ca7", "edges.msgpack", "--json"},
     {"diff", "--value", "small.msgpack", "edges.msgpack"},
