@@ -64,12 +64,12 @@ void pk_error_format_errno(int code, const char *format, ...) __attribute__((for
  * PK_NEED_OR is for a function that has no status, and PK_SET fills an output that may be NULL. */
 #define PK_NEED(...) PK_NEED_FOUR(__VA_ARGS__, 1, 1, 1, 1)
 #define PK_NEED_FOUR(a, b, c, d, ...)                                                              \
-    PK_NEED_OR(pk_invalid(NULL, "%s: the argument `%s` is NULL", __func__,                         \
-                          !(a)   ? #a                                                              \
-                          : !(b) ? #b                                                              \
-                          : !(c) ? #c                                                              \
-                                 : #d),                                                            \
-               (a) && (b) && (c) && (d))
+    PK_NEED_ONE(a);                                                                                \
+    PK_NEED_ONE(b);                                                                                \
+    PK_NEED_ONE(c);                                                                                \
+    PK_NEED_ONE(d)
+#define PK_NEED_ONE(argument)                                                                      \
+    PK_NEED_OR(pk_invalid(NULL, "%s: the argument `%s` is NULL", __func__, #argument), argument)
 #define PK_NEED_OUT(...)                                                                           \
     PK_CLEAR_FIRST(__VA_ARGS__, 1);                                                                \
     PK_NEED(__VA_ARGS__)

@@ -178,7 +178,7 @@ plankey_status pk_json_to_msgpack(pk_buffer *data, bool layout) {
     }
     plankey_status status = pk_set_numbers_aside(data, layout, &self.aside);
     if (status == PLANKEY_OK) {
-        status = parse(pk_buffer_span(data), &root);
+        status = parse((pk_span){(const char *)data->data, data->size}, &root);
     }
     if (status == PLANKEY_OK) {
         pk_span notation = string_of(json_object_get(root, PK_NOTATION_FIELD));

@@ -1,7 +1,6 @@
 /* plankey.encode, and the functions that hash. */
 #include "ext/core.h"
 
-#include "ext/core.h"
 #include "key/hash.h"
 
 /* A value of fewer than LONG_HASH_BYTES is hashed with the GIL held, since releasing it would cost
