@@ -52,6 +52,8 @@ PLANKEY_API plankey_status plankey_plan_decode(const void *data, size_t size, pl
  * A table plan fits if every table is there once, its shards cover it with no gap or overlap,
  * ranks are in range, and each rank's storage is within the exact available memory. Several ranks
  * may hold the same shard. Of the context, only the tables and the available memory need be set.
+ * Shards need not cover a table if they are those of one of its options, in a context whose key
+ * has been taken.
  *
  * A general plan fits if each usage is within the budget of its name. */
 PLANKEY_API plankey_status plankey_plan_check(const plankey_plan *plan,

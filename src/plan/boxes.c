@@ -57,3 +57,12 @@ size_t pk_plan_rank_count(const plankey_plan *plan) {
     }
     return (size_t)(last + 1);
 }
+
+void pk_plan_rank_usage(const plankey_plan *plan, plankey_memory *used, size_t count) {
+    for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
+        const pk_placed_shard *placed = &PK_ITEMS(&plan->shards, pk_placed_shard)[i];
+        if ((size_t)placed->rank < count) {
+            pk_memory_add(&used[placed->rank], &placed->shard.storage);
+        }
+    }
+}

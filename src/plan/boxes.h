@@ -25,4 +25,7 @@ void pk_plan_table_ranks(pk_buffer *out, const plankey_plan *plan, size_t table,
 /* One more than the highest rank that holds a shard. */
 size_t pk_plan_rank_count(const plankey_plan *plan);
 
+/* Adds each shard's storage to used[rank], up to INT64_MAX. Ranks from `count` up are left out. */
+void pk_plan_rank_usage(const plankey_plan *plan, plankey_memory *used, size_t count);
+
 #endif

@@ -1,5 +1,7 @@
 /* Checking a plan against a context: its tables, and its exact available memory or budgets. */
 #include "base/text.h"
+#include "plan/boxes.h"
+#include "plan/estimates.h"
 #include "plan/tiling.h"
 
 #include <inttypes.h>
@@ -15,23 +17,22 @@ static bool is_empty(const plankey_shard *shard, size_t dims) {
     return empty;
 }
 
-static plankey_status check_table(const plankey_plan *plan, size_t index, const pk_shape *shape,
-                                  size_t world_size, pk_buffer *scratch) {
-    const pk_plan_table *table = &PK_ITEMS(&plan->tables, pk_plan_table)[index];
-    const pk_placed_shard *shards = PK_ITEMS(&plan->shards, pk_placed_shard) + table->first_shard;
-    const pk_path *path = PK_FIELD(PK_INDEX(PK_FIELD(NULL, "tables"), index), "shards");
-    pk_span fqn = pk_plan_span(plan, table->fqn);
-    if (table->dims != shape->dims) {
-        return unfit(path, "%.*s has %zu dimensions, and its shards have %zu", PK_SPAN_ARGS(fqn),
-                     shape->dims, table->dims);
-    }
+typedef struct checking {
+    const plankey_plan *plan;
+    const plankey_context *limits;
+    bool trusts_shards; /* they were checked when the plan was stored */
+    bool *seen;         /* for each table of the context */
+    bool *offered;      /* for each table of the plan; NULL until some shards are in doubt */
+    pk_buffer scratch;
+} checking;
+
+static plankey_status check_boxes(checking *self, size_t index, const pk_shape *shape,
+                                  const pk_path *path) {
+    const pk_plan_table *table = pk_plan_table_at(self->plan, index);
+    const pk_placed_shard *shards = pk_plan_shards(self->plan, index);
+    pk_span fqn = pk_plan_span(self->plan, table->fqn);
     for (size_t i = 0; i < table->shard_count; i++) {
         const plankey_shard *shard = &shards[i].shard;
-        if ((size_t)shards[i].rank >= world_size) {
-            return unfit(PK_FIELD(PK_INDEX(path, i), "rank"),
-                         "rank %" PRId64 " is out of range for a world size of %zu", shards[i].rank,
-                         world_size);
-        }
         if (is_empty(shard, shape->dims)) {
             continue;
         }
@@ -43,12 +44,41 @@ static plankey_status check_table(const plankey_plan *plan, size_t index, const 
             }
         }
     }
-    return pk_plan_check_tiling(shards, table->shard_count, shape, fqn, path, scratch);
+    return pk_plan_check_tiling(shards, table->shard_count, shape, fqn, path, &self->scratch);
 }
 
-/* `seen` has a flag for each table of the context. */
-static plankey_status check_tables(const plankey_plan *plan, const plankey_context *limits,
-                                   bool *seen, pk_buffer *scratch) {
+static plankey_status check_table(checking *self, size_t index, const pk_shape *shape) {
+    const pk_plan_table *table = pk_plan_table_at(self->plan, index);
+    const pk_placed_shard *shards = pk_plan_shards(self->plan, index);
+    const pk_path *path = PK_FIELD(PK_INDEX(PK_FIELD(NULL, "tables"), index), "shards");
+    size_t world_size = PK_LENGTH(&self->limits->available, plankey_memory);
+    if (table->dims != shape->dims) {
+        return unfit(path, "%.*s has %zu dimensions, and its shards have %zu",
+                     PK_SPAN_ARGS(pk_plan_span(self->plan, table->fqn)), shape->dims, table->dims);
+    }
+    for (size_t i = 0; i < table->shard_count; i++) {
+        if ((size_t)shards[i].rank >= world_size) {
+            return unfit(PK_FIELD(PK_INDEX(path, i), "rank"),
+                         "rank %" PRId64 " is out of range for a world size of %zu", shards[i].rank,
+                         world_size);
+        }
+    }
+    plankey_status status =
+        self->trusts_shards ? PLANKEY_OK : check_boxes(self, index, shape, path);
+    if (status != PLANKEY_UNFIT) {
+        return status;
+    }
+    /* The context itself may offer placeholders, as for a table that grows while the job runs. */
+    if (!self->offered) {
+        PK_TRY(pk_plan_find_offered(self->plan, self->limits, &self->offered));
+    }
+    return self->offered[index] ? PLANKEY_OK : check_boxes(self, index, shape, path);
+}
+
+static plankey_status check_tables(checking *self) {
+    const plankey_plan *plan = self->plan;
+    const plankey_context *limits = self->limits;
+    bool *seen = self->seen;
     const pk_path *path = PK_FIELD(NULL, "tables");
     for (size_t i = 0; i < plankey_plan_table_count(plan); i++) {
         pk_span fqn = pk_span_of(plankey_plan_table_fqn(plan, i));
@@ -58,8 +88,7 @@ static plankey_status check_tables(const plankey_plan *plan, const plankey_conte
                          table == PK_NOT_FOUND ? "not a table of the context" : "planned twice");
         }
         seen[table] = true;
-        PK_TRY(check_table(plan, i, &PK_ITEMS(&limits->shapes, pk_shape)[table],
-                           PK_LENGTH(&limits->available, plankey_memory), scratch));
+        PK_TRY(check_table(self, i, &PK_ITEMS(&limits->shapes, pk_shape)[table]));
     }
     for (size_t i = 0; i < pk_names_count(&limits->table_names); i++) {
         if (!seen[i]) {
@@ -68,15 +97,6 @@ static plankey_status check_tables(const plankey_plan *plan, const plankey_conte
         }
     }
     return PLANKEY_OK;
-}
-
-void pk_plan_rank_usage(const plankey_plan *plan, plankey_memory *used, size_t count) {
-    for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
-        const pk_placed_shard *placed = &PK_ITEMS(&plan->shards, pk_placed_shard)[i];
-        if ((size_t)placed->rank < count) {
-            pk_memory_add(&used[placed->rank], &placed->shard.storage);
-        }
-    }
 }
 
 static plankey_status check_memory(const plankey_memory *used, const plankey_memory *available,
@@ -117,26 +137,28 @@ static plankey_status check_usage(const pk_amounts *usage, const pk_amounts *bud
     return PLANKEY_OK;
 }
 
-static plankey_status check_table_plan(const plankey_plan *plan, const plankey_context *limits) {
+static plankey_status check_table_plan(const plankey_plan *plan, const plankey_context *limits,
+                                       bool trusts_shards) {
     size_t ranks = PK_LENGTH(&limits->available, plankey_memory);
     PK_TRY(pk_context_check_available(limits));
 
-    pk_buffer scratch = {0};
-    bool *seen = calloc(pk_names_count(&limits->table_names) + 1, sizeof *seen);
+    checking self = {.plan = plan, .limits = limits, .trusts_shards = trusts_shards};
+    self.seen = calloc(pk_names_count(&limits->table_names) + 1, sizeof *self.seen);
     plankey_memory *used = calloc(ranks + 1, sizeof *used);
-    plankey_status status =
-        seen && used ? check_tables(plan, limits, seen, &scratch) : pk_no_memory();
+    plankey_status status = self.seen && used ? check_tables(&self) : pk_no_memory();
     if (status == PLANKEY_OK) {
         pk_plan_rank_usage(plan, used, ranks);
         status = check_memory(used, PK_ITEMS(&limits->available, plankey_memory), ranks);
     }
     free(used);
-    free(seen);
-    pk_buffer_free(&scratch);
+    free(self.seen);
+    free(self.offered);
+    pk_buffer_free(&self.scratch);
     return status;
 }
 
-plankey_status plankey_plan_check(const plankey_plan *plan, const plankey_context *limits) {
+plankey_status pk_plan_check(const plankey_plan *plan, const plankey_context *limits,
+                             bool trusts_shards) {
     bool general = pk_context_is_general(limits);
     PK_TRY(pk_plan_status(plan));
     PK_TRY(pk_context_status(limits));
@@ -146,5 +168,10 @@ plankey_status plankey_plan_check(const plankey_plan *plan, const plankey_contex
                      "missing: a %s context needs a %s plan", general ? "general" : "table",
                      general ? "general" : "table");
     }
-    return general ? check_usage(&plan->usage, &limits->budgets) : check_table_plan(plan, limits);
+    return general ? check_usage(&plan->usage, &limits->budgets)
+                   : check_table_plan(plan, limits, trusts_shards);
+}
+
+plankey_status plankey_plan_check(const plankey_plan *plan, const plankey_context *limits) {
+    return pk_plan_check(plan, limits, false);
 }

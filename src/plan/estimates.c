@@ -156,6 +156,16 @@ static void matching_free(matching *self) {
     pk_buffer_free(&self->option);
 }
 
+plankey_status pk_plan_find_offered(const plankey_plan *plan, const plankey_context *context,
+                                    bool **out) {
+    matching self = {.plan = plan, .context = context};
+    plankey_status status = match(&self);
+    *out = self.matched;
+    self.matched = NULL;
+    matching_free(&self);
+    return status;
+}
+
 static const pk_placed_shard *placed(const matching *self, const estimate *shard) {
     return &PK_ITEMS(&self->plan->shards, pk_placed_shard)[shard->index];
 }

@@ -10,6 +10,11 @@
  * leaves every other fault to plankey_plan_check. The context's key must have been taken. */
 plankey_status pk_plan_check_estimates(const plankey_plan *plan, const plankey_context *context);
 
+/* Sets *out, which the caller frees, to a flag for each of the plan's tables: whether the context
+ * has its option. */
+plankey_status pk_plan_find_offered(const plankey_plan *plan, const plankey_context *context,
+                                    bool **out);
+
 /* Fills the empty `times` with a double for each rank: the sum of its shards' `perf`. It stays
  * empty unless each table has its option in the context, and some option has a `perf`. */
 plankey_status pk_plan_rank_times(const plankey_plan *plan, const plankey_context *context,

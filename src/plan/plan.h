@@ -87,7 +87,9 @@ plankey_status pk_plan_read(plankey_plan *plan, pk_span data, const plankey_cont
  * being parsed, which would take several times as long as reading it from a cache. */
 plankey_status pk_plan_read_encoded(plankey_plan *plan, pk_span data);
 
-/* Adds each shard's storage to used[rank], up to INT64_MAX. Ranks from `count` up are left out. */
-void pk_plan_rank_usage(const plankey_plan *plan, plankey_memory *used, size_t count);
+/* plankey_plan_check. With `trusts_shards` it does not ask whether the shards cover their tables: a
+ * request has no options, by which to tell placeholders from a fault. */
+plankey_status pk_plan_check(const plankey_plan *plan, const plankey_context *limits,
+                             bool trusts_shards);
 
 #endif

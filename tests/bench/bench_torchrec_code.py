@@ -38,7 +38,8 @@ class Proposer(UniformProposer):
 
 def call(kind, cache):
     """Prints the CPU seconds of the audit on import, of identifying TorchRec, and of the call."""
-    from plankey.torchrec import CachedPlanner, _audit
+    from plankey.torchrec import CachedPlanner
+    from plankey.torchrec.key import _audit
 
     configs = [
         EmbeddingBagConfig(100_000 + 50_000 * i, 128, f"t{i}", feature_names=[f"f{i}"])

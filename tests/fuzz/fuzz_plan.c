@@ -1,6 +1,7 @@
 /* Plans: reading, writing back, checking and showing. */
 #include "cli/plan_view.h"
 #include "fuzz/fuzz.h"
+#include "plan/boxes.h"
 #include "support/small.h"
 #include "json/plan.h"
 

@@ -1,5 +1,6 @@
 """The user's own parts, and fields that plankey has not met."""
 
+import argparse
 import dataclasses
 import functools
 import time
@@ -21,6 +22,7 @@ from torchrec.distributed.types import ShardingPlanner
 from torchrec_jobs import (
     Job,
     LinearStats,
+    Then,
     constrain,
     logged,
     model,
@@ -81,24 +83,9 @@ class Timed(EmbeddingShardingPlanner):
         clock()
 
 
-class Logged(EmbeddingShardingPlanner):
-    def plan(self, module, sharders):
-        return super().plan(module, sharders)
-
-
-class TimedPlan(EmbeddingShardingPlanner):
-    def plan(self, module, sharders):
-        clock()
-        return super().plan(module, sharders)
-
-
 class Unchanged:
     def __call__(self, options):
         return options
-
-
-def unchanged(options):
-    return options
 
 
 def own_estimator(extra=0, kind=Estimator, **planner):
@@ -137,15 +124,14 @@ ESTIMATING = {
 }
 
 SEARCHING = {
-    "callback": lambda *base: Job(callbacks=[subclass(Unchanged, *base)()]),
+    "callable": lambda *base: Job(partitioner=Then(subclass(Unchanged, *base)())),
     "partial": lambda *base: Job(
-        callbacks=[functools.partial(lambda _, options: options, subclass(object, *base)())]
+        partitioner=Then(functools.partial(lambda _, options: options, subclass(object, *base)()))
     ),
     "proposer": lambda *base: Job(proposer=subclass(Proposer, *base)()),
     "partitioner": lambda *base: Job(partitioner=subclass(Partitioner, *base)()),
     "cost model": lambda *base: Job(performance_model=subclass(PerfModel, *base)()),
     "planner": lambda *base: Job(kind=Timed if base else Planner),
-    "plan": lambda *base: Job(kind=TimedPlan if base else Logged),
     # The scale-up proposer asks these about options that are not in the search space.
     "statistics": lambda *base: scale_up(subclass(LinearStats, *base)()),
     "estimator": lambda *base: own_estimator(
@@ -237,12 +223,15 @@ def test_what_cannot_be_identified_bypasses_until_salted(name, caplog, tmp_path)
 
 
 def test_a_salt_does_not_hide_what_can_be_identified():
-    own = {"proposer": Proposer(), "partitioner": Partitioner(), "callbacks": [unchanged, clock]}
+    def rated(n):
+        return argparse.Namespace(rate=lambda plan: clock() and n)
+
+    own = {"proposer": Proposer(), "partitioner": Partitioner(), "performance_model": rated(1)}
     changes = [
         {},
         {"proposer": Proposer(use_depth=False)},
         {"partitioner": Partitioner(balance_modules=True)},
-        {"callbacks": [lambda options: options, clock]},
+        {"performance_model": rated(2)},
         {"timeout_seconds": 100},
     ]
     keys = {Job(kind=Planner, **own | change).key(salt=1) for change in changes}

@@ -17,7 +17,7 @@ from torchrec_jobs import Job, spelled_out, topology
 
 import plankey
 from plankey.torchrec import CachedPlanner, install
-from plankey.torchrec._lazy import LazyList
+from plankey.torchrec.plan import LazyList
 
 
 @pytest.fixture(autouse=True)
@@ -217,18 +217,6 @@ def test_a_planner_with_only_collective_plan_is_run(tmp_path, monkeypatch):
     assert "install()" in cached.last.reason
     with pytest.raises(plankey.InvalidError, match="use collective_plan"):
         cached.plan("model")
-
-
-def test_options_of_the_users_own_make_come_from_the_search_space(tmp_path):
-    def mark(options):
-        for option in options:
-            option.marker = len
-        return options
-
-    first, second = Job(callbacks=[mark]), Job(callbacks=[mark])
-    assert (first.run(tmp_path).hit, second.run(tmp_path).hit) == (False, True)
-    shards = [[option.shards for option in job.planner._best_plan] for job in (first, second)]
-    assert shards[0] == shards[1]
 
 
 def test_a_planner_can_plan_again_after_a_hit(tmp_path):

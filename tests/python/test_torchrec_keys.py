@@ -31,6 +31,7 @@ from torchrec_jobs import (
     GIB,
     Job,
     LinearStats,
+    Then,
     bags,
     constrain,
     heuristical,
@@ -190,10 +191,10 @@ DIFFERENT = {
         Job,
         lambda: Job(performance_model=perf_models.NoopPerfModel(topology(8))),
     ),
-    "callback": (Job, lambda: Job(callbacks=[EnforceHbm(True)])),
-    "callback's argument": (
-        lambda: Job(callbacks=[EnforceHbm(False)]),
-        lambda: Job(callbacks=[EnforceHbm(True)]),
+    "own step": (Job, lambda: Job(partitioner=Then(EnforceHbm(True)))),
+    "own step's argument": (
+        lambda: Job(partitioner=Then(EnforceHbm(False))),
+        lambda: Job(partitioner=Then(EnforceHbm(True))),
     ),
     "timeout": (Job, lambda: Job(timeout_seconds=1000)),
     "estimator": (estimated, lambda: estimated(pipeline_type=PipelineType.TRAIN_SPARSE_DIST)),
@@ -258,9 +259,9 @@ def test_other_inputs_get_their_own_plan(kind, tmp_path):
     assert not other.hit
     assert one.key != other.key
     assert spelled_out(second.plan) == spelled_out(DIFFERENT[kind][1]().uncached())
-    if not any(word in kind for word in ("proposer", "partitioner", "cost", "callback", "timeout")):
+    if not any(word in kind for word in ("proposer", "partitioner", "cost", "own step", "timeout")):
         assert hashed(first) != hashed(second)
-    if "callback" not in kind and "user's" not in kind:
+    if "own step" not in kind and "user's" not in kind:
         assert {"context_key": other.key.hex(), "hash": f"{hashed(second):064x}"} == FROZEN[kind]
 
 
@@ -382,7 +383,7 @@ def test_the_walk_in_c_agrees_with_the_slow_one(make, monkeypatch):
 @pytest.mark.parametrize("ending", ["json", "msgpack"])
 def test_a_written_context_has_the_same_key_in_the_command(ending, cli, tmp_path):
     def job():
-        return scale_up(timeout_seconds=float("inf"), callbacks=[lambda options: options])
+        return scale_up(timeout_seconds=float("inf"), partitioner=Then(lambda plan: plan))
 
     salt = {"bytes": b"\xff", "big": 2**70}
     path = tmp_path / f"context.{ending}"

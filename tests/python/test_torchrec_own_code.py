@@ -43,6 +43,7 @@ from torchrec_jobs import (
     GIB,
     META,
     Job,
+    Then,
     bags,
     configs,
     constrain,
@@ -54,10 +55,11 @@ from torchrec_jobs import (
 )
 
 import plankey
-from plankey.torchrec import _audit, _job, install
+from plankey.torchrec import CachedPlanner, install, key
 
 TW, RW, CW = "table_wise", "row_wise", "column_wise"
 TABLES = ("t0", "t1", "t2")
+FAR = 20 << 20  # More than counts as the same memory, and less than a step.
 
 
 def check_pair(a, b, cache, **options):
@@ -75,8 +77,8 @@ def rotate(options, by):
     return options
 
 
-def called_back(callback, module=None):
-    return Job(module, constraints=constrain(*TABLES, sharding_types=[TW]), callbacks=[callback])
+def called_back(step, module=None):
+    return Job(module, constraints=constrain(*TABLES, sharding_types=[TW]), partitioner=Then(step))
 
 
 def test_a_smaller_dense_model_within_a_step_of_memory(tmp_path):
@@ -249,7 +251,7 @@ def reading_the_reservation(n):
         storage_reservation=Reservation(0), constraints=constrain(*TABLES, sharding_types=[TW])
     )
     planner = job.planner
-    planner._callbacks = [lambda options: rotate(options, planner._storage_reservation.shift)]
+    planner._partitioner = Then(lambda plan: rotate(plan, planner._storage_reservation.shift))
     return job
 
 
@@ -273,11 +275,11 @@ def on_the_reserved_topology(n):
 def in_the_planners_state(n):
     class Planner(EmbeddingShardingPlanner):
         def __init__(self, **arguments):
-            super().__init__(callbacks=[self.shift], **arguments)
-            self._search_space = n
+            super().__init__(partitioner=Then(self.shift), **arguments)
+            self._offset = n
 
         def shift(self, options):
-            return rotate(options, self._search_space)
+            return rotate(options, self._offset)
 
     return Job(kind=Planner, constraints=constrain(*TABLES, sharding_types=[TW]))
 
@@ -593,7 +595,7 @@ def test_no_step_runs_twice(case, own_plan, tmp_path):
         kind=Logged if own_plan else EmbeddingShardingPlanner,
         storage_reservation=InPlace(0),
         enumerator=Enumerator(topology(), 512),
-        callbacks=[lambda options: time.time() and options] if case == "bypass" else [],
+        partitioner=Then(lambda plan: time.time() and plan) if case == "bypass" else None,
     )
     if case == "failure":
         with pytest.raises(KeyError, match="no luck"):
@@ -604,27 +606,13 @@ def test_no_step_runs_twice(case, own_plan, tmp_path):
     assert job.planner._topology.devices[0].storage.hbm == 77 * GIB
 
 
-def test_a_planners_hook_covers_its_plan(tmp_path):
-    class Timed(EmbeddingShardingPlanner):
-        def plan(self, module, sharders):
-            return time.time() and super().plan(module, sharders)
-
-        def __plankey__(self):
-            return 1
-
-    Job(kind=Timed).run(tmp_path)
-    outcome = Job(kind=Timed).run(tmp_path)
-    assert outcome.hit
-    assert outcome.reason.startswith("taken on trust: what time.time gives in")
-
-
 def test_an_enumerator_that_reads_exact_memory_counts_it(tmp_path):
     class ByMemory(enumerators.EmbeddingEnumerator):
         def _filter_sharding_types(self, *_):
             return [[TW], [RW]][self.topology.devices[0].storage.hbm % 2]
 
     def job(more):
-        machines = topology(hbm_cap=80 * GIB + more)
+        machines = topology(hbm_cap=80 * GIB + more * (FAR + 1))
         enumerator = ByMemory(machines, 512)
         enumerator.topology = machines
         return Job(topology=machines, enumerator=enumerator)
@@ -636,8 +624,8 @@ def is_full_size(device):
     return device.storage.hbm >= 79 * GIB
 
 
-def memory_in_a_callback(machines):
-    return {"callbacks": [lambda options: rotate(options, is_full_size(machines.devices[0]))]}
+def memory_in_a_closure(machines):
+    return {"partitioner": Then(lambda plan: rotate(plan, is_full_size(machines.devices[0])))}
 
 
 def memory_in_a_proposer(_):
@@ -647,10 +635,12 @@ def memory_in_a_proposer(_):
             self.is_full = is_full_size(storage_constraint.devices[0])
 
         def shift(self, options):
+            if not hasattr(self, "is_full"):
+                raise types.PlannerError("it has had no feedback yet")
             return rotate(options, self.is_full)
 
     proposer = Proposer()
-    return {"proposer": proposer, "callbacks": [proposer.shift]}
+    return {"proposer": proposer, "partitioner": Then(proposer.shift)}
 
 
 def memory_in_a_partitioners_step(_):
@@ -682,7 +672,8 @@ def test_a_search_that_reads_exact_memory_counts_it(reader, reserved, tmp_path):
             **reader(machines),
         )
 
-    check_pair(lambda: job(0), lambda: job(1), tmp_path)
+    check_pair(lambda: job(0), lambda: job(FAR), tmp_path)
+    assert job(FAR + 4096).run(tmp_path).hit
 
 
 def test_a_patched_torchrec_keeps_memory_in_steps(tmp_path, monkeypatch):
@@ -703,24 +694,24 @@ class Subtracting(FixedPercentageStorageReservation):
 
 
 @pytest.mark.parametrize("reads", [True, False])
-def test_exact_memory_counts_only_for_a_callback_that_reads_it(reads, tmp_path):
+def test_exact_memory_counts_only_for_code_that_reads_it(reads, tmp_path):
     def job(less):
         machines = topology(hbm_cap=79 * GIB - less)
-        blind = {"callbacks": [lambda options: rotate(options, machines.world_size - 1)]}
-        given = memory_in_a_callback(machines) if reads else blind
+        blind = {"partitioner": Then(lambda plan: rotate(plan, machines.world_size - 1))}
+        given = memory_in_a_closure(machines) if reads else blind
         return Job(topology=machines, constraints=constrain(*TABLES, sharding_types=[TW]), **given)
 
     job(0).run(tmp_path)
-    smaller = job(1)
+    smaller = job(FAR)
     assert smaller.run(tmp_path).hit != reads
-    assert smaller.plan == job(1).uncached()
+    assert smaller.plan == job(FAR).uncached()
 
 
 @pytest.mark.parametrize("installed", [False, True])
 def test_the_plan_of_an_earlier_call_counts_for_code_that_reads_it(installed, tmp_path):
     class Moving(EmbeddingShardingPlanner):
         def __init__(self, **arguments):
-            super().__init__(callbacks=[self.move_on], **arguments)
+            super().__init__(partitioner=Then(self.move_on), **arguments)
 
         def move_on(self, options):
             earlier = self._best_plan
@@ -801,22 +792,27 @@ def test_a_miss_names_its_cause_first(cause, tmp_path):
 
 
 def test_a_plan_stored_under_a_wheels_suffix_is_found(tmp_path, monkeypatch):
-    def context(**options):
+    def context(version="1.8.0"):
         job = Job()
-        return _job.Job(job.planner, job.module, job.sharders, None).context(**options)
+        made = CachedPlanner(job.planner).write_context(
+            job.module, job.sharders, tmp_path / "c.json"
+        )
+        source = json.loads((tmp_path / "c.json").read_text())
+        assert plankey.Context(source).key() == made
+        return plankey.Context({**source, "planner": {**source["planner"], "version": version}})
 
     job = Job()
-    key = job.run(tmp_path / "new").key
+    stored = job.run(tmp_path / "new").key
     earlier = context(version="1.8.0+cpu")
     assert earlier.key().hex() == "cb905d228fa3532d012a526d13d94e470615fed6284848197e7906e626536433"
     plan = plankey.Cache(tmp_path / "new").plan(context(), pytest.fail).plan
     plankey.Cache(tmp_path / "old").plan(earlier, lambda: plan)
 
-    monkeypatch.setattr(_audit, "FULL_VERSION", "1.8.0+cpu")
+    monkeypatch.setattr(key, "FULL_VERSION", "1.8.0+cpu")
     assert Job().run(plankey.Cache(tmp_path / "old", mode="read-only")).hit
     found = Job()
     outcome = found.run(tmp_path / "old")
-    assert (outcome.hit, outcome.key, found.plan) == (True, key, job.plan)
+    assert (outcome.hit, outcome.key, found.plan) == (True, stored, job.plan)
 
 
 class ByFullName(enumerators.EmbeddingEnumerator):

@@ -22,6 +22,7 @@ from torchrec_jobs import (
     GIB,
     ROWS,
     Job,
+    Then,
     bags,
     constrain,
     logged,
@@ -35,7 +36,8 @@ from torchrec_jobs import (
 from torchrec_launch import launch
 
 import plankey
-from plankey.torchrec import CachedPlanner, _pin, install
+from plankey._pin import Pin
+from plankey.torchrec import CachedPlanner, install
 
 
 @pytest.fixture
@@ -53,9 +55,9 @@ def row_wise(**fields):
 
 
 def bypassing():
-    """A job with a callback that cannot be identified."""
+    """A job with a partitioner that cannot be identified."""
     running = (n for n in range(9))
-    return Job(callbacks=[lambda options: running and options])
+    return Job(partitioner=Then(lambda plan: running and plan))
 
 
 def edit(pin, change):
@@ -321,13 +323,13 @@ def test_a_bad_place_is_refused_before_planning(tmp_path, cache):
 def test_the_first_writer_wins(pin, cache, monkeypatch):
     other = Job(constraints=row_wise())
     other.run(cache, pin=pin.with_name("other.json"))
-    write = _pin._pin_file.write
+    write = Pin.write
 
-    def lose(path, text):
+    def lose(own, path):
         pin.with_name("other.json").rename(path)
-        return write(path, text)
+        return write(own, path)
 
-    monkeypatch.setattr(_pin._pin_file, "write", lose)
+    monkeypatch.setattr(Pin, "write", lose)
     job = Job()
     assert job.run(cache, pin=pin).hit
     assert job.plan == other.plan != Job().uncached()

@@ -19,6 +19,7 @@ from torchrec.distributed.planner.storage_reservations import (
 from torchrec_jobs import (
     GIB,
     Job,
+    Then,
     bags,
     constrain,
     logged,
@@ -137,31 +138,11 @@ def test_a_fresh_plan_that_does_not_fit_is_returned_and_not_stored(tmp_path):
         return options
 
     for _ in range(2):
-        job = Job(callbacks=[inflate])
+        job = Job(partitioner=Then(inflate))
         outcome = job.run(tmp_path, salt=1)
         assert (outcome.hit, outcome.shared) == (False, False)
         assert "not stored" in outcome.reason
         assert job.plan == Job().uncached()
-
-
-class Rewriter(EmbeddingShardingPlanner):
-    def plan(self, module, sharders):
-        plan = super().plan(module, sharders)
-        setattr(plan.plan["sparse"]["t0"], *self.change)
-        return plan
-
-
-@pytest.mark.parametrize(
-    ("change", "stored"),
-    [(("ranks", [3] * 9), False), (("enforce_hbm", object()), False), (("added", (1, 2.0)), True)],
-)
-def test_a_plan_is_stored_whole_or_not_at_all(change, stored, tmp_path):
-    for expected in (False, stored):
-        job = Job(kind=Rewriter)
-        job.planner.change = change
-        outcome = job.run(tmp_path, salt=1)
-        assert (outcome.hit, outcome.shared) == (expected, stored)
-        assert getattr(job.plan.plan["sparse"]["t0"], change[0]) == change[1]
 
 
 def test_a_plan_cut_short_is_not_stored(tmp_path):

@@ -15,7 +15,8 @@ from torchrec.distributed.types import CacheParams, DataType, PipelineType
 from torchrec.modules.embedding_tower import EmbeddingTower, EmbeddingTowerCollection
 from torchrec_jobs import GIB, META, Job, bags, configs, heuristical, stats, topology
 
-from plankey.torchrec import _job
+from plankey.torchrec._halves import Finished, around
+from plankey.torchrec._lookup import keys_of as keys_of_search
 
 # The first value of each is the starting point. Many differ in ways that must not count.
 KNOBS = {
@@ -122,7 +123,7 @@ def make_job(k):
         EmbeddingCollectionSharder,
         towers.EmbeddingTowerCollectionSharder,
     )
-    job = Job(
+    return Job(
         make_model(k),
         [kind(k["fused_params"]) for kind in kinds],
         topology=make_topology(k),
@@ -138,18 +139,21 @@ def make_job(k):
         storage_reservation=heuristical(k["percentage"]),
         proposer=k["proposer"](),
     )
-    return _job.Job(job.planner, job.module, job.sharders, k["salt"])
 
 
 def keys_of(knobs):
+    def stop(search):
+        keys = keys_of_search(search, knobs["salt"])
+        request = keys.request()
+        try:
+            search_space = search.enumerate()
+        except (AssertionError, RuntimeError, ValueError) as refusal:
+            raise Finished((request.context.key(), type(refusal))) from None
+        assert request.predicts(search_space)
+        raise Finished((request.context.key(), keys.context(search_space).key()))
+
     job = make_job(knobs)
-    request = job.request()
-    try:
-        search_space = job.search_space
-    except (AssertionError, RuntimeError, ValueError) as refusal:
-        return request.context.key(), type(refusal)
-    assert request.predicts(search_space)
-    return request.context.key(), job.context().key()
+    return around(type(job.planner).plan, job.planner, job.module, job.sharders, stop)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -12,7 +12,7 @@ import os
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints
 from torchrec.distributed.planner import enumerators, partitioners, proposers, shard_estimators
-from torchrec_jobs import constrain, topology
+from torchrec_jobs import Then, constrain, topology
 
 KINDS = ["table_wise", "row_wise", "data_parallel"]
 SHIFT = {global}
@@ -38,7 +38,6 @@ def whole(): return constrain("t0", "t1", sharding_types=["table_wise"])
 """
 
 PARTS = {
-    "callback": "def arguments(): return dict(callbacks=[Numbered().rotate], constraints=whole())",
     "sharder": """
 class Part(Numbered, EmbeddingBagCollectionSharder):
     def sharding_types(self, device): return [self.kind()]
@@ -82,7 +81,7 @@ def arguments(): return dict(constraints=dict(t0=Part()))
     "planner": """
 class Part(Numbered, EmbeddingShardingPlanner):
     def plan(self, module, sharders):
-        self._callbacks = [self.rotate]
+        self._partitioner = Then(self.rotate)
         return super().plan(module, sharders)
 def arguments(): return dict(kind=Part, constraints=whole())
 """,

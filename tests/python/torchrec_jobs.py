@@ -9,6 +9,7 @@ from torch import nn
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.partitioners import GreedyPerfPartitioner
 from torchrec.distributed.planner.proposers import EmbeddingOffloadScaleupProposer, GreedyProposer
 from torchrec.distributed.planner.shard_estimators import EmbeddingOffloadStats
 from torchrec.distributed.planner.storage_reservations import HeuristicalStorageReservation
@@ -82,6 +83,17 @@ class LinearStats(CacheStatistics):
 
     def expected_miss_rate(self, clf):
         return (1 - clf) * self.slope
+
+
+class Then(GreedyPerfPartitioner):
+    """Runs `step` on each plan within the search, as a callback would after it."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+    def partition(self, *arguments, **keywords):
+        return self.step(super().partition(*arguments, **keywords))
 
 
 class Job:

@@ -129,8 +129,6 @@ static PyObject *context_outline(PyObject *module, PyObject *object) {
     return take_bytes(status, bytes);
 }
 
-int pk_py_add_bare_pin(PyObject *module);
-
 int pk_py_add_pin(PyObject *module) {
     static PyMethodDef functions[] = {
         {"pin_new", pin_new, METH_VARARGS, NULL},
@@ -141,5 +139,5 @@ int pk_py_add_pin(PyObject *module) {
         {"context_outline", context_outline, METH_O, NULL},
         {0},
     };
-    return pk_py_add_bare_pin(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions);
 }

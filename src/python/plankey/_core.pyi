@@ -97,10 +97,6 @@ def cache_plan(
 # A plan's msgpack, that of its context without the options, and its key.
 _Pin: TypeAlias = tuple[bytes, bytes | None, Key | None]
 
-def pin_read(contents: _Bytes, /) -> _Pin: ...
-def pin_write(plan: bytes, context: Context, key: Key | None, /) -> bytes: ...
-def cache_pins(handle: object, key: _KeyLike, /) -> list[_Pin]: ...
-
 # A pin's file, the msgpack of its plan and of its context, and its key.
 _PinParts: TypeAlias = tuple[bytes, bytes, bytes, Key | None]
 

@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._context import hash_planner_context_inputs
     from ._install import install
     from ._lookup import Outcome
     from ._planner import CachedPlanner
+    from .key import hash_planner_context_inputs
 
 __all__ = ["CachedPlanner", "Outcome", "hash_planner_context_inputs", "install"]
 
@@ -16,7 +16,7 @@ __all__ = ["CachedPlanner", "Outcome", "hash_planner_context_inputs", "install"]
 _HOMES = {
     "CachedPlanner": "._planner",
     "Outcome": "._lookup",
-    "hash_planner_context_inputs": "._context",
+    "hash_planner_context_inputs": ".key",
     "install": "._install",
 }
 

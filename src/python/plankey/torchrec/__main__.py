@@ -39,6 +39,9 @@ def _parser() -> argparse.ArgumentParser:
 def _run(code: CodeType, **names: Any) -> None:
     """Unlike runpy, it leaves the program as `__main__`, for its threads and exit handlers."""
     main = sys.modules["__main__"] = ModuleType("__main__")
+    if "__mp_main__" in sys.modules:
+        # Workers send the program's classes back under this name, which is still the runner's.
+        sys.modules["__mp_main__"] = main
     vars(main).update(names, __builtins__=builtins)
     exec(code, vars(main))
 

@@ -1,194 +1,216 @@
-"""One call on the rank that decides. CachedPlanner and `install` both get their plans here."""
+"""One call of TorchRec's `plan`, on the rank that decides.
+
+The reservation runs. Then the options come from a pin, from the cache or from the search. Then all
+that follows the search runs on them, or is skipped where it is TorchRec's own and audited.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import gc
+import functools
+import inspect
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from torch import nn
-from torchrec.distributed.sharding_plan import get_default_sharders
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
-import plankey._reports  # Else the first hit would import it, which takes a third of its time.
+from plankey._call import Call, collector_paused
 
-from ._base import as_base
-from ._job import Job
-from ._lookup import Lookup, Outcome
-from ._pin import Pinning
-from ._pin_file import Place
-from ._plan import Codec
-from ._report import report
-from ._restore import Served
-from ._settings import Settings, job_id
+from . import key, plan
+from ._halves import Chosen, Finished, Search, around
+from ._lookup import Choice, Lookup, Outcome
+from ._settings import Place, Settings
+from .pin import CONVERTED, RETURNED, Draft, Held, Pinning
+
+LOGGER = "plankey.torchrec"
 
 
 class Decision(NamedTuple):
     plan: ShardingPlan
     outcome: Outcome | None
-    data: bytes | None = None  # the plan's stored form, if it has one
-    codec: Codec | None = None  # which has decoded `data`
+    stored: tuple[bytes, str, int] | None = None
+    """What `Stored.plan` makes an equal plan of on any rank, if there is such a thing."""
 
 
 class _Thread(threading.local):
-    planners: tuple[Any, ...] = ()  # those whose call is being decided
+    is_searching = False
 
 
 _thread = _Thread()
 
 
-def is_deciding(planner: Any) -> bool:
-    """Whether this thread is in a call for the planner, and so wants it to really plan."""
-    return any(planner is other for other in _thread.planners)
+def is_searching() -> bool:
+    """Whether this thread is in a search, as when a proposer plans a smaller job."""
+    return _thread.is_searching
 
 
-def is_nested() -> bool:
-    """Whether this thread is in a call for any planner, as when a proposer plans a smaller job."""
-    return bool(_thread.planners)
+def bypassed(call: Call, pin: Place | None, reason: str) -> Outcome:
+    """For a planner whose search cannot be reached. Raises where it must not plan."""
+    if pin is not None:
+        raise plankey.InvalidError(f"pin: {reason}")
+    call.refuse_if_required(reason)
+    return Outcome(False, None, reason, False)
 
 
-@contextlib.contextmanager
-def _deciding(planner: Any) -> Iterator[None]:
-    outer = _thread.planners
-    _thread.planners = (*outer, planner)
-    try:
-        yield
-    finally:
-        _thread.planners = outer
+class PlannerCall:
+    """`run`, and then `close`.
 
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[Callable[[], None]]:
-    """Gives a function that ends the pause early.
-
-    A hit makes thousands of objects and next to no garbage. After PyTorch's imports that is enough
-    to set off a full collection, which takes ten times as long as the hit.
+    pin: this call's, since each call has a file of its own.
+    collective: the other ranks will get this plan, and do not look for their own.
     """
-    paused = gc.isenabled()
 
-    def resume() -> None:
-        nonlocal paused
-        if paused:
-            paused = False
-            gc.enable()
-
-    try:
-        gc.disable()
-        yield resume
-    finally:
-        resume()
-
-
-def or_default(sharders: Any) -> list[Any]:
-    return list(get_default_sharders() if sharders is None else sharders)
-
-
-def decide(
-    settings: Settings,
-    planner: Any,
-    module: nn.Module,
-    sharders: list[Any],
-    *,
-    collective: bool,
-    base_plan: Callable[..., ShardingPlan] | None = None,
-    pin: Place | None = None,
-) -> Decision:
-    """`collective` says that the other ranks will get this plan, and do not look for their own.
-
-    `base_plan` is the function to cache in place of `planner.plan`, which is already running.
-    `pin` is this call's, since each call under `install` has a file of its own.
-    """
-    with contextlib.ExitStack() as stack:
-        resume_collector = stack.enter_context(_collector_paused())
-        stack.enter_context(_deciding(planner))
-        cache = stack.enter_context(settings.opened_cache())
-        call = _Call(settings, cache, planner, module, sharders, base_plan)
-        if pin is None:
-            decision = call.look_up(resume_collector)
-        else:
-            decision = call.use_pin(pin, resume_collector)
-        assert decision.outcome is not None
-        in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-        report(
-            decision.outcome,
-            call.seconds,
-            store_failed=call.store_failed,
-            must_agree=in_group and not collective,
-            is_pinned=call.is_pinned,
+    def __init__(self, settings: Settings, pin: Place | None, *, collective: bool) -> None:
+        self._settings, self._place, self._collective = settings, pin, collective
+        self.call = Call(
+            settings.cache, LOGGER, strict=settings.strict, label=settings.label, wait=settings.wait
         )
-        return decision
+        self._choice: Choice | None = None
+        self._is_stock = False  # whether all that follows the search is TorchRec's audited code
+        self._held: Held | None = None  # the pin that is served
+        self._draft: Draft | None = None  # the pin that is to be written
 
+    def run(
+        self, method: Callable[..., ShardingPlan], planner: Any, module: nn.Module, sharders: Any
+    ) -> ShardingPlan:
+        """`method` is TorchRec's `plan`, or what a program has put in its place."""
+        bare = _without_logging(method)
+        with collector_paused() as resume_collector:
+            choose = functools.partial(self._choose, bare is not None, resume_collector)
+            self._plan = around(bare or method, planner, module, sharders, choose)
+        if self._choice is None:
+            reason = "the planner's plan() has been replaced, and did not run TorchRec's search"
+            self._choice = Choice(bypassed(self.call, self._place, reason))
+        self._follow(self._plan, CONVERTED)
+        return self._plan
 
-class _Call:
-    def __init__(
-        self,
-        settings: Settings,
-        cache: plankey.Cache,
-        planner: Any,
-        module: nn.Module,
-        sharders: list[Any],
-        base_plan: Callable[..., ShardingPlan] | None,
-    ) -> None:
-        self._start = time.perf_counter()
-        self._settings = settings
-        self._cache = cache
-        self._inputs = planner, module, sharders
-        keyed, run = (planner, None) if base_plan is None else as_base(planner, base_plan)
-        self._job = Job(keyed, module, sharders, settings.salt, plan=run)
-        self._context: plankey.Context | None = None  # if `look_up` has enumerated
-        self.store_failed = False
-        self.is_pinned = False  # whether a pin gave the plan
+    def _choose(
+        self, is_bare: bool, resume_collector: Callable[[], None], search: Search
+    ) -> Chosen:
+        planner, settings = search.planner, self._settings
+        self._search = search
+        self._inputs = plan.Inputs(planner, search.module, search.sharders, search.enumerate)
+        loaded = key.AUDIT.loaded(search.function.__code__)
+        is_audited = is_bare and loaded.release is not None and not loaded.is_patched_around
+        self._is_stock = is_audited and plan.is_stock_around(planner)
+        _thread.is_searching = True
+        try:
+            pinning = (
+                None
+                if self._place is None
+                else Pinning(self._place, self.call, search, settings.salt)
+            )
+            self._held = pinning.find() if pinning else None
+            if self._held is None:
+                self._choice = Lookup(
+                    self.call,
+                    search,
+                    self._inputs,
+                    salt=settings.salt,
+                    is_stock=self._is_stock,
+                    convert=self._is_stock and pinning is None,
+                    before_slow_work=resume_collector,
+                ).run(verify=settings.verify)
+                # Another job may have written the pin since.
+                self._held = pinning.find() if pinning else None
+                if pinning and self._held is None:
+                    self._draft = Draft(pinning, self._choice, self._inputs.fields())
+        finally:
+            _thread.is_searching = False
+        chosen = self._serve(self._held) if self._held else self._take(self._choice)
+        resume_collector()
+        return chosen
+
+    def _take(self, choice: Any) -> Chosen:
+        last = [self._draft.take_options] if self._draft else []
+        if choice.searched:
+            return Chosen(choice.options, lambda: None, last)
+        self._inputs.keep()
+        if choice.options is not None:
+            return Chosen(choice.options, functools.partial(self._restore, choice.stored), last)
+        options = plan.LazyList(functools.partial(choice.stored.options, self._inputs))
+        raise Finished(self._shortcut(choice.stored, choice.converted, options))
+
+    def _serve(self, held: Held) -> Chosen:
+        stored = plan.Stored(plankey.encode(held.stored), held.fields)
+        self._choice = Choice(Outcome(True, held.pin.key, "", True, pin=held.name), stored=stored)
+        self._inputs.keep()
+        if self._is_stock and held.is_plain:
+            raise Finished(self._shortcut(stored, stored.plan(*self._layout), held.options))
+        self._is_stock = False
+        restore = functools.partial(self._restore, stored)
+        return Chosen(held.for_callbacks(), restore, [held.hold_options])
 
     @property
-    def seconds(self) -> float:
-        return time.perf_counter() - self._start
+    def _layout(self) -> tuple[str, int]:
+        topology = self._search.planner._topology
+        return topology.compute_device, int(topology.local_world_size)
 
-    def look_up(self, before_slow_work: Callable[[], None]) -> Decision:
-        settings, job, planner = self._settings, self._job, self._inputs[0]
-        lookup = Lookup(
-            job,
-            self._cache,
-            strict=settings.strict,
-            verify=settings.verify,
-            wait_seconds=settings.wait,
-            label=job_id() if settings.label is None else settings.label,
-            before_slow_work=before_slow_work,
+    def _restore(self, stored: plan.Stored) -> None:
+        plan.restore(self._search.planner, self._inputs, self._search.space, stored.notes)
+
+    def _shortcut(self, stored: plan.Stored, made: ShardingPlan, options: list[Any]) -> Any:
+        self._restore(stored)
+        again = functools.partial(stored.plan, *self._layout)
+        plan.shortcut(self._search.planner, self._inputs, made, again, options, self.call.seconds)
+        return made
+
+    def _follow(self, made: ShardingPlan, stage: str) -> None:
+        if self._held and not (self._is_stock and stage == CONVERTED):
+            self._held.hold_plan(made, stage)
+        elif self._draft:
+            self._draft.take_plan(made, stage)
+
+    def close(self, returned: ShardingPlan | None = None) -> Decision:
+        """Writes the pin and the line. `returned` is what a subclass's `plan` made of the plan."""
+        made = self._plan if returned is None else returned
+        if returned is not None:
+            self._follow(returned, RETURNED)
+        if self._draft and (other := self._draft.write()):
+            made = self._yield_to(other)
+        assert self._choice is not None
+        outcome, held, stored = self._choice.outcome, self._held, self._choice.stored
+        if held:
+            outcome = dataclasses.replace(outcome, reason="; ".join(held.notes))
+        elif self._draft:  # Whoever reads the file now gets this plan.
+            outcome = dataclasses.replace(outcome, shared=True, pin=str(self._place))
+        in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        may_diverge = in_group and not self._collective and not outcome.shared
+        self.call.report(
+            outcome,
+            served_pin=outcome.pin if held else None,
+            wrote_pin=None if held else outcome.pin,
+            warning="other ranks may have another plan, so use collective_plan" * may_diverge,
         )
-        plan, outcome = lookup.run()
-        self.store_failed, self._context = lookup.store_failed, lookup.enumerated_context
-        if lookup.data is None:
-            return Decision(plan, outcome)
-        search_space = vars(job).get("search_space")
-        served = Served(*self._inputs, plan, lookup.codec.builder, lookup.data, search_space)
-        if outcome.hit:
-            _ = job.reserved  # The statistics read what the reservation found.
-            served.restore(plan, self.seconds)
-        elif plan != lookup.own_plan:  # Another process stored its plan first.
-            planner._best_plan = served.options
-        return Decision(plan, outcome, lookup.data, lookup.codec)
+        is_whole = self._is_stock and returned is None and stored and stored.is_self_contained
+        return Decision(
+            made, outcome, (stored.data, *self._layout) if stored and is_whole else None
+        )
 
-    def use_pin(self, place: Place, before_slow_work: Callable[[], None]) -> Decision:
-        planner, module, sharders = self._inputs
-        pinning = Pinning(place, self._cache, self._job, module, sharders)
-        checked = pinning.find()
-        if checked is None:
-            plan, outcome, data, codec = self.look_up(before_slow_work)
-            assert outcome is not None
-            chosen = list(planner._best_plan or ()) if plan.plan else []
-            checked = pinning.keep(plan, chosen, data, outcome.key, self._context)
-            if checked is None:  # Whoever reads the file now gets this plan.
-                outcome = dataclasses.replace(outcome, shared=True, pin=pinning.name)
-                return Decision(plan, outcome, data, codec)
-        self.is_pinned = True
-        plan = checked.codec.decode(checked.data)
-        served = Served(*self._inputs, plan, checked.codec.builder, checked.data, None)
-        served.options = checked.options
-        served.restore(plan, self.seconds)
-        outcome = Outcome(True, checked.pin.key, checked.drift, True, pin=checked.pin.name)
-        return Decision(plan, outcome, checked.data, checked.codec)
+    def _yield_to(self, other: Held) -> ShardingPlan:
+        """Another job has written the pin while this one was past its search."""
+        self._held, self._draft = other, None
+        try:
+            if self._is_stock:
+                self._serve(other)
+        except Finished as finished:
+            return finished.plan
+        raise plankey.UnfitError(
+            f"the pin {other.name}: another job wrote it, with another plan, after this job's "
+            "callbacks had run; start again to use it"
+        )
+
+
+def _without_logging(method: Any) -> Any:
+    """TorchRec's audited `plan` without its decorators, or None if `method` is anything else.
+
+    They only hand the model and the plan, as text, to a logger that drops them.
+    """
+    layers = [method]
+    bare = inspect.unwrap(method, stop=lambda layer: layers.append(layer))
+    homes = [getattr(layer, "__globals__", {}).get("__name__", "") for layer in layers]
+    is_torchrecs = all(home.startswith("torchrec.") for home in homes)
+    return bare if is_torchrecs and key.is_shipped_plan(getattr(bare, "__code__", None)) else None

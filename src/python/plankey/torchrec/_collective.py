@@ -8,7 +8,9 @@ shortest pickle that calls `receive`, and ranks that know this take it out again
 from __future__ import annotations
 
 import contextlib
+import datetime
 import pickle
+import queue
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, cast
@@ -23,61 +25,54 @@ from plankey.torch._ranks import Ranks
 
 from ._call import Decision
 from ._lookup import Outcome
-from ._plan import Builder
+from .plan import Fields, Stored
 
 # The shortest of PyTorch's defaults, which is NCCL's.
 _DEFAULT_TIMEOUT_SECONDS = 600.0
+_PATIENCE = datetime.timedelta(days=7)
 
 _HEAD = pickle.GLOBAL + f"{__name__}\nreceive\n".encode() + pickle.BINBYTES8  # then the size
 _TAIL = pickle.TUPLE1 + pickle.REDUCE + pickle.STOP
 
 
-def _timeout_seconds(group: Any) -> float:
-    """How long the other ranks wait in a collective. PyTorch has no public way to ask."""
-    found = []
+def _timeouts(group: Any) -> dict[Any, datetime.timedelta]:
+    """The time-out of each of the group's back ends. PyTorch has no public way to ask."""
+    found = {}
     for device in getattr(group, "_device_types", ()):
-        try:
-            found.append(group._get_backend(torch.device(device)).options._timeout.total_seconds())
-        except (AttributeError, RuntimeError):
-            found.append(_DEFAULT_TIMEOUT_SECONDS)
-    return float(min(found, default=_DEFAULT_TIMEOUT_SECONDS))
+        with contextlib.suppress(AttributeError, RuntimeError):
+            backend = group._get_backend(torch.device(device))
+            found[backend] = backend.options._timeout
+    return found
+
+
+def _timeout_seconds(group: Any) -> float:
+    """How long the other ranks wait in a collective."""
+    seconds = [timeout.total_seconds() for timeout in _timeouts(group).values()]
+    return min(seconds, default=_DEFAULT_TIMEOUT_SECONDS)
 
 
 @contextlib.contextmanager
-def _repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
-    """Calls `action` from another thread, every so many seconds, until the block ends."""
-    done = threading.Event()
-    failures = []
-
-    def repeat() -> None:
-        try:
-            while not done.wait(seconds):
-                action()
-        except Exception as error:
-            failures.append(error)
-
-    thread = threading.Thread(target=repeat, name="plankey heartbeat", daemon=True)
-    thread.start()
+def _patient(group: Any) -> Iterator[None]:
+    """Lifts the time-out of this rank's collectives."""
+    before = {b: t for b, t in _timeouts(group).items() if hasattr(b, "_set_default_timeout")}
     try:
+        for backend in before:
+            backend._set_default_timeout(_PATIENCE)
         yield
     finally:
-        done.set()
-        thread.join()
-    if failures:
-        raise failures[0]
+        for backend, timeout in before.items():
+            backend._set_default_timeout(timeout)
 
 
 def _pack(decision: Decision) -> bytes:
-    """Only what has no stored form is pickled, as in TorchRec's own `collective_plan`."""
-    plan, outcome, data, codec = decision
+    """A plan that is more than its stored form is pickled, as TorchRec does with any."""
+    plan, outcome, stored = decision
     message: dict[str, Any] = {}
     if outcome is not None:
         message["outcome"] = vars(outcome) | {"key": outcome.key and bytes(outcome.key)}
-    if data is None or codec is None:
+    if stored is None:
         return plankey.encode(message | {"objects": pickle.dumps(plan)})
-    if codec.live_objects:
-        message["borrowed"] = pickle.dumps(codec.live_objects)
-    return plankey.encode(message | {"data": data, "layout": codec.builder.layout})
+    return plankey.encode(message | {"stored": list(stored)})
 
 
 def _pack_error(error: Exception) -> bytes:
@@ -103,10 +98,8 @@ def _unpack(message: dict[str, Any]) -> Decision:
         outcome = Outcome(**fields | {"key": fields["key"] and plankey.Key(fields["key"])})
     if "objects" in message:
         return Decision(pickle.loads(message["objects"]), outcome)
-    live_objects = pickle.loads(message["borrowed"]) if "borrowed" in message else {}
-    compute_device, local_world_size = message["layout"]
-    builder = Builder(compute_device, local_world_size, lambda *wanted: live_objects.get(wanted))
-    return Decision(builder.plan(message["data"]), outcome)
+    data, *layout = message["stored"]
+    return Decision(Stored(data, Fields(None)).plan(*layout), outcome)
 
 
 def _wait(group: Any) -> Decision:
@@ -127,25 +120,50 @@ def receive(packed: bytes) -> ShardingPlan:
 
 
 def on_first_rank(group: Any, decide: Callable[[], Decision]) -> Decision:
-    """While the first rank plans, it keeps saying so, so that no collective times out."""
+    """While the first rank plans, it keeps saying so, so that no collective times out.
+
+    TorchRec sends nothing until it has planned, so a rank may be late by the time that planning
+    takes and a time-out more. It may be as late here, also where a hit has saved that time.
+    """
     if group.size() == 1:
         return decide()
     if group.rank() != 0:
         return _wait(group)
-    ranks = Ranks(group)
-
-    def send(packed: bytes) -> None:
-        ranks.broadcast(_HEAD + len(packed).to_bytes(8, "little") + packed + _TAIL, ranks.mine)
-
-    failure = None
+    ranks, timeout = Ranks(group), _timeout_seconds(group)
     heartbeat = plankey.encode({"planning": group.group_name})
-    with _repeating(lambda: send(heartbeat), _timeout_seconds(group) / 4):
+    last: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    failures: list[Exception] = []
+
+    def send() -> None:
+        packed: bytes | None = heartbeat
+        try:
+            while packed is heartbeat:
+                with contextlib.suppress(queue.Empty):
+                    packed = last.get(timeout=timeout / 4)
+                if packed is not None:
+                    size = len(packed).to_bytes(8, "little")
+                    ranks.broadcast(_HEAD + size + packed + _TAIL, ranks.mine)
+        except Exception as error:
+            failures.append(error)
+
+    sender = threading.Thread(target=send, name="plankey heartbeat", daemon=True)
+    packed, saved = None, 0.0
+    with _patient(group):
+        sender.start()
         try:
             decision = decide()
-            packed = _pack(decision)
+            packed, saved = _pack(decision), getattr(decision.outcome, "seconds_saved", 0.0)
         except Exception as error:
-            failure, packed = error, _pack_error(error)
-    send(packed)
-    if failure is not None:
-        raise failure
+            packed = _pack_error(error)
+            raise
+        finally:
+            last.put(packed)
+            if packed is not None:  # Else the program is being interrupted.
+                sender.join(saved + timeout)
+    if sender.is_alive():
+        raise dist.DistError(
+            f"timed out after {saved + timeout:.0f} s waiting for the other ranks to take the plan"
+        )
+    if failures:
+        raise failures[0]
     return decision

@@ -1,24 +1,27 @@
-"""One call: gives `Cache.plan` a job's request, context and plan, or bypasses the cache."""
+"""Gets the options of one search through the cache, or from the search itself."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
+from plankey._call import Bypass, Call
+from plankey._codec import Unstorable
 
-from . import _audit, _context
-from ._fields import Unstorable
-from ._job import Job
-from ._keys import Request, Unidentified
-from ._plan import Codec
+from . import key, plan
+from ._halves import Search
 
 # How many of the things that were taken on trust a reason names.
 _NAMED = 5
+
+# For code that reads the devices' memory, sizes this close to those planned for count as equal.
+_SAME_MEMORY = 16 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Outcome:
     """What a call of a CachedPlanner did."""
 
     hit: bool
-    """Whether the plan came from the cache or a pin, and the planner did not run."""
+    """Whether the plan came from the cache or a pin, and the search did not run."""
 
     key: plankey.Key | None
     """The context key; None if the cache was bypassed."""
@@ -44,19 +47,15 @@ class Outcome:
     """The path or the key of the pin that the call served or wrote."""
 
 
-def _why(error: Exception) -> str:
-    return str(error) if isinstance(error, (plankey.Error, Unstorable)) else repr(error)
+class Choice(NamedTuple):
+    """The options for a call to go on with. It has either `options` or `converted`."""
 
-
-def refuse_if_required(cache: plankey.Cache, why_bypassed: str) -> None:
-    if cache.mode == "require":
-        raise plankey.MissError(
-            f"the cache cannot be used, and the mode require does not plan: {why_bypassed}"
-        )
-
-
-class _Bypass(Exception):
-    """No key can be made."""
+    outcome: Outcome
+    options: list[Any] | None = None
+    converted: ShardingPlan | None = None
+    stored: plan.Stored | None = None  # if the plan is the stored one
+    searched: bool = False  # whether this call's own search chose them
+    context: plankey.Context | None = None  # if the call has made one, which was before the search
 
 
 class _WrongRequest(Exception):
@@ -71,112 +70,137 @@ def _no_plan() -> dict[str, Any]:
     raise _Absent
 
 
+def _why(error: Exception) -> str:
+    if isinstance(error, key.Unidentified):
+        return error.cause
+    return str(error) if isinstance(error, (plankey.Error, Unstorable)) else repr(error)
+
+
 @contextlib.contextmanager
 def _or_bypass() -> Iterator[None]:
-    """Turns any failure to make a key into a bypass, so that the planner still runs."""
+    """Turns any failure to make a key into a bypass, so that the search still runs."""
     try:
         yield
     except Exception as error:
         known = isinstance(error, plankey.Error)
-        raise _Bypass(str(error) if known else f"making a key raised {error!r}") from None
+        raise Bypass(str(error) if known else f"making a key raised {error!r}") from None
+
+
+def require_cacheable(search: Search) -> None:
+    """Raises for what cannot be cached, whatever the hooks and the salt."""
+    key.require_supported()
+    for device in search.reserved.devices:
+        for tier, size in vars(device.storage).items():
+            if size < 0:
+                raise plankey.InvalidError(
+                    f"the reservation leaves rank {device.rank} with {size} bytes of {tier}, "
+                    "so no plan can be checked; reserve less"
+                )
+
+
+def keys_of(search: Search, salt: str | None) -> key.Keys:
+    given = search.planner, search.module, search.sharders, search.reserved, search.function
+    return key.Keys(*given, salt)
+
+
+def _memory(search: Search) -> list[list[int]]:
+    """Each size, before and after the reservation, as runs of `[count, size]`."""
+    devices = key.memory_of(search.planner._topology) + key.memory_of(search.reserved)
+    sizes = (device[tier] for tier in plan.TIERS for device in devices)
+    return [[len(list(run)), size] for size, run in itertools.groupby(sizes)]
+
+
+def _farthest(then: list[list[int]], now: list[list[int]]) -> int:
+    a, b = ((size for count, size in runs for _ in range(count)) for runs in (then, now))
+    return max(abs(x - y) for x, y in zip(a, b, strict=True))
 
 
 class Lookup:
+    """is_stock: none of the user's code follows the search.
+
+    convert: a stored plan is wanted as a ShardingPlan, if that can be had, and not as options.
+    """
+
     def __init__(
         self,
-        job: Job,
-        cache: plankey.Cache,
+        call: Call,
+        search: Search,
+        inputs: plan.Inputs,
         *,
-        strict: bool,
-        verify: bool,
-        wait_seconds: float,
-        label: str | None = None,
-        before_slow_work: Callable[[], None] = lambda: None,
+        salt: str | None,
+        is_stock: bool,
+        convert: bool,
+        before_slow_work: Callable[[], None],
     ) -> None:
+        self._call, self._search, self._inputs, self._salt = call, search, inputs, salt
+        self._is_stock, self._convert = is_stock, convert
         self._before_slow_work = before_slow_work
-        self._job = job
-        self._cache = cache
-        self._verify = verify
-        self._options: dict[str, Any] = {"strict": strict, "wait": wait_seconds, "label": label}
-        self._request: Request | None = None
+        self._fields = inputs.fields()
+        self._request: key.Request | None = None
         self._no_request = ""
         self._context: plankey.Context | None = None
-        self.own_plan: ShardingPlan | None = None
-        self.store_failed = False
-        self.data: bytes | None = None  # the stored form of the plan, if that is what `run` gave
+        self._found: list[Any] | None = None  # by this call's own search
+        self._found_tables: list[Any] | None = None  # the same options, as they are stored
 
-    @property
-    def enumerated_context(self) -> plankey.Context | None:
-        """The context with the search space, if `run` has made one. That was before planning."""
-        return None if "search_space" not in vars(self._job) else self._context
-
-    def run(self) -> tuple[ShardingPlan, Outcome]:
+    def run(self, *, verify: bool) -> Choice:
         try:
-            plan, outcome = self._through_cache()
-        except _Bypass as bypass:
+            return self._through_cache(verify)
+        except Bypass as bypass:
             reason = str(bypass)
-        else:
-            reason = "; ".join(filter(None, [outcome.reason, self._no_request, self._trusted()]))
-            return plan, dataclasses.replace(outcome, reason=reason)
-        refuse_if_required(self._cache, reason)
+        self._call.refuse_if_required(reason)
         self._before_slow_work()
         # If the fault is in the planner's inputs, it raises its own error here.
-        return self._job.plan(), Outcome(hit=False, key=None, reason=reason, shared=False)
+        return Choice(Outcome(False, None, reason, False), self._search.run(), searched=True)
 
-    def _through_cache(self) -> tuple[ShardingPlan, Outcome]:
+    def _through_cache(self, verify: bool) -> Choice:
         with _or_bypass():
-            self._job.check()
-            self.codec = Codec(self._job.planner)
-            if self._job.has_own_plan:
-                self._context = self._job.context()
+            require_cacheable(self._search)
+            self._keys = keys_of(self._search, self._salt)
         try:
-            self._request = None if self._job.has_own_plan else self._job.request()
+            self._request = self._keys.request()
         except Exception as error:
-            self._without_request(error.cause if isinstance(error, Unidentified) else _why(error))
+            self._without_request(_why(error))
         try:
-            outcome = self._ask()
+            found = self._ask()
         except Unstorable as error:
             assert self._context is not None
-            return self.own_plan, Outcome(False, self._context.key(), f"not stored: {error}", False)
+            outcome = Outcome(
+                False, self._context.key(), self._noted(f"not stored: {error}"), False
+            )
+            return Choice(outcome, self._found, searched=True, context=self._context)
 
-        if self._verify and self._context is None:
-            self._before_slow_work()
-            actual = self._job.context().key()
-            if outcome.key not in (actual, *[old.key() for old in self._earlier_contexts()]):
-                raise plankey.Error(
-                    f"the request leads to the plan of the context {outcome.key.hex()}, "
-                    f"but enumerating gives the context {actual.hex()}"
-                )
-        self.store_failed = outcome.error is not None
-        reason = "" if outcome.hit and not self.store_failed else outcome.reason
-        self.data = outcome.data if outcome.shared else None
-        plan = outcome.plan if outcome.shared else self.own_plan
-        return plan, Outcome(
-            outcome.hit, outcome.key, reason, outcome.shared, outcome.seconds_saved
+        reason = "" if found.hit and found.error is None else found.reason
+        if found.hit and self._context is None and self._search.space is not None:
+            reason = "it enumerated, to find objects that the options hold"
+        outcome = Outcome(
+            found.hit, found.key, self._noted(reason), found.shared, found.seconds_saved
         )
+        if not found.shared:
+            return Choice(outcome, self._found, searched=True, context=self._context)
+        stored, options, converted = found.plan
+        if verify and self._context is None:
+            self._verify(found.key, stored)
+        # Another process may have stored its plan first.
+        if not found.hit and plankey.decode(found.data)["tables"] == self._found_tables:
+            return Choice(outcome, self._found, None, stored, True, self._context)
+        return Choice(outcome, options, converted, stored, False, self._context)
 
-    def _trusted(self) -> str:
-        trusted = [str(unknown) for unknown in self._job.keys.trusted]
+    def _verify(self, served: plankey.Key, stored: plan.Stored) -> None:
+        self._before_slow_work()
+        actual = self._keys.context(self._inputs.enumerate()).key()
+        # Code that reads the memory may make other options of sizes that count as equal.
+        is_exact = stored.notes.get("memory") in (None, _memory(self._search))
+        if is_exact and served not in (actual, *[old.key() for old in self._earlier_contexts()]):
+            raise plankey.Error(
+                f"the request leads to the plan of the context {served.hex()}, "
+                f"but enumerating gives the context {actual.hex()}"
+            )
+
+    def _noted(self, reason: str) -> str:
+        trusted = [str(unknown) for unknown in self._keys.trusted]
         more = f", and {len(trusted) - _NAMED} more" if len(trusted) > _NAMED else ""
-        return f"taken on trust: {', '.join(trusted[:_NAMED])}{more}" if trusted else ""
-
-    def _earlier_contexts(self) -> list[plankey.Context]:
-        """The first release of plankey kept a wheel's suffix, such as `+cpu`, in the version."""
-        if _audit.FULL_VERSION == _audit.VERSION or not self._job.keys.loaded.release:
-            return []
-        return [self._job.context(version=_audit.FULL_VERSION)]
-
-    def _adopt(self, context: plankey.Context, earlier: plankey.Context) -> plankey.Context:
-        """Copies any plan of `earlier` to `context`. Returns the one to look under."""
-        options: dict[str, Any] = {"decode": self.codec.decode, "wait": 0}
-        try:
-            plan = self._cache.plan(earlier, _no_plan, **options).data
-        except (_Absent, plankey.Error):
-            return context
-        with contextlib.suppress(plankey.Error):
-            if self._cache.plan(context, lambda: plan, **options).shared:
-                return context
-        return earlier  # The cache cannot be written.
+        on_trust = f"taken on trust: {', '.join(trusted[:_NAMED])}{more}" if trusted else ""
+        return "; ".join(filter(None, [reason, self._no_request, on_trust]))
 
     def _without_request(self, why: str) -> None:
         self._request = None
@@ -185,34 +209,81 @@ class Lookup:
     def _ask(self) -> plankey.Outcome:
         request = self._request and self._request.context
         try:
-            return self._cache.plan(
-                self._build, self._plan, request=request, decode=self.codec.decode, **self._options
-            )
+            return self._call.plan(self._build, self._plan, request=request, decode=self._decode)
         except _WrongRequest:
             self._without_request("the enumerator made options of other tables")
         return self._ask()
 
     def _build(self) -> plankey.Context:
         self._before_slow_work()
+        space = self._inputs.enumerate()
         if self._context is None:
             with _or_bypass():
-                self._context = self._job.context()
+                self._context = self._keys.context(space)
                 self._context.key()
-            self.codec.use_options(_context.first_options(self._job.search_space).values())
             for earlier in self._earlier_contexts():
                 self._context = self._adopt(self._context, earlier)
-        if self._request and not self._request.predicts(self._job.search_space):
+        if self._request and not self._request.predicts(space):
             raise _WrongRequest
         return self._context
 
     def _plan(self) -> dict[str, Any]:
-        self.own_plan = self._job.plan()
-        if self._job.unstorable:
-            raise Unstorable(self._job.unstorable)
+        search, memory = self._search, _memory(self._search)
+        self._found = search.run()
+        if search.timed_out:
+            raise Unstorable("timeout_seconds cut the search short")
+        notes = {name: int(getattr(search.planner, "_" + name)) for name in plan.COUNTS}
         assert self._context is not None
         try:
-            plan = self.codec.encode(self.own_plan, self._job.planner._best_plan or ())
-            self._context.check(plan)
+            reads = {"memory": memory} if self._keys.reads_memory else {}
+            stored = plan.encode(self._found, self._fields, notes | reads)
+            if not self._is_stock:
+                stored["params"][plan.BEFORE_CALLBACKS] = True
+            self._context.check(stored)
         except Exception as error:
             raise Unstorable(_why(error)) from None
-        return plan
+        self._found_tables = stored["tables"]
+        return stored
+
+    def _decode(self, data: bytes) -> tuple[plan.Stored, list[Any] | None, ShardingPlan | None]:
+        """For `Cache.plan`, to which an InvalidError says why a plan cannot be used."""
+        stored, topology = plan.Stored(data, self._fields), self._search.planner._topology
+        options = converted = None
+        try:
+            if self._convert:
+                converted = stored.plan(topology.compute_device, topology.local_world_size)
+            if converted is None or "unconvertible" in stored.notes:
+                options, converted = stored.options(self._inputs), None
+            if self._keys.reads_memory:
+                self._require_same_memory(stored)
+        except (Unstorable, *plan.MALFORMED) as error:
+            raise plankey.InvalidError(_why(error)) from None
+        return stored, options, converted
+
+    def _require_same_memory(self, stored: plan.Stored) -> None:
+        """The cache only checks that a plan fits. But the user's code may keep a margin, or tell
+        models of GPU apart by their memory."""
+        then = stored.notes.get("memory")
+        if then is None or _farthest(then, _memory(self._search)) > _SAME_MEMORY:
+            raise Unstorable(
+                "the planner reads the devices' memory, which is more than 16 MiB from what the "
+                "plan was made for"
+            )
+
+    def _earlier_contexts(self) -> list[plankey.Context]:
+        """Release 1.0 stored plans under a version that kept a wheel's suffix, such as `+cpu`."""
+        if key.FULL_VERSION == key.VERSION or not self._keys.loaded.release:
+            return []
+        return [self._keys.context(self._inputs.enumerate(), key.FULL_VERSION)]
+
+    def _adopt(self, context: plankey.Context, earlier: plankey.Context) -> plankey.Context:
+        """Copies any plan of `earlier` to `context`. Returns the one to look under."""
+        options: dict[str, Any] = {"decode": self._decode, "wait": 0, "strict": False}
+        try:
+            data = self._call.plan(earlier, _no_plan, **options).data
+        except (_Absent, plankey.Error):
+            return context
+        with contextlib.suppress(plankey.Error):
+            if self._call.plan(context, lambda: data, **options).shared:
+                return context
+        return earlier  # The cache cannot be written.

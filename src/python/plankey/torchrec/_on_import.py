@@ -10,6 +10,8 @@ from multiprocessing import spawn
 from types import ModuleType
 from typing import Any
 
+from plankey._call import Call, log
+
 
 class _AfterImport:
     """A finder that leaves the finding to the others, and runs `action` after the module."""
@@ -61,7 +63,14 @@ def install_on_import(options: dict[str, Any]) -> None:
     def install() -> None:
         if finder in sys.meta_path:
             sys.meta_path.remove(finder)
-        sys.modules[__package__].install(**options)
+        try:
+            sys.modules[__package__].install(**options)
+        except Exception as error:
+            if options.get("strict") or options.get("pin"):
+                raise
+            with Call(options.get("cache")) as call:
+                call.refuse_if_required(str(error))
+            log(f"plans are not cached: {error}", name=__package__)
 
     finder = _AfterImport("torchrec", install)
     if "torchrec" in sys.modules:

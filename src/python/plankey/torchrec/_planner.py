@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,13 @@ from torchrec.distributed.planner.planners import EmbeddingShardingPlanner
 from torchrec.distributed.types import ModuleSharder, ShardingPlan, ShardingPlanner
 
 import plankey
-from plankey._rules import class_name
+from plankey._call import Call
+from plankey._rules import attributes, class_name
 
-from . import _call, _collective, _install
-from ._job import Job
-from ._lookup import Outcome, refuse_if_required
-from ._pin_file import Place, for_call
-from ._report import report
+from . import _collective, _install
+from ._call import LOGGER, Decision, bypassed
+from ._halves import Chosen, Finished, Search, around
+from ._lookup import Outcome, keys_of, require_cacheable
 from ._settings import Settings
 
 _Sharders = Sequence[ModuleSharder[Any]] | None
@@ -32,7 +31,7 @@ def _has(planner: object, method: str) -> bool:
 
 
 class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
-    """Serves the plan that `planner` made for the same inputs, or runs it and stores the plan.
+    """Runs `planner` with its search cached. All that is around the search runs on every call.
 
     cache: a plankey.Cache, a URL or a path; by default, as for plankey.Cache().
     salt: any value that has a key. It joins the key, and whatever cannot be identified is then
@@ -88,7 +87,7 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
             name = class_name(type(self.planner))
             raise plankey.InvalidError(f"planner: {name} has no plan(); use collective_plan()")
         self.last = None
-        plan, self.last, *_ = self._decide(module, sharders, self._next_pin(), collective=False)
+        plan, self.last, _ = self._decide(module, sharders, collective=False)
         return plan
 
     def collective_plan(
@@ -103,12 +102,12 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
                 )
             pg = dist.group.WORLD
         self.last = None
-        if not _has(self.planner, "plan"):
-            return self._run_collectively(module, sharders, pg)
-        pin = self._next_pin()
-        plan, self.last, *_ = _collective.on_first_rank(
-            pg, lambda: self._decide(module, sharders, pin, collective=True)
-        )
+        if isinstance(self.planner, EmbeddingShardingPlanner) or not _has(self.planner, "plan"):
+            plan, self.last, _ = self._decide(module, sharders, collective=True, group=pg)
+        else:
+            plan, self.last, _ = _collective.on_first_rank(
+                pg, lambda: self._decide(module, sharders, collective=True)
+            )
         return plan
 
     def context_key(self, module: nn.Module, sharders: _Sharders = None) -> plankey.Key:
@@ -130,36 +129,49 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         return context.key()
 
     def _context(self, module: nn.Module, sharders: _Sharders) -> plankey.Context:
-        job = Job(self.planner, module, _call.or_default(sharders), self._settings.salt)
-        job.check()
-        return job.context()
+        """That of TorchRec's own `plan`, whatever a subclass would do to the inputs first."""
+        if not isinstance(self.planner, EmbeddingShardingPlanner):
+            raise plankey.InvalidError(self._why_not_cached)
 
-    def _next_pin(self) -> Place | None:
-        if self._settings.pin is not None:
-            return for_call(self._settings.pin, 1)
-        # Within any other planner, `install` finds the one that it can pin.
-        return _install.next_pin() if isinstance(self.planner, EmbeddingShardingPlanner) else None
+        def stop(search: Search) -> Chosen:
+            require_cacheable(search)
+            keys = keys_of(search, self._settings.salt)
+            raise Finished(keys.context(search.enumerate()))
+
+        method = _install.torchrecs_plan()
+        found = around(method, self.planner, module, _install.or_default(sharders), stop)
+        if not isinstance(found, plankey.Context):
+            raise plankey.InvalidError(self._why_not_cached)
+        return found
+
+    @property
+    def _why_not_cached(self) -> str:
+        name = class_name(type(self.planner))
+        if isinstance(self.planner, EmbeddingShardingPlanner):
+            return f"{name} does not call TorchRec's own plan()"
+        return (
+            f"{name} is not an EmbeddingShardingPlanner, and holds none; "
+            "plankey.torchrec.install() caches one wherever it is built"
+        )
 
     def _decide(
-        self, module: nn.Module, sharders: _Sharders, pin: Place | None, *, collective: bool
-    ) -> _call.Decision:
-        given = _call.or_default(sharders)
-        return _call.decide(
-            self._settings, self.planner, module, given, collective=collective, pin=pin
-        )
-
-    def _run_collectively(self, module: nn.Module, sharders: _Sharders, pg: Any) -> ShardingPlan:
-        start = time.perf_counter()
-        reason = (
-            f"{class_name(type(self.planner))} has only collective_plan; "
-            "plankey.torchrec.install() caches an EmbeddingShardingPlanner inside it"
-        )
-        if self._settings.pin is not None:
-            raise plankey.InvalidError(f"pin: {reason}")
-        with self._settings.opened_cache() as cache:
-            refuse_if_required(cache, reason)
-        plan = self.planner.collective_plan(module, _call.or_default(sharders), pg)
-        self.last = Outcome(hit=False, key=None, reason=reason, shared=False)
-        if pg.rank() == 0:
-            report(self.last, time.perf_counter() - start, store_failed=False, must_agree=False)
-        return plan
+        self, module: nn.Module, sharders: _Sharders, *, collective: bool, group: Any = None
+    ) -> Decision:
+        """With a `group`, it calls the planner's own `collective_plan`."""
+        planner, settings = self.planner, self._settings
+        inner = planner, *attributes(planner).values()
+        # This call only serves to report a planner that never gets to TorchRec's search.
+        with Call(settings.cache, LOGGER) as call, _install.in_this_thread(settings) as own:
+            if not any(isinstance(one, EmbeddingShardingPlanner) for one in inner):
+                bypassed(call, settings.pin, self._why_not_cached)  # It raises before planning.
+            if group is None:
+                decision = _install.decide(planner, module, sharders, collective=collective)
+            else:
+                made = planner.collective_plan(module, _install.or_default(sharders), group)
+                decision = Decision(made, own.last)
+            if decision.outcome is not None:
+                return decision
+            outcome = Outcome(False, None, self._why_not_cached, False)
+            if group is None or group.rank() == 0:  # Only the first rank knows what happened.
+                call.report(bypassed(call, settings.pin, outcome.reason))
+        return Decision(decision.plan, outcome)

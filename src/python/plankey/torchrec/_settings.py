@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 import plankey
+from plankey._call import settled
 
-from ._pin_file import place_of
+Place = Path | plankey.Key | str
+"""Where a pin is. Text is hex digits: a file's name if there is one, and else a key's start."""
 
-_LONGEST_LABEL = 200  # characters of a label that comes from the environment
+_HEX = re.compile(r"[0-9a-fA-F]{8,64}")
 
 
 def _flag(meaning: str, metavar: str = "", parse: Any = str) -> dict[str, Any]:
@@ -54,22 +57,11 @@ class Settings:
             raise plankey.InvalidError(f"wait: expected a number from 0 up, not {self.wait!r}")
         if not isinstance(self.label, str | None):
             raise plankey.InvalidError(f"label: expected text, not {self.label!r}")
-        if not isinstance(self.cache, plankey.Cache):
-            # This refuses a bad URL now, and contacts nothing.
-            with plankey.Cache(self.cache) as cache:
-                # The program may change its directory, as Hydra does for each run.
-                if self.cache and "://" not in os.fsdecode(self.cache):
-                    object.__setattr__(self, "cache", cache.location)
+        object.__setattr__(self, "cache", settled(self.cache))
         if self.salt is not None:
             object.__setattr__(self, "salt", plankey.key(self.salt).hex())
         if self.pin is not None:
-            object.__setattr__(self, "pin", place_of(self.pin))
-
-    def opened_cache(self) -> contextlib.AbstractContextManager[plankey.Cache]:
-        """Closes a cache that it has opened, which writes its statistics."""
-        if isinstance(self.cache, plankey.Cache):
-            return contextlib.nullcontext(self.cache)
-        return plankey.Cache(self.cache)
+            object.__setattr__(self, "pin", _place_of(self.pin))
 
     @classmethod
     def of(cls, cache: Any, options: dict[str, Any]) -> Settings:
@@ -80,13 +72,22 @@ class Settings:
         return cls(cache=cache, **options)
 
 
-def job_id() -> str | None:
-    """What the launcher calls this job. torchrun says "none" where it was given no id."""
-    names = ["TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"]
-    if "KUBERNETES_SERVICE_HOST" in os.environ:
-        names += ["JOB_NAME", "POD_NAME", "HOSTNAME"]
-    for name in names:
-        found = os.environ.get(name, "")
-        if found not in ("", "none"):
-            return found.encode(errors="replace").decode()[:_LONGEST_LABEL]
-    return None
+def _place_of(pin: object) -> Place:
+    """A relative path is fixed now, since the program may change its directory."""
+    if isinstance(pin, plankey.Key) or (isinstance(pin, str) and _HEX.fullmatch(pin)):
+        return pin
+    path = os.fsdecode(pin) if isinstance(pin, str | os.PathLike) else ""
+    if not path or "\0" in path:
+        raise plankey.InvalidError(f"pin: expected a path or a plankey.Key, not {pin!r}")
+    if re.match(r"[\w+]+://", path):
+        raise plankey.InvalidError("pin: expected a path, not a URL; copy the file to this host")
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def for_call(place: Place, number: int) -> Place:
+    """The first call has the file itself, and the second has `plan.2.json` beside `plan.json`."""
+    if isinstance(place, str) and os.path.lexists(place):
+        place = Path(place).absolute()
+    if number == 1 or not isinstance(place, Path):
+        return place
+    return place.with_name(f"{place.stem}.{number}{place.suffix}")

@@ -10,10 +10,10 @@ from typing import Any
 
 from torchrec.distributed import types
 
+from plankey._codec import Unstorable, is_data_class
 from plankey._rules import class_name
 
-from ._fields import Fields, Unstorable, data_classes
-from ._plan import PLACED
+from ..plan import PLACED, Fields
 
 
 class Updater:
@@ -33,7 +33,7 @@ class Updater:
 
     def _known(self, cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
         """Drops a field that the class lacks, but only if its value changes nothing."""
-        names = cls._fields if issubclass(cls, tuple) else cls.__dataclass_fields__
+        names = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "_fields", ())
         is_torchrecs = cls.__module__.startswith(("torchrec.", "fbgemm_gpu."))
         kept = {}
         for name, item in stored.items():
@@ -48,33 +48,37 @@ class Updater:
             return [self._value(item) for item in stored]
         if type(stored) is not dict:
             return stored
-        if "live" in stored:  # Statistics only inform a planner, so a pin can do without them.
+        if (
+            stored.get("live") == "stats"
+        ):  # Statistics only inform a planner, so a pin can do without them.
             stats = getattr(self._source.cache_params, "stats", None)
             return None if stats is None else stored
         if "type" not in stored:
-            return {kind: self._value(items) for kind, items in stored.items()}
+            return {kind: self._value(items) for kind, items in stored.items()} or {"dict": []}
         cls = self._class(stored["type"])
         if "fields" not in stored:
             return {**stored, "type": class_name(cls)}
         fields = self._known(cls, stored["fields"])
         absent = {name: item for name, item in _defaults(cls).items() if name not in fields}
-        return {"type": class_name(cls), "fields": fields | self._fields.dump(absent)}
+        return {"type": class_name(cls), "fields": fields | self._fields.dump_fields(absent)}
 
     def _class(self, name: str) -> Any:
         """Classes move between modules, so the name alone will do if only one class has it."""
-        known = data_classes(self._source)
-        short = name.rpartition(".")[2]
-        alike = [cls for cls in known.values() if cls.__name__ == short]
-        if name not in known and len(alike) != 1:
+        if is_data_class(found := self._fields.class_named(name)):
+            return found
+        assert self._fields.holdings is not None
+        known = {*filter(is_data_class, [*vars(types).values(), *self._fields.holdings.classes()])}
+        alike = [cls for cls in known if cls.__name__ == name.rpartition(".")[2]]
+        if len(alike) != 1:
             raise Unstorable(f"it names {name!r}, which the planner's inputs do not use")
-        return known.get(name) or alike[0]
+        return alike[0]
 
 
 def _defaults(cls: Any) -> dict[str, Any]:
     if issubclass(cls, tuple):
         return dict(cls._field_defaults)
     found = {}
-    for field in dataclasses.fields(cls):
+    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
         if field.default is not dataclasses.MISSING:
             found[field.name] = field.default
         elif field.default_factory is not dataclasses.MISSING:

@@ -9,12 +9,13 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import torchrec
 import torchrec.distributed.planner
 import torchrec.distributed.sharding_plan
+from torchrec.distributed.planner import planners
 
 import plankey
 from plankey._code import ModuleCheck
@@ -36,10 +37,18 @@ _KEYED = (
 )
 
 MODULES = frozenset(
-    {_PREFIX + name for name in (*_KEYED, "planner.storage_reservations", "embedding_types")}
+    {_PREFIX + name for name in (*_KEYED, "embedding_types")}
     | {"torchrec.modules.embedding_configs", "torchrec.types"}
 )
-"""The modules that an audit covers: all that the stock planner runs, and no request describes."""
+"""The modules that an audit covers: all that the stock search runs, and no request describes."""
+
+AROUND = re.compile(
+    r"to_sharding_plan|validate_\w+|_module_in_device_group|log_\w+|detect_technique|placement"
+    r"|EmbeddingStats|\w+StorageReservation|\w*ShardingPlan|ParameterSharding|ShardMetadata"
+    r"|EnumerableShardingSpec|get_default_sharders|invoke_on_rank_and_broadcast_result"
+    r"|\w+\.(plan|collective_plan|__init__)|HeteroEmbeddingShardingPlanner"
+)
+"""What the module `planners` uses only before or after the search. A patch to it is in no key."""
 
 # Users add hardware to this, and only a constructor reads it.
 _REGISTRY = f"{_PREFIX}planner.estimator.estimator.EmbeddingPerfEstimatorFactory._registry"
@@ -61,6 +70,22 @@ def require_supported() -> None:
     release = _MAJOR_AND_MINOR.match(VERSION)
     if release and (int(release[1]), int(release[2])) < (1, 2):
         raise plankey.InvalidError(f"caching needs TorchRec 1.2 or later, and this is {VERSION}")
+
+
+def _is_around(place: str) -> bool:
+    name = place.removeprefix(f"{planners.__name__}.")
+    found = name != place and AROUND.match(name)
+    return bool(found) and (name + ".")[found.end()] == "."  # type: ignore[union-attr]
+
+
+def _plan_in_file() -> CodeType | None:
+    found: Any = planners.__spec__.loader.get_code(planners.__name__)
+    for name in ("EmbeddingShardingPlanner", "plan"):
+        inner = [code for code in found.co_consts if getattr(code, "co_name", "") == name]
+        if not inner:
+            return None
+        found = inner[-1]
+    return found  # type: ignore[no-any-return]
 
 
 def _source(module: ModuleType) -> bytes:
@@ -113,7 +138,10 @@ class Loaded(NamedTuple):
     """None for code that nobody has audited: a fork, a patch or a later release."""
 
     patches: list[str]
-    """What is not as TorchRec's own files define it."""
+    """What the search runs, and is not as TorchRec's own files define it."""
+
+    is_patched_around: bool
+    """Whether a function that `plan` calls before or after the search has been replaced."""
 
 
 class _Audit:
@@ -131,6 +159,9 @@ class _Audit:
             text = self._text_key()
             found = [release for release in RELEASES if release.text == text]
         self._release = found[0] if found else None
+        self.plan_code = _plan_in_file() if found else None
+        """The code of `plan`, if the files are those of an audited release."""
+
         self._read()
 
     def _text_key(self) -> str:
@@ -145,17 +176,23 @@ class _Audit:
                 name = place[len(module) + 1 :]
                 if is_keyed and "." not in name and _is_keyed_constant(name, item):
                     continue
-                if place != _REGISTRY:
+                if place != _REGISTRY and not _is_around(place):
                     yield place, item
 
     def _read(self) -> None:
-        self._patches = sorted({name for check in self._checks for name in check.patches})
+        patches = {name for check in self._checks for name in check.patches}
+        self._patches = sorted(name for name in patches if not _is_around(name))
+        # The planner's own methods are replaced by `install`, and a call sees which one it has.
+        self._is_patched_around = any(
+            _is_around(name) and "." not in name[len(planners.__name__) + 1 :] for name in patches
+        )
         data = dict(self._data())
         self._texts = {place: _text(item) for place, item in data.items()}
         self._mutable = {place: item for place, item in data.items() if not _is_fixed(item)}
         self._data_key = plankey.key(self._texts).hex()[:32]
 
-    def loaded(self) -> Loaded:
+    def loaded(self, plan: CodeType) -> Loaded:
+        """`plan` is the code that runs the search."""
         with self._lock:
             rebound = [check.refresh() for check in self._checks]
             texts = self._texts
@@ -163,7 +200,9 @@ class _Audit:
                 self._read()
             release = self._release
             is_shipped = release and release.data == self._data_key and not self._patches
-            return Loaded(release if is_shipped else None, self._patches)
+            if not is_shipped or plan != self.plan_code:
+                release = None
+            return Loaded(release, self._patches, self._is_patched_around)
 
     def record(self) -> Release:
         """The line for `_audited.py`, once someone has read what this release's planner reads."""
@@ -175,6 +214,10 @@ class _Audit:
 
 # The files are read now, because they may be upgraded under a process that runs the old code.
 AUDIT = _Audit()
+
+
+def is_shipped_plan(code: CodeType | None) -> bool:
+    return code is not None and code == AUDIT.plan_code
 
 
 def constants() -> dict[str, dict[str, Any]]:

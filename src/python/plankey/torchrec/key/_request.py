@@ -1,13 +1,13 @@
 """Builds the request from the enumerator's inputs, so that a hit need not enumerate.
 
 A miss is explained by the differences between requests, so each cause has a name of its own here,
-and what most tables share is written once.
+and what is said of a table stands under the table's name.
 """
 
 from __future__ import annotations
 
-import collections
-import operator
+import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,9 +16,9 @@ from torchrec.distributed.embedding_types import BaseQuantEmbeddingSharder
 from torchrec.distributed.planner import enumerators, types, utils
 from torchrec.modules.embedding_tower import EmbeddingTowerCollection
 
-from plankey._rules import class_name
+from plankey._rules import class_name, is_named_truly
 
-from ._describe import Describer, is_audited, is_named_truly, is_torchrecs
+from ._describe import Describer, is_audited, is_torchrecs
 
 # The only `fused_params` that estimators read. A new learning rate must not cause a miss.
 _FUSED_PARAMS = ("cache_load_factor", "prefetch_pipeline", "multipass_prefetch_config")
@@ -83,17 +83,6 @@ def unusual_order(sharder: Any, device: str) -> list[str] | None:
     return None if kinds == [kind for kind in order if kind in kinds] else kinds
 
 
-def _column(names: Sequence[str], values: Sequence[Any]) -> Any:
-    """One value for each name. The commonest is written once."""
-    texts = list(map(repr, values))
-    [(usual, count)] = collections.Counter(texts).most_common(1)
-    common = values[texts.index(usual)]
-    if count == len(values) and type(common) is not dict:
-        return common
-    others = {name: v for name, v, text in zip(names, values, texts, strict=True) if text != usual}
-    return {"usually": common, "except": others}
-
-
 def _precision(codecs: Any) -> str:
     forward, backward = (str(codec.quantized_dtype) for codec in (codecs.forward, codecs.backward))
     return f"{forward} forward, {backward} backward".replace("torch.", "")
@@ -131,23 +120,39 @@ def _optimizer(tensor: Any) -> str:
     return ", ".join(names) or "none"
 
 
-def _configs(describer: Describer, module: nn.Module) -> dict[str, Any] | list[Any]:
+def _tensor(tensor: Any) -> dict[str, Any]:
+    described = {"optimizer": _optimizer(tensor), "element_size": tensor.element_size()}
+    if type(tensor) is not nn.Parameter:
+        described["tensor_class"] = class_name(type(tensor))
+    return described
+
+
+@functools.cache
+def _defaults(cls: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(cls)}
+
+
+def _configs(describer: Describer, module: nn.Module, tables: dict[str, Any]) -> dict[str, Any]:
+    """Each table's config by its name, without the defaults and what the tensor's shape says."""
     getters = ("embedding_bag_configs", "embedding_configs", "tables")
     getter = next((f for name in getters if callable(f := getattr(module, name, None))), None)
     configs = list(getter()) if getter else []
-    describer.needs_code += [
-        cls for cls in dict.fromkeys(map(type, configs)) if not is_audited(cls)
-    ]
-    rows = [vars(config) for config in configs]
-    if not rows or any(row.keys() != rows[0].keys() for row in rows):
-        return [describer.fields(row, "configs", skip=_INITIALISATION) for row in rows]
-    names = [str(index) for index in range(len(rows))]
-    described = {}
-    for field in sorted(rows[0].keys() - _INITIALISATION):
-        values = [row[field] for row in rows]
-        if all(map(operator.is_, values, values[1:])):
-            values = values[:1]
-        described[field] = _column(names[: len(values)], list(map(describer.value, values)))
+    classes = dict.fromkeys(map(type, configs))
+    describer.needs_code += [cls for cls in classes if not is_audited(cls)]
+    defaults = {cls: _defaults(cls) if is_audited(cls) else {} for cls in classes}
+    described: dict[str, Any] = {}
+    for index, config in enumerate(configs):
+        usual, name = defaults[type(config)], getattr(config, "name", None)
+        found = {k: v for k, v in vars(config).items() if v is not usual.get(k, usual)}
+        if type(name) is not str or name in described:
+            name = f"{name}#{index}"
+        else:
+            found.pop("name", None)
+        shape = tables[name].shape if name in tables else ()
+        for field, size in zip(("num_embeddings", "embedding_dim"), shape, strict=False):
+            if type(found.get(field)) is int and found[field] == size:
+                del found[field]
+        described[name] = describer.fields(found, "configs", skip=_INITIALISATION)
     return described
 
 
@@ -156,12 +161,13 @@ def _module(describer: Describer, sharded: Sharded) -> dict[str, Any]:
     described: dict[str, Any] = {
         "type": class_name(type(module)),
         "pooled": types.ShardingOption.module_pooled(module, sharded.path),
-        "configs": _configs(describer, module),
+        "configs": _configs(describer, module, sharded.tables),
     }
     if callable(getattr(module, "is_weighted", None)):
         described["weighted"] = bool(module.is_weighted())
     if hasattr(module, "_embedding_bag_collection"):
-        described["inner_configs"] = _configs(describer, module._embedding_bag_collection)
+        inner = module._embedding_bag_collection
+        described["inner_configs"] = _configs(describer, inner, sharded.tables)
     processor = getattr(module, "_feature_processor", None)
     if isinstance(getattr(processor, "feature_processor_modules", None), nn.ModuleDict):
         described["processed"] = list(module._feature_processor.feature_processor_modules)
@@ -192,16 +198,9 @@ def inputs(describer: Describer, planner: Any, found: Sequence[Sharded]) -> dict
     # Only then is a default constraint as good as none.
     if types.ParameterConstraints().pooling_factors != [enumerators.POOLING_FACTOR]:
         describer.needs_code.append(planner._constraints)
-    tables = tables_of(found)
-    names, tensors = list(tables), list(tables.values())
-    facts = {
-        "optimizer": _optimizer,
-        "element_size": lambda tensor: tensor.element_size(),
-        "tensor_class": lambda tensor: class_name(type(tensor)),
-    }
     sharders = {class_name(type(s.module)): s.sharder for s in found}
     return {
-        **{name: _column(names, list(map(fact, tensors))) for name, fact in facts.items() if names},
+        "tables": {fqn: _tensor(tensor) for fqn, tensor in tables_of(found).items()},
         "enumerator": described,
         "modules": {sharded.path: _module(describer, sharded) for sharded in found},
         "sharders": {

@@ -12,9 +12,7 @@ import torch
 from torch import nn
 
 from plankey._code import ATOMS, IdentityBuilder, digest
-from plankey._rules import class_name
-
-from ._describe import attributes
+from plankey._rules import attributes, class_name
 
 # Children, tensors and hooks.
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
@@ -169,7 +167,9 @@ class Model:
     ) -> str:
         """Text for the data in `thing`. If it holds more, `origin` goes into `deferred`."""
         cls = type(thing)
-        if cls in ATOMS or cls in (torch.dtype, torch.Size, torch.device):
+        if cls is torch.device:  # Each rank holds its own.
+            return f"device {thing.type}"
+        if cls in ATOMS or cls in (torch.dtype, torch.Size):
             return repr(thing)
         if id(thing) in self.places:
             deferred.append(origin)  # It may lead from a sharded module to the rest of the model.

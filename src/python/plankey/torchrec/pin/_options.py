@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torch import nn
 from torchrec.distributed.planner import enumerators, shard_estimators
 
 import plankey
+from plankey._codec import Unstorable
 
-from . import _chosen, _pin_ranks
-from ._describe import reestimates
-from ._fields import Unstorable
-from ._lazy import LazyList, shallow_copy
-from ._pin_fields import Updater, check_types
-from ._pin_file import Pin
-from ._plan import Codec
+from .._halves import Search
+from ..key import reestimates
+from ..plan import MALFORMED, NOTES, Fields, Holdings, LazyList, place_of, shallow_copy, storage_of
+from . import _ranks, _variants, _views
+from ._fields import Updater, check_types
 
 _FUSED, _CACHING = "fused", "fused_uvm_caching"
 _NAMED = 3  # tables, in one message
@@ -30,40 +29,63 @@ class Found(NamedTuple):
     timed_options: list[Any]  # the same options, which get their times when this list is read
 
 
-class Options:
-    """One use of a planner's enumerator, which is narrowed to the choices of `pin`."""
+class Offer:
+    """One use of a planner's enumerator, which is narrowed to the choices of a pin's `tables`."""
 
     def __init__(
-        self, pin: Pin, planner: Any, module: nn.Module, sharders: list[Any], codec: Codec
+        self, search: Search, planned_for: dict[str, Any], tables: list[dict[str, Any]]
     ) -> None:
-        self._pin = pin
-        self._planner = planner
-        self._module = module
-        self._sharders = sharders
-        self._codec = codec
+        self.planner = planner = search.planner
+        self._module, self._sharders = search.module, search.sharders
+        self._planned_for = planned_for
         self._enumerator = planner._enumerator  # then the copy that has enumerated
         self._is_estimated = True
+        space = self._search_space(tables)
+        self.fields = Fields(Holdings(planner._enumerator, planner._constraints, lambda: space))
+        self._offered: dict[str, list[Any]] = {}
+        for option in space:
+            self._offered.setdefault(option.fqn, []).append(option)
 
-    def find(self) -> Found:
+    def choose(self, pinned: list[dict[str, Any]]) -> Found:
         """Raises UnfitError if today's planner would not offer the pin's choices."""
-        pinned = self._pin.plan["tables"]
-        offered: dict[str, list[Any]] = {}
-        for option in self._search_space(pinned):
-            offered.setdefault(option.fqn, []).append(option)
-        _require_same_tables(self._pin.planned_for["tables"], offered)
-        self._codec.use_options(options[0] for options in offered.values())
+        _require_same_tables(pinned, self._planned_for["tables"], self._offered)
         tables, chosen, stale = [], [], []
         for table in pinned:
-            with _about(table):
-                updated, option, is_changed = self._choose(table, offered[table["fqn"]])
+            with about(table):
+                updated, option, is_changed = self._choose(table, self._offered[table["fqn"]])
             tables.append(updated)
             chosen.append(option)
             if is_changed or not self._is_estimated:
                 stale.append(option)
-        _pin_ranks.check(chosen, self._planner._topology)
+        _ranks.check(chosen, self.planner._topology)
         estimated = self._estimate(chosen, stale) if stale else chosen
         restated = [self._restated(*pair) for pair in zip(tables, chosen, strict=True)]
         return Found(restated, chosen, estimated)
+
+    def searched(self, pinned: list[dict[str, Any]]) -> dict[str, Any]:
+        """By full name, the options that callbacks changed, as they got them. Call it first.
+
+        One that is no longer offered is left out: the callbacks then get the pinned one.
+        """
+        found, stale = {}, []
+        for table in pinned:
+            with contextlib.suppress(plankey.Error), about(table):
+                if _views.SEARCHED in table["params"]:
+                    offered = copy.deepcopy(self._offered[table["fqn"]])
+                    _, option, is_changed = self._choose(_views.as_searched(table), offered)
+                    found[table["fqn"]] = option
+                    stale += [option] * (is_changed or not self._is_estimated)
+        if stale:
+            self._enumerator.populate_estimates(stale)
+        return found
+
+    def variant(self, table: dict[str, Any], leaves: dict[str, Any]) -> dict[str, Any]:
+        """Those of a chosen option's leaves that some option of its kind does not have."""
+        found: dict[str, Any] = {}
+        for option in self._offered.get(table["fqn"], ()):
+            if all(getattr(option, k) == table[k] for k in ("sharding_type", "compute_kernel")):
+                found |= _variants.unlike(leaves, option)
+        return found
 
     def _estimate(self, chosen: list[Any], stale: list[Any]) -> list[Any]:
         """Estimates the memory of `stale`, and gives all of `chosen`.
@@ -96,11 +118,11 @@ class Options:
         kinds: dict[str, set[str]] = {}
         kernels: dict[str, set[str]] = {}
         for table in tables:
-            with _about(table):
-                short = _chosen.place_of(table)[1]
-            for name in (short, table["fqn"]):  # Enumerators use either.
-                kinds.setdefault(name, set()).add(table["sharding_type"])
-                kernels.setdefault(name, set()).add(table["compute_kernel"])
+            with about(table):
+                both = table, table | table["params"].get(_views.SEARCHED, {})
+                for name in (place_of(table)[1], table["fqn"]):  # Enumerators use either.
+                    kinds.setdefault(name, set()).update(one["sharding_type"] for one in both)
+                    kernels.setdefault(name, set()).update(one["compute_kernel"] for one in both)
         try:
             return self._enumerate(_filter_sharding_types=kinds, _filter_compute_kernels=kernels)
         except RuntimeError:
@@ -109,12 +131,12 @@ class Options:
 
     def _enumerate(self, **filters: dict[str, set[str]]) -> list[Any]:
         """`filters` has what to keep of each table's choices, by the enumerator's method for it."""
-        enumerator = self._enumerator = shallow_copy(self._planner._enumerator)
+        enumerator = self._enumerator = shallow_copy(self.planner._enumerator)
         for method, wanted in filters.items():
             if hasattr(enumerator, method):
-                allow = getattr(self._planner._enumerator, method)
+                allow = getattr(self.planner._enumerator, method)
                 setattr(enumerator, method, functools.partial(_narrowed, allow, wanted))
-        for memoising in (enumerator, self._planner._enumerator):
+        for memoising in (enumerator, self.planner._enumerator):
             if getattr(memoising, "_last_stored_module", None) is not None:
                 memoising._last_stored_module = None
         if not _is_stock(enumerator, "enumerate"):
@@ -139,9 +161,9 @@ class Options:
         self, table: dict[str, Any], offered: list[Any]
     ) -> tuple[dict[str, Any], Any, bool]:
         """The table with this release's fields, its option, and whether the pin changed that."""
-        fields = self._codec.builder.fields(*_chosen.place_of(table))
+        fields = self.fields.of(*place_of(table))
         stored = Updater(fields, offered[0]).table(table["params"]["fields"])
-        settings = fields.load(stored)
+        settings = fields.load_fields(stored)
         check_types(settings, offered[0])
         same_kind = [o for o in offered if o.sharding_type == table["sharding_type"]]
         _require_allowed("sharding type", table, same_kind, {o.sharding_type for o in offered})
@@ -153,10 +175,15 @@ class Options:
 
         # Of several, one that the pin leaves as it is comes first.
         load_factor = getattr(settings.get("cache_params"), "load_factor", None)
-        same.sort(key=lambda option: option.cache_load_factor != load_factor)
-        option = next(
-            (option for option in same if _pin_ranks.place(option, table["shards"])), None
+        variant, storage = table["params"].get(_variants.VARIANT, {}), table["shards"][0]["storage"]
+        same.sort(
+            key=lambda option: (
+                len(_variants.unlike(variant, option)),
+                option.cache_load_factor != load_factor,
+                storage_of(option.shards[0]) != storage,
+            )
         )
+        option = next((option for option in same if _ranks.place(option, table["shards"])), None)
         if option is None:
             sizes = [shard["size"] for shard in table["shards"]]
             today = [shard.size for shard in same[0].shards]
@@ -168,7 +195,8 @@ class Options:
         before = {name: vars(option)[name] for name in settings}
         is_changed = option.compute_kernel != kernel or _differ(before, settings)
         vars(option).update(settings, compute_kernel=kernel)
-        params = {"module": table["params"]["module"], "fields": stored}
+        _variants.impose(variant, option)
+        params = {k: v for k, v in table["params"].items() if k != NOTES} | {"fields": stored}
         return {**table, "params": params}, option, is_changed
 
     def _is_promoted(self, table: dict[str, Any], settings: dict[str, Any]) -> bool:
@@ -179,9 +207,9 @@ class Options:
         cache = settings.get("cache_params")
         if table["compute_kernel"] != _FUSED or cache is None or cache.load_factor is not None:
             return False
-        constraints = self._pin.planned_for["constraints"]
-        kernels = constraints.get(_chosen.place_of(table)[1], {}).get("compute_kernels")
-        return reestimates(self._planner) or bool(kernels and _FUSED not in kernels)
+        constraints = self._planned_for["constraints"]
+        kernels = constraints.get(place_of(table)[1], {}).get("compute_kernels")
+        return reestimates(self.planner) or bool(kernels and _FUSED not in kernels)
 
     def _restated(self, table: dict[str, Any], option: Any) -> dict[str, Any]:
         # TorchRec's estimator reads these from the constraint, so it may not have seen the pin's.
@@ -190,7 +218,7 @@ class Options:
         is_unseen = getattr(option, "key_value_params", None) not in (None, seen)
         shards = []
         for pinned, shard in zip(table["shards"], option.shards, strict=True):
-            storage = _chosen.storage_of(shard)
+            storage = storage_of(shard)
             if is_unseen:
                 storage = {k: max(size, pinned["storage"][k]) for k, size in storage.items()}
             shards.append({**pinned, "storage": storage})
@@ -205,12 +233,12 @@ def _is_stock(enumerator: Any, name: str) -> bool:
 
 
 @contextlib.contextmanager
-def _about(table: dict[str, Any]) -> Iterator[None]:
+def about(table: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except Unstorable as error:
         raise plankey.UnfitError(f"{table['fqn']}: {error}") from None
-    except _chosen.MALFORMED as error:
+    except MALFORMED as error:
         raise plankey.InvalidError(f"{table['fqn']}: bad params: {error!r}") from None
 
 
@@ -236,18 +264,28 @@ def _differ(a: dict[str, Any], b: dict[str, Any]) -> bool:
         return True
 
 
-def _names(fqns: list[str]) -> str:
+def names(fqns: list[str]) -> str:
     more = f" and {len(fqns) - _NAMED} more" if len(fqns) > _NAMED else ""
     return ", ".join(fqns[:_NAMED]) + more
 
 
-def _require_same_tables(tables: list[dict[str, Any]], offered: dict[str, list[Any]]) -> None:
-    pinned = {table["fqn"]: table["shape"] for table in tables}
+def shapes(tables: Sequence[Any], made_up: Sequence[Any]) -> dict[str, list[int]]:
+    """Each table's shape. `made_up` has those of their shards, which may be placeholders."""
+    found = {table["fqn"]: table["shape"] for table in made_up}
+    return found | {
+        t["fqn"]: t["params"]["shape"] for t in tables if "shape" in t.get("params", ())
+    }
+
+
+def _require_same_tables(
+    tables: Sequence[Any], made_up: Sequence[Any], offered: dict[str, list[Any]]
+) -> None:
+    pinned = shapes(tables, made_up)
     causes = []
     if added := [fqn for fqn in offered if fqn not in pinned]:
-        causes.append(f"it lacks {_names(added)}, which the planner would shard")
+        causes.append(f"it lacks {names(added)}, which the planner would shard")
     if gone := [fqn for fqn in pinned if fqn not in offered]:
-        causes.append(f"it has {_names(gone)}, which the planner would not shard")
+        causes.append(f"it has {names(gone)}, which the planner would not shard")
     if causes:
         raise plankey.UnfitError("; ".join(causes))
     for fqn, shape in pinned.items():

@@ -10,7 +10,6 @@ import dataclasses
 import enum
 import functools
 import inspect
-import sys
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from types import FunctionType, MappingProxyType
@@ -22,8 +21,8 @@ from torchrec.distributed.planner import enumerators, proposers, types
 from torchrec.distributed.types import CacheStatistics, ShardingPlanner
 
 import plankey
-from plankey._code import has_hook
-from plankey._rules import class_name
+from plankey._forms._hooks import has_hook
+from plankey._rules import attributes, class_name, is_named_truly
 
 from ._audit import MODULES
 
@@ -100,11 +99,6 @@ class TooDeep(plankey.InvalidError):
         return f"{self.path}: a {self.what} contains itself or is nested too deeply"
 
 
-def is_named_truly(cls: Any) -> bool:
-    """Whether its name leads to it, and not to another class that it imitates."""
-    return getattr(sys.modules.get(cls.__module__), cls.__qualname__, None) is cls
-
-
 def is_torchrecs(cls: type) -> bool:
     return cls.__module__.startswith(("torchrec.", "fbgemm_gpu.")) and is_named_truly(cls)
 
@@ -123,17 +117,6 @@ def reestimates(planner: Any) -> bool:
     """Whether a stock proposer asks for estimates of options that are not in the search space."""
     scales_up = proposers.EmbeddingOffloadScaleupProposer
     return any(isinstance(proposer, scales_up) for proposer in planner._proposers)
-
-
-def attributes(thing: Any) -> dict[str, Any]:
-    """What an instance holds, in its dictionary or in slots."""
-    found = dict(getattr(thing, "__dict__", ()))
-    for cls in type(thing).__mro__:
-        slots = vars(cls).get("__slots__", ())
-        for name in [slots] if isinstance(slots, str) else slots:
-            if not name.startswith("__") and hasattr(thing, name):
-                found[name] = getattr(thing, name)
-    return found
 
 
 def state_of(cls: type) -> frozenset[str]:
@@ -270,6 +253,10 @@ class Describer:
         self.needs_code_in[kind] = self.needs_code[noted:]
         return self._shared[kind][1]
 
+    def shared(self, kind: str) -> Any:
+        """What `share` gave."""
+        return self._shared[kind][1]
+
     def _unless_shared(self, kind: str, thing: Any) -> Any:
         shared = self._shared.get(kind)
         if shared and thing is shared[0]:
@@ -328,6 +315,8 @@ class Describer:
             return {"$type": "set", "items": sorted(self._items(thing), key=plankey.encode)}
         if cls is int or cls is bytes:
             return {"$type": cls.__name__, "key": plankey.key(thing).hex()}
+        if cls is torch.device and thing.index:  # Each rank holds its own.
+            thing = torch.device(thing.type, 0)
         if cls is torch.dtype or cls is torch.device:
             return {"$type": class_name(cls), "name": str(thing)}
         if isinstance(thing, torch.Tensor):

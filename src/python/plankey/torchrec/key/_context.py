@@ -7,26 +7,27 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torchrec.distributed.planner import enumerators, types
+from torchrec.distributed.planner import enumerators, planners, types
 
 import plankey
 from plankey import _torchrec
-from plankey._rules import class_name
+from plankey._rules import attributes, class_name
 
 from . import _audit
 from ._components import identify
 from ._describe import (
-    PLANNER_STATE,
     RESERVATION_RESULTS,
     Describer,
-    attributes,
     is_audited,
     is_torchrecs,
     memory_of,
+    reestimates,
 )
 
 # Part of every key: raise it when the same objects come to be described differently.
 _ADAPTER = 1
+
+_PLANNER = f"{planners.__name__}.EmbeddingShardingPlanner"
 
 _POLICIES = {
     "FixedPercentageStorageReservation": "fixed_percentage",
@@ -36,36 +37,26 @@ _POLICIES = {
     "InferenceStorageReservation": "inference",
 }
 
-# The planner's attributes that have their own place in a context, or do not steer the search.
-_NOT_SETTINGS = PLANNER_STATE | {
-    "_topology",
-    "_batch_size",
-    "_constraints",
-    "_enumerator",
-    "_storage_reservation",
-    "_debug",
-}
+# The planner's attributes that have their own place in a context.
+_NOT_SETTINGS = ("_topology", "_batch_size", "_constraints", "_enumerator", "_storage_reservation")
 _COMPONENTS = ("_partitioner", "_perf_model", "plan_loader")
-_COMPONENT_LISTS = ("_proposers", "_callbacks")
 
 # An option's attributes that the C extension reads itself, or that the table's name stands for.
 _NOT_PARAMS = frozenset(
     {"sharding_type", "compute_kernel", "partition_by", "shards", "_tensor", "_module"}
 )
 
-
-def _release() -> dict[str, Any]:
-    """The context's `planner`, before any settings."""
-    return {
-        "name": "torchrec",
-        "version": _audit.VERSION,
-        "adapter": _ADAPTER,
-        # Options come out of a set, so their order changes with the hash seed.
-        "option_order_matters": False,
-    }
+RELEASE: dict[str, Any] = {
+    "name": "torchrec",
+    "version": _audit.VERSION,
+    "adapter": _ADAPTER,
+    # Options come out of a set, so their order changes with the hash seed.
+    "option_order_matters": False,
+}
+"""A context's `planner`, before any settings."""
 
 
-def _reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, Any]:
+def reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, Any]:
     cls = type(policy)
     name = _POLICIES.get(cls.__name__) if is_torchrecs(cls) else None
     # All that a policy does is in the reserved topology, so a user's policy needs no identity.
@@ -77,71 +68,63 @@ def _reservation(describer: Describer, policy: Any, reserved: Any) -> dict[str, 
     return {"policy": name or class_name(cls), "params": params, "available": memory_of(reserved)}
 
 
-def base_source(
-    describer: Describer,
-    topology: Any,
-    batch_size: int,
-    policy: Any,
-    reserved: Any,
-    constraints: Mapping[str, Any] | None,
-) -> dict[str, Any]:
-    """A context's source form, but for the tables, the search space and the planner's settings."""
-    source = {
-        "topology": describer.share("topology", topology),
-        "batch_size": int(batch_size),
-        "reservation": _reservation(describer, policy, reserved),
-        "constraints": describer.share("constraints", constraints),
-        "planner": _release(),
-    }
-    # The partitioner sees the reserved topology, in which a policy may change more than memory.
-    noted = len(describer.needs_code)
+def reserved_topology(describer: Describer, topology: Any, reserved: Any) -> dict[str, Any]:
+    """The partitioner sees the reserved topology, in which a policy may change more than memory."""
+    noted, before = len(describer.needs_code), describer.shared("topology")
     changed = {
         name: item
         for name, item in describer.topology(reserved).items()
-        if name != "devices" and item != source["topology"][name]
+        if name != "devices" and item != before[name]
     }
     if reserved is not topology:
         describer.needs_code_in["topology"] += describer.needs_code[noted:]
-    if changed:
-        source["planner"]["reserved_topology"] = changed
-    return source
+    return {"reserved_topology": changed} if changed else {}
 
 
-def settings(describer: Describer, planner: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What steers the search and shows in neither the search space nor the reserved topology.
+def _noting(
+    describer: Describer, custom: dict[str, Any], place: str, thing: Any, how: Callable[[], Any]
+) -> Any:
+    """What `how` describes. If only code can identify `thing`, it goes into `custom` too."""
+    noted = len(describer.needs_code)
+    described = how()
+    if len(describer.needs_code) > noted:
+        custom[place] = thing
+    return described
 
-    Also returns, by place, those of the settings that only their code can identify.
-    """
-    custom: dict[str, Any] = {}
 
-    def describe(place: str, thing: Any, how: Callable[[], Any]) -> Any:
-        noted = len(describer.needs_code)
-        described = how()
-        if len(describer.needs_code) > noted:
-            custom[place] = thing
-        return described
+def settings(describer: Describer, parts: Any, custom: dict[str, Any]) -> dict[str, Any]:
+    """What steers the search and shows in neither the search space nor the reserved topology."""
 
     def component(place: str, thing: Any) -> Any:
-        return describe(place, thing, lambda: describer.component(thing, f"planner.{place}"))
+        how = functools.partial(describer.component, thing, f"planner.{place}")
+        return _noting(describer, custom, place, thing, how)
 
-    cls = type(planner)
-    described: dict[str, Any] = {"class": class_name(cls) if is_audited(cls) else cls.__qualname__}
-    found = vars(planner)
+    # The first two are the same for every planner. They keep the keys of stored plans as they are.
+    described: dict[str, Any] = {"class": _PLANNER, "callbacks": []}
+    found = vars(parts)
     for name, item in found.items():
-        if name not in _NOT_SETTINGS and name not in _COMPONENTS + _COMPONENT_LISTS:
-            others = found.keys() - {name}
-            how = functools.partial(describer.fields, found, "planner", others)
-            described |= describe(name, item, how)
-    for name in _COMPONENTS:
-        if (item := getattr(planner, name, None)) is not None:
-            described[name.lstrip("_")] = component(name.lstrip("_"), item)
-    for name in _COMPONENT_LISTS:
-        items = getattr(planner, name)
-        described[name[1:]] = [component(f"{name[1:]}[{i}]", item) for i, item in enumerate(items)]
-    return described, custom
+        if name == "_proposers":
+            described["proposers"] = [component(f"proposers[{i}]", p) for i, p in enumerate(item)]
+        elif name in _COMPONENTS:
+            if item is not None:
+                described[name.lstrip("_")] = component(name.lstrip("_"), item)
+        elif name not in _NOT_SETTINGS:
+            how = functools.partial(describer.fields, found, "planner", found.keys() - {name})
+            described |= _noting(describer, custom, name, item, how)
+    if reestimates(parts):
+        described["estimators"] = _estimators(describer, parts._enumerator)
+    return described
 
 
-def estimators(describer: Describer, enumerator: Any) -> list[Any]:
+def constants(describer: Describer, custom: dict[str, Any]) -> dict[str, Any]:
+    described = {}
+    for module, found in _audit.constants().items():
+        how = functools.partial(describer.fields, found, module)
+        described[module] = _noting(describer, custom, f"constants of {module}", found, how)
+    return described
+
+
+def _estimators(describer: Describer, enumerator: Any) -> list[Any]:
     populate = getattr(type(enumerator), "populate_estimates", None)
     if populate is enumerators.EmbeddingEnumerator.populate_estimates:
         return [
@@ -237,6 +220,11 @@ def build(
         if is_usual and not of_options.needs_code:
             return context
     of_options = Describer(has_search_space=True)
+    # What they hold is listed as it is met, and the hash seed may have ordered a table's options.
+    places = {fqn: index for index, fqn in enumerate(first)}
+    search_space = sorted(
+        search_space, key=lambda o: (places[o.fqn], str(o.sharding_type), str(o.compute_kernel))
+    )
     described = [_option_source(of_options, option) for option in search_space]
     for option, source in zip(search_space, described, strict=True):
         if not is_audited(type(option)):
@@ -258,7 +246,7 @@ def hash_planner_context_inputs(
     """A stable key for a planner's inputs, in place of TorchRec's function of this name.
 
     `enumerator.enumerate` and `storage_reservation.reserve` must have run. The arguments do not
-    show proposers, partitioner, cost model or callbacks; `CachedPlanner.context_key` covers those.
+    show proposers, partitioner or cost model; `CachedPlanner.context_key` covers those.
     """
     if not hasattr(enumerator, "last_stored_search_space"):
         raise plankey.InvalidError(
@@ -281,9 +269,13 @@ def hash_planner_context_inputs(
     describer = Describer(has_search_space=True)
 
     def make_source(_: object, in_options: list[Any]) -> dict[str, Any]:
-        source = base_source(
-            describer, topology, batch_size, storage_reservation, reserved, constraints
-        )
+        source: dict[str, Any] = {
+            "topology": describer.share("topology", topology),
+            "batch_size": int(batch_size),
+            "reservation": reservation(describer, storage_reservation, reserved),
+            "constraints": describer.share("constraints", constraints),
+            "planner": RELEASE | reserved_topology(describer, topology, reserved),
+        }
         if in_options:
             source["planner"]["code"] = identify(in_options).value()
         return source

@@ -4,15 +4,15 @@ A planner's components are the objects that it is built from or given. They are 
 
 - *Estimating* ones make the search space: the enumerator, estimators, sharders and constraints. A
   context holds the search space, so only a request needs their code.
-- *Searching* ones choose from it: proposers, the partitioner, the cost model and callbacks. Nothing
-  in a key reflects what they do, so both keys need their code, and whatever it can read.
+- *Searching* ones choose from it: proposers, the partitioner and the cost model. Nothing in a key
+  reflects what they do, so both keys need their code, and whatever it can read.
 """
 
 from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -24,18 +24,21 @@ from torchrec.distributed.types import ModuleSharder, ShardingPlanner
 from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 
 from plankey._code import Identity, IdentityBuilder, is_from_module, next_attributes
+from plankey._rules import attributes
 
 from . import _audit
 from ._describe import (
     RESERVATION_RESULTS,
-    attributes,
     is_audited,
     is_hardware,
-    memory_of,
     reestimates,
     state_of,
 )
 from ._model import INITIALISER, Model, is_data
+from ._parts import methods_of
+
+READS_MEMORY = "(the devices' memory)"
+"""An entry that an identity has if its code can see more of that memory than a key holds."""
 
 # Modules that count by name in any TorchRec: they log, or hold a finished plan.
 _HARMLESS = frozenset(
@@ -45,13 +48,12 @@ _HARMLESS = frozenset(
 )
 _HARMLESS_CALLS = ("torch._utils_internal.justknobs_check", "torch._C._log_api_usage_once")
 
-# TorchRec's own uses of the process's state: a time-out, which a call checks; an error's text; and
-# the scale-up proposer's generator, which has a constant seed.
+# TorchRec's own uses of the process's state: a time-out, which a call checks, and the
+# scale-up proposer's generator, which has a constant seed.
 _HARMLESS_IN = {
     "__init__": ("torch._C.Generator",),
     "uniform": ("torch._VariableFunctionsClass.rand",),
     "plan": ("time.time", "time.perf_counter"),
-    "validate_rank_assignment": ("torch.distributed.distributed_c10d.get_world_size",),
 }
 
 # Audited, but they read the process group or a registry when they are called.
@@ -134,16 +136,26 @@ def identify(thing: Any) -> Identity:
 
 
 class Components:
-    """The planner, model and sharders of one call. Each method identifies a share of them."""
+    """The planner, model and sharders of one call. Each method identifies a share of them.
+
+    parts: what the search reads of the planner. function: TorchRec's bare `plan`.
+    """
 
     def __init__(
-        self, planner: Any, root: nn.Module, sharders: list[Any], reserved: Any, audited: bool
+        self,
+        planner: Any,
+        parts: Any,
+        root: nn.Module,
+        sharders: Sequence[Any],
+        function: FunctionType,
+        audited: bool,
     ) -> None:
         self.planner = planner
+        self.parts = parts
+        self.function = function
         self.sharders = sharders
         self.audited = audited
         self._root = root
-        self._reserved = reserved  # The topology that the reservation leaves, if that has run.
 
     @functools.cached_property
     def model(self) -> Model:
@@ -155,14 +167,15 @@ class Components:
         self._add_estimating(builder)
         builder.add_what_code_asks_for(tables)
         if builder.reads(("devices", "_devices")):
-            # A request holds memory in steps, but this code may make options from each byte.
-            builder.add("exact memory", memory_of(self.planner._topology))
+            builder.entries[READS_MEMORY] = "read"
         return builder.finish()
 
     def enumerator(self) -> Identity:
-        """The enumerator alone, which decides the order of a table's options."""
+        """The enumerator, and the attributes of the model that it names."""
         builder = _ComponentBuilder(self)
         builder.add_enumerator()
+        if not self.audited or not is_audited(type(self.parts._enumerator)):
+            self.model.add_others_when_named(builder, [])
         return builder.finish()
 
     def searching(
@@ -173,18 +186,12 @@ class Components:
         None if they may get at an estimating component too, so that only `everything` will do.
         """
         builder = _ComponentBuilder(self)
-        builder.keep_out(self.planner._enumerator, *self.sharders)
-        if self.audited and is_audited(type(self.planner)):
-            builder.keep_out(self.planner)
-            for place, thing in roots.items():
-                builder.add(place, thing)
-        else:
-            builder.add_planner()
-            builder.add_others(roots)
+        builder.keep_out(self.parts._enumerator, self.planner, *self.sharders)
+        builder.add_search(roots)
         if not self.audited:
             self.model.add_others_when_named(builder, modules)
         # Each proposer is given the enumerator, and may read whatever was put on that.
-        enumerator = self.planner._enumerator
+        enumerator = self.parts._enumerator
         for name, item in attributes(enumerator).items():
             if name not in _USER_ESTIMATES | state_of(type(enumerator)):
                 builder.when_named(name, functools.partial(builder.add, f"enumerator.{name}", item))
@@ -194,29 +201,22 @@ class Components:
             builder.reached_outside
             or builder.reads(_USER_ESTIMATES | _added_members(type(enumerator)), by_user=True)
             or builder.reads(_ESTIMATES)
-            or (builder.reached_scale_up and not reestimates(self.planner))
+            or (builder.reached_scale_up and not reestimates(self.parts))
         ):
             return None
-        self._add_exact_memory(builder, roots)
+        self._note_memory(builder, roots)
         return builder.finish()
 
-    def everything(
-        self, roots: Mapping[str, Any], tables: Mapping[str, Any], *, reservation: bool
-    ) -> Identity:
-        """All components and all of the model. With `reservation`, the storage reservation too."""
+    def everything(self, roots: Mapping[str, Any], tables: Mapping[str, Any]) -> Identity:
+        """All components and all of the model."""
         builder = _ComponentBuilder(self)
         self._add_estimating(builder)
-        builder.add_planner()
-        builder.add_others(roots)
-        if reservation:
-            builder.treat_as_named(["reserve"], "plan")
-            builder.add("storage_reservation", self.planner._storage_reservation)
+        builder.add_search(roots)
         builder.add_what_code_asks_for(tables)
-        if not reservation:
-            self._add_exact_memory(builder, roots)
+        self._note_memory(builder, roots)
         return builder.finish()
 
-    def _add_exact_memory(self, builder: _ComponentBuilder, roots: Mapping[str, Any]) -> None:
+    def _note_memory(self, builder: _ComponentBuilder, roots: Mapping[str, Any]) -> None:
         """A key holds memory in steps, and a stored plan is only checked to fit. That is too little
         for the user's code, which may keep a margin or tell models of GPU apart by their memory."""
         # A partitioner's methods are handed devices, and so need not ask a topology for them.
@@ -225,8 +225,7 @@ class Components:
         else:  # A patch may have replaced one of those methods.
             reads_storage = not self.audited and builder.is_named_outside_torchrec(["storage"])
         if reads_storage or builder.reads(_MEMORY, by_user=True):
-            builder.add("exact memory", memory_of(self.planner._topology))
-            builder.add("exact memory after the reservation", memory_of(self._reserved))
+            builder.entries[READS_MEMORY] = "read"
 
     def _add_estimating(self, builder: _ComponentBuilder) -> None:
         builder.add_enumerator()
@@ -242,6 +241,13 @@ class _ComponentBuilder(IdentityBuilder):
         super().__init__(_HARMLESS | _audit.MODULES if components.audited else _HARMLESS)
         self._components = components
         self._planner = components.planner
+        self._parts = components.parts
+        self._around = {
+            name: item
+            for name, item in vars(planners).items()
+            if not components.audited and _audit.AROUND.fullmatch(name)
+        }
+        self._around_ids = set(map(id, self._around.values()))
         self._model = components.model
         self._outside: set[int] = set()
         self.has_whole_model = False
@@ -256,24 +262,23 @@ class _ComponentBuilder(IdentityBuilder):
     def keep_out(self, *things: Any) -> None:
         self._outside.update(map(id, things))
 
-    def add_planner(self) -> None:
-        # Audited code is not read, so it may call any method that a subclass overrides.
-        called = dir(planners.EmbeddingShardingPlanner) if self._components.audited else ["plan"]
-        self.treat_as_named(called, "plan")
-        self.add("planner", self._planner)
+    def add_search(self, roots: Mapping[str, Any]) -> None:
+        """Adds `roots`, and of a TorchRec that nobody has audited all else that searches."""
+        for place, thing in roots.items():
+            self.add(place, thing)
+        if self._components.audited:
+            return
+        for name, method in methods_of(self._components.function).items():
+            self.add(f"planner.{name}", method)
+        for name in ("_proposers", "_partitioner", "_perf_model"):
+            self.add(f"planner.{name}", getattr(self._parts, name))
+        self.add("planner._topology", self._parts._topology)
         self._add_options()
 
-    def add_others(self, roots: Mapping[str, Any]) -> None:
-        """Adds those of `roots` that the planner's attributes do not lead to."""
-        for place, thing in roots.items():
-            if place in ("options", "topology") or place.startswith("constants"):
-                self.add(place, thing)
-
     def add_enumerator(self) -> None:
-        enumerator = self._planner._enumerator
         self.treat_as_named(["enumerate", "populate_estimates"], "plan")
-        self.add("constraints", self._planner._constraints)
-        self.add("enumerator", enumerator)
+        self.add("constraints", self._parts._constraints)
+        self.add("enumerator", self._parts._enumerator)
         self._add_options()
 
     def _add_options(self) -> None:
@@ -311,8 +316,13 @@ class _ComponentBuilder(IdentityBuilder):
         self.follow_all()
         while count != len(self.followed):
             count = len(self.followed)
-            if self.reads(["_storage_reservation"], by_user=True):
-                add("planner._storage_reservation", planner._storage_reservation)
+            for name in ("_storage_reservation", "_callbacks"):
+                if self.reads([name], by_user=True):
+                    add(f"planner.{name}", getattr(planner, name))
+            for name, item in self._around.items():
+                if any(name in f.__code__.co_names for f, _ in self.followed if _is_users(f)):
+                    self._around_ids.discard(id(item))
+                    add(f"planners.{name}", item)
             if earlier_plan and self.reads(["_best_plan", "get_selected_options"], by_user=True):
                 add("the plan of an earlier call", list(earlier_plan))
             if self.is_named_outside_torchrec(_ALL_PARAMETERS):
@@ -350,7 +360,9 @@ class _ComponentBuilder(IdentityBuilder):
         if id(thing) in self._outside:
             self.reached_outside = True
             return "outside"
-        if thing is self._planner._topology and type(thing) is types.Topology:
+        if id(thing) in self._around_ids:
+            return "not part of the search"
+        if thing is self._parts._topology and type(thing) is types.Topology:
             # The context holds it, with its memory in steps.
             comms = getattr(thing, "_comms_bandwidths", None)
             return "topology" if comms is None else f"topology({self.text(comms, 'bandwidths')})"
@@ -363,7 +375,7 @@ class _ComponentBuilder(IdentityBuilder):
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         skipped = state_of(type(thing))
         if thing is self._planner:
-            skipped |= {"_enumerator", "_storage_reservation", "_constraints"}
+            skipped |= {"_enumerator", "_storage_reservation", "_constraints", "_callbacks"}
         elif is_hardware(type(thing)):
             self.treat_as_named(dir(type(thing)), "the estimator")  # Those of its mixins too.
         elif isinstance(thing, BaseEmbeddingConfig):
@@ -372,15 +384,12 @@ class _ComponentBuilder(IdentityBuilder):
             self.treat_as_named([_CALLED], type(thing).__qualname__)
         elif isinstance(thing, enumerators.EmbeddingEnumerator):
             # Otherwise a miss would report a new batch size twice.
-            is_same = attributes.get("_batch_size") is self._planner._batch_size
+            is_same = attributes.get("_batch_size") is self._parts._batch_size
             skipped = skipped | {"_batch_size"} if is_same else skipped
         return {name: item for name, item in attributes.items() if name not in skipped}
 
     def is_only_tested_for(self, cls: type) -> bool:
         return _is_torchrec(cls) and issubclass(cls, (nn.Module, torch.Tensor, ModuleSharder))
-
-    def has_function_limit(self, package: str) -> bool:
-        return package != "torchrec" and super().has_function_limit(package)
 
     def only_named_members(self, cls: type) -> bool:
         if issubclass(cls, nn.Module):
