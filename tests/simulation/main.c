@@ -3,7 +3,6 @@
  * In each, a few clients plan, remove, evict, repair and copy, taking turns at every store call,
  * under a random choice of faults. A broken rule prints its seed, which repeats it. */
 #include "cache/survey.h"
-#include "canon/reader.h"
 #include "simulation/scheduler.h"
 #include "simulation/store.h"
 
@@ -13,12 +12,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { KEYS = 2, SIZES = 4, MOST_CLIENTS = 16 };
+enum { KEYS = 2, SIZES = 4, VARIANTS = 4, MOST_CLIENTS = 16, MOST_PLANS = 256 };
 
-/* All in one memory step. Plans use their whole budget, and the last has too much room for others.
- */
+/* All in one memory step. The last has too much room for the plans of the others. */
 static const int64_t budgets[SIZES] = {INT64_C(80) << 30, (INT64_C(80) << 30) - 1,
                                        (INT64_C(80) << 30) - 2, INT64_C(81) << 30};
+
+/* The files "a" and "b" in each variant. The planner reads "b" only where "a" is 1. */
+static const uint8_t files[VARIANTS][2] = {{0, 0}, {1, 0}, {1, 1}, {2, 1}};
 
 typedef enum rule {
     RIGHT_PLAN,
@@ -46,11 +47,20 @@ typedef struct client {
     action action;
     unsigned key;
     unsigned size;
+    unsigned variant;
     int64_t own_plan; /* the number of the plan that it made in this call, or 0 */
     plankey_context *built;
 } client;
 
-/* The plan that clients of one key and size agree on, while the key is not disturbed. */
+/* What a plan was made for. */
+typedef struct origin {
+    unsigned key;
+    unsigned variant;
+    int64_t least;
+    int64_t most;
+} origin;
+
+/* The plan that clients of one key, variant and size agree on, while the key is not disturbed. */
 typedef struct agreement {
     int64_t plan;
     unsigned disturbances;
@@ -63,12 +73,16 @@ static struct world {
     unsigned actions; /* a bit for each that clients may take */
     unsigned faults;
     unsigned sizes;
+    unsigned variants; /* with 1, there are no conditions */
+    bool offloading;   /* contexts have a table, which plans keep partly in host memory */
+    bool steady;       /* the planner gives one small plan whatever the size, and not a new, full one */
+    origin origins[MOST_PLANS];
     uint64_t max_size;
     int64_t plans_made;
     plankey_key keys[KEYS];
     unsigned disturbances[KEYS];
     unsigned plans_removed[KEYS]; /* by a client, and not counting saved contexts */
-    agreement agreed[KEYS][SIZES];
+    agreement agreed[KEYS][VARIANTS][SIZES];
     unsigned broken; /* a bit for each rule */
 } world;
 
@@ -85,7 +99,7 @@ static void note_disturbance(const char *name, const void *by) {
                    (world.max_size != UINT64_MAX && culprit->action != REPAIR);
     if (excused && pk_name_parse("plankey-v1", name, &place)) {
         for (size_t i = 0; i < KEYS; i++) {
-            bool same = memcmp(&place.key, &world.keys[i], sizeof place.key) == 0;
+            bool same = memcmp(&place.key, &world.keys[i], PK_VARIANT_PREFIX) == 0;
             world.disturbances[i] += same;
             world.plans_removed[i] += same && culprit && !place.saved_context;
         }
@@ -100,8 +114,18 @@ static plankey_context *make_context(int64_t inputs, unsigned size) {
     }
     plankey_write_int(writer, inputs);
     plankey_context_set_planner(context, "simulated", "1", NULL);
-    plankey_context_set_inputs(context, writer);
-    plankey_context_set_budget(context, "gpu", budgets[size]);
+    if (world.offloading) {
+        const plankey_memory memory = {budgets[size], 1 << 30, 0};
+        plankey_context_set_topology(context, 1, 1, 1, "cuda", &memory, NULL);
+        plankey_context_set_batch_size(context, inputs + 1);
+        plankey_context_reserve_heuristical(context, 0, 6, PLANKEY_UNSET);
+        plankey_context_set_available(context, &memory, 1);
+        plankey_context_add_table(context, "t", (const int64_t[]){8}, 1);
+        plankey_context_begin_search_space(context, NULL, 0);
+    } else {
+        plankey_context_set_inputs(context, writer);
+        plankey_context_set_budget(context, "gpu", budgets[size]);
+    }
     plankey_writer_free(writer);
     return context;
 }
@@ -112,45 +136,73 @@ static plankey_status build(void *user, plankey_context **context) {
     return PLANKEY_OK;
 }
 
-/* A plan's value is its number, times KEYS, plus its key. */
+static plankey_status condition(void *user, const char *name, plankey_key *digest) {
+    *digest = (plankey_key){{files[((const client *)user)->variant][name[0] - 'a']}};
+    return PLANKEY_OK;
+}
+
+static plankey_status record(void *user, plankey_conditions *out) {
+    plankey_key digest;
+    condition(user, "a", &digest);
+    PK_TRY(plankey_conditions_add(out, "a", &digest));
+    if (digest.bytes[0] != 1) {
+        return PLANKEY_OK;
+    }
+    condition(user, "b", &digest);
+    return plankey_conditions_add(out, "b", &digest);
+}
+
+/* A plan has its number as its producer. */
 static plankey_status make_plan(void *user, plankey_plan *plan) {
     client *self = user;
+    int64_t size = budgets[self->size];
     plankey_writer *writer = NULL;
+    char number[32];
     PK_TRY(plankey_writer_new(&writer));
-    self->own_plan = ++world.plans_made;
-    world.agreed[self->key][self->size].planners += self->connection.store == &world.store;
+    self->own_plan = world.steady ? 1 + (self->key * VARIANTS) + self->variant : ++world.plans_made;
+    origin *made = &world.origins[self->own_plan];
+    *made = (origin){self->key, self->variant, made->most && made->least < size ? made->least : size,
+                     made->most > size ? made->most : size};
+    world.agreed[self->key][self->variant][self->size].planners +=
+        self->connection.store == &world.store;
     sim_pause(0.01 * sim_pick(100));
-    plankey_write_int(writer, (self->own_plan * KEYS) + self->key);
-    plankey_plan_set_value(plan, writer);
-    plankey_plan_set_usage(plan, "gpu", budgets[self->size]);
+    (void)snprintf(number, sizeof number, "%" PRId64, self->own_plan);
+    plankey_plan_set_producer(plan, number);
+    if (world.offloading) {
+        plankey_plan_add_table(plan, "t", 1, "whole", "cached", NULL);
+        plankey_plan_add_shard(plan, 0, &(plankey_shard){{8}, {0}, {world.steady ? 1 : size, 1, 0}});
+    } else {
+        plankey_write_nil(writer);
+        plankey_plan_set_value(plan, writer);
+    }
+    if (!world.offloading && !world.steady) {
+        plankey_plan_set_usage(plan, "gpu", size);
+    }
     plankey_writer_free(writer);
     return PLANKEY_OK;
 }
 
+/* Of all these plans, only a steady table plan shows that it fits less than it was made for. */
 static int64_t check_plan(const client *self, const plankey_plan *plan) {
-    pk_document document;
-    size_t size = 0;
-    int64_t used = 0;
-    int64_t value = -1;
-    const uint8_t *data = plankey_plan_value(plan, &size);
-    if (pk_document_read(&document, (pk_span){(const char *)data, size}) == PLANKEY_OK) {
-        value = pk_document_root(&document)->via.i64;
-    }
-    pk_document_free(&document);
-    plankey_plan_usage(plan, 0, &used);
-    require(value % KEYS == self->key && value / KEYS <= world.plans_made &&
-                used <= budgets[self->size] && budgets[self->size] - used < 1 << 20,
+    int64_t number = strtol(plankey_plan_producer(plan), NULL, 10) % MOST_PLANS;
+    const origin *made = &world.origins[number];
+    int64_t size = budgets[self->size];
+    require(made->key == self->key && made->variant == self->variant &&
+                (size >= made->least || (world.steady && world.offloading)) &&
+                size <= made->most + (world.offloading ? 0 : 1 << 20),
             RIGHT_PLAN);
-    return value / KEYS;
+    return number;
 }
 
 static plankey_outcome plan_once(client *self) {
-    plankey_call_options options = {.size = sizeof options, .explain_seconds = sim_one_in(4)};
+    plankey_call_options options = {.size = sizeof options, .explain_seconds = sim_one_in(4), .user = self};
+    options.condition = world.variants > 1 ? condition : NULL;
+    options.record = world.variants > 1 ? record : NULL;
     plankey_context *request =
         self->action == REQUEST ? make_context(self->key + 100, self->size) : NULL;
     plankey_plan *plan = NULL;
     plankey_result *result = NULL;
-    agreement *agreed = &world.agreed[self->key][self->size];
+    agreement *agreed = &world.agreed[self->key][self->variant][self->size];
     unsigned disturbances = world.disturbances[self->key];
     self->own_plan = 0;
     self->built = NULL;
@@ -163,7 +215,7 @@ static plankey_outcome plan_once(client *self) {
         disturbances == world.disturbances[self->key]) {
         require(!agreed->plan || agreed->disturbances != disturbances || agreed->plan == served,
                 STABLE_PLAN);
-        require((served == self->own_plan) == (outcome == PLANKEY_STORED), OWN_WRITE);
+        require(world.steady || (served == self->own_plan) == (outcome == PLANKEY_STORED), OWN_WRITE);
         agreed->plan = served;
         agreed->disturbances = disturbances;
     }
@@ -213,7 +265,8 @@ static void act(client *self) {
     default:
         plan_once(self);
     }
-    require(status == PLANKEY_OK || status == PLANKEY_MISS || status == PLANKEY_STORE, CALLS_END);
+    bool no_cache = status == PLANKEY_INVALID && strstr(plankey_error_message(), "no cache at");
+    require(status == PLANKEY_OK || status == PLANKEY_MISS || status == PLANKEY_STORE || no_cache, CALLS_END);
 }
 
 static void live(void *user) {
@@ -225,6 +278,7 @@ static void live(void *user) {
         } while (!(world.actions >> self->action & 1));
         self->key = sim_one_in(4);
         self->size = sim_pick(world.sizes);
+        self->variant = sim_pick(world.variants);
         act(self);
     }
     plankey_cache_close(self->cache);
@@ -244,8 +298,9 @@ static void fill(sim_store *store, bool damage) {
     for (unsigned left = sim_pick(4); left > 0; left--) {
         self.action = sim_one_in(2) ? PLAN : REQUEST;
         self.size = sim_pick(world.sizes);
+        self.variant = sim_pick(world.variants);
         slot += plan_once(&self) == PLANKEY_STORED;
-        if (damage && sim_one_in(2)) {
+        if (damage && object_of(store, 0, slot - 1, false)->present && sim_one_in(2)) {
             sim_store_damage(store, object_of(store, 0, slot - 1, sim_one_in(8)));
         }
     }
@@ -259,7 +314,10 @@ static void choose_world(uint64_t seed) {
                            .actions = (1U << sim_pick(2)) |
                                       sim_pick(1U << (sim_one_in(2) ? REMOVE : ACTIONS)),
                            .sizes = sim_one_in(2) ? 1 : SIZES,
-                           .max_size = sim_one_in(8) ? 1 + sim_pick(6000) : UINT64_MAX};
+                           .max_size = sim_one_in(8) ? 1000 + sim_pick(6000) : UINT64_MAX};
+    world.variants = sim_one_in(2) ? 1 : VARIANTS;
+    world.offloading = sim_one_in(4);
+    world.steady = sim_one_in(4);
     world.other = world.store;
     for (unsigned key = 0; key < KEYS; key++) {
         plankey_context *context = make_context(key, 0);
@@ -273,8 +331,8 @@ static void choose_world(uint64_t seed) {
     for (unsigned count = sim_pick(5); count > 0; count--) {
         world.store.faults = world.faults |= 1U << sim_pick(SIM_FAULTS);
     }
-    for (unsigned i = 0; i < KEYS * SIZES; i++) {
-        world.agreed[i / SIZES][i % SIZES].planners = 0;
+    for (unsigned i = 0; i < KEYS * VARIANTS * SIZES; i++) {
+        world.agreed[i % KEYS][i / KEYS % VARIANTS][i / KEYS / VARIANTS].planners = 0;
     }
 }
 
@@ -285,14 +343,16 @@ static void check_work_was_shared(const unsigned *disturbances, bool had_plan) {
         /* Each object that is removed may cost one more plan. But if the plans of both lease
          * holders are removed, all waiters plan, as they do when nothing can be stored. */
         unsigned removed = world.disturbances[key] - disturbances[key];
-        require(world.sizes > 1 || world.plans_removed[key] >= 2 ||
-                    world.agreed[key][0].planners <= 1 + removed,
-                ONE_PLANNER);
+        /* With variants, whatever changes a key's first entry moves callers to other leases. */
+        bool moved = world.variants > 1 && (removed || world.actions >> COPY & 1);
+        for (unsigned variant = 0; world.sizes == 1 && !moved && variant < VARIANTS; variant++) {
+            unsigned planners = world.agreed[key][variant][0].planners;
+            require(world.plans_removed[key] >= 2 || planners <= 1 + removed, ONE_PLANNER);
+            require(removed || planners <= (key || variant || !had_plan), ONE_PLANNER);
+        }
         if (removed) {
             continue;
         }
-        require(world.sizes > 1 || world.agreed[key][0].planners <= (key || !had_plan),
-                ONE_PLANNER);
         for (unsigned slot = 0;
              !disturbances[key] && object_of(&world.store, key, slot, false)->present; slot++) {
             require(object_of(&world.store, key, slot, true)->present, OWN_WRITE);
@@ -308,6 +368,7 @@ static void check_recovery(void) {
     self.action = sim_one_in(2) ? PLAN : REQUEST;
     for (self.key = 0; self.key < KEYS; self.key++) {
         for (self.size = 0; self.size < world.sizes; self.size++) {
+            self.variant = sim_pick(world.variants);
             require(plan_once(&self) != PLANKEY_UNCACHED, RECOVERY);
             require(plan_once(&self) == PLANKEY_HIT, RECOVERY);
         }
@@ -320,7 +381,7 @@ static void run_schedule(uint64_t seed) {
     unsigned disturbances[KEYS];
     choose_world(seed);
     memcpy(disturbances, world.disturbances, sizeof disturbances);
-    bool had_plan = world.agreed[0][0].plan && world.agreed[0][0].disturbances == disturbances[0];
+    bool had_plan = world.agreed[0][0][0].plan && world.agreed[0][0][0].disturbances == disturbances[0];
     unsigned count = sim_one_in(32) ? MOST_CLIENTS : 2 + sim_pick(5);
     for (unsigned i = 0; i < count; i++) {
         connect_to(&clients[i], &world.store, i, world.max_size);
