@@ -333,8 +333,8 @@ plankey_status plankey_cache_get_or_compute(plankey_cache *cache, const plankey_
                                             plankey_compute_fn compute, void *user,
                                             const plankey_call_options *options,
                                             plankey_result **out) {
+    PK_NEED_OUT(out, cache, key, compute);
     pk_call call;
-    *out = NULL;
     PK_TRY(pk_call_init(&call, options));
     plankey_conditions known = {0};
     call.known = &known;

@@ -190,6 +190,7 @@ plankey_status pk_cache_sample(plankey_cache *cache, const char *hex, pk_scan_li
 
 plankey_status plankey_cache_list(plankey_cache *cache, const char *prefix, plankey_list_fn visit,
                                   void *user) {
+    PK_NEED(cache, visit);
     pk_buffer list = {0};
     pk_error skipped = {0};
     pk_progress progress = pk_progress_keeping(&skipped);
@@ -267,6 +268,7 @@ static plankey_status remove_variant(void *cache, const pk_entry *header) {
 /* Asks for each name, since listing even one key may go through a whole remote store. It lists only
  * for the variants that an entry with conditions, or a damaged one, may have. */
 plankey_status plankey_cache_remove(plankey_cache *cache, const plankey_key *key) {
+    PK_NEED(cache, key);
     bool varies = false;
     enum { MOST_UNREADABLE = 8 };
     unsigned end = 0;

@@ -143,6 +143,7 @@ plankey_status pk_explain(plankey_cache *cache, plankey_context *context,
 
 plankey_status plankey_explain(plankey_cache *cache, plankey_context *context,
                                const plankey_call_options *options, plankey_explanation **out) {
+    PK_NEED_OUT(out, cache);
     return pk_explain(cache, context, options, NULL, out);
 }
 
@@ -245,17 +246,17 @@ void plankey_explanation_free(plankey_explanation *explanation) {
 }
 
 plankey_finding plankey_explanation_finding(const plankey_explanation *explanation) {
-    return explanation->finding;
+    return explanation ? explanation->finding : PLANKEY_FINDING_EMPTY;
 }
 
 const char *plankey_explanation_summary(const plankey_explanation *explanation) {
-    return (const char *)explanation->summary.data;
+    return explanation ? (const char *)explanation->summary.data : "";
 }
 
 const plankey_key *plankey_explanation_nearest(const plankey_explanation *explanation) {
-    return explanation->diff ? &explanation->nearest : NULL;
+    return explanation && explanation->diff ? &explanation->nearest : NULL;
 }
 
 const plankey_diff *plankey_explanation_diff(const plankey_explanation *explanation) {
-    return explanation->diff;
+    return explanation ? explanation->diff : NULL;
 }

@@ -160,6 +160,9 @@ plankey_status plankey_planner_run(plankey_cache *cache, plankey_context *contex
                                    plankey_planner_fn planner, void *user,
                                    const plankey_call_options *options, plankey_plan **plan,
                                    plankey_result **result) {
+    PK_SET(plan, NULL);
+    PK_SET(result, NULL);
+    PK_NEED(cache, planner);
     planning self = {.planner = planner, .user = user};
     plankey_status status = begin(&self, cache, context, options);
     return finish(&self, status == PLANKEY_OK ? run(&self, 0) : status, plan, result);
@@ -194,6 +197,9 @@ plankey_status plankey_planner_run_request(plankey_cache *cache, plankey_context
                                            plankey_context_fn build, plankey_planner_fn planner,
                                            void *user, const plankey_call_options *options,
                                            plankey_plan **plan, plankey_result **result) {
+    PK_SET(plan, NULL);
+    PK_SET(result, NULL);
+    PK_NEED(cache, build, planner);
     planning self = {.planner = planner, .user = user};
     return finish(&self, run_request(&self, cache, request, build, options), plan, result);
 }
@@ -201,6 +207,9 @@ plankey_status plankey_planner_run_request(plankey_cache *cache, plankey_context
 plankey_status plankey_planner_get(plankey_cache *cache, plankey_context *context,
                                    const plankey_call_options *options, plankey_plan **plan,
                                    plankey_result **result) {
+    PK_SET(plan, NULL);
+    PK_SET(result, NULL);
+    PK_NEED(cache);
     planning self = {0};
     plankey_status status = begin(&self, cache, context, options);
     if (status == PLANKEY_OK) {
@@ -212,6 +221,8 @@ plankey_status plankey_planner_get(plankey_cache *cache, plankey_context *contex
 plankey_status plankey_planner_put(plankey_cache *cache, plankey_context *context,
                                    const plankey_plan *plan, const plankey_call_options *options,
                                    plankey_result **result) {
+    PK_SET(result, NULL);
+    PK_NEED(cache, plan);
     planning self = {0};
     plankey_bytes *payload = NULL;
     plankey_status status = begin(&self, cache, context, options);
