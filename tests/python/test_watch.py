@@ -109,6 +109,7 @@ def timed():
 
 def scratch():
     with tempfile.TemporaryDirectory() as folder:
+        os.makedirs(f"{folder}/c/d")
         edit(f"{folder}/b")
         return pathlib.Path(folder, "b").read_text()
 

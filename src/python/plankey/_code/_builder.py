@@ -11,7 +11,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,13 +22,23 @@ from . import _adapters, _bytecode, _instructions, _libraries, _outside, _settin
 from ._bytecode import Import, Use, digest
 from ._classes import CONSTRUCTORS, HANDED_ON
 from ._configs import MISSING
-from ._identity import Identity, Unidentified
+from ._identity import Identity
 from ._instructions import Op
 from ._reads import Reads
 from ._values import CACHED_FUNCTION, is_constant
 
 _MAX_FUNCTIONS = 5000
 _GETENV = os.getenv
+
+# Most of what code calls. Nothing can patch them, and they reach only their arguments.
+_PLAIN_BUILTINS = {
+    id(item): f"builtins.{name}"
+    for name, item in vars(builtins).items()
+    if (type(item) is type(len) or (type(item) is type and item is not type))
+    and _libraries.name_of(item) == f"builtins.{name}"
+    and _outside.is_pure(f"builtins.{name}")
+    and f"builtins.{name}" not in _outside.COMPUTES_NAMES
+}
 
 # `"{0.name}".format(thing)` reads an attribute.
 _FORMATS = ("format", "format_map")
@@ -103,7 +113,7 @@ class IdentityBuilder(Reads):
         for found in self._classes.values():
             self.entries[found.label] = digest(repr(sorted(found.members.items())))
         for name in ("__doc__", "__module__", "__annotations__"):
-            if self._is_read(name):
+            if name in self.named and self._is_read(name):
                 notes = [(label, getattr(thing, name, None)) for label, thing in self._defined]
                 self.entries[name] = digest(repr(notes).replace("__mp_main__", "__main__"))
         if (self._loggers or "logging" in self._packages) and any(
@@ -131,6 +141,8 @@ class IdentityBuilder(Reads):
 
     def _add_settings(self) -> None:
         """With no watcher to do so, finds what installed libraries may read."""
+        from ._settings_text import settings_text
+
         search = _settings.Search(self.reached.values(), self.named)
         for module, paths in search.settings.items():
             self.entries[f"(the settings of {module})"] = settings_text(module, paths)
@@ -219,7 +231,9 @@ class IdentityBuilder(Reads):
             self._defined.append((label, function))
             pieces = self._body(function, label, cells)
         given = function.__defaults__, function.__kwdefaults__
-        pieces += [function.__name__, self.text(given, f"the defaults of {label}")]
+        pieces.append(function.__name__)
+        if function.__defaults__ or function.__kwdefaults__:
+            pieces.append(self.text(given, f"the defaults of {label}"))
         for name, item in vars(function).items():
             if name not in ("__signature__", "__wrapped__") or self._is_read(name):
                 pieces += [name, self.text(item, f"{label}.{name}")]
@@ -330,6 +344,8 @@ class IdentityBuilder(Reads):
 
     def _use(self, use: Use, holder: object, thing: Any, function: FunctionType, place: str) -> str:
         """The text for one use of a variable. `holder` is the namespace or cell that it is in."""
+        if id(thing) in _PLAIN_BUILTINS:
+            return _PLAIN_BUILTINS[id(thing)]
         name, rest = use.name, use.attributes
         # A watcher hooks the globals of loaded modules, and libraries' own references.
         is_hooked = holder is function or holder is vars(
@@ -481,48 +497,6 @@ class _BuilderWithoutCachedResults(IdentityBuilder):
         )
         is_open = identity.unknown or identity.trusted or self._classes or self.reached
         return not (is_open or reads_state or reads_data)
-
-
-class _SettingsBuilder(IdentityBuilder):
-    """Describes a library's globals as far as it can. It is refused nothing."""
-
-    max_values = 20_000
-    is_shallow = False
-
-    def function(self, function: FunctionType, place: str) -> str:
-        if self.is_shallow or _libraries.is_own_function(function):
-            is_users = not _libraries.is_own_function(function)
-            return function.__qualname__ + (_bytecode.scan(function.__code__).digest * is_users)
-        return super().function(function, place)
-
-    def class_text(self, cls: type, place: str, **how: bool) -> str:
-        if self.is_shallow or cls.__module__ in _libraries.ALL:
-            return cls.__qualname__
-        return super().class_text(cls, place, **how)
-
-
-def setting_text(module: str, path: str) -> str:
-    """A digest of the data at a path in a library's module."""
-    return _text_of({path: _settings.value_at(module, path)})
-
-
-def settings_text(module: str, paths: Iterable[str]) -> str:
-    """The same for several, with the library's release and the user's patches to the module."""
-    found = {path: _settings.value_at(module, path) for path in paths} | _settings.patches(module)
-    return _text_of({**found, "(release)": _libraries.release(module)})
-
-
-def _text_of(settings: dict[str, object]) -> str:
-    builder = _SettingsBuilder(watched=True)
-    for path, item in settings.items():
-        # A registry lists all of the job's code, and planning runs little of that.
-        builder.is_shallow, builder._count = "registry" in path.lower(), 0
-        with contextlib.suppress(Unidentified):
-            builder.add(path, item)
-    builder.is_shallow = False
-    with contextlib.suppress(Unidentified):
-        builder.finish()
-    return digest(repr([item for item in builder.entries.items() if item[0][:10] != "(the state"]))
 
 
 def _contents(cell: Any) -> object:

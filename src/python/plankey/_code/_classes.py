@@ -52,6 +52,7 @@ class Classes(Values):
     def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__(libraries, watched)
         self._classes: dict[tuple[int, bool], _Class] = {}
+        self._checked: set[type] = set()  # Libraries' classes that were searched for patches.
         self._defined: list[tuple[str, Any]] = []
         self._unbounded_attributes = {*_outside.FRAMES, *(() if watched else _outside.DRAWS)}
 
@@ -77,6 +78,8 @@ class Classes(Values):
     def class_text(
         self, cls: type, place: str, *, may_construct: bool = False, is_value: bool = False
     ) -> str:
+        if not is_value and cls in self._checked and (known := self.recall(cls)):
+            return known
         found = self._classes.get((id(cls), False)) or self._classes.get((id(cls), self.under_hook))
         if found is None:
             if (known := self.stand_in(cls)) is not None:
@@ -104,20 +107,23 @@ class Classes(Values):
             elif cls.__module__ == "datetime":
                 self._unbounded_attributes |= _outside.DATES
             for base in cls.__mro__:
-                is_fixed = base.__flags__ & _libraries.IMMUTABLE
+                is_fixed = base.__flags__ & _libraries.IMMUTABLE or base in self._checked
                 if not is_fixed and base.__module__ not in self.libraries.also:
+                    self._checked.add(base)
                     self._add_patches(base, cls)
         return name
 
     def _add_patches(self, base: type, cls: type) -> None:
         """Adds the methods that other code has put into `base`, a library's base of `cls`."""
-        is_core = _libraries.is_core(base.__module__)
+        is_core, package = _libraries.is_core(base.__module__), base.__module__.partition(".")[0]
         for name, member in vars(base).items():
             inner = member.fget if type(member) is property else member
-            is_bare = type(inner) is FunctionType and not vars(inner)
-            if is_bare and inner.__globals__.get("__name__") == base.__module__:
+            if type(inner) is FunctionType and not hasattr(inner, "__wrapped__"):
+                if str(inner.__globals__.get("__name__")).partition(".")[0] == package:
+                    continue
+            elif not callable(inner):
                 continue
-            for layer in _libraries.layers(inner) if callable(inner) else ():
+            for layer in _libraries.layers(inner):
                 if type(layer) is FunctionType:
                     module = _libraries.module_of(layer)
                     is_own = _libraries.is_core(module) if is_core else module in self.libraries

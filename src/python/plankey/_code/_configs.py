@@ -47,7 +47,7 @@ def step_into(thing: Any, step: str | Item) -> object:
     reader, read = _member(cls, "__getattribute__")
     if type(read) is types.FunctionType or is_message(cls):
         return _asked(getattr, thing, step) if is_computed and owner is None else WHOLE
-    if type(member) is types.MemberDescriptorType:
+    if type(member).__name__ in ("member_descriptor", "_tuplegetter"):
         return _asked(member.__get__, thing)
     if hasattr(type(member), "__get__") or reader not in (object, dict, types.SimpleNamespace):
         return WHOLE
@@ -79,11 +79,20 @@ def is_message(cls: type) -> bool:
     return any(base.__module__ == "google.protobuf.message" for base in cls.__mro__)
 
 
+_DESCRIBED = ("google.", "ortools.", "omegaconf.", "absl.flags.")
+
+
+def may_have_contents(cls: type) -> bool:
+    return is_message(cls) or str(cls.__module__).startswith(_DESCRIBED)
+
+
 def contents(thing: Any) -> object:
     """All of a config whose pickled state would say too little or vary. WHOLE for other objects."""
     cls = type(thing)
     if is_message(cls):
         return thing.SerializePartialToString(deterministic=True)
+    if cls.__module__.startswith("ortools.") and hasattr(cls, "merge_text_format"):
+        return str(thing)  # OR-Tools has its own wrappers of messages.
     if cls.__module__.startswith("google.") and cls.__name__.endswith("Descriptor"):
         owner = getattr(thing, "containing_type", None) or getattr(thing, "type", thing)
         file = getattr(thing, "file", None) or getattr(owner, "file", thing)

@@ -179,4 +179,7 @@ def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
 
 def is_own_function(function: FunctionType, libraries: Container[str] = ALL) -> bool:
     """Whether a library's own file defines it."""
-    return module_of(function) in libraries and is_from_file(function)
+    module, file = module_of(function), function.__code__.co_filename
+    # Libraries such as NetworkX compile their wrappers from text, and name it for what it is.
+    is_compiled = file[:1] == "<" and file not in ("<string>", "<stdin>")
+    return module in libraries and (is_from_file(function) or is_compiled)

@@ -15,7 +15,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 UNWATCHABLE = re.compile(
-    r"""builtins\.(eval|exec|compile|__import__|breakpoint|locals)$ | importlib\.import_module$
+    r"""builtins\.(eval|exec|compile|__import__|breakpoint)$ | importlib\.import_module$
     | runpy\. | gc\.get | ctypes\. | sys\._(getframe|current) | inspect\.(stack|currentframe)$
     | (platform|pwd|grp|_?locale|getpass|_?tracemalloc|syslog|_?signal|atexit)\.""",
     re.VERBOSE,
@@ -42,7 +42,7 @@ CLOCKS = re.compile(r"time\.(time|perf_counter|monotonic|process_time|thread_tim
 # These take the name of an attribute as text, or list all attributes.
 COMPUTES_NAMES = _words(
     """builtins.getattr builtins.hasattr builtins.vars builtins.dir operator.attrgetter
-    operator.methodcaller builtins.setattr builtins.delattr"""
+    operator.methodcaller builtins.setattr builtins.delattr builtins.locals"""
 )
 
 # A call is pure if it depends only on its arguments, or only writes a log. All calls in these

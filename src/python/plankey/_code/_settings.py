@@ -37,6 +37,12 @@ def is_searched(module: str) -> bool:
     )
 
 
+def _is_note(module: str, name: str, item: object) -> bool:
+    is_memo = hasattr(type(item), "keys") and name.lower().endswith(("cache", "memo"))
+    # Gin registers all of a job's code, and its bindings refer to what they use of that.
+    return is_memo or name.startswith("__") or (module.startswith("gin.") and "REGISTRY" in name)
+
+
 def _functions(member: Any) -> Iterator[FunctionType]:
     for name in ("fget", "func"):
         is_holder = isinstance(member, property | functools.cached_property | functools.partial)
@@ -62,6 +68,7 @@ class Search:
         self.variables: set[str] = set()
         """Text that may name a variable of the environment that is read."""
 
+        self._function: FunctionType | None = None  # The one that is being read.
         self._seen: set[int] = set()
         self._queue: collections.deque[tuple[FunctionType, type | None]] = collections.deque()
         self._members: dict[type, set[str]] = {}
@@ -98,12 +105,14 @@ class Search:
             if isinstance(item, ModuleType):
                 if (inner := vars(item).get("__name__", module)) not in seen:
                     self._look_in(inner, vars(item), names, seen)
-            elif self._visit(item, names) and not name.startswith("__"):
+            elif self._visit(item, names) and not _is_note(module, name, item):
                 settings[name] = None
 
     def _visit(self, item: Any, names: Collection[str], cls: type | None = None) -> bool:
         """Queues the code in `item`, and returns whether it is data."""
         if isinstance(item, type):
+            if self._function and _libraries.native_base(item) is item:
+                self.calls.setdefault(f"{item.__module__}.{item.__name__}", self._function)
             self._visit_class(item, names)
             return False
         functions = list(_functions(item))
@@ -112,7 +121,7 @@ class Search:
                 self._seen.add(id(function))
                 self._queue.append((function, cls))
         is_routine = callable(item) and _libraries.native_base(type(item)) is type(item)
-        if is_routine and hasattr(self, "_function"):
+        if is_routine and self._function:
             name = _libraries.name_of(item) or f"{getattr(item, '__module__', '')}."
             self.calls.setdefault(name, self._function)
         if functions or is_routine or hasattr(type(item), "__get__"):
@@ -153,15 +162,19 @@ def value_at(module: str, path: str) -> object:
 
 def patches(module: str) -> dict[str, Any]:
     """The user's functions that stand among those of a library's module or of its classes."""
-    found = {}
-    spaces = [("", vars(sys.modules[module]))] if module in sys.modules else []
-    for prefix, space in spaces:
-        for name, item in list(space.items()):
-            if type(item) is FunctionType:
-                owner = item.__globals__.get("__name__")
-                is_made = item.__code__.co_filename.startswith("<") and owner != "__main__"
-                if owner != module and not is_made and str(owner) not in _libraries.ALL:
-                    found[prefix + name] = item
-            elif not prefix and isinstance(item, type) and item.__module__ == module:
-                spaces.append((f"{name}.", dict(vars(item))))
-    return found
+    own = vars(sys.modules[module]) if module in sys.modules else {}
+    spaces = {"": own.copy()}
+    for name, item in spaces[""].items():
+        if isinstance(item, type) and item.__module__ == module:
+            spaces[f"{name}."] = vars(item).copy()
+    return {
+        prefix + name: item
+        for prefix, space in spaces.items()
+        for name, item in space.items()
+        if type(item) is FunctionType and item.__globals__ is not own and _is_users(item)
+    }
+
+
+def _is_users(function: FunctionType) -> bool:
+    module = _libraries.module_of(function)
+    return module in sys.modules and module not in _libraries.ALL

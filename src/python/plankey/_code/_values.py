@@ -53,6 +53,13 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 
 
+_KEEP_ATTRIBUTES = {"builtins.object", "torch.nn.modules.module.Module"}
+_LAYER_TABLES = frozenset(
+    """_parameters _buffers _modules _non_persistent_buffers_set _backward_pre_hooks _backward_hooks
+    _forward_hooks _forward_hooks_with_kwargs _forward_hooks_always_called _forward_pre_hooks
+    _forward_pre_hooks_with_kwargs _state_dict_hooks _state_dict_pre_hooks
+    _load_state_dict_pre_hooks _load_state_dict_post_hooks""".split()  # noqa: SIM905
+)
 _PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
 
 # What libraries note in an object as it is used, or that holds an address.
@@ -67,6 +74,7 @@ class _Layout(NamedTuple):
     has_hook: bool
     is_librarys: bool
     is_pickled: bool  # Whether a library's own way to pickle them says what they hold.
+    has_contents: bool  # Whether `_configs` may know them better.
     is_plain: bool  # Whether their attributes are all there is.
 
 
@@ -92,6 +100,7 @@ class Values(Worklist, abc.ABC):
         self._layouts: dict[type, _Layout] = {}
         self._others: dict[type, _Layout] = {}
         self._called: dict[tuple[int, bool], tuple[str, object]] = {}
+        self._in_library = False  # Whether the state of a library's object is being written.
         self._count = 0
         self._depth = 0
         self._entry = "", 0  # The label of the entry that is being written, and its objects so far.
@@ -237,7 +246,7 @@ class Values(Worklist, abc.ABC):
             raise self.too_much(place, f"more than {self.max_values:,} values")
         if self._depth >= _MAX_DEPTH:
             raise self.too_much(place, f"data that is nested over {_MAX_DEPTH} deep")
-        under_hook = self.under_hook
+        outer = self.under_hook, self._in_library
         self._depth += 1
         try:
             if cls in self._layouts:
@@ -245,7 +254,7 @@ class Values(Worklist, abc.ABC):
             return self._compound(thing, cls, place, is_entry, is_called)
         finally:
             self._depth -= 1
-            self.under_hook = under_hook
+            self.under_hook, self._in_library = outer
 
     def _compound(self, thing: Any, cls: type, place: str, is_entry: bool, is_called: bool) -> str:
         if cls is tuple or cls is frozenset:
@@ -306,6 +315,8 @@ class Values(Worklist, abc.ABC):
 
     def held_function(self, name: str, place: str, thing: Any) -> str:
         """The text for a library's function that data holds, where no watcher can hook it."""
+        if self._in_library and not (_outside.FILES.match(name) or _outside.HOOKED.match(name)):
+            return self.library_object(name, place, thing, is_pure=True)
         is_hidden = self.watched and _outside.HOOKED.match(name) and not _outside.is_pure(name)
         if is_hidden and name in _state.READERS:
             self.entries[f"{name}()"] = str(_state.READERS[name]())
@@ -346,18 +357,23 @@ class Values(Worklist, abc.ABC):
         elif cls in _SEQUENCES:
             texts = [self.text(item, f"{place}[{index}]") for index, item in enumerate(items)]
         else:
-            texts = sorted(self.text(item, place) for item in sorted(items, key=_rough_order))
+            texts = sorted(self.text(item, place) for item in sorted(items, key=rough_order))
         return f"{cls.__name__}({','.join(texts)})"
 
     def _layout(self, cls: type) -> _Layout:
         native, is_hooked = _libraries.native_base(cls), has_hook(cls)
         is_librarys = _libraries.name_of(cls, self.libraries) is not None
         owners = {next((b for b in cls.__mro__ if n in vars(b)), object) for n in _PICKLING}
-        is_pickled = (native is not object or owners != {object}) and all(
+        is_usual = {class_name(owner) for owner in owners} <= _KEEP_ATTRIBUTES
+        is_pickled = (native is not object or not is_usual) and all(
             _libraries.name_of(owner, self.libraries) for owner in owners
         )
-        is_plain = native is object and not (is_hooked or is_pickled or is_librarys)
-        layout = _Layout(native, slots_of(cls), is_hooked, is_librarys, is_pickled, is_plain)
+        is_layer = any(class_name(base) == "torch.nn.modules.module.Module" for base in cls.__mro__)
+        bases = [str(base.__module__) for base in cls.__mro__[:-1]]
+        has_library = not is_layer and any(module in self.libraries for module in bases)
+        is_plain = native is object and not (is_hooked or is_pickled or has_library)
+        facts = is_hooked, is_librarys, is_pickled, _configs.may_have_contents(cls), is_plain
+        layout = _Layout(native, slots_of(cls), *facts)
         (self._layouts if is_plain else self._others)[cls] = layout
         return layout
 
@@ -382,6 +398,8 @@ class Values(Worklist, abc.ABC):
         found = self.state(thing, found)
         if (is_entry or is_narrow) and len(found) > 1:
             self.add_order(place, found)
+        if "_forward_hooks" in found:  # A layer has a dozen tables, most of them empty.
+            found = {k: v for k, v in found.items() if k not in _LAYER_TABLES or v}
         for name, item in (self.add_when_read(thing, found, place) if is_narrow else found).items():
             if is_entry:
                 self.entry(self.label(f"{place}.{name}"), item)
@@ -404,19 +422,19 @@ class Values(Worklist, abc.ABC):
                 raise
             except Exception as error:
                 raise self.too_much(place, f"an object whose hook raised {error!r}") from error
+        # What such an object holds of its own library is its machinery. A namespace holds anything.
+        self._in_library = layout.is_librarys and "Namespace" not in cls.__name__
         if is_native_enum(cls):
             return f"{self.class_text(cls, place)}({int(thing)})"
         if class_name(cls).startswith("plankey._watch._clock."):
             return repr(thing)
-        if _is_shared_generator(thing):
+        if cls.__name__ in ("Random", "RandomState", "Generator") and _is_shared_generator(thing):
             return "shared" if self.watched else self.refuse(place, f"the shared {cls.__name__}")
         if self.watched and class_name(cls) == "concurrent.futures.thread.ThreadPoolExecutor":
             return "threads"  # The watcher follows the work that it is handed.
-        for base in cls.__mro__:
-            is_handle = str(base.__module__).partition(".")[0] in _outside.HANDLES
-            if is_handle and _libraries.is_core(base.__module__):
-                return self.refuse(place, f"a {class_name(base)}")
-        if (contents := _configs.contents(thing)) is not WHOLE:
+        if handle := _handle_among(cls.__mro__):
+            return self.refuse(place, f"a {handle}")
+        if layout.has_contents and (contents := _configs.contents(thing)) is not WHOLE:
             return f"{self.class_text(cls, place)}({self.text(contents, place)})"
         if cls.__module__.startswith("pathlib"):  # Its attributes are caches.
             found.clear()
@@ -493,6 +511,15 @@ def _recipe(thing: Any) -> tuple[object, object, list[list[object]]] | None:
         return None
 
 
+@functools.lru_cache(maxsize=1024)
+def _handle_among(bases: tuple[type, ...]) -> str | None:
+    for base in bases:
+        module = str(base.__module__)
+        if module.partition(".")[0] in _outside.HANDLES and _libraries.is_core(module):
+            return class_name(base)
+    return None
+
+
 def _is_shared_generator(thing: object) -> bool:
     homes = [("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "default_generator")]
     return any(_settings.value_at(*home) is thing for home in homes)
@@ -535,10 +562,10 @@ def _item_place(place: str, key: object, index: int) -> str:
     return f"{place}[{key!r}]" if type(key) is str and len(key) <= 40 else f"{place}[{index}]"
 
 
-def _rough_order(item: Any) -> str:
+def rough_order(item: Any) -> str:
     """Orders a set's items, so that the hash seed does not decide which is met first."""
     if type(item) in (tuple, frozenset):
-        return repr(sorted(map(_rough_order, item)))
+        return repr(sorted(map(rough_order, item)))
     if type(item) in ATOMS:
         return repr(item)
     if issubclass(type(item), (type, types.FunctionType)):

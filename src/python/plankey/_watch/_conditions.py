@@ -32,7 +32,7 @@ def _by_engine(function: Callable[[str], _core.Key]) -> Callable[[str], bytes | 
 
 
 def _settings(subject: str) -> bytes:
-    from plankey._code._builder import settings_text
+    from plankey._code._settings_text import settings_text
 
     module, *paths = subject.split()
     return digest_of(settings_text(module, paths))

@@ -34,6 +34,8 @@ _AUDITED: dict[str, Callable[..., None]] = {
     "os.listdir": functools.partial(_files.read, "folder"),
     "os.scandir": functools.partial(_files.read, "folder"),
     "os.mkdir": _files.made_folder,
+    "tempfile.mkdtemp": _files.made_temporary,
+    "tempfile.mkstemp": _files.made_temporary,
     "os.remove": _files.removed,
     "os.rmdir": _files.removed,
     "os.rename": _files.moved,

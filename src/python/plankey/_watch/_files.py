@@ -52,6 +52,12 @@ def made_folder(path: Any, *more: object) -> None:
     read("path", path)  # Where it is not there yet, the same call has an effect.
 
 
+def made_temporary(path: Any) -> None:
+    """What `tempfile` does is otherwise housekeeping. But all that lies here is the run's own."""
+    for watch in _scope.thread.watches:
+        watch.write("file", os.fsdecode(path), replaces=True)
+
+
 def removed(path: Any, *more: object) -> None:
     read("path", path)
     write(path)

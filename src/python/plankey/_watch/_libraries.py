@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from ._conditions import KINDS, stamp
@@ -19,17 +19,18 @@ _NATIVE_READERS = ("from_file", "jit", "load_library", "PyTorchFileReader")
 
 
 class Reach:
-    """Notes them before a run. Those that the run changes are memo tables or logs, not inputs."""
+    """Notes them before a run, and gives conditions for them after it."""
 
     def __init__(self, identity: Identity | None) -> None:
         self._files: dict[str, object] = {}
         self._settings: dict[str, dict[str, str]] = {}
         if identity is None:
             return
-        from plankey._code import _builder, _settings
+        from plankey._code import _settings
+        from plankey._code._settings_text import setting_text
 
         for module, paths in _settings.Search(identity.reached, identity.names).settings.items():
-            self._settings[module] = {path: _builder.setting_text(module, path) for path in paths}
+            self._settings[module] = {path: setting_text(module, path) for path in paths}
         if identity.reached or any(name in identity.names for name in _NATIVE_READERS):
             self._files = {path: stamp(path) for path in _files_named(identity.texts)}
 
@@ -40,12 +41,24 @@ class Reach:
                 kind = "file" if (digest := KINDS["file"](path)) else "status"
                 found[f"{kind} {path}"] = digest or KINDS[kind](path)
         for module, texts in self._settings.items():
-            from plankey._code._builder import setting_text
-
-            kept = [path for path, text in texts.items() if setting_text(module, path) == text]
-            subject = " ".join([module, *sorted(kept)])
+            subject = " ".join([module, *_inputs(module, texts)])
             found[f"settings {subject}"] = KINDS["settings"](subject)
         return {name: digest for name, digest in found.items() if digest}
+
+
+def _inputs(module: str, before: dict[str, str]) -> Iterator[str]:
+    """A table or a counter that the run has changed is a memo or a log, and no input.
+
+    Anything else that it changed has been set up on first use, and may be as it was or as it is.
+    """
+    from plankey._code._settings import value_at
+    from plankey._code._settings_text import setting_text
+
+    for path, text in sorted(before.items()):
+        if (after := setting_text(module, path)) == text:
+            yield path
+        elif not isinstance(value_at(module, path), Collection | int | float):
+            yield f"{path}={text},{after}"
 
 
 def _files_named(texts: Collection[str]) -> list[str]:

@@ -17,6 +17,7 @@ _HOUSEKEEPING = frozenset(
     {"logging", "warnings", "_py_warnings", "linecache", "traceback", "tempfile", "tqdm", "rich"}
     | {"absl.logging", "loguru", "structlog", "plankey._fsspec", "zipimport"}
     | {"importlib._bootstrap", "_frozen_importlib", "importlib.metadata"}
+    | {"copy"}  # It makes a generator without a seed, and then sets its state.
 )
 
 
