@@ -102,8 +102,9 @@ def attribute_reader(cls: type, skip: Collection[str] = ()) -> Callable[[Any], d
     derived = {"__orig_class__", *skip} | {
         name
         for base in cls.__mro__
-        for name in vars(base)
-        if isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
+        for name, member in vars(base).items()
+        if isinstance(member, functools.cached_property)
+        and isinstance(inspect.getattr_static(cls, name), functools.cached_property)
     }
 
     def read(instance: Any) -> dict[str, object]:

@@ -93,7 +93,7 @@ class PlannerCall:
         planner, settings = search.planner, self._settings
         self._search = search
         self._inputs = plan.Inputs(planner, search.module, search.sharders, search.enumerate)
-        loaded = key.AUDIT.loaded(search.function.__code__)
+        loaded = search.loaded
         is_audited = is_bare and loaded.release is not None and not loaded.is_patched_around
         self._is_stock = is_audited and plan.is_stock_around(planner)
         _thread.is_searching = True

@@ -22,7 +22,7 @@ from torch import nn
 from torchrec.distributed.planner import planners, types
 from torchrec.distributed.types import ShardingPlan
 
-from .key import STATE, is_shipped_plan, state_of
+from .key import AUDIT, STATE, is_shipped_plan, state_of
 
 _TORCHRECS = vars(planners)
 _state = object.__getattribute__
@@ -118,6 +118,7 @@ class Search:
         self.sharders = sharders
         self.reserved = reserved
         self.function = function
+        self.loaded = AUDIT.loaded(function.__code__)
         self.space: list[Any] | None = None
         """The search space, if `enumerate` has run."""
 

@@ -100,7 +100,7 @@ def require_cacheable(search: Search) -> None:
 
 def keys_of(search: Search, salt: str | None) -> key.Keys:
     given = search.planner, search.module, search.sharders, search.reserved, search.function
-    return key.Keys(*given, salt)
+    return key.Keys(*given, search.loaded, salt)
 
 
 def _memory(search: Search) -> list[list[int]]:

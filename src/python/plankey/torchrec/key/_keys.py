@@ -63,9 +63,10 @@ class Keys:
         sharders: Sequence[Any],
         reserved: Any,
         function: FunctionType,
+        loaded: _audit.Loaded,
         salt: str | None,
     ) -> None:
-        self.loaded = _audit.AUDIT.loaded(function.__code__)
+        self.loaded = loaded
         self._parts = parts_of(planner, function)
         self._model, self._sharders, self._reserved, self._salt = model, sharders, reserved, salt
         audited = self.loaded.release is not None

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import inspect
-import itertools
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -23,27 +20,20 @@ def methods_of(function: FunctionType) -> dict[str, FunctionType]:
     found, pending = {"plan": function}, [function]
     while pending:
         for name in pending.pop().__code__.co_names:
-            method: Any = inspect.getattr_static(EmbeddingShardingPlanner, name, None)
+            method: Any = getattr(EmbeddingShardingPlanner, name, None)
             if name not in found and name not in _NOT_READ and isinstance(method, FunctionType):
                 found[name] = inspect.unwrap(method)
                 pending.append(found[name])
     return found
 
 
-@functools.cache
-def _read_by(code: CodeType) -> frozenset[str]:
-    """The attributes of `self` that a method may read. An audited `plan` takes each directly."""
-    if not is_shipped_plan(code):
-        inner = [_read_by(item) for item in code.co_consts if isinstance(item, CodeType)]
-        texts = [item for item in code.co_consts if isinstance(item, str)]
-        return frozenset(code.co_names).union(texts, *inner)
-    steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-    return frozenset(
-        second.argval
-        for first, second in itertools.pairwise(steps)
-        if "self" in (first.argval if type(first.argval) is tuple else [first.argval])
-        and second.opname in ("LOAD_ATTR", "LOAD_METHOD")
-    )
+def _read_by(code: CodeType) -> set[str]:
+    """The planner's attributes that a method may read."""
+    if is_shipped_plan(code):  # It also names the `rank` of a shard, which a subclass may have too.
+        own = {"plan_loader", *dir(EmbeddingShardingPlanner)}
+        return {name for name in code.co_names if name.startswith("_") or name in own}
+    inner = [_read_by(item) for item in code.co_consts if isinstance(item, CodeType)]
+    return {item for item in code.co_consts if isinstance(item, str)}.union(code.co_names, *inner)
 
 
 def parts_of(planner: Any, function: FunctionType) -> SimpleNamespace:
