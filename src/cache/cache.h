@@ -28,6 +28,9 @@ struct plankey_cache {
      * written since the last decision, and a running total of them that starts at random. */
     _Atomic uint64_t unmeasured;
     _Atomic uint64_t measure_phase;
+
+    /* Hashes of an entry and the minute, for the saved contexts that were looked for. */
+    _Atomic uint64_t looked_for[64];
 };
 
 /* The space that an object of this size takes up in the store. */

@@ -16,6 +16,13 @@ typedef struct pk_extras {
     plankey_bytes *saved_context;
 } pk_extras;
 
+static inline void pk_extras_free(pk_extras *extras) {
+    plankey_bytes_free(extras->card);
+    plankey_bytes_free(extras->limits);
+    plankey_bytes_free(extras->ceiling);
+    plankey_bytes_free(extras->saved_context);
+}
+
 typedef struct pk_call {
     plankey_call_options options;
 
@@ -43,6 +50,9 @@ typedef struct pk_call {
 
     /* Called only if the call gets to publish. */
     plankey_status (*describe)(void *self, pk_span payload, pk_extras *out);
+
+    /* Called if an entry that is served has lost its saved context. NULL if the caller has none. */
+    plankey_status (*describe_again)(void *self, const pk_entry *stored, pk_extras *out);
     void *self;
 } pk_call;
 

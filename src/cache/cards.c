@@ -36,6 +36,10 @@ void pk_card_write(plankey_cache *cache, const plankey_key *key, const pk_card *
     (void)cache->store.put(cache->self, name_of(cache, key, card).text, "", 0);
 }
 
+void pk_card_touch(plankey_cache *cache, const plankey_key *key, const pk_card *card) {
+    cache->store.touch(cache->self, name_of(cache, key, card).text);
+}
+
 void pk_card_remove(plankey_cache *cache, const plankey_key *key, const pk_card *card) {
     (void)cache->store.remove(cache->self, name_of(cache, key, card).text);
 }

@@ -17,8 +17,9 @@ typedef struct pk_card {
 /* Reads the card that a header names; false if it names none. */
 bool pk_card_read(pk_span stored, pk_card *out);
 
-/* A failure of either only costs an explanation. */
+/* A failure of these only costs an explanation. */
 void pk_card_write(plankey_cache *cache, const plankey_key *key, const pk_card *card);
+void pk_card_touch(plankey_cache *cache, const plankey_key *key, const pk_card *card);
 void pk_card_remove(plankey_cache *cache, const plankey_key *key, const pk_card *card);
 
 typedef plankey_status (*pk_card_fn)(void *user, const plankey_key *key, const pk_card *card,

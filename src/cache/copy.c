@@ -1,6 +1,7 @@
 /* Copying entries from one cache to another. */
 #include "cache/lookup.h"
 #include "cache/survey.h"
+#include "context/context.h"
 
 #include <stdlib.h>
 
@@ -78,11 +79,6 @@ static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *s
     pk_lookup_init(&lookup, self->to, &entry->place.key, &call);
     plankey_status status = pk_lookup_publish(&lookup, entry, saved_context, &result);
     pk_conditions_free(&known);
-    if (status == PLANKEY_STORE &&
-        pk_cache_space(self->to, entry->payload.size) > self->to->max_size) {
-        pk_survey_report(self->survey, &entry->place, plankey_error_message());
-        return PLANKEY_OK;
-    }
     PK_TRY(status);
     plankey_outcome outcome = plankey_result_outcome(result);
     plankey_result_free(result);
@@ -106,6 +102,19 @@ static plankey_status publish(transfer *self, pk_entry *entry, const pk_entry *s
     return pk_buffer_status(&self->arrivals);
 }
 
+/* Release 1.1 and earlier saved secrets as they were, and a copy must not spread them. What cannot
+ * be read as a context is left behind. */
+static plankey_status hide_secrets(pk_entry *saved_context, plankey_bytes **hidden) {
+    plankey_context *context = NULL;
+    plankey_status status = pk_context_restore(saved_context->payload, &context);
+    status = status == PLANKEY_OK ? pk_context_save(context, hidden) : status;
+    plankey_context_free(context);
+    if (status == PLANKEY_OK) {
+        saved_context->payload = pk_bytes_span(*hidden);
+    }
+    return status == PLANKEY_INVALID ? PLANKEY_OK : status;
+}
+
 static plankey_status copy_slot(transfer *self, const pk_listed *listed, unsigned slot) {
     pk_object entry;
     pk_object saved_context = {0};
@@ -115,10 +124,14 @@ static plankey_status copy_slot(transfer *self, const pk_listed *listed, unsigne
         status = pk_survey_read(self->survey, self->from, listed,
                                 &(pk_place){listed->key, slot, true}, &saved_context);
     }
-    if (status == PLANKEY_OK && entry.state == PK_WHOLE) {
-        status = publish(self, &entry.entry,
-                         saved_context.state == PK_WHOLE ? &saved_context.entry : NULL);
+    plankey_bytes *hidden = NULL;
+    if (status == PLANKEY_OK && saved_context.state == PK_WHOLE) {
+        status = hide_secrets(&saved_context.entry, &hidden);
     }
+    if (status == PLANKEY_OK && entry.state == PK_WHOLE) {
+        status = publish(self, &entry.entry, hidden ? &saved_context.entry : NULL);
+    }
+    plankey_bytes_free(hidden);
     plankey_bytes_free(entry.bytes);
     plankey_bytes_free(saved_context.bytes);
     return status;

@@ -1,9 +1,10 @@
 #include "cache/lookup.h"
 
+#include "base/secrets.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "cache/cards.h"
 #include "cache/eviction.h"
+#include "cache/saved_context.h"
 #include "cache/variants.h"
 #include "store/process.h"
 
@@ -171,6 +172,9 @@ plankey_status pk_lookup_find(pk_lookup *lookup, plankey_outcome outcome, planke
             status = own ? PLANKEY_OK : judge(lookup, entry, &difference);
             if (status == PLANKEY_OK) {
                 note_use(lookup);
+                if (!own) {
+                    pk_saved_context_keep(lookup->cache, entry, lookup->call);
+                }
                 return serve(lookup, object.bytes, entry->payload, entry->seconds,
                              own ? PLANKEY_STORED : outcome, out);
             }
@@ -253,22 +257,6 @@ static plankey_status find_or_fill(pk_lookup *lookup, pk_entry *entry, plankey_r
     }
 }
 
-/* The entry stands without its saved context, so a failure here only costs an explanation. */
-static void write_saved_context(const pk_lookup *lookup, pk_entry saved_context) {
-    pk_object there = {0};
-    saved_context.place = (pk_place){lookup->place.key, lookup->place.slot, true};
-    saved_context.token = lookup->token;
-    /* The slot's last entry may have left its own behind. */
-    if (saved_context.payload.size <= PLANKEY_MAX_BYTES &&
-        pk_cache_write(lookup->cache, &saved_context, NULL) == PLANKEY_EXISTS &&
-        pk_cache_read(lookup->cache, &saved_context.place, PK_READ_HEADER, &there) == PLANKEY_OK &&
-        !(there.state == PK_WHOLE && there.entry.token == lookup->token) &&
-        pk_cache_remove_object(lookup->cache, &saved_context.place) == PLANKEY_OK) {
-        (void)pk_cache_write(lookup->cache, &saved_context, NULL);
-    }
-    plankey_bytes_free(there.bytes);
-}
-
 plankey_status pk_lookup_publish(pk_lookup *lookup, const pk_entry *entry,
                                  const pk_entry *saved_context, plankey_result **out) {
     pk_entry own = *entry;
@@ -276,15 +264,16 @@ plankey_status pk_lookup_publish(pk_lookup *lookup, const pk_entry *entry,
     if (lookup->call->known) {
         PK_TRY(pk_conditions_learn(lookup->call->known, entry->conditions));
     }
-    PK_TRY(find_or_fill(lookup, &own, out));
+    pk_buffer label = {0};
+    pk_mask_label(&own.label, &label);
+    plankey_status status = find_or_fill(lookup, &own, out);
+    pk_buffer_free(&label);
+    PK_TRY(status);
     if (*out && (*out)->outcome == PLANKEY_STORED) {
-        pk_card card;
         plankey_key spared[] = {lookup->place.key, lookup->key};
         if (saved_context) {
-            write_saved_context(lookup, *saved_context);
-        }
-        if (saved_context && !own.base.size && !own.place.slot && pk_card_read(own.card, &card)) {
-            pk_card_write(lookup->cache, &own.place.key, &card);
+            own.place = lookup->place;
+            pk_saved_context_write(lookup->cache, &own, *saved_context);
         }
         pk_entry_source(entry, &spared[1]);
         pk_evict_if_full(lookup->cache, spared);
@@ -333,10 +322,7 @@ plankey_status pk_lookup_offer(pk_lookup *lookup, pk_span payload, pk_span condi
         status =
             pk_lookup_publish(lookup, &entry, extras.saved_context ? &saved_context : NULL, out);
     }
-    plankey_bytes_free(extras.card);
-    plankey_bytes_free(extras.limits);
-    plankey_bytes_free(extras.ceiling);
-    plankey_bytes_free(extras.saved_context);
+    pk_extras_free(&extras);
     return status;
 }
 

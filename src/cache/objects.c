@@ -131,13 +131,8 @@ plankey_status pk_cache_write(plankey_cache *cache, const pk_entry *entry, plank
     PK_TRY(pk_entry_encode(entry, pk_buffer_span(&cache->secret), &bytes));
     size_t size = plankey_bytes_size(bytes);
     uint64_t space = pk_cache_space(cache, size);
-    plankey_status status =
-        space > cache->max_size
-            ? pk_fail(PLANKEY_STORE,
-                      "the entry takes %s, which is over the cache's size limit of %s",
-                      pk_format_size(space).text, pk_format_size(cache->max_size).text)
-            : cache->store.put(cache->self, name_of(cache, &entry->place).text,
-                               plankey_bytes_data(bytes), size);
+    plankey_status status = cache->store.put(cache->self, name_of(cache, &entry->place).text,
+                                             plankey_bytes_data(bytes), size);
     if (status == PLANKEY_OK) {
         /* An entry may have needed a new folder. Too high an estimate only brings a measure sooner.
          */

@@ -352,16 +352,8 @@ static plankey_status diff_contexts(plankey_context *a, plankey_context *b, plan
 plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
     PK_NEED_OUT(out, a, b);
     plankey_context *hidden[2] = {0};
-    plankey_key key;
-    pk_hider hider;
-    PK_TRY(plankey_context_key(a, &key));
-    PK_TRY(plankey_context_key(b, &key));
-    pk_hider_init(&hider);
-    pk_context_learn(a, &hider);
-    pk_context_learn(b, &hider);
-    plankey_status status = pk_context_hidden(a, &hider, &hidden[0]);
-    status = status == PLANKEY_OK ? pk_context_hidden(b, &hider, &hidden[1]) : status;
-    status = pk_hider_finish(&hider, status);
+    *out = NULL;
+    plankey_status status = pk_contexts_hidden(a, b, hidden);
     if (status == PLANKEY_OK) {
         status = diff_contexts(hidden[0] ? hidden[0] : a, hidden[1] ? hidden[1] : b, out);
     }

@@ -86,6 +86,20 @@ plankey_status pk_context_hidden(plankey_context *context, pk_hider *hider, plan
     return free_on_failure(status, out);
 }
 
+plankey_status pk_contexts_hidden(plankey_context *a, plankey_context *b, plankey_context *out[2]) {
+    plankey_key key;
+    pk_hider hider;
+    out[0] = out[1] = NULL;
+    PK_TRY(plankey_context_key(a, &key));
+    PK_TRY(plankey_context_key(b, &key));
+    pk_hider_init(&hider);
+    pk_context_learn(a, &hider);
+    pk_context_learn(b, &hider);
+    plankey_status status = pk_context_hidden(a, &hider, &out[0]);
+    status = status == PLANKEY_OK ? pk_context_hidden(b, &hider, &out[1]) : status;
+    return pk_hider_finish(&hider, status);
+}
+
 plankey_status pk_context_hide(plankey_context **context) {
     pk_hider hider;
     pk_hider_init(&hider);

@@ -14,6 +14,9 @@ void pk_context_learn(const plankey_context *context, pk_hider *hider);
  * copy gives the original's key. */
 plankey_status pk_context_hidden(plankey_context *context, pk_hider *hider, plankey_context **out);
 
+/* The same for two that are to be compared, with the secrets of both. Free them even on failure. */
+plankey_status pk_contexts_hidden(plankey_context *a, plankey_context *b, plankey_context *out[2]);
+
 /* Replaces a context by such a copy, with its own secrets hidden. It frees it on failure. */
 plankey_status pk_context_hide(plankey_context **context);
 

@@ -1,6 +1,7 @@
 #include "planner/job.h"
 
 #include "context/state.h"
+#include "plan/hide.h"
 #include "planner/sketch.h"
 #include "planner/stored.h"
 
@@ -93,8 +94,15 @@ static plankey_status check_limits(pk_job *job, const pk_entry *stored) {
 static plankey_status check(void *self, pk_span payload, const pk_entry *stored) {
     pk_job *job = self;
     PK_TRY(pk_job_read_plan(job, payload, stored));
-    PK_TRY(plankey_plan_check(job->checked, job->context));
-    return stored ? check_limits(job, stored) : PLANKEY_OK;
+    bool trusts_shards = stored && pk_span_equal(stored->kind, pk_span_of(PK_KIND_PLAN)) &&
+                         pk_is_request_key(&job->key);
+    PK_TRY(pk_plan_check(job->checked, job->context, trusts_shards));
+    if (stored) {
+        return check_limits(job, stored);
+    }
+    return job->cache->mode == PLANKEY_MODE_READ_WRITE
+               ? pk_plan_refuse_secrets(payload, job->context)
+               : PLANKEY_OK;
 }
 
 plankey_status pk_job_describe_context(const pk_job *job, pk_extras *out) {
@@ -119,6 +127,14 @@ static plankey_status describe(void *self, pk_span payload, pk_extras *out) {
     return pk_job_describe_context(job, out);
 }
 
+/* Where the header lacks the sizes that a plan was made for, this caller's would be taken for them.
+ */
+static plankey_status describe_again(void *self, const pk_entry *stored, pk_extras *out) {
+    const pk_job *job = self;
+    bool sizes_known = stored->limits.size || !pk_limits_count(&job->limits);
+    return sizes_known && !stored->source.size ? pk_job_describe_context(job, out) : PLANKEY_MISS;
+}
+
 plankey_status pk_job_init(pk_job *job, plankey_cache *cache, plankey_context *context,
                            const plankey_call_options *options) {
     *job = (pk_job){.cache = cache, .context = context};
@@ -127,6 +143,7 @@ plankey_status pk_job_init(pk_job *job, plankey_cache *cache, plankey_context *c
     job->call.kind = PK_KIND_PLAN;
     job->call.check = check;
     job->call.describe = describe;
+    job->call.describe_again = describe_again;
     job->call.self = job;
     PK_TRY(context ? plankey_context_key(context, &job->key)
                    : pk_invalid(NULL, "the context is NULL"));

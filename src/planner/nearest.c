@@ -4,6 +4,7 @@
 #include "planner/nearest.h"
 
 #include "base/system.h"
+#include "context/hide.h"
 #include "planner/sketch.h"
 #include "planner/stored.h"
 
@@ -42,6 +43,21 @@ static bool is_settled(const pk_nearest *nearest) {
     return nearest->diff && plankey_diff_count(nearest->diff) <= 1;
 }
 
+/* The stored context's secrets are hidden, and would look like differences. */
+static plankey_status diff_if_alike(plankey_context *stored, plankey_context *own,
+                                    plankey_diff **out) {
+    plankey_context *hidden[2];
+    plankey_status status = pk_contexts_hidden(stored, own, hidden);
+    stored = hidden[0] ? hidden[0] : stored;
+    own = hidden[1] ? hidden[1] : own;
+    if (status == PLANKEY_OK && pk_contexts_resemble(stored, own)) {
+        status = plankey_diff_contexts(stored, own, out);
+    }
+    plankey_context_free(hidden[0]);
+    plankey_context_free(hidden[1]);
+    return status;
+}
+
 static plankey_status keep_if_nearer(const search *self, plankey_context *stored,
                                      const plankey_key *plan) {
     pk_nearest *nearest = self->nearest;
@@ -51,11 +67,8 @@ static plankey_status keep_if_nearer(const search *self, plankey_context *stored
         return PLANKEY_UNFIT;
     }
     nearest->compared = true;
-    if (!pk_contexts_resemble(stored, self->job->context)) {
-        return PLANKEY_OK;
-    }
-    PK_TRY(plankey_diff_contexts(stored, self->job->context, &diff));
-    if (!nearest->diff || plankey_diff_count(diff) < plankey_diff_count(nearest->diff)) {
+    PK_TRY(diff_if_alike(stored, self->job->context, &diff));
+    if (diff && (!nearest->diff || plankey_diff_count(diff) < plankey_diff_count(nearest->diff))) {
         plankey_diff *farther = nearest->diff;
         nearest->diff = diff;
         nearest->key = *plan;

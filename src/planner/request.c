@@ -53,7 +53,9 @@ static plankey_status check_named_plan(void *user, pk_span payload, const pk_ent
     PK_TRY(check_sizes(request, self->entry));
     bool same_kind =
         pk_plan_is_general(request->checked) == pk_context_is_general(request->context);
-    return same_kind ? plankey_plan_check(request->checked, request->context) : PLANKEY_OK;
+    bool trusts_shards = pk_span_equal(stored->kind, pk_span_of(PK_KIND_PLAN));
+    return same_kind ? pk_plan_check(request->checked, request->context, trusts_shards)
+                     : PLANKEY_OK;
 }
 
 /* Accepts a request's entry if it leads to a plan that suits this caller. */
@@ -62,6 +64,7 @@ static plankey_status follow(void *user, pk_span payload, const pk_entry *entry)
     plankey_key real;
     plankey_status status = pk_entry_source(entry, &real) ? PLANKEY_OK : PLANKEY_MISS;
     self->call = self->request->call;
+    self->call.describe_again = NULL; /* the request is not that entry's context */
     if (status == PLANKEY_OK && payload.size) {
         self->entry = entry;
         self->call.check = check_named_plan;

@@ -57,10 +57,11 @@ static void describe_other(int folder, const char *child, struct stat *info) {
     }
 }
 
-/* Such as "plankey-v1/ab/". */
+/* Such as "plankey-v1/ab/", or a folder of cards. */
 static bool is_key_folder(const char *name) {
     const char *last = strchr(name, '/') + 1;
-    return strspn(last, "0123456789abcdef") == 2 && strcmp(last + 2, "/") == 0;
+    return (strspn(last, "0123456789abcdef") == 2 && strcmp(last + 2, "/") == 0) ||
+           strncmp(last, "near-", 5) == 0;
 }
 
 /* self->path is the child's, and has room for a slash. Links to folders are never entered, so

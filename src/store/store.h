@@ -11,6 +11,7 @@ typedef struct pk_store_traits {
     uint64_t default_size; /* the size limit if the user gives none; 0 for no limit */
     uint64_t block;  /* an object takes up whole blocks of this size, and a folder takes one */
     int64_t use_lag; /* a use within this many seconds of the last may go unrecorded */
+    bool expires;    /* objects go unless they are touched */
 } pk_store_traits;
 
 typedef struct pk_store {

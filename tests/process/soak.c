@@ -124,7 +124,9 @@ static pid_t start(size_t worker) {
             plankey_gc gc = {.size = sizeof gc, .max_size = 10 * LARGEST};
             require(plankey_cache_gc(cache, &gc) == PLANKEY_OK, "gc failed");
         } else if (worker > WORKERS) {
-            verify(true);
+            if (shared->stored > 0) { /* until then there is no cache to verify */
+                verify(true);
+            }
         } else {
             /* Half of the work contends for the newest keys. */
             uint64_t back = (random >> 8) % (random & 1 ? 2 : newest + 1);

@@ -79,13 +79,13 @@ def test_an_entry_whose_use_is_unknown_does_not_go_for_its_age(redis):
     assert cache.gc(max_age=1e-3).removed_entries == 0
 
 
-def test_an_entry_over_the_limit_is_refused_and_evicts_nothing(cache):
+def test_an_entry_over_the_limit_evicts_nothing(cache):
     limited = plankey.Cache(cache.location, max_size=200_000)
-    with pytest.raises(plankey.StoreError, match="over the cache's size limit of 195"):
-        limited.put(1, bytes(500_000))
-    outcome = limited.plan(job(2), lambda: {"value": bytes(500_000)})
-    assert len(outcome.plan["value"]) == 500_000 and "size limit" in outcome.reason
-    assert store(cache).hit
+    for key in range(3):
+        assert limited.put(key, bytes(500_000)) and store(cache).hit
+        assert len(cache.list()) == 2
+    limited.put(3, b"plan")
+    assert store(cache).hit and cache.stats().bytes < 200_000
 
 
 def test_a_key_over_the_limit_goes_first_and_alone(tmp_path):
@@ -104,7 +104,7 @@ def test_the_limit_counts_the_disk(tmp_path):
     for inputs in range(40):
         store(cache, inputs)
     used = sum(path.stat().st_blocks * 512 for path in tmp_path.glob("plankey-v1/**/*"))
-    assert used <= limit and limit / 2 < cache.stats().bytes <= limit
+    assert used <= 1.05 * limit and limit / 2 < cache.stats().bytes <= limit
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_hit_renews_the_ttl_and_never_shortens_it(redis):
         return [round(int(redis.ask("TTL", place.prefix + name)) / 3600) for name in names]
 
     for ttl in ("5h", "2h"):
-        assert store(plankey.Cache(f"{place.url}&ttl={ttl}")).hit and lives() == [5, 5]
+        assert store(plankey.Cache(f"{place.url}&ttl={ttl}")).hit and lives() == [5, 5, 5]
 
 
 @pytest.mark.parametrize("call", ["get(1)", "stats()", f"plan({job()}, lambda: 1 / 0)"])

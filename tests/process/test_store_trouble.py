@@ -193,3 +193,21 @@ def test_copying_a_key_says_if_the_target_serves_another_plan(cache, cli, tmp_pa
     target.remove(key)
     cli("copy", cache.location, target.location, key)
     assert target.plan(job(), dict).plan == {"value": 1}
+
+
+@pytest.mark.parametrize("loss", ["removed", "overwritten", "repaired"])
+def test_a_lost_context_is_written_again_by_a_caller_that_has_it(cache, cli, loss):
+    context, request = job(n=1), job(cheap=1)
+    key = cache.plan(context, lambda: {"value": 1}, request=request).key
+    saved = Path(f"{file_of(cache, key)}.context")
+    saved.unlink()
+    if loss != "removed":
+        saved.write_text("junk")
+    if loss == "repaired":
+        cli("verify", "--repair")
+    assert cache.plan(dict, dict, request=request).hit
+    assert plankey.Cache(cache.location, mode="read-only").plan(context, dict).hit
+    cli("get", "--pin", key, status=2)
+    assert cache.plan(context, dict).hit
+    assert json.loads(cli("get", "--pin", key).stdout)["planned_for"]["inputs"] == {"n": 1}
+    assert "inputs.n: 1 -> 2" in cache.explain(job(n=2)).summary

@@ -251,7 +251,9 @@ plankey_status pk_redis_open(const char *url, pk_interrupt interrupt, pk_store *
     plankey_status status = pk_redis_client_init(&store->client, url);
     if (status == PLANKEY_OK) {
         store->client.remote.interrupt = interrupt;
-        *out = (pk_store){&vtable, store, {.use_lag = TOUCH_SECONDS}};
+        *out = (pk_store){&vtable,
+                          store,
+                          {.use_lag = TOUCH_SECONDS, .expires = store->client.settings.ttl_ms > 0}};
     } else {
         store_close(store);
     }
