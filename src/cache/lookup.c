@@ -397,8 +397,8 @@ plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_spa
 
 plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
                                  const plankey_call_options *options, plankey_result **out) {
+PK_NEED_OUT(out, cache, key);
     pk_call call;
-    *out = NULL;
     PK_TRY(pk_call_init(&call, options));
     plankey_conditions known = {0};
     call.known = &known;
@@ -410,10 +410,9 @@ plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
 plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key, const void *data,
                                  size_t size, const plankey_call_options *options,
                                  plankey_result **out) {
+PK_SET(out, NULL);
+PK_NEED(cache, key);
     pk_call call;
-    if (out) {
-        *out = NULL;
-    }
     PK_TRY(pk_call_init(&call, options));
     plankey_conditions known = {0};
     call.known = &known;

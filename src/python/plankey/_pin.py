@@ -22,7 +22,8 @@ def path_of(path: _Path) -> bytes:
         raise InvalidError(f"pin: expected a path, not {path!r}")
     if "://" in text:
         raise InvalidError("pin: expected a path, not a URL; copy the file to this host")
-    return os.fsencode(os.path.join(os.getcwd(), os.path.expanduser(text)))
+    text = os.path.expanduser(text)  # Made absolute now, since a planner may change the directory.
+    return os.fsencode(text if os.path.isabs(text) else os.path.join(os.getcwd(), text))
 
 
 class Pin:
