@@ -1,8 +1,10 @@
 """The ways that a C or C++ project takes the library in."""
 
+import ctypes
 import os
 import subprocess
 
+import msgpack
 import pytest
 import reference
 
@@ -122,7 +124,7 @@ target_link_libraries(child PRIVATE parent::parent -static)
 """
 
 
-def test_a_parent_embeds_it_without_redis_and_exports_its_own_library(root, tmp_path):
+def test_a_parent_embeds_it_without_options_and_exports_its_own_library(root, tmp_path, general):
     (tmp_path / "child").mkdir()
     consumer = (root / "examples/consumer/main.c").read_text()
     files = {
@@ -136,9 +138,24 @@ def test_a_parent_embeds_it_without_redis_and_exports_its_own_library(root, tmp_
         (tmp_path / name).write_text(text)
     tree = tmp_path / "build"
     embedded = tree / "_deps/plankey-build"
-    build(tmp_path, tree, "-DPLANKEY_REDIS=OFF", "-DPLANKEY_WERROR=ON", target="all")
+    build(
+        tmp_path,
+        tree,
+        "-DPLANKEY_REDIS=OFF",
+        "-DPLANKEY_JSON=OFF",
+        "-DPLANKEY_WERROR=ON",
+        target="all",
+    )
     assert run(tree / "app/consumer") == run(tree / "standalone") == EXPECTED
-    assert "hiredis" not in run("readelf", "-d", embedded / "libplankey.so")
+    needed = run("readelf", "-d", embedded / "libplankey.so")
+    assert "hiredis" not in needed and "jansson" not in needed
+
+    library, out = ctypes.CDLL(str(embedded / "libplankey.so")), ctypes.byref(ctypes.c_void_p())
+    library.plankey_error_message.restype = ctypes.c_char_p
+    (packed := tmp_path / "context.msgpack").write_bytes(msgpack.packb(general))
+    assert library.plankey_context_read(bytes(packed), out) == 0
+    assert library.plankey_plan_read(bytes(root / "tests/vectors/small.pin.json"), out) != 0
+    assert b"built without Jansson" in library.plankey_error_message()
 
     run("cmake", "--install", tree, "--prefix", tmp_path / "alone")
     assert not list((tmp_path / "alone").rglob("*plankey*"))
