@@ -3,7 +3,7 @@
  * A key has numbered slots. A reader serves the first that is whole and that it accepts, and stops
  * at the first empty one, where a writer publishes. The first writer wins, and the loser judges the
  * winner like any other entry. An entry never changes. A write removes entries only to keep the
- * size limit, or when none of a key's 1,024 slots is of use.
+ * size limit, or when 64 slots of a key are of no use.
  *
  * On NFS and Lustre, locks may be missing or may succeed for everyone. Then several processes
  * compute, and all still return the same bytes.
@@ -26,7 +26,12 @@ typedef enum plankey_mode {
 
     /* Like read-write, but nothing is ever computed or planned. A call that would have to fails
      * with PLANKEY_MISS and the explanation as its error, or with PLANKEY_STORE. */
-    PLANKEY_MODE_REQUIRE = 4
+    PLANKEY_MODE_REQUIRE = 4,
+
+    /* Like read-write, but a call that can compute always does, at once, and returns its own
+     * result. Where it would have been served, its outcome is PLANKEY_AGREES or PLANKEY_DIFFERS. A
+     * failure of the store ends no such call, even if it is `strict`. */
+    PLANKEY_MODE_CHECK = 5
 } plankey_mode;
 
 typedef struct plankey_cache_options {
@@ -114,6 +119,9 @@ typedef struct plankey_call_options {
 
     /* Called once the context of a request has been built, for what building it depended on. */
     plankey_record_fn record_request;
+
+    /* Write no line to PLANKEY_LOG, since the caller will, with plankey_cache_report. */
+    bool reports_itself;
 } plankey_call_options;
 
 typedef enum plankey_outcome {
@@ -121,10 +129,16 @@ typedef enum plankey_outcome {
     PLANKEY_STORED = 1,   /* the caller's payload is now the shared one */
     PLANKEY_FOUND = 2,    /* another writer was first; the result is that writer's payload */
     PLANKEY_UNCACHED = 3, /* the caller's payload, which others may not have */
-    PLANKEY_PINNED = 4    /* the plan of a pin, and nothing was looked up */
+    PLANKEY_PINNED = 4,   /* the plan of a pin, and nothing was looked up */
+
+    /* In the mode "check": the caller's payload, and how the one that would have been served
+     * compares. A table plan of the same estimated cost agrees. The reason says what differs. */
+    PLANKEY_AGREES = 5,
+    PLANKEY_DIFFERS = 6
 } plankey_outcome;
 
-/* "hit", "stored", "found", "uncached" or "pin"; "unknown" for any other number. Never freed. */
+/* "hit", "stored", "found", "uncached", "pin", "agrees" or "differs"; "unknown" for any other
+ * number. Never freed. */
 PLANKEY_API const char *plankey_outcome_name(plankey_outcome outcome);
 
 /* What a call on the cache gives: a payload, and where it came from. */

@@ -20,10 +20,32 @@ typedef struct plankey_stats {
     uint64_t misses;
     uint64_t damaged; /* times that a reader met a damaged entry */
     double seconds_saved;
+    uint64_t unstored; /* the misses whose result was not stored */
+    uint64_t
+        bypasses; /* calls that went without the cache, and said so with plankey_cache_report */
 } plankey_stats;
 
 /* Fills in `stats`. It lists the whole cache. */
 PLANKEY_API plankey_status plankey_cache_stats(plankey_cache *cache, plankey_stats *stats);
+
+/* What one call did. The calls that take a planner report themselves. An adapter that also bypasses
+ * the cache, or spends time around the call, sets `reports_itself` and reports each call here. */
+typedef struct plankey_report {
+    size_t size;         /* sizeof(plankey_report) */
+    const char *outcome; /* "hit", "miss", "bypass", "pin", "agrees" or "differs" */
+    const char *planner; /* this and the next three may be NULL */
+    const char *label;
+    const char *reason;
+    const plankey_key *key;
+    double seconds; /* that the call took */
+    double seconds_saved;
+    bool enumerated; /* whether it had to build the context of its request */
+    bool stored;     /* whether a miss left a plan in the cache */
+} plankey_report;
+
+/* Counts a bypass in `cache`, which may be NULL, and appends a line with its secrets masked to the
+ * file that PLANKEY_LOG names, if any. Returns PLANKEY_STORE if that cannot be written. */
+PLANKEY_API plankey_status plankey_cache_report(plankey_cache *cache, const plankey_report *report);
 
 /* Set `size` and the limits; the call fills the rest. */
 typedef struct plankey_gc {

@@ -28,7 +28,7 @@ static bool spells(const char *text, const char *mode) {
     return !*text;
 }
 
-static const char *const modes[] = {"read-write", "read-only", "off", "require"};
+static const char *const modes[] = {"read-write", "read-only", "off", "require", "check"};
 
 const char *pk_mode_name(plankey_mode mode) {
     return modes[mode - PLANKEY_MODE_READ_WRITE];
@@ -41,7 +41,7 @@ plankey_status pk_parse_mode(const char *name, const char *text, plankey_mode *o
             return PLANKEY_OK;
         }
     }
-    return bad_setting(name, text, "read-write, read-only, off or require");
+    return bad_setting(name, text, "read-write, read-only, off, require or check");
 }
 
 /* Fills what the caller left at zero. max_size stays 0 if the environment is silent too. */
@@ -50,7 +50,7 @@ static plankey_status apply_environment(plankey_cache_options *options) {
     const char *locks = pk_environment("PLANKEY_LOCKS");
     const char *size = pk_environment("PLANKEY_MAX_SIZE");
     const char *timeout = pk_environment("PLANKEY_TIMEOUT");
-    if ((unsigned)options->mode > PLANKEY_MODE_REQUIRE || !(options->timeout_seconds >= 0)) {
+    if ((unsigned)options->mode > PLANKEY_MODE_CHECK || !(options->timeout_seconds >= 0)) {
         return pk_invalid(NULL, "the cache's mode or time-out is out of range");
     }
     if (options->mode == PLANKEY_MODE_DEFAULT) {
@@ -128,7 +128,8 @@ static plankey_status set_up(plankey_cache *cache, const char *url,
     PK_TRY(pk_sized_copy(&options, sizeof options, given, "plankey_cache_options"));
     PK_TRY(apply_environment(&options));
     cache->hits_required = options.mode == PLANKEY_MODE_REQUIRE;
-    cache->mode = cache->hits_required ? PLANKEY_MODE_READ_WRITE : options.mode;
+    cache->checks = options.mode == PLANKEY_MODE_CHECK;
+    cache->mode = cache->hits_required || cache->checks ? PLANKEY_MODE_READ_WRITE : options.mode;
     PK_TRY(choose_top_folder(cache, &options));
     PK_TRY(attach_store(cache, url, &options, opener));
     cache->counters.name = cache->mode == PLANKEY_MODE_OFF ? NULL : cache->top_folder;
@@ -180,6 +181,9 @@ const char *plankey_cache_location(const plankey_cache *cache) {
 
 plankey_mode plankey_cache_mode(const plankey_cache *cache) {
     PK_NEED_OR(PLANKEY_MODE_DEFAULT, cache);
+    if (cache->checks) {
+        return PLANKEY_MODE_CHECK;
+    }
     return cache->hits_required ? PLANKEY_MODE_REQUIRE : cache->mode;
 }
 

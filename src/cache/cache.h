@@ -15,8 +15,9 @@ struct plankey_cache {
     plankey_store_vtable store;
     void *self;
     pk_store_traits traits;
-    plankey_mode mode; /* for the mode "require", read-write */
+    plankey_mode mode; /* for the modes "require" and "check", read-write */
     bool hits_required;
+    bool checks;
     bool locks;
     uint64_t max_size;
     pk_buffer location;

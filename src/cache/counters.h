@@ -14,6 +14,8 @@ typedef enum pk_counter {
     PK_SAVED_MICROSECONDS,
     PK_BYTES,    /* an estimate of the cache's size: the last measure, plus what was put since */
     PK_MEASURES, /* how often the size was measured */
+    PK_UNSTORED,
+    PK_BYPASSES,
     PK_COUNTERS
 } pk_counter;
 

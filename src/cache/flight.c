@@ -255,6 +255,11 @@ static plankey_status await_turn(flight *self, plankey_result **out) {
     return PLANKEY_MISS;
 }
 
+static bool is_strict(const pk_lookup *lookup) {
+    return lookup->call->options.strict && !lookup->cache->checks;
+}
+
+/* *out is NULL; or in the mode "check" it may be a hit, and then nothing is offered. */
 static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn compute, void *user,
                                         plankey_result **out) {
     plankey_bytes *fresh = NULL;
@@ -272,6 +277,11 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
         const plankey_call_options *options = &lookup->call->options;
         status = pk_conditions_record(options->record, options->user, &conditions);
     }
+    if (*out && (status == PLANKEY_OK || status == PLANKEY_UNFIT)) {
+        pk_buffer_free(&conditions);
+        (*out)->fresh = fresh;
+        return PLANKEY_OK;
+    }
     if (status == PLANKEY_OK && nested) {
         status = pk_fail(PLANKEY_UNFIT, "it was asked for inside the planner of its own key");
     }
@@ -285,8 +295,12 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
         /* Even after a failed look-up: the store may have come back meanwhile. */
         status = pk_lookup_offer(lookup, payload, pk_buffer_span(&conditions), seconds, out);
     }
-    if (status == PLANKEY_UNFIT || (status == PLANKEY_STORE && !lookup->call->options.strict)) {
+    if (status == PLANKEY_UNFIT || (status == PLANKEY_STORE && !is_strict(lookup))) {
         status = pk_lookup_uncached(lookup, payload, seconds, status, out);
+    }
+    if (status == PLANKEY_OK && lookup->cache->checks && (*out)->outcome == PLANKEY_FOUND) {
+        (*out)->fresh = fresh;
+        fresh = NULL;
     }
     pk_buffer_free(&conditions);
     plankey_bytes_free(fresh);
@@ -310,15 +324,20 @@ plankey_status pk_cache_get_or_compute(plankey_cache *cache, const plankey_key *
             &self.lookup, status == PLANKEY_MISS ? look_afresh(&self.lookup, out) : status, out);
         return status == PLANKEY_MISS ? pk_required_miss(key, plankey_error_message()) : status;
     }
-    if (status == PLANKEY_MISS && !is_nested(&self.lookup)) {
+    if (status == PLANKEY_MISS && !cache->checks && !is_nested(&self.lookup)) {
         status = await_turn(&self, out);
     }
-    if (status == PLANKEY_MISS || (status == PLANKEY_STORE && !call->options.strict)) {
+    if (status == PLANKEY_MISS || (status == PLANKEY_STORE && !is_strict(&self.lookup)) ||
+        (status == PLANKEY_OK && cache->checks)) {
         status = compute_and_offer(&self.lookup, compute, user, out);
     }
     release(cache, &self.retry);
     release(cache, &self.first);
-    if (status == PLANKEY_OK) {
+    if (status != PLANKEY_OK) {
+        plankey_result_free(*out);
+        *out = NULL;
+    } else if (!(*out)->fresh) {
+        pk_counters_add(&cache->counters, PK_UNSTORED, (*out)->outcome == PLANKEY_UNCACHED);
         pk_lookup_count(&self.lookup, *out);
     }
     if (status == PLANKEY_OK && (*out)->outcome == PLANKEY_STORED &&
@@ -340,5 +359,17 @@ plankey_status plankey_cache_get_or_compute(plankey_cache *cache, const plankey_
     call.known = &known;
     plankey_status status = pk_cache_get_or_compute(cache, key, compute, user, &call, out);
     pk_conditions_free(&known);
+    if (status == PLANKEY_OK && (*out)->fresh) {
+        pk_buffer reason = {0};
+        bool agrees = pk_span_equal(pk_bytes_span((*out)->fresh), pk_bytes_span((*out)->bytes));
+        pk_buffer_puts(&reason,
+                       agrees ? "" : "the fresh payload has other bytes than the stored one");
+        status = pk_result_set_verdict(out, *out, agrees, &reason);
+        pk_buffer_free(&reason);
+    }
+    if (status != PLANKEY_OK) {
+        plankey_result_free(*out);
+        *out = NULL;
+    }
     return status;
 }

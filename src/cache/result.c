@@ -7,6 +7,7 @@
 void plankey_result_free(plankey_result *result) {
     if (result) {
         plankey_bytes_free(result->bytes);
+        plankey_bytes_free(result->fresh);
         free(result);
     }
 }
@@ -24,7 +25,8 @@ const plankey_key *plankey_result_key(const plankey_result *result) {
 }
 
 const char *plankey_outcome_name(plankey_outcome outcome) {
-    static const char *const names[] = {"hit", "stored", "found", "uncached", "pin"};
+    static const char *const names[] = {"hit", "stored", "found",  "uncached",
+                                        "pin", "agrees", "differs"};
     return (size_t)outcome < PK_COUNT(names) ? names[outcome] : "unknown";
 }
 
@@ -53,4 +55,24 @@ plankey_status pk_result_set_reason(plankey_result **result, const char *reason)
     memcpy(moved->reason, reason, size);
     *result = moved;
     return PLANKEY_OK;
+}
+
+plankey_status pk_result_set_verdict(plankey_result **result, const plankey_result *served,
+                                     bool agrees, pk_buffer *reason) {
+    plankey_result *self = *result;
+    char hex[PLANKEY_HEX_SIZE];
+    plankey_key_to_hex(&served->key, hex);
+    if (!agrees) {
+        pk_buffer_printf(reason, "; `plankey rm %.12s` removes the stored one", hex);
+    }
+    if (self->fresh) {
+        plankey_bytes_free(self->bytes);
+        self->bytes = self->fresh;
+        self->fresh = NULL;
+    }
+    self->outcome = agrees ? PLANKEY_AGREES : PLANKEY_DIFFERS;
+    self->status = PLANKEY_OK;
+    const char *text = pk_buffer_string(reason);
+    PK_TRY(pk_buffer_status(reason));
+    return pk_result_set_reason(result, text);
 }

@@ -24,6 +24,8 @@ plankey_status pk_cache_stats(plankey_cache *cache, const pk_progress *progress,
         own.counted = true;
         own.hits = (uint64_t)totals[PK_HITS];
         own.misses = (uint64_t)totals[PK_MISSES];
+        own.unstored = (uint64_t)totals[PK_UNSTORED];
+        own.bypasses = (uint64_t)totals[PK_BYPASSES];
         own.damaged = (uint64_t)totals[PK_DAMAGED_READS];
         own.seconds_saved = (double)totals[PK_SAVED_MICROSECONDS] / 1e6;
     }

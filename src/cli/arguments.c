@@ -8,7 +8,7 @@
 const pk_option_info pk_option_table[PK_OPTIONS] = {
     [PK_OPT_CACHE] = {"cache", "URL", "the cache: a path or URL (default: $PLANKEY_CACHE)"},
     [PK_OPT_MODE] = {"mode", "MODE",
-                     "read-write, read-only, off or require (default: $PLANKEY_MODE)"},
+                     "read-write, read-only, off, require or check (default: $PLANKEY_MODE)"},
     [PK_OPT_FORMAT] = {"format", "FORMAT", "json or msgpack (default: by each file's ending)"},
     [PK_OPT_JSON] = {"json", NULL, "report in JSON"},
     [PK_OPT_VALUE] = {"value", NULL, "read plain values, not contexts"},

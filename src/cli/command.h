@@ -53,7 +53,7 @@ typedef plankey_status pk_subcommand(pk_cli *cli);
 pk_subcommand pk_cli_key, pk_cli_encode, pk_cli_put, pk_cli_get, pk_cli_run;
 pk_subcommand pk_cli_diff, pk_cli_explain, pk_cli_show, pk_cli_ls, pk_cli_stats;
 pk_subcommand pk_cli_verify, pk_cli_gc, pk_cli_rm, pk_cli_copy;
-pk_subcommand pk_cli_fingerprint;
+pk_subcommand pk_cli_sum_logs, pk_cli_fingerprint;
 
 /* Opens the cache at `url`, or the default one, with the options given. */
 plankey_status pk_cli_open(const pk_cli *cli, const char *url, plankey_cache **out);

@@ -85,7 +85,8 @@ plankey_status pk_cli_ls(pk_cli *cli) {
 }
 
 static void report_stats(plankey_writer *json, const char *location, const plankey_stats *stats) {
-    static const char *const counters[] = {"hits", "misses", "damaged", "seconds_saved"};
+    static const char *const counters[] = {"hits",     "misses",  "unstored",
+                                           "bypasses", "damaged", "seconds_saved"};
     const pk_span null = {0};
     plankey_write_map(json);
     pk_report_text(json, "cache", pk_span_of(location));
@@ -99,6 +100,8 @@ static void report_stats(plankey_writer *json, const char *location, const plank
     if (stats->counted) {
         pk_report_count(json, "hits", stats->hits);
         pk_report_count(json, "misses", stats->misses);
+        pk_report_count(json, "unstored", stats->unstored);
+        pk_report_count(json, "bypasses", stats->bypasses);
         pk_report_count(json, "damaged", stats->damaged);
         pk_report_float(json, "seconds_saved", stats->seconds_saved);
     }
@@ -112,6 +115,9 @@ plankey_status pk_cli_stats(pk_cli *cli) {
     plankey_stats stats = {.size = sizeof stats};
     pk_progress progress = pk_progress_begin("counting");
     pk_buffer *out = &cli->out;
+    if (cli->operand_count) {
+        return pk_cli_sum_logs(cli);
+    }
     PK_TRY(pk_cli_cache(cli));
     PK_TRY(pk_cache_stats(cli->cache, &progress, &stats));
     if (cli->options[PK_OPT_JSON]) {
@@ -132,9 +138,13 @@ plankey_status pk_cli_stats(pk_cli *cli) {
     pk_buffer_printf(out, "\nhits        %" PRIu64, stats.hits);
     if (stats.hits) {
         pk_buffer_printf(out, " (%.0f%%)",
-                         100.0 * (double)stats.hits / ((double)stats.hits + (double)stats.misses));
+                         100.0 * (double)stats.hits /
+                             ((double)stats.hits + (double)stats.misses + (double)stats.bypasses));
     }
-    pk_buffer_printf(out, "\nmisses      %" PRIu64 "\ndamaged     %" PRIu64 "\ntime saved  %s\n",
-                     stats.misses, stats.damaged, pk_format_seconds(stats.seconds_saved).text);
+    pk_buffer_printf(out,
+                     "\nmisses      %" PRIu64 "\nnot stored  %" PRIu64 "\nbypasses    %" PRIu64,
+                     stats.misses, stats.unstored, stats.bypasses);
+    pk_buffer_printf(out, "\ndamaged     %" PRIu64 "\ntime saved  %s\n", stats.damaged,
+                     pk_format_seconds(stats.seconds_saved).text);
     return PLANKEY_OK;
 }

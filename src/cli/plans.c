@@ -215,8 +215,11 @@ static plankey_status run(invocation *self) {
     }
     if (outcome == PLANKEY_PINNED) {
         pk_note("served the pin %s%s%s", pin, *reason ? ": " : "", reason);
+    } else if (outcome == PLANKEY_AGREES || outcome == PLANKEY_DIFFERS) {
+        pk_note("%s %.12s%s%s", plankey_outcome_name(outcome), hex.text, *reason ? ": " : "",
+                reason);
     } else if (outcome == PLANKEY_HIT) {
-        pk_note("hit %.12s, which saved %s", hex.text, time.text);
+        pk_note("hit %.12s, which saved %s%s%s", hex.text, time.text, *reason ? ": " : "", reason);
     } else if (outcome == PLANKEY_UNCACHED) {
         pk_note("miss %.12s, planned in %s%s: %s", hex.text, time.text,
                 strstr(reason, "not stored: ") ? "" : " but not stored", reason);

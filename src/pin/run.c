@@ -1,9 +1,9 @@
 /* One call with a pin: serve its plan after a fresh check, or pin the plan that was just made. */
 #include "pin/pin.h"
 
-#include "cache/call.h"
-#include "cache/result.h"
+#include "base/system.h"
 #include "diff/diff.h"
+#include "planner/report.h"
 
 #include <stdlib.h>
 
@@ -89,9 +89,16 @@ plankey_status plankey_pin_run(const char *path, plankey_cache *cache, plankey_c
     PK_SET(result, NULL);
     PK_NEED(path, cache, context, planner);
     pinning self = {.path = path, .context = context};
+    pk_call_facts facts = {cache, context, &self.call.options, pk_clock(), false};
     plankey_status status = pk_call_init(&self.call, options);
+    plankey_call_options inner = self.call.options;
+    inner.size = sizeof inner;
+    inner.reports_itself = true;
     if (status == PLANKEY_OK) {
-        status = run(&self, cache, planner, user, options);
+        status = run(&self, cache, planner, user, &inner);
+    }
+    if (status == PLANKEY_OK || (status == PLANKEY_MISS && !self.result)) {
+        pk_report_call(&facts, &self.result);
     }
     if (plan) {
         *plan = status == PLANKEY_OK ? self.pin->plan : NULL;

@@ -7,6 +7,7 @@
 #include "context/context.h"
 #include "plan/estimates.h"
 #include "planner/explain.h"
+#include "planner/report.h"
 #include "planner/request.h"
 
 /* What one public call holds. Zero is a call that has not begun. */
@@ -15,10 +16,12 @@ typedef struct planning {
     pk_job real;
     plankey_planner_fn planner;
     void *user;
+    double start;
     plankey_result *result;
-    pk_buffer built_under;  /* the conditions of building the real context */
-    bool unrecorded;        /* they could not be recorded, so the request is not stored */
-    pk_error request_error; /* why the request was not read or not stored */
+    plankey_result *by_request; /* in the mode "check", what the request would have been served */
+    pk_buffer built_under;      /* the conditions of building the real context */
+    bool unrecorded;            /* they could not be recorded, so the request is not stored */
+    pk_error request_error;     /* why the request was not read or not stored */
 } planning;
 
 static plankey_status begin(planning *self, plankey_cache *cache, plankey_context *context,
@@ -36,6 +39,16 @@ static plankey_status finish(planning *self, plankey_status status, plankey_plan
                              plankey_result **result) {
     /* A stored plan that is served is the one that was read last. */
     pk_job *job = self->real.context ? &self->real : &self->request;
+    if (status == PLANKEY_OK && (self->by_request || self->result->fresh)) {
+        status =
+            pk_check_result(job, self->by_request ? self->by_request : self->result, &self->result);
+    }
+    if (self->planner && job->context &&
+        (status == PLANKEY_OK || (status == PLANKEY_MISS && !self->result))) {
+        pk_report_call(&(pk_call_facts){job->cache, job->context, &job->call.options, self->start,
+                                        self->request.context && self->real.context},
+                       &self->result);
+    }
     plankey_outcome outcome = status == PLANKEY_OK ? self->result->outcome : PLANKEY_HIT;
     if (plan && (outcome == PLANKEY_STORED || outcome == PLANKEY_UNCACHED)) {
         status = pk_job_read_plan(job, pk_bytes_span(self->result->bytes), NULL);
@@ -49,6 +62,7 @@ static plankey_status finish(planning *self, plankey_status status, plankey_plan
         self->result = *result ? NULL : self->result;
     }
     plankey_result_free(self->result);
+    plankey_result_free(self->by_request);
     pk_buffer_free(&self->built_under);
     pk_job_free(&self->request);
     pk_job_free(&self->real);
@@ -71,7 +85,8 @@ static plankey_status compute(void *user, plankey_bytes **out) {
 
 /* A request only saves time, so these failures of its entry do not end a call. */
 static plankey_status tolerate(planning *self, plankey_status status) {
-    if (status != PLANKEY_UNFIT && (status != PLANKEY_STORE || self->request.call.options.strict)) {
+    bool strict = self->request.call.options.strict && !self->request.cache->checks;
+    if (status != PLANKEY_UNFIT && (status != PLANKEY_STORE || strict)) {
         return status;
     }
     pk_error_keep(&self->request_error, status);
@@ -147,8 +162,8 @@ static plankey_status run(planning *self, double building) {
         pk_cache_get_or_compute(real->cache, &real->key, compute, self, &real->call, &self->result);
     PK_TRY(status == PLANKEY_MISS && real->cache->hits_required ? fail_with_explanation(self)
                                                                 : status);
-    if (self->request.context && !self->unrecorded && self->result->outcome != PLANKEY_UNCACHED &&
-        real->cache->mode == PLANKEY_MODE_READ_WRITE) {
+    if (self->request.context && !self->unrecorded && !self->by_request &&
+        self->result->outcome != PLANKEY_UNCACHED && real->cache->mode == PLANKEY_MODE_READ_WRITE) {
         PK_TRY(tolerate(self, pk_request_publish(&self->request, real, self->result,
                                                  pk_buffer_span(&self->built_under),
                                                  building + self->result->seconds)));
@@ -163,7 +178,7 @@ plankey_status plankey_planner_run(plankey_cache *cache, plankey_context *contex
     PK_SET(plan, NULL);
     PK_SET(result, NULL);
     PK_NEED(cache, planner);
-    planning self = {.planner = planner, .user = user};
+    planning self = {.planner = planner, .user = user, .start = pk_clock()};
     plankey_status status = begin(&self, cache, context, options);
     return finish(&self, status == PLANKEY_OK ? run(&self, 0) : status, plan, result);
 }
@@ -173,8 +188,10 @@ static plankey_status run_request(planning *self, plankey_cache *cache, plankey_
     plankey_context *context = NULL;
     if (request) {
         PK_TRY(pk_request_init(&self->request, cache, request, options));
-        plankey_status status = pk_request_find(&self->request, &self->result);
-        if (status == PLANKEY_OK) {
+        self->request.call.inspecting = cache->checks;
+        plankey_status status =
+            pk_request_find(&self->request, cache->checks ? &self->by_request : &self->result);
+        if (self->result) {
             return PLANKEY_OK;
         }
         PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : tolerate(self, status));
@@ -200,7 +217,7 @@ plankey_status plankey_planner_run_request(plankey_cache *cache, plankey_context
     PK_SET(plan, NULL);
     PK_SET(result, NULL);
     PK_NEED(cache, build, planner);
-    planning self = {.planner = planner, .user = user};
+    planning self = {.planner = planner, .user = user, .start = pk_clock()};
     return finish(&self, run_request(&self, cache, request, build, options), plan, result);
 }
 

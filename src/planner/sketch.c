@@ -167,10 +167,24 @@ static const pk_span empty_map = {"\x80", 1};
 typedef struct tally {
     size_t equal;
     size_t different;
+    size_t reshaped; /* those of the latter that differ by more than their numbers */
 } tally;
 
 static bool is_scalar(pk_span value) {
     return !pk_cursor_open(value).left;
+}
+
+static bool is_number(pk_span value) {
+    pk_type type = pk_encoded_type(value);
+    return type == PK_TYPE_INT || type == PK_TYPE_FLOAT;
+}
+
+/* Whether both are numbers, or lists of one length that start with numbers. */
+static bool are_figures(pk_span a, pk_span b) {
+    pk_cursor left = pk_cursor_open(a);
+    pk_cursor right = pk_cursor_open(b);
+    return left.left == right.left && is_number(left.left ? pk_cursor_next(&left) : a) &&
+           is_number(right.left ? pk_cursor_next(&right) : b);
 }
 
 /* Counts the fields of two values, of which one may be absent. A list of scalars is one field. */
@@ -197,8 +211,11 @@ static void count_fields(pk_span a, pk_span b, tally *out) {
                 count_fields(left, right, out);
             }
         }
+    } else if (pk_span_equal(a, b)) {
+        out->equal++;
     } else {
-        ++*(pk_span_equal(a, b) ? &out->equal : &out->different);
+        out->different++;
+        out->reshaped += !are_figures(a, b);
     }
 }
 
@@ -224,5 +241,7 @@ bool pk_contexts_resemble(const plankey_context *a, const plankey_context *b) {
         return tables_resemble(a, b);
     }
     count_fields(pk_buffer_span(&a->inputs), pk_buffer_span(&b->inputs), &fields);
-    return fields.different <= (fields.equal ? SEVERAL : FEW) || fields.different <= fields.equal;
+    /* One setting, such as a batch size, may change every figure of a profile. */
+    return !fields.reshaped || fields.different <= (fields.equal ? SEVERAL : FEW) ||
+           fields.different <= fields.equal;
 }

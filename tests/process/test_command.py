@@ -178,7 +178,7 @@ def test_canonical_bytes_cannot_check_a_plan(cli, save, small, small_plan):
         (("key", "a", "--format", "yaml"), "json or msgpack"),
         (("ls", "--cache"), "--cache needs a URL"),
         (("gc", "--cache", ""), "--cache needs a URL"),
-        (("ls", "--mode", "read"), "read-write, read-only, off or require"),
+        (("ls", "--mode", "read"), "read-write, read-only, off, require or check"),
         (("gc", "--max-size", "big"), "such as 500M"),
         (("run", "a", "cat"), "CONTEXT -- COMMAND"),
         (("diff", "-", "-"), "only one file"),

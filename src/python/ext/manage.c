@@ -57,9 +57,39 @@ static PyObject *cache_flush(PyObject *module, PyObject *handle) {
     return pk_py_check(PLANKEY_OK) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* Returns why the log cannot be written, or None. */
+static PyObject *cache_report(PyObject *module, PyObject *arguments) {
+    plankey_report report = {.size = sizeof report};
+    plankey_cache *cache = NULL;
+    PyObject *handle = NULL;
+    PyObject *key_object = NULL;
+    plankey_key key;
+    int enumerated = 0;
+    int stored = 0;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "OszzsOddpp", &handle, &report.outcome, &report.planner,
+                          &report.label, &report.reason, &key_object, &report.seconds,
+                          &report.seconds_saved, &enumerated, &stored) ||
+        (handle != Py_None && !pk_py_to_cache(handle, &cache)) ||
+        (key_object != Py_None && !pk_py_to_key(key_object, &key))) {
+        return NULL;
+    }
+    report.key = key_object == Py_None ? NULL : &key;
+    report.enumerated = enumerated;
+    report.stored = stored;
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_status status = plankey_cache_report(cache, &report);
+    PyEval_RestoreThread(thread);
+    if (status == PLANKEY_STORE && !PyErr_Occurred()) {
+        return PyUnicode_FromString(plankey_error_message());
+    }
+    return pk_py_check(status) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 int pk_py_add_manage(PyObject *module) {
     static PyMethodDef functions[] = {
         {"cache_stats", cache_stats, METH_O, NULL},
+        {"cache_report", cache_report, METH_VARARGS, NULL},
         {"cache_gc", cache_gc, METH_VARARGS, NULL},
         {"cache_flush", cache_flush, METH_O, NULL},
         {0},

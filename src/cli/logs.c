@@ -1,0 +1,294 @@
+/* plankey stats LOG...: what the calls in some logs add up to, by planner and label. */
+#include "cli/output.h"
+#include "key/names.h"
+#include "json/file.h"
+#include "json/report.h"
+
+#include <inttypes.h>
+
+enum { HIT, MISS, BYPASS, PIN, AGREES, DIFFERS, OUTCOMES, SHOWN_CAUSES = 5 };
+static const char *const outcomes[OUTCOMES] = {"hit", "miss", "bypass", "pin", "agrees", "differs"};
+
+/* Texts, and how often each came. */
+typedef struct tally {
+    pk_names texts;
+    pk_buffer counts; /* uint64_t */
+} tally;
+
+typedef struct group {
+    uint64_t outcomes[OUTCOMES];
+    uint64_t unstored;
+    double seconds_saved; /* less what the hits took */
+    tally misses;
+    tally bypasses;
+    tally differences;
+} group;
+
+typedef struct summary {
+    pk_names names;   /* of the groups: the planner, NUL, and the label */
+    pk_buffer groups; /* group */
+    uint64_t skipped; /* lines */
+    pk_buffer text;   /* scratch */
+} summary;
+
+/* Gives the index of `name`, and appends `size` zero bytes to `items` if it is new. */
+static plankey_status index_of(pk_names *names, pk_span name, pk_buffer *items, size_t size,
+                               size_t *out) {
+    *out = pk_names_find(names, name);
+    if (*out != PK_NOT_FOUND) {
+        return PLANKEY_OK;
+    }
+    *out = pk_names_count(names);
+    PK_TRY(pk_buffer_grow(items, size) ? pk_names_add(names, name) : pk_no_memory());
+    memset(items->data + items->size, 0, size);
+    items->size += size;
+    return PLANKEY_OK;
+}
+
+static plankey_status count_text(tally *self, pk_span text) {
+    size_t index = 0;
+    PK_TRY(index_of(&self->texts, text, &self->counts, sizeof(uint64_t), &index));
+    PK_ITEMS(&self->counts, uint64_t)[index]++;
+    return PLANKEY_OK;
+}
+
+static pk_span text_field(const msgpack_object *line, const char *name) {
+    const msgpack_object *field = pk_object_field(line, name);
+    return field && field->type == MSGPACK_OBJECT_STR ? pk_object_span(field) : (pk_span){"", 0};
+}
+
+static double seconds_field(const msgpack_object *line, const char *name) {
+    double seconds = 0;
+    bool usable = pk_object_number(pk_object_field(line, name), &seconds);
+    return usable && seconds > 0 && seconds < 1e12 ? seconds : 0;
+}
+
+/* What a miss has in common with others: why it was not stored, or else the place that changed. */
+static pk_span cause_of(pk_span reason, bool stored) {
+    const char *mark = stored ? ": " : "not stored: ";
+    const char *found = memmem(reason.data, reason.size, mark, strlen(mark));
+    size_t at = found ? (size_t)(found - reason.data) : 0;
+    return found && stored ? (pk_span){reason.data, at}
+                           : (pk_span){reason.data + at, reason.size - at};
+}
+
+/* PLANKEY_INVALID if it is no line of a log. */
+static plankey_status add_call(summary *self, const msgpack_object *line) {
+    size_t outcome = 0;
+    size_t index = 0;
+    while (outcome < OUTCOMES &&
+           !pk_span_equal(text_field(line, "outcome"), pk_span_of(outcomes[outcome]))) {
+        outcome++;
+    }
+    PK_TRY(outcome < OUTCOMES ? PLANKEY_OK : PLANKEY_INVALID);
+    pk_buffer_clear(&self->text);
+    pk_text_escape(&self->text, text_field(line, "planner"));
+    pk_buffer_append(&self->text, "", 1);
+    pk_text_escape(&self->text, text_field(line, "label"));
+    PK_TRY(pk_buffer_status(&self->text));
+    PK_TRY(
+        index_of(&self->names, pk_buffer_span(&self->text), &self->groups, sizeof(group), &index));
+    group *own = &PK_ITEMS(&self->groups, group)[index];
+    const msgpack_object *flag = pk_object_field(line, "stored");
+    bool stored = flag && flag->type == MSGPACK_OBJECT_BOOLEAN && flag->via.boolean;
+    pk_span reason = text_field(line, "reason");
+    own->outcomes[outcome]++;
+    switch (outcome) {
+    case HIT:
+        own->seconds_saved += seconds_field(line, "seconds_saved") - seconds_field(line, "seconds");
+        return PLANKEY_OK;
+    case MISS:
+        own->unstored += !stored;
+        return count_text(&own->misses, cause_of(reason, stored));
+    case BYPASS:
+        return count_text(&own->bypasses, reason);
+    case DIFFERS:
+        return count_text(&own->differences, reason);
+    default:
+        return PLANKEY_OK;
+    }
+}
+
+static plankey_status add_line(summary *self, pk_span text) {
+    pk_buffer value = {0};
+    pk_document line = {0};
+    pk_buffer_append(&value, text.data, text.size);
+    plankey_status status = pk_buffer_status(&value);
+    status = status == PLANKEY_OK ? pk_file_to_msgpack(&value, PK_FILE_JSON, false) : status;
+    status = status == PLANKEY_OK ? pk_document_read(&line, pk_buffer_span(&value)) : status;
+    status = status == PLANKEY_OK ? add_call(self, pk_document_root(&line)) : status;
+    pk_document_free(&line);
+    pk_buffer_free(&value);
+    return status;
+}
+
+/* A writer that died or ran out of disk leaves a cut line, which is stepped over. But a file with
+ * no whole line is no log, unless all that it holds is the start of one. */
+static plankey_status add_lines(summary *self, pk_span rest) {
+    const pk_span start = pk_span_of("{\"time\"");
+    bool is_log = memcmp(rest.data, start.data, pk_smaller(rest.size, start.size)) == 0;
+    uint64_t skipped = 0;
+    while (rest.size) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        pk_span line = {rest.data, end ? (size_t)(end + 1 - rest.data) : rest.size};
+        rest = (pk_span){line.data + line.size, rest.size - line.size};
+        while (line.size && strchr(" \t\r\n", line.data[line.size - 1])) {
+            line.size--;
+        }
+        plankey_status status = line.size ? add_line(self, line) : PLANKEY_OK;
+        PK_TRY(status == PLANKEY_INVALID ? PLANKEY_OK : status);
+        skipped += status != PLANKEY_OK;
+        is_log = is_log || (line.size && status == PLANKEY_OK);
+    }
+    self->skipped += skipped;
+    return is_log || !skipped
+               ? PLANKEY_OK
+               : pk_invalid(NULL, "it is not a log of PLANKEY_LOG, which has a line of JSON in "
+                                  "UTF-8 for each call");
+}
+
+typedef struct ranked {
+    uint64_t count;
+    pk_span text;
+} ranked;
+
+static int commonest_first(const void *a, const void *b) {
+    const ranked *left = a;
+    const ranked *right = b;
+    int order = (left->count < right->count) - (left->count > right->count);
+    return order ? order : pk_span_compare(left->text, right->text);
+}
+
+static void print_tally(pk_cli *cli, const char *name, const char *title, const tally *texts,
+                        size_t most) {
+    bool json = cli->options[PK_OPT_JSON];
+    pk_buffer list = {0};
+    for (size_t i = 0; i < pk_names_count(&texts->texts); i++) {
+        ranked item = {PK_ITEMS(&texts->counts, uint64_t)[i], pk_names_get(&texts->texts, i)};
+        pk_buffer_append(&list, &item, sizeof item);
+    }
+    pk_buffer_sort(&list, sizeof(ranked), commonest_first);
+    if (json) {
+        plankey_write_string(&cli->json, name);
+        plankey_write_array(&cli->json);
+    }
+    for (size_t i = 0; i < PK_LENGTH(&list, ranked) && i < most; i++) {
+        const ranked *item = &PK_ITEMS(&list, ranked)[i];
+        if (json) {
+            plankey_write_map(&cli->json);
+            pk_report_count(&cli->json, "count", item->count);
+            pk_report_text(&cli->json, "reason", item->text);
+            plankey_write_end(&cli->json);
+        } else {
+            pk_buffer_printf(&cli->out, "  %-11s %" PRIu64 " x ", i ? "" : title, item->count);
+            pk_text_escape(&cli->out, item->text.size ? item->text : pk_span_of("no reason given"));
+            pk_buffer_puts(&cli->out, "\n");
+        }
+    }
+    if (json) {
+        plankey_write_end(&cli->json);
+    }
+    cli->out.failed |= list.failed;
+    pk_buffer_free(&list);
+}
+
+/* Of the calls that asked the cache for a plan, or would have. */
+static double hit_rate(const group *self) {
+    const uint64_t *counts = self->outcomes;
+    uint64_t asked = counts[HIT] + counts[MISS] + counts[BYPASS];
+    return asked ? (double)counts[HIT] / (double)asked : 0;
+}
+
+static void report_totals(plankey_writer *json, const char *planner, const char *label,
+                          const group *self) {
+    pk_report_text(json, "planner", pk_span_of(planner));
+    pk_report_text(json, "label", pk_span_of(*label ? label : NULL));
+    for (size_t i = 0; i < OUTCOMES; i++) {
+        pk_report_count(json, outcomes[i], self->outcomes[i]);
+    }
+    pk_report_count(json, "unstored", self->unstored);
+    pk_report_float(json, "hit_rate", hit_rate(self));
+    pk_report_float(json, "seconds_saved", self->seconds_saved);
+}
+
+static void print_totals(pk_buffer *out, const char *planner, const char *label,
+                         const group *self) {
+    const char *separator = "";
+    pk_buffer_printf(out, "%s%s%s%s\n  calls       ", out->size ? "\n" : "", planner,
+                     *label ? ", " : "", label);
+    for (size_t i = 0; i < OUTCOMES; i++) {
+        if (self->outcomes[i]) {
+            pk_buffer_printf(out, "%s%s %" PRIu64, separator, outcomes[i], self->outcomes[i]);
+            separator = ", ";
+        }
+    }
+    if (self->unstored) {
+        pk_buffer_printf(out, "\n  not stored  %" PRIu64, self->unstored);
+    }
+    double saved = self->seconds_saved;
+    pk_buffer_printf(out, "\n  hit rate    %.0f%%\n  time saved  %s%s\n", 100 * hit_rate(self),
+                     saved < 0 ? "-" : "", pk_format_seconds(saved < 0 ? -saved : saved).text);
+}
+
+static void print_summary(pk_cli *cli, const summary *self) {
+    bool json = cli->options[PK_OPT_JSON];
+    if (json) {
+        plankey_write_map(&cli->json);
+        pk_report_count(&cli->json, "skipped_lines", self->skipped);
+        pk_report_rows(&cli->json, "groups");
+    }
+    for (size_t i = 0; i < pk_names_count(&self->names); i++) {
+        const group *own = &PK_ITEMS(&self->groups, const group)[i];
+        const char *planner = pk_names_get(&self->names, i).data;
+        const char *label = planner + strlen(planner) + 1;
+        if (json) {
+            plankey_write_map(&cli->json);
+            report_totals(&cli->json, planner, label, own);
+        } else {
+            print_totals(&cli->out, planner, label, own);
+        }
+        print_tally(cli, "miss_causes", "misses", &own->misses, SHOWN_CAUSES);
+        print_tally(cli, "bypass_causes", "bypasses", &own->bypasses, SHOWN_CAUSES);
+        print_tally(cli, "differences", "differences", &own->differences, SIZE_MAX);
+        if (json) {
+            plankey_write_end(&cli->json);
+        }
+    }
+    if (json) {
+        pk_report_end_lines(&cli->json);
+        plankey_write_end(&cli->json);
+    } else if (!self->groups.size) {
+        pk_buffer_puts(&cli->out, "no calls\n");
+    }
+    if (self->skipped) {
+        pk_note("stepped over %" PRIu64 " cut or foreign line%s", self->skipped,
+                pk_plural(self->skipped));
+    }
+}
+
+plankey_status pk_cli_sum_logs(pk_cli *cli) {
+    summary self = {0};
+    plankey_status status = PLANKEY_OK;
+    for (size_t i = 0; status == PLANKEY_OK && i < cli->operand_count; i++) {
+        pk_buffer log = {0};
+        status = pk_file_contents(cli->operands[i], &log);
+        status = status == PLANKEY_OK ? add_lines(&self, pk_buffer_span(&log)) : status;
+        status = pk_in_file(cli->operands[i], status);
+        pk_buffer_free(&log);
+    }
+    if (status == PLANKEY_OK) {
+        print_summary(cli, &self);
+    }
+    for (size_t i = 0; i < PK_LENGTH(&self.groups, group); i++) {
+        group *own = &PK_ITEMS(&self.groups, group)[i];
+        tally *tallies[] = {&own->misses, &own->bypasses, &own->differences};
+        for (size_t j = 0; j < PK_COUNT(tallies); j++) {
+            pk_names_free(&tallies[j]->texts);
+            pk_buffer_free(&tallies[j]->counts);
+        }
+    }
+    pk_names_free(&self.names);
+    pk_buffer_free(&self.groups);
+    pk_buffer_free(&self.text);
+    return status;
+}

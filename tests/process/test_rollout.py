@@ -1,0 +1,123 @@
+"""The mode check, PLANKEY_LOG, and what stats makes of a log."""
+
+import copy
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import plankey
+
+JOB = {"planner": {"name": "p", "version": "1"}, "inputs": {"n": 1}}
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    path = tmp_path / "calls.log"
+    monkeypatch.setenv("PLANKEY_LOG", str(path))
+    return path
+
+
+def lines(log):
+    return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.glob("*/??/*")}
+
+
+def test_check_reports_a_planted_plan_and_prints_the_fresh_one(cli, save, tmp_path, log):
+    context, right = save(JOB), {"value": {"cuts": [1, 2]}}
+    key = cli("put", context, save({"value": {"cuts": [1, 3]}})).stdout[:12]
+    before = snapshot(tmp_path / "cache")
+    command = "run", "--mode=check", context, "--", "cat", save(right)
+    done = cli(*command)
+    assert json.loads(done.stdout) == right and snapshot(tmp_path / "cache") == before
+    assert f"differs {key}" in done.stderr and "value.cuts[1]: 3 -> 2" in done.stderr
+    assert f"`plankey rm {key}`" in done.stderr
+    cli("rm", key)
+    assert "and stored" in cli(*command).stderr
+    assert cli(*command).stderr == f"plankey: agrees {key}\n"
+    assert [line["outcome"] for line in lines(log)] == ["differs", "miss", "agrees"]
+    assert "value.cuts[1]: 3 -> 2" in cli("stats", log).stdout
+    assert json.loads(cli("stats", "--json").stdout)["hits"] == 0
+
+
+def test_a_table_plan_of_the_same_cost_is_a_tie(cli, save, small, small_plan):
+    def check(plan):
+        done = cli("run", "--mode=check", save(small), "--", "cat", save(plan))
+        assert json.loads(done.stdout) == plan
+        return done.stderr
+
+    cli("put", save(small), save(small_plan))
+    mirrored = copy.deepcopy(small_plan)
+    users = mirrored["tables"][0]
+    for shard in users["shards"]:
+        shard["rank"] ^= 1
+    assert "agrees" in check(mirrored) and "a tie" in check(mirrored)
+    whole = {"rank": 0, "size": [1000, 64], "offset": [0, 0]}
+    users.update(sharding_type="table_wise", shards=[users["shards"][0] | whole])
+    assert "differs" in check(mirrored) and "sparse.users" in check(mirrored)
+
+
+def test_check_never_raises_and_covers_plain_bytes(tmp_path):
+    (tmp_path / "file").touch()
+    broken = plankey.Cache(tmp_path / "file", mode="check")
+    assert broken.plan(JOB, lambda: {"value": 1}, request=JOB, strict=True).plan == {"value": 1}
+    cache = plankey.Cache(tmp_path / "cache", mode="check")
+    cache.put(plankey.key(1), b"old")
+    assert cache.get_or_compute(plankey.key(1), lambda: b"new") == b"new"
+    assert cache.get(plankey.key(1)) == b"old"
+
+
+def test_each_call_is_a_line_and_stats_sums_them(cli, save, log, tmp_path):
+    def run(n, *flags, status=0):
+        context = save(JOB | {"inputs": {"n": n}})
+        command = "sh", "-c", "sleep 0.05; echo '{\"value\": 1}'"
+        cli("run", "--label", "nightly", *flags, context, "--", *command, status=status)
+
+    for n in 1, 2, 3, 1:
+        run(n)
+    run(4, "--mode=read-only")
+    run(5, "--mode=require", status=1)
+    for _ in range(2):
+        run(1, "--pin", tmp_path / "pin.json")
+    calls = lines(log)
+    assert " ".join(call["outcome"] for call in calls) == "miss miss miss hit miss miss hit pin"
+    assert list(calls[0]) == [
+        *("time", "host", "planner", "label", "key", "outcome", "reason"),
+        *("seconds", "seconds_saved", "enumerated", "stored"),
+    ]
+    assert calls[0]["key"] == calls[3]["key"] and calls[3]["seconds_saved"] >= 0.05
+    (group,) = json.loads(cli("stats", "--json", log).stdout)["groups"]
+    assert (group["planner"], group["label"], group["hit_rate"]) == ("p", "nightly", 2 / 7)
+    assert (group["miss"], group["unstored"], group["pin"]) == (5, 2, 1)
+    assert group["miss_causes"][0] == {"count": 2, "reason": "inputs.n"}
+    net = sum(call["seconds_saved"] - call["seconds"] for call in (calls[3], calls[6]))
+    assert group["seconds_saved"] == pytest.approx(net)
+
+
+def test_lines_of_many_processes_do_not_mix_and_hold_no_secret(cli, save, log):
+    context, plan = save(JOB), save({"value": 1})
+    label = "redis://ann:hunter2@127.0.0.1/ swordfish-1234 " + "x" * 900
+
+    def run(_):
+        cli("run", "--label", label, context, "--", "cat", plan, env={"HF_TOKEN": "swordfish-1234"})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(run, range(16)))
+    assert len(lines(log)) == 16
+    assert "hunter2" not in log.read_text() and "swordfish" not in log.read_text()
+
+
+def test_a_cut_line_is_stepped_over_and_spoils_no_other(cli, save, log):
+    command = "run", save(JOB), "--", "cat", save({"value": 1})
+    cli(*command)
+    log.write_bytes(log.read_bytes() * 2)
+    log.write_bytes(log.read_bytes()[:-30])
+    for hits in range(2):
+        report = json.loads(cli("stats", "--json", log).stdout)
+        assert report["skipped_lines"] == 1
+        assert (report["groups"][0]["miss"], report["groups"][0]["hit"]) == (1, hits)
+        cli(*command)
+    assert "not a log" in cli("stats", save(JOB), status=2).stderr
