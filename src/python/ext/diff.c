@@ -1,6 +1,8 @@
 /* Diffs and explanations, as tuples from which plankey._reports makes its public classes. */
 #include "ext/core.h"
 
+#include "key/hide.h"
+
 #include <plankey/explain.h>
 
 /* The text, and a list of (path, a, b, effects). */
@@ -36,6 +38,22 @@ static PyObject *diff(PyObject *module, PyObject *arguments) {
     plankey_status status = plankey_diff_values(a.data, a.size, b.data, b.size, &found);
     PyEval_RestoreThread(thread);
     return end_diff(status, found);
+}
+
+static PyObject *hide(PyObject *module, PyObject *arguments) {
+    pk_span value;
+    pk_document document;
+    pk_buffer hidden = {0};
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&", pk_py_to_bytes, &value)) {
+        return NULL;
+    }
+    plankey_status status = pk_document_read(&document, value);
+    pk_document_free(&document);
+    status = status == PLANKEY_OK ? pk_hide(&value, 1, &hidden) : status;
+    PyObject *result = pk_py_check(status) == 0 ? pk_py_from_bytes(pk_buffer_span(&hidden)) : NULL;
+    pk_buffer_free(&hidden);
+    return result;
 }
 
 static PyObject *diff_contexts(PyObject *module, PyObject *arguments) {
@@ -96,6 +114,7 @@ static PyObject *cache_explain(PyObject *module, PyObject *arguments) {
 int pk_py_add_diff(PyObject *module) {
     static PyMethodDef functions[] = {
         {"diff", diff, METH_VARARGS, NULL},
+        {"hide", hide, METH_VARARGS, NULL},
         {"diff_contexts", diff_contexts, METH_VARARGS, NULL},
         {"cache_explain", cache_explain, METH_VARARGS, NULL},
         {0},
