@@ -21,6 +21,7 @@ from torchrec import KeyedJaggedTensor
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints
+from torchrec.distributed.planner.proposers import UniformProposer
 from torchrec.distributed.planner.types import PlannerError
 from torchrec_jobs import Job, bags, constrain, offloaded, spelled_out, stats, topology
 from torchrec_launch import launch
@@ -251,6 +252,30 @@ def check_waiting_for_another_job(cache):
         done.set()
 
 
+def check_late_ranks(cache):
+    """TorchRec waits for as long as it plans, and then for a time-out."""
+
+    class Slow:
+        def rate(self, plan):
+            time.sleep(0.7)
+            return 1.0
+
+    group = dist.new_group(timeout=datetime.timedelta(seconds=2))
+    for hit in (False, True):
+        job = Job(performance_model=Slow(), proposer=UniformProposer())
+        dist.barrier()
+        time.sleep(3.5 * dist.get_rank())
+        assert collectively(job, cache, group, salt=1).hit == hit
+        assert _collective._timeout_seconds(group) == 2
+
+
+def check_a_rank_that_never_comes(cache):
+    group = dist.new_group(timeout=datetime.timedelta(seconds=2))
+    if dist.get_rank() == 0:
+        with pytest.raises(RuntimeError, match="timed out after 2 s"):
+            collectively(cpu_job(), cache, group)
+
+
 CHECKS = [
     check_training,
     check_unequal_caches,
@@ -262,6 +287,8 @@ CHECKS = [
     check_ranks_that_are_not_cached,
     check_pins_of_groups_with_other_first_ranks,
     check_waiting_for_another_job,
+    check_late_ranks,
+    check_a_rank_that_never_comes,
 ]
 
 

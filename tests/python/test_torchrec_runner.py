@@ -105,6 +105,39 @@ def test_a_spawned_process_is_cached_with_its_own_logging_and_in_another_directo
     assert os.listdir(tmp_path / "outputs") == []
 
 
+WORKERS = """
+import dataclasses, multiprocessing, sys
+from concurrent.futures import ProcessPoolExecutor
+
+@dataclasses.dataclass
+class Batch:
+    size: int
+
+def load(batch):
+    return Batch(batch.size + 1)
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context(sys.argv[1])) as pool:
+        print(pool.submit(load, Batch(1)).result(timeout=60) == Batch(2))
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])
+@pytest.mark.parametrize("program", [["workers.py"], ["-m", "workers"]])
+def test_a_worker_can_return_a_class_of_the_script(method, program, tmp_path):
+    (tmp_path / "workers.py").write_text(WORKERS)
+    done = python(tmp_path, *RUNNER, *program, method)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
+def test_a_torchrec_that_cannot_be_cached_is_still_imported(tmp_path):
+    (tmp_path / "torchrec.py").touch()
+    (tmp_path / "train.py").write_text("import torchrec; print('trained')")
+    done = python(tmp_path, *RUNNER, "train.py")
+    assert done.stdout == "trained\n" and "plankey: plans are not cached" in done.stderr
+    assert python(tmp_path, *RUNNER, "--strict", "train.py").returncode == 1
+
+
 def train(directory, *arguments):
     """The step that each rank took, and plankey's lines. A run that hangs is killed."""
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
@@ -131,6 +164,7 @@ def test_a_job_that_is_killed_restarts_with_its_plan_and_takes_the_same_step(cli
     second, [hit] = train(tmp_path)
     assert first[0]["before"] != first[0]["after"]
     assert second == first
+    assert first[0]["rate"] == 0.025
     key = miss.removeprefix("miss ")
     assert hit == f"hit {key}"
     assert "job-7" in cli("show", key).stdout

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from torch import nn
+from torchrec.distributed.planner.planners import EmbeddingShardingPlanner
 from torchrec.distributed.types import ShardingPlan
 
 import plankey
@@ -85,6 +86,8 @@ class PlannerCall:
             reason = "the planner's plan() has been replaced, and did not run TorchRec's search"
             self._choice = Choice(bypassed(self.call, self._place, reason))
         self._follow(self._plan, CONVERTED)
+        if self._held and type(planner).plan is EmbeddingShardingPlanner.plan:
+            self._follow(self._plan, RETURNED)  # The pin may have been made by a subclass.
         return self._plan
 
     def _choose(
@@ -159,7 +162,7 @@ class PlannerCall:
         return made
 
     def _follow(self, made: ShardingPlan, stage: str) -> None:
-        if self._held and not (self._is_stock and stage == CONVERTED):
+        if self._held and not self._is_stock:
             self._held.hold_plan(made, stage)
         elif self._draft:
             self._draft.take_plan(made, stage)
@@ -168,6 +171,7 @@ class PlannerCall:
         """Writes the pin and the line. `returned` is what a subclass's `plan` made of the plan."""
         made = self._plan if returned is None else returned
         if returned is not None:
+            self._is_stock = False
             self._follow(returned, RETURNED)
         if self._draft and (other := self._draft.write()):
             made = self._yield_to(other)
@@ -185,7 +189,7 @@ class PlannerCall:
             wrote_pin=None if held else outcome.pin,
             warning="other ranks may have another plan, so use collective_plan" * may_diverge,
         )
-        is_whole = self._is_stock and returned is None and stored and stored.is_self_contained
+        is_whole = self._is_stock and stored and stored.is_self_contained
         return Decision(
             made, outcome, (stored.data, *self._layout) if stored and is_whole else None
         )

@@ -20,6 +20,8 @@ from ..plan import BEFORE_CALLBACKS, FIELDS, PLACED, PRODUCER, place_of, table_o
 from . import _drift, _views
 from ._options import Offer, about, names
 
+_PLACEMENT = dict(zip(PLACED, ("sharding", "kernels", "ranks", "shards"), strict=True))
+
 
 @contextlib.contextmanager
 def naming(name: object) -> Iterator[None]:
@@ -68,7 +70,8 @@ class Held:
     @property
     def is_plain(self) -> bool:
         """Whether TorchRec's conversion of its tables is all there is to it."""
-        return not any(t["params"].keys() & {_views.CONVERTED, "shape"} for t in self.tables)
+        more = {_views.CONVERTED, _views.RETURNED, "shape"}
+        return all(more.isdisjoint(table["params"]) for table in self.tables)
 
     def for_callbacks(self) -> list[Any]:
         """Copies of the options that the first callback got when the plan was made."""
@@ -111,7 +114,9 @@ class Held:
                 wanted, got = _views.expected(table, *stages), _views.of_plan(plan, table, fields)
                 wrong = _views.differences({k: v for k, v in wanted.items() if k in got}, got)
                 if placed := [name for name in wrong if name in PLACED]:
-                    raise Unstorable(f"{who} gives it another {placed[0]} than the pin has")
+                    raise Unstorable(
+                        f"{who} gives it other {_PLACEMENT[placed[0]]} than the pin has"
+                    )
                 wrong = {name: item for name, item in wrong.items() if name in FIELDS}
                 for name, item in fields.of(*place_of(table)).load_fields(wrong).items():
                     setattr(_views.sharding_of(plan, table), name, item)

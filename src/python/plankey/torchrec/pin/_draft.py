@@ -69,9 +69,12 @@ class Draft:
             for table in self._tables:
                 if variant := offer.variant(table, self._leaves.get(table["fqn"], {})):
                     table["params"][_variants.VARIANT] = variant
+            # Check it now, so as not to leave a file that the next run would refuse. That also
+            # estimates what callbacks have changed.
+            self._tables = Held(
+                pinning.name, self._pin(), pinning.search, pinning.salt, offer
+            ).tables
             pin = self._pin()
-            # Check it now, so as not to leave a file that the next run would refuse.
-            Held(pinning.name, pin, pinning.search, pinning.salt, offer)
         other = None if pin.write(pinning.name) else pinning.find()
         return other if other and other.pin.plan != pin.plan else None
 

@@ -89,6 +89,8 @@ def _without(source: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     planner = {k: v for k, v in source["planner"].items() if k not in names}
     if isinstance(planner.get("settings"), dict):  # Release 1.1 counted these too.
         planner["settings"] = planner["settings"] | {"callbacks": [], "class": ""}
+    if isinstance(code := planner.get("code"), dict):  # A pin has only some of the options.
+        planner["code"] = {name: text for name, text in code.items() if name[:7] != "options"}
     return {**source, "planner": planner, "tables": []}
 
 
