@@ -1,6 +1,7 @@
 """Caches accelerate's `infer_auto_device_map`, which spreads a model over GPUs, host and disk.
 
-It needs no GPU. Plans go to PLANKEY_CACHE, or ~/.cache/plankey.
+It needs `pip install accelerate==1.15.0`, and no GPU. Plans go to PLANKEY_CACHE, or
+~/.cache/plankey.
 """
 
 import logging
@@ -40,7 +41,7 @@ def cached_device_map(
                 later = [(name, attrgetter(name)(model)) for name in rest]
                 used += get_max_layer_size(later, sizes, whole)[0]
             usage[str(device)] = min(int(used), budget)
-        return {"value": list(device_map.items()), "usage": usage}  # pairs keep their order
+        return {"value": dict(device_map), "usage": usage}
 
     outcome = cache.plan(context, make_plan)
     return OrderedDict(outcome.plan["value"]), outcome

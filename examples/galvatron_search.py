@@ -3,6 +3,10 @@
 It needs no GPU, and searches with the profiles of a vision transformer that Galvatron ships.
 Galvatron's own options apply, such as --settle_bsz 16. Plans go to PLANKEY_CACHE, or
 ~/.cache/plankey, so a second run hits.
+
+    pip install torch scipy tqdm
+    pip install --no-deps --target galvatron-2.4 hetu-galvatron==2.4.0
+    PYTHONPATH=galvatron-2.4 python examples/galvatron_search.py
 """
 
 import argparse

@@ -6,13 +6,26 @@ import logging
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 
-from timing import at_least, medians
+from timing import at_least, at_most, medians
 
 import plankey
 
 sys.path += [str(Path(__file__).resolve().parents[2] / "examples"), f"{sys.prefix}/galvatron"]
+
+
+def conditions(what, cache, adapter):
+    """`adapter` makes a call that hits, through the cache that it is given."""
+
+    def measure(context, make_plan):
+        sides = lambda: cache.plan(context, make_plan), lambda: cache._plan(context, make_plan)
+        whole, bare = medians(*sides, batch=5, clock=time.process_time)
+        at_most(f"what conditions add to a hit on {what} / 2 ms", whole - bare, 0.002, 1)
+        return cache.plan(context, make_plan)
+
+    adapter(types.SimpleNamespace(plan=measure))
 
 
 def accelerate(cache):
@@ -34,6 +47,7 @@ def accelerate(cache):
 
     measure("free to split layers")
     measure("whole layers", no_split_module_classes=["Layer"])
+    conditions("accelerate", cache, lambda spy: cached_device_map(spy, model, memory))
 
 
 def galvatron(cache, folder):
@@ -54,9 +68,11 @@ def galvatron(cache, folder):
     alone, whole = medians(lambda: hit(engine), lambda: hit(vision_transformer(*options)))
     at_least("Galvatron's search / a hit", search, alone, 3000)
     at_least("Galvatron's search / reading its profiles and a hit", search, whole, 3000)
+    conditions("Galvatron", cache, lambda spy: cached_search(spy, engine, free))
 
 
 if __name__ == "__main__":
+    logging.getLogger("plankey").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder, plankey.Cache(f"{folder}/cache") as cache:
         accelerate(cache)
         galvatron(cache, folder)

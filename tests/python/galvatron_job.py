@@ -7,9 +7,13 @@ import contextlib
 import json
 import shutil
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import galvatron_search
+from accelerate import infer_auto_device_map
+from accelerate_device_map import mixture_of_experts
 from galvatron_search import PACKAGE, cached_search, vision_transformer
 
 import plankey
@@ -48,14 +52,60 @@ def variations(usage):
     return found | {"changed": search(*options)}
 
 
+@plankey.cached(cache="decorated")
+def decorated_search(profiles):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = ["--time_profiling_path", profiles, "--output_config_path", folder]
+        vision_transformer(*SMALL, *paths, "--log_dir", folder).parallelism_optimization()
+        [config] = Path(folder).glob("*.json")
+        return json.loads(config.read_text())
+
+
+def free_memory():
+    return {0: 1250 << 20, 1: 420 << 20, "cpu": 8000 << 20}
+
+
+@plankey.cached(cache="decorated")
+def decorated_map(model):
+    return infer_auto_device_map(model, free_memory(), no_split_module_classes=["Layer"])
+
+
+def through(function, argument):
+    """A call's result as text, which shows its types and order."""
+    return {"plan": repr(function(argument)), "hit": function.last.hit, "why": function.last.reason}
+
+
+def edits(model):
+    found = {"unaided map": repr(decorated_map.__wrapped__(model))}
+    free_memory.__code__ = (lambda: {0: 1220 << 20, "cpu": 8000 << 20}).__code__
+    found["map's helper"] = through(decorated_map, model)
+    decorated_search("profiles")  # The first search has imported more of Galvatron.
+    profile = Path("profiles/computation_profiling_bf16_hidden2560_head32.json")
+    times = json.loads(profile.read_text())
+    profile.write_text(json.dumps({name: 2 * taken for name, taken in times.items()}))
+    found["profile"] = through(decorated_search, "profiles")
+    engine = sys.modules[galvatron_search.GalvatronSearchEngine.__module__]
+    engine.print_strategies = lambda *strategies, **options: None
+    return found | {"helper": through(decorated_search, "profiles")}
+
+
+def wait_for(stage, count):
+    deadline = time.monotonic() + 300
+    while len(list(Path().glob(f"{stage}-*"))) < count and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 if __name__ == "__main__":
     number, count = map(int, sys.argv[1:])
     Path(f"ready-{number}").touch()
-    deadline = time.monotonic() + 300
-    while len(list(Path().glob("ready-*"))) < count and time.monotonic() < deadline:
-        time.sleep(0.01)
+    wait_for("ready", count)
     with contextlib.redirect_stdout(sys.stderr):
-        found = {"first": search()}
+        model = mixture_of_experts(layers=12, experts=2)
+        found = {"search": through(decorated_search, "profiles")}
+        found |= {"map": through(decorated_map, model), "first": search()}
+        Path(f"done-{number}").touch()
         if number == 0:
             found |= variations(found["first"]["plan"]["usage"]["gpu"])
+            wait_for("done", count)
+            found |= edits(model)
     print(json.dumps(found))

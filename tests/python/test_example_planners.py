@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,8 @@ GALVATRON = Path(sys.prefix) / "galvatron"  # see .ci/install-python
 MIB = 1 << 20
 
 
-def test_galvatron(tmp_path):
+def test_galvatron_and_the_decorator(tmp_path):
+    shutil.copytree(GALVATRON / "galvatron/models/vit_hf/configs", tmp_path / "profiles")
     path = os.pathsep.join([os.environ["PYTHONPATH"], str(EXAMPLES), str(GALVATRON)])
     settings = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": path}}
     command = [sys.executable, Path(__file__).with_name("galvatron_job.py")]
@@ -40,6 +42,14 @@ def test_galvatron(tmp_path):
     assert not found["short"]["hit"] and found["short"]["key"] == found["first"]["key"]
     assert found["short"]["plan"]["usage"]["gpu"] < plan["usage"]["gpu"]
     assert not found["changed"]["hit"] and "time_" in found["changed"]["reason"]
+
+    for name in ("search", "map"):
+        assert sorted(result[name]["hit"] for result in results) == [False, True, True]
+        assert len({result[name]["plan"] for result in results}) == 1
+    assert found["map"]["plan"] == found["unaided map"] and "pp_deg" in found["search"]["plan"]
+    edits = {"profile": "computation_profiling", "helper": "print_strategies"}
+    for edit, named in (edits | {"map's helper": "free_memory"}).items():
+        assert not found[edit]["hit"] and named in found[edit]["why"], edit
 
 
 @pytest.fixture(scope="module")

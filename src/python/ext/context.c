@@ -2,11 +2,13 @@
 #include "ext/core.h"
 
 #include "context/context.h"
+#include "ext/survey.h"
 #include "plan/plan.h"
 
 typedef struct context_object {
     PyObject_HEAD
     plankey_context *context;
+    pk_py_survey survey; /* of `inputs`; NULL for a context that has none, or came as msgpack */
 } context_object;
 
 static PyTypeObject *context_type;
@@ -49,12 +51,27 @@ PyObject *pk_py_borrow_source(PyObject *source, pk_span *out) {
     return owner;
 }
 
-static bool read_context(PyObject *source, plankey_context **out) {
+static bool write_source(plankey_writer *writer, PyObject *source, pk_py_survey *survey) {
+    PyObject *inputs =
+        PyDict_CheckExact(source) ? Py_XNewRef(PyDict_GetItemString(source, "inputs")) : NULL;
+    if (!inputs) {
+        return pk_py_write(writer, source) == 0;
+    }
+    survey->orders = PyList_New(0);
+    survey->classes = survey->orders ? PySet_New(NULL) : NULL;
+    bool ok = survey->classes && pk_py_write_surveyed(writer, source, survey) == 0 &&
+              pk_py_survey_orders(survey, inputs) == 0;
+    Py_DECREF(inputs);
+    return ok;
+}
+
+static bool read_context(PyObject *source, context_object *self) {
+    plankey_context **out = &self->context;
     plankey_writer writer = {0};
     pk_span data;
     PyObject *owner = is_msgpack(source) ? pk_py_borrow_bytes(source, &data) : NULL;
     bool ok = owner ? pk_py_check(plankey_context_decode(data.data, data.size, out)) == 0
-                    : !PyErr_Occurred() && pk_py_write(&writer, source) == 0 &&
+                    : !PyErr_Occurred() && write_source(&writer, source, &self->survey) &&
                           pk_py_check(pk_context_of_writer(&writer, out)) == 0;
     pk_writer_release(&writer);
     Py_XDECREF(owner);
@@ -64,26 +81,24 @@ static bool read_context(PyObject *source, plankey_context **out) {
 static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"source", NULL};
     PyObject *source = NULL;
-    plankey_context *context = NULL;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:Context", names, &source)) {
         return NULL;
     }
     if (Py_IS_TYPE(source, type)) {
         return Py_NewRef(source);
     }
-    context_object *self =
-        read_context(source, &context) ? PyObject_New(context_object, type) : NULL;
-    if (self) {
-        self->context = context;
-    } else {
-        plankey_context_free(context);
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    if (self && !read_context(source, (context_object *)self)) {
+        Py_CLEAR(self);
     }
-    return (PyObject *)self;
+    return self;
 }
 
 static void context_dealloc(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     plankey_context_free(context_of(self));
+    Py_XDECREF(((context_object *)self)->survey.orders);
+    Py_XDECREF(((context_object *)self)->survey.classes);
     PyObject_Free(self);
     Py_DECREF(type);
 }
@@ -123,6 +138,12 @@ static PyObject *context_reduce(PyObject *self, PyObject *unused) {
     return Py_BuildValue("O(N)", Py_TYPE(self), context_bytes(self, unused));
 }
 
+static PyObject *context_survey(PyObject *self, PyObject *unused) {
+    const pk_py_survey *survey = &((context_object *)self)->survey;
+    (void)unused;
+    return survey->orders ? PyTuple_Pack(2, survey->orders, survey->classes) : Py_NewRef(Py_None);
+}
+
 int pk_py_add_context(PyObject *module) {
     static PyMethodDef methods[] = {
         {"key", context_key, METH_NOARGS,
@@ -132,6 +153,7 @@ int pk_py_add_context(PyObject *module) {
          "Raises UnfitError unless the plan, a dict or msgpack, fits the exact memory."},
         {"__bytes__", context_bytes, METH_NOARGS,
          "__bytes__($self, /)\n--\n\nThe source form, as msgpack."},
+        {"_survey", context_survey, METH_NOARGS, NULL},
         {"__reduce__", context_reduce, METH_NOARGS, NULL},
         {0},
     };

@@ -1,6 +1,7 @@
 /* Writes Python objects into a writer. Exact built-in types are written here. For any other class,
  * plankey._forms gives a rule that reduces its instances to those. */
 #include "ext/plain.h"
+#include "ext/survey.h"
 
 /* A plankey._rules.Rule, unpacked. The last four fields borrow from `tuple`. */
 typedef struct rule {
@@ -19,8 +20,10 @@ typedef struct encoder {
      */
     PyObject *open[4 * PLANKEY_MAX_DEPTH];
     size_t depth;
-    size_t polled; /* the size of the value when signals were last checked */
-    rule last;     /* kept, since the next instance is often of the same class */
+    size_t polled;              /* the size of the value when signals were last checked */
+    rule last;                  /* kept, since the next instance is often of the same class */
+    const pk_py_survey *survey; /* or NULL */
+    size_t sets;                /* how many are open; their items come in no fixed order */
 } encoder;
 
 static void write_value(encoder *self, PyObject *value);
@@ -88,10 +91,24 @@ static void write_text(plankey_writer *writer, PyObject *string,
     }
 }
 
+static void survey_form(encoder *self, PyObject *form) {
+    if (self->survey && !self->sets && pk_writer_ok(self->writer) &&
+        pk_py_survey_orders(self->survey, form) < 0) {
+        fail_from_python(self->writer);
+    }
+}
+
+static void survey_class(encoder *self, PyObject *type) {
+    if (self->survey && PySet_Add(self->survey->classes, type) < 0) {
+        fail_from_python(self->writer);
+    }
+}
+
 /* Writes `value` and releases it. It is a new reference, or NULL if Python raised. */
 static void write_new(encoder *self, PyObject *value) {
     if (value) {
         write_value(self, value);
+        survey_form(self, value);
         Py_DECREF(value);
     } else {
         fail_from_python(self->writer);
@@ -134,9 +151,11 @@ static void write_set(encoder *self, PyObject *set) {
         return;
     }
     pk_write_distinct_set(self->writer);
+    self->sets++;
     for (Py_ssize_t i = 0; i < PyTuple_Size(items) && pk_writer_ok(self->writer); i++) {
         write_value(self, PyTuple_GetItem(items, i));
     }
+    self->sets--;
     plankey_write_end(self->writer);
     Py_DECREF(items);
 }
@@ -190,6 +209,9 @@ static bool write_fields(encoder *self, PyObject *object, const rule *how) {
         plankey_write_end(self->writer);
     }
     for (size_t i = 0; i < got; i++) {
+        if (got == count) {
+            survey_form(self, values[i]);
+        }
         Py_DECREF(values[i]);
     }
     return got == count;
@@ -206,6 +228,7 @@ static bool find_rule(encoder *self, PyObject *type) {
         return true;
     }
     forget_rule(self);
+    survey_class(self, type);
     PyObject *tuple = pk_py_forms("rules", &rules) ? PyObject_GetItem(rules, type) : NULL;
     if (tuple) {
         self->last = (rule){tuple,
@@ -222,6 +245,9 @@ static void write_by_rule(encoder *self, PyObject *object) {
     if (!find_rule(self, (PyObject *)Py_TYPE(object))) {
         fail_from_python(self->writer);
         return;
+    }
+    if (PyType_Check(object)) {
+        survey_class(self, object);
     }
     const rule how = self->last;
     Py_INCREF(how.tuple);
@@ -332,13 +358,19 @@ static void write_value(encoder *self, PyObject *value) {
     Py_DECREF(value);
 }
 
-int pk_py_write(plankey_writer *writer, PyObject *value) {
+int pk_py_write_surveyed(plankey_writer *writer, PyObject *value, const pk_py_survey *survey) {
     encoder self; /* not zeroed, which would cost as much as writing a small value */
     self.writer = writer;
     self.depth = 0;
+    self.survey = survey;
+    self.sets = 0;
     self.polled = writer->out.size;
     self.last = (rule){0};
     write_value(&self, value);
     forget_rule(&self);
     return pk_writer_ok(writer) ? 0 : pk_py_check(pk_error_raise(&writer->error));
+}
+
+int pk_py_write(plankey_writer *writer, PyObject *value) {
+    return pk_py_write_surveyed(writer, value, NULL);
 }

@@ -36,10 +36,12 @@ __all__ = [
     "Key",
     "MissError",
     "Outcome",
+    "Pin",
     "Record",
     "Stats",
     "StoreError",
     "UnfitError",
+    "cached",
     "checksum",
     "code",
     "decode",
@@ -55,20 +57,19 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from plankey._cached import cached
     from plankey._code import code
+    from plankey._pin import Pin
     from plankey._reports import Change, Diff, Entry, Eviction, Explanation, Outcome, Stats
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'plankey' has no attribute {name!r}")
-        if name == "code":
-            from plankey._code import code
+        from importlib import import_module
 
-            return code
-        from plankey import _reports
-
-        return getattr(_reports, name)
+        home = {"cached": "_cached", "code": "_code", "Pin": "_pin"}.get(name, "_reports")
+        return getattr(import_module(f"plankey.{home}"), name)
 
 
 del TYPE_CHECKING

@@ -193,10 +193,13 @@ class Cache:
         label: str | None = None,
         wait: float | None = None,
         strict: bool = False,
-        decode: Callable[[bytes], Any] = _plan_of,
+        decode: Callable[[bytes], Any] | None = None,
         pin: str | os.PathLike[str] | None = None,
     ) -> Outcome:
         """A stored plan that fits the context, or one that one process makes while others wait.
+
+        A plan is passed over once the user's code that it came from, a file that it read, or the
+        order of a dict in `inputs` has changed. Each call logs a line.
 
         Args:
             context: a Context, its dict, or a function that returns one.
@@ -214,10 +217,12 @@ class Cache:
             pin: a file that keeps the plan. If it exists, its plan is served, or UnfitError is
                 raised if that no longer fits or is not accepted. If not, the call writes it.
         """
-        options: dict[str, Any] = {"label": label, "wait": wait, "strict": strict, "pin": pin}
-        return self._plan(
-            context, make_plan, request=request, accept=accept, decode=decode, **options
-        )
+        from plankey._own_planner import plan
+
+        _require_function("make_plan", make_plan, "a plan")
+        options: dict[str, Any] = {"request": request, "accept": accept, "decode": decode}
+        options |= {"label": label, "wait": wait, "strict": strict, "pin": pin}
+        return plan(self, context, make_plan, **options)
 
     def _plan(
         self,
@@ -237,7 +242,6 @@ class Cache:
         from plankey._pin import path_of
         from plankey._reports import Outcome
 
-        _require_function("make_plan", make_plan, "a plan")
         if accept is not None:
             _require_function("accept", accept, "True or False")
         ready = None if callable(context) else Context(context)
@@ -278,7 +282,8 @@ class Cache:
             plan = unseen[data] if data in unseen else decode(data)
         except InvalidError:
             plan = None
-        return Outcome(plan, hit, key, reason, shared, seconds if hit else 0.0, error, data)
+        saved = seconds if hit else 0.0
+        return Outcome(plan, hit, key, reason, shared, saved, error, data, outcome == "pin")
 
     def remove(self, key: _KeyLike) -> bool:
         """Removes all that is stored under the key, and says whether there was anything."""

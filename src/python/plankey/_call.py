@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeAlias
 from plankey._cache import Cache
 from plankey._core import Error, Key, MissError
 from plankey._reports import Outcome
+from plankey._watch import unwatched
 
 CacheLike: TypeAlias = Cache | str | os.PathLike[str] | None
 
@@ -58,7 +59,8 @@ class Call:
         self._cache: Cache | None = None
         self._store_failed = False
         try:
-            self._cache = cache if isinstance(cache, Cache) else Cache(cache)
+            with unwatched():  # This call may be part of another's planning.
+                self._cache = cache if isinstance(cache, Cache) else Cache(cache)
         except Error as error:
             if strict:
                 raise
@@ -86,7 +88,8 @@ class Call:
 
         The other options are `request`, `accept`, `decode` and `wait`.
         """
-        label = job_id() if self._label is None else self._label
+        with unwatched():
+            label = job_id() if self._label is None else self._label
         options = {"strict": self._strict, "label": label, "wait": self._wait, **options}
         outcome = self.cache._plan(context, make_plan, **options)
         self._store_failed |= outcome.error is not None

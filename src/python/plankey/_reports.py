@@ -9,16 +9,16 @@ from plankey._core import Key, StoreError
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a call of `Cache.plan` did."""
+    """What a call of `Cache.plan`, or of a cached function, did."""
 
     plan: Any = field(repr=False)
-    """The plan's dict, or what `decode` made. It is read from `data` on a miss too."""
+    """The plan's dict, what `decode` made, or the result. It is read from `data` on a miss too."""
 
     hit: bool
     """Whether the plan came from the cache, and `make_plan` did not run."""
 
-    key: Key
-    """The key of the context."""
+    key: Key | None
+    """The key of the context. It is None only where a cached function went without the cache."""
 
     reason: str
     """Why it missed, and whatever else was amiss; empty for a plain hit."""
@@ -34,6 +34,9 @@ class Outcome:
 
     data: bytes = field(repr=False)
     """The plan as msgpack, which `plankey.decode` reads."""
+
+    pinned: bool = False
+    """Whether a pin gave the plan. Then `reason` says how the context has drifted."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from typing import Any
 from plankey._codec._kinds import KINDS, Unstorable, kind_of
 from plankey._core import decode, encode
 from plankey._rules import attribute_reader, class_name, find_loaded, native_base
+from plankey._watch._clock import Nanoseconds, Seconds, plain
 
 __all__ = ["Codec", "Unstorable", "is_data_class", "loaded_class"]
 
@@ -125,6 +126,8 @@ class Codec:
         return [item if type(item) in _ATOMS else self._dump(item, depth) for item in items]
 
     def _writer(self, cls: Any) -> Callable[[Any, int], Any]:
+        if cls in (Seconds, Nanoseconds):
+            return lambda thing, depth: plain(thing)
         if cls is dict:
             return lambda thing, depth: {"dict": [self._items(kv, depth) for kv in thing.items()]}
         if cls in (set, frozenset):

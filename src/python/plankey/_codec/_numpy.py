@@ -29,6 +29,16 @@ def _array(parts: list[Any]) -> "np.ndarray[Any, Any]":
     return np.frombuffer(elements, dtype).reshape(shape).copy()
 
 
+def elements(array: Any) -> dict[str, Any]:
+    """As a general plan holds it, for any language to read."""
+    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    return {"data": data, "dtype": array.dtype.name, "shape": array.shape}
+
+
+def from_elements(dtype: str, shape: list[int], data: bytes) -> Any:
+    return _array([np.dtype(dtype).newbyteorder("<").str, shape, data])
+
+
 KINDS = {
     "ndarray": Kind(_parts, _array),
     "generic": Kind(_parts, lambda parts: _array(parts)[()]),

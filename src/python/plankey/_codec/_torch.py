@@ -8,7 +8,8 @@ import torch
 
 from plankey._codec._kinds import Kind, Unstorable
 from plankey._core import InvalidError
-from plankey._torch_reader.contents import chunks, dtype_name, readable
+from plankey._torch_reader.contents import chunks, dtype_name
+from plankey._torch_reader.shards import held_of
 
 
 def _dtype(name: str) -> torch.dtype:
@@ -17,19 +18,25 @@ def _dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def elements_of(tensor: torch.Tensor) -> bytes:
-    """Those of a readable tensor, in row-major order."""
-    parts = (part.contiguous() for part in chunks(tensor, (1 << 28) // tensor.itemsize))
-    return b"".join(ctypes.string_at(part.data_ptr(), part.nbytes) for part in parts)
+def elements(tensor: torch.Tensor) -> dict[str, Any]:
+    """As a general plan holds it, for any language to read."""
+    held = held_of(tensor)
+    [local] = held.local
+    parts = (part.contiguous() for part in chunks(local, (1 << 28) // local.itemsize))
+    data = b"".join(ctypes.string_at(part.data_ptr(), part.nbytes) for part in parts)
+    # On each rank, a tensor that was made on its own GPU comes back on its own GPU.
+    is_current = local.is_cuda and local.device.index == torch.cuda.current_device()
+    device = "cuda" if is_current else str(local.device)
+    return {"data": data, "dtype": dtype_name(local.dtype), "shape": held.shape, "device": device}
 
 
-def tensor_of(dtype_name: str, shape: list[int], elements: bytes) -> torch.Tensor:
-    dtype = _dtype(dtype_name)
-    if len(elements) != math.prod(shape) * dtype.itemsize:
-        raise ValueError(f"{len(elements)} bytes are not a {dtype_name} tensor of {shape}")
-    if not elements:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    return torch.frombuffer(bytearray(elements), dtype=dtype).reshape(shape).clone()
+def from_elements(dtype: str, shape: list[int], data: bytes, device: str) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=_dtype(dtype), device="cpu")
+    if len(data) != math.prod(shape) * tensor.itemsize:
+        raise ValueError(f"{len(data)} bytes are not a {dtype} tensor of {shape}")
+    if data:
+        tensor = torch.frombuffer(bytearray(data), dtype=tensor.dtype)
+    return tensor.reshape(shape).to(torch.device(device), copy=True)
 
 
 def _parts(tensor: torch.Tensor) -> list[Any]:
@@ -38,18 +45,14 @@ def _parts(tensor: torch.Tensor) -> list[Any]:
     if tensor.layout != torch.strided or vars(tensor):
         raise Unstorable("it holds a tensor that is sparse or has attributes")
     try:
-        elements = elements_of(readable(tensor))
+        held = elements(tensor)
     except InvalidError as error:
         raise Unstorable(str(error)) from None
-    # On each rank, a tensor that was made on its own GPU comes back on its own GPU.
-    is_current = tensor.is_cuda and tensor.device.index == torch.cuda.current_device()
-    device = "cuda" if is_current else str(tensor.device)
-    return [dtype_name(tensor.dtype), list(tensor.shape), elements, device, tensor.requires_grad]
+    return [held["dtype"], list(held["shape"]), held["data"], held["device"], tensor.requires_grad]
 
 
 def _tensor(parts: list[Any]) -> torch.Tensor:
-    *content, device, requires_grad = parts
-    return tensor_of(*content).to(torch.device(device)).requires_grad_(requires_grad)
+    return from_elements(*parts[:-1]).requires_grad_(parts[-1])
 
 
 KINDS = {

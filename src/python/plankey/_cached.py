@@ -1,0 +1,258 @@
+"""plankey.cached."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import logging
+import threading
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from plankey._cache import _wait_seconds
+from plankey._call import Bypass, CacheLike, Call, collector_paused, settled
+from plankey._code import ARGUMENT, Identity, identify_call
+from plankey._codec import Codec, Unstorable, loaded_class
+from plankey._core import Context, Error, InvalidError, decode_plan, encode, key
+from plankey._reports import Outcome
+from plankey._rules import class_name, module_name
+from plankey._watch import Watch, unwatched
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_FORMAT = "cached/1"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    cache: CacheLike
+    ignore: frozenset[str]
+    salt: str | None  # its key, since a context is stored where others may read it
+    label: str | None
+    wait: float | None
+
+
+@overload
+def cached(function: Callable[P, R], /) -> Cached[P, R]: ...
+@overload
+def cached(
+    cache: CacheLike = None,
+    *,
+    ignore: Iterable[str] = (),
+    salt: object = None,
+    label: str | None = None,
+    wait: float | None = None,
+) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
+def cached(  # type: ignore[misc]
+    function: Any = None,
+    /,
+    *,
+    cache: CacheLike = None,
+    ignore: Iterable[str] = (),
+    salt: object = None,
+    label: str | None = None,
+    wait: float | None = None,
+) -> Any:
+    """Caches a function or method by its arguments, the code that it reaches, and what it reads.
+
+    One process computes while the others wait. A call that cannot be identified or stored is
+    computed, and the reason is logged once. The function's `last` is this thread's last Outcome.
+
+    Args:
+        cache: a Cache, a path or a URL; by default PLANKEY_CACHE, else ~/.cache/plankey.
+        ignore: the names of arguments that do not count.
+        salt: any value. It joins the key, and stands for what cannot be seen, such as a socket.
+        label: a note for people, kept with a new result; by default the job's id.
+        wait: the seconds to wait for another process that is computing; 30 minutes by default.
+    """
+    if cache is None and not (callable(function) or isinstance(function, classmethod)):
+        function, cache = None, function
+    if not isinstance(label, str | None):
+        raise InvalidError(f"label: expected text, not {type(label).__name__}")
+    _wait_seconds(wait)
+    names = frozenset([ignore] if isinstance(ignore, str) else ignore)
+    options = _Options(
+        settled(cache), names, None if salt is None else key(salt).hex(), label, wait
+    )
+
+    def decorate(function: Any) -> Any:
+        if isinstance(function, classmethod | staticmethod):
+            return type(function)(decorate(function.__func__))
+        return Cached(function, options)
+
+    return decorate if function is None else decorate(function)
+
+
+class Cached(Generic[P, R]):
+    """A function under `plankey.cached`. `__wrapped__` is the function without the cache."""
+
+    __qualname__: str
+
+    def __init__(self, function: Callable[P, R], options: _Options) -> None:
+        if not callable(function):
+            raise InvalidError(f"cached: expected a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.__qualname__ = getattr(function, "__qualname__", type(function).__qualname__)
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidError(
+                f"{self.__qualname__}: an async function cannot be cached; "
+                "cache a plain function, and call that with asyncio.to_thread"
+            )
+        # A wrapper's own parameters, which need not be those of the function that it wraps.
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._function, self._options = function, options
+        self._require_ignored_names()
+        self._thread = threading.local()
+        self._said: set[str] = set()
+        # What a caller's identity has in place of this object.
+        self.__plankey_stands_for__ = (
+            function if options.salt is None else functools.partial(function, options.salt)
+        )
+
+    def _require_ignored_names(self) -> None:
+        parameters = inspect.signature(self._function).parameters
+        takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        if not takes_any and (absent := self._options.ignore - parameters.keys()):
+            raise InvalidError(f"ignore: {self.__qualname__} has no argument {min(absent)!r}")
+
+    @property
+    def last(self) -> Outcome | None:
+        """What this thread's last call did. Its `plan` is the result."""
+        return getattr(self._thread, "last", None)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"plankey.cached({self._function!r})"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        self._thread.last, options = None, self._options
+        lookup = _Lookup(self._function, args, kwargs, self._arguments(args, kwargs), options.salt)
+        with Call(options.cache, label=options.label, wait=options.wait) as call:
+            outcome = lookup.run(call, f"{module_name(self.__module__)}.{self.__qualname__}")
+            if outcome.shared or outcome.reason not in self._said:
+                level = logging.WARNING if lookup.is_refused else None
+                call.report(outcome, subject=self.__qualname__, level=level)
+            if lookup.is_refused:
+                self._said.add(outcome.reason)
+        self._thread.last = outcome
+        result: R = outcome.plan
+        return result
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Those that count, by name, however they were passed."""
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.__qualname__}() {error}") from None
+        bound.apply_defaults()
+        ignore, found = self._options.ignore, {}
+        for name, item in bound.arguments.items():
+            if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                item = {word: one for word, one in item.items() if word not in ignore}
+            if name not in ignore:
+                found[name] = item
+        return found
+
+
+class _NotStored(Exception):
+    """Carries a fresh result past the cache."""
+
+
+class _Lookup:
+    """One call of a cached function."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        arguments: dict[str, Any],
+        salt: str | None,
+    ) -> None:
+        self._compute = functools.partial(function, *args, **kwargs)
+        self._function, self._arguments, self._salt = function, arguments, salt
+        self._result: Any = None
+        self.is_refused = False
+
+    def run(self, call: Call, name: str) -> Outcome:
+        try:
+            call.cache  # noqa: B018  (It raises if the cache could not be opened.)
+            self._identity = self._identify()
+            self._refuse_unknown()
+        except Bypass as bypass:
+            reason = str(bypass)
+        else:
+            return self._through_cache(call, name)
+        call.refuse_if_required(reason)
+        self.is_refused = True
+        return Outcome(self._compute(), False, None, reason, False, 0.0, None, b"")
+
+    def _identify(self, before: Identity | None = None) -> Identity:
+        try:
+            with collector_paused():
+                return identify_call(self._function, self._arguments, before)
+        except Exception as error:
+            why = str(error) if isinstance(error, Error) else f"making a key raised {error!r}"
+            raise Bypass(why) from None
+
+    def _refuse_unknown(self) -> None:
+        for unknown in self._identity.unknown:
+            # One salt cannot stand for what differs from call to call.
+            if unknown.place.startswith(ARGUMENT):
+                remedy = "ignore the argument, or give its class a __plankey__ method"
+                raise Bypass(f"cannot identify {unknown}; {remedy}")
+            if self._salt is None:
+                raise Bypass(f"cannot identify {unknown}; pass it in, or give a salt for it")
+
+    def _through_cache(self, call: Call, name: str) -> Outcome:
+        planner = {"name": name, "version": _FORMAT, "salt": self._salt}
+        context = Context({"planner": planner, "inputs": self._identity.entries})
+        self._watch = Watch(identity=self._identity)
+        try:
+            outcome = call.plan(context, self._make, decode=self._load, conditions=self._watch)
+        except _NotStored as refusal:
+            self.is_refused, reason = True, f"not stored: {refusal}"
+            return Outcome(self._result, False, context.key(), reason, False, 0.0, None, b"")
+        return outcome if outcome.shared else dataclasses.replace(outcome, plan=self._result)
+
+    def _codec(self) -> Codec:
+        # A class that is defined in a function is known only because the call reaches it.
+        def find(name: str) -> Any:
+            reached = [cls for cls in self._identity.classes if class_name(cls) == name]
+            return reached[0] if len(reached) == 1 else loaded_class(name)
+
+        return Codec(find)
+
+    def _make(self) -> bytes:
+        self._result = self._watch.run(self._compute)
+        if why := self._watch.refusal(effects=False, salted=self._salt is not None):
+            raise _NotStored(why)
+        try:
+            for name in self._identity.changes(self._identify(self._identity)):
+                if name.startswith(ARGUMENT):
+                    raise _NotStored(f"the call changes its {name}; work on a copy")
+        except Bypass as error:
+            raise _NotStored(f"after the call: {error}") from None
+        try:
+            with unwatched():
+                return encode({"producer": _FORMAT, "value": self._codec().dump(self._result)})
+        except (Unstorable, InvalidError) as error:
+            raise _NotStored(f"the result: {error}") from None
+
+    def _load(self, data: bytes) -> Any:
+        plan = decode_plan(data)
+        if plan.get("producer") != _FORMAT:
+            raise InvalidError("it is not the result of a cached function")
+        try:
+            with unwatched():
+                return self._codec().load(plan["value"])
+        except Unstorable as error:
+            raise InvalidError(str(error)) from None
