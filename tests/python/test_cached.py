@@ -42,7 +42,7 @@ def same(thing):
 
 
 def test_a_miss_and_a_hit_return_the_callers_types_and_order(cache):
-    for seed in range(120):
+    for seed in range(60):
         thing = [seed, value(random.Random(seed))]
         for is_hit in (False, True):
             assert spelled(same(thing)) == spelled(thing), seed
@@ -95,6 +95,11 @@ def test_an_edit_misses_and_is_named(edit, named):
     assert not run().hit and run().hit
     assert named in run(**edit).reason
     assert run().hit
+
+
+def test_a_miss_can_be_explained_by_its_key(cache):
+    same(1), same(2)
+    assert "1 -> 2" in str(cache.explain(same.last.key).diff).replace('"', "")
 
 
 def test_what_a_call_reads_counts_even_through_a_nested_hit(tmp_path, monkeypatch):

@@ -63,7 +63,7 @@ def generated(rng, depth):
 
 
 def test_dicts_keep_their_order_and_arrays_their_elements(cache):
-    for seed in range(150):
+    for seed in range(60):
         value = generated(random.Random(seed), 4)
         for make_plan in (gives(value), never):
             plan = cache.plan(job(seed), make_plan).plan

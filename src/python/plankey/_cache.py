@@ -8,7 +8,7 @@ import sys
 import weakref
 
 from plankey import _core
-from plankey._core import Context, InvalidError
+from plankey._core import Context, InvalidError, Key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -296,14 +296,16 @@ class Cache:
         found = _core.cache_list(self._handle, prefix)
         return [Entry(key, size, used or None) for key, size, used in found]
 
-    def explain(self, context: Context | _Source) -> Explanation:
+    def explain(self, context: Context | _Source | Key) -> Explanation:
         """Why a planner context misses. It writes nothing, and counts as neither hit nor miss.
 
-        A context is a Context, the dict that its JSON file holds, or msgpack bytes.
+        A context is a Context, the dict that its JSON file holds, or msgpack bytes. A Key, as in
+        a logged line, stands for the context that was stored under it; MissError if there is none.
         """
         from plankey._reports import Explanation, make_diff
 
-        finding, summary, nearest, diff = _core.cache_explain(self._handle, Context(context))
+        subject = bytes(context) if isinstance(context, Key) else Context(context)
+        finding, summary, nearest, diff = _core.cache_explain(self._handle, subject)
         return Explanation(finding, summary, nearest, None if diff is None else make_diff(*diff))
 
     def stats(self) -> Stats:
