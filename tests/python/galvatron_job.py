@@ -97,6 +97,7 @@ def wait_for(stage, count):
 
 if __name__ == "__main__":
     number, count = map(int, sys.argv[1:])
+    del sys.argv[1:]  # It counts for code that parses arguments.
     Path(f"ready-{number}").touch()
     wait_for("ready", count)
     with contextlib.redirect_stdout(sys.stderr):

@@ -158,7 +158,8 @@ def test_contexts(samples, cli, tmp_path):
     check(calls, [a, b], rounds=200)
 
 
-def test_plans(tmp_path):
+def test_plans(tmp_path, caplog):
+    caplog.set_level("ERROR", "plankey")  # pytest keeps the records
     cache = Cache(tmp_path)
     source = {"planner": {"name": "p", "version": "1"}, "inputs": TEXT, "budgets": {"gpu": 8}}
     context, plan = plankey.Context(source), {"value": [TEXT], "usage": {"gpu": 1}}

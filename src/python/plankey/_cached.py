@@ -15,7 +15,7 @@ from plankey._cache import _wait_seconds
 from plankey._call import Bypass, CacheLike, Call, collector_paused, settled
 from plankey._code import ARGUMENT, Identity, identify_call
 from plankey._codec import Codec, Unstorable, loaded_class
-from plankey._core import Context, Error, InvalidError, decode_plan, encode, key
+from plankey._core import Context, Error, InvalidError, decode_plan, encode, key, mask
 from plankey._reports import Outcome
 from plankey._rules import class_name, module_name
 from plankey._watch import Watch, unwatched
@@ -166,6 +166,11 @@ class _NotStored(Exception):
     """Carries a fresh result past the cache."""
 
 
+def _safe(reason: Exception) -> str:
+    """An error of the user's code may quote a credential."""
+    return mask(str(reason).encode(errors="backslashreplace").decode())
+
+
 class _Lookup:
     """One call of a cached function."""
 
@@ -188,7 +193,7 @@ class _Lookup:
             self._identity = self._identify()
             self._refuse_unknown()
         except Bypass as bypass:
-            reason = str(bypass)
+            reason = _safe(bypass)
         else:
             return self._through_cache(call, name)
         call.refuse_if_required(reason)
@@ -219,7 +224,7 @@ class _Lookup:
         try:
             outcome = call.plan(context, self._make, decode=self._load, conditions=self._watch)
         except _NotStored as refusal:
-            self.is_refused, reason = True, f"not stored: {refusal}"
+            self.is_refused, reason = True, f"not stored: {_safe(refusal)}"
             return Outcome(self._result, False, context.key(), reason, False, 0.0, None, b"")
         return outcome if outcome.shared else dataclasses.replace(outcome, plan=self._result)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 from plankey._cache import Cache
-from plankey._core import Error, Key, MissError
+from plankey._core import Error, Key, MissError, mask
 from plankey._reports import Outcome
 from plankey._watch import unwatched
 
@@ -141,7 +141,7 @@ def log(line: str, level: int = logging.WARNING, name: str = "plankey") -> None:
     """Logs a line, and shows it on standard error unless the program has chosen where it goes."""
     if not line.isprintable():
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    logger = logging.getLogger(name)
+    line, logger = mask(line), logging.getLogger(name)
     if logger.hasHandlers():
         logger.log(level, "%s", line)
         if _is_configured(logger, level) or _reaches_stderr(logger, level):

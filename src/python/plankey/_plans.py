@@ -16,6 +16,7 @@ from plankey._core import InvalidError
 from plankey._forms import Encoded, Record, rules
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, Encoded})
+_ORDER = "plankey.order"
 _ELEMENTS = "elements"
 
 
@@ -26,7 +27,7 @@ def stored_form(plan: Any) -> Any:
     _core.encode(plan)  # It names the place of any fault, and bounds the walks below.
     value = _reduced(plan["value"])
     orders = list(_orders(value))
-    return plan | {"value": value} | ({"params": {"order": orders}} if any(orders) else {})
+    return plan | {"value": value} | ({"params": {_ORDER: orders}} if any(orders) else {})
 
 
 def _reduced(thing: Any) -> Any:
@@ -115,7 +116,7 @@ def plan_of(data: bytes, hashes: list[Record]) -> dict[str, Any]:
     plan.pop("format", None)
     if "value" not in plan:
         return plan
-    order = plan.get("params", {}).pop("order", None)
+    order = plan.get("params", {}).pop(_ORDER, None)
     if plan.get("params") == {}:
         del plan["params"]
     if order or _ELEMENTS.encode() in data or b"tensor" in data:
@@ -146,4 +147,4 @@ def _restored(value: Any, orders: Iterator[Any], hashes: list[Record]) -> Any:
         placed = dict(zip(places, pairs, strict=True))
         return dict([placed[place] for place in range(len(pairs))])
     except (TypeError, ValueError, KeyError):
-        raise InvalidError("params.order: does not match the maps of the value") from None
+        raise InvalidError(f"params.{_ORDER}: does not match the maps of the value") from None
