@@ -46,7 +46,7 @@ def cached(
     label: str | None = None,
     wait: float | None = None,
 ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
-def cached(  # type: ignore[misc]
+def cached(
     function: Any = None,
     /,
     *,
@@ -91,7 +91,7 @@ class Cached(Generic[P, R]):
 
     __qualname__: str
 
-    def __init__(self, function: Callable[P, R], options: _Options) -> None:
+    def __init__(self, function: Callable[..., R], options: _Options) -> None:
         if not callable(function):
             raise InvalidError(f"cached: expected a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())

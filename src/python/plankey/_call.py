@@ -19,6 +19,7 @@ from plankey._watch import unwatched
 
 CacheLike: TypeAlias = Cache | str | os.PathLike[str] | None
 
+_package_logger = logging.getLogger("plankey")
 _LONGEST_LABEL = 200  # characters of a label that comes from the environment
 
 
@@ -139,16 +140,16 @@ class Call:
 
 def log(line: str, level: int = logging.WARNING, name: str = "plankey") -> None:
     """Logs a line, and shows it on standard error unless the program has chosen where it goes."""
-    if not line.isprintable():
+    logger = logging.getLogger(name)
+    if not logger.isEnabledFor(level) and _is_configured(logger, level):
+        return
+    if not (line := mask(line)).isprintable():
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    line, logger = mask(line), logging.getLogger(name)
     if logger.hasHandlers():
         logger.log(level, "%s", line)
         if _is_configured(logger, level) or _reaches_stderr(logger, level):
             return
-    elif _is_configured(logger, level) and (
-        level < logging.WARNING or not logger.isEnabledFor(level)
-    ):
+    elif level < logging.WARNING and _is_configured(logger, level):
         return  # Logging's last resort would not show it either.
     if sys.stderr:
         with contextlib.suppress(OSError, ValueError):  # It may be closed.
@@ -159,7 +160,7 @@ def log(line: str, level: int = logging.WARNING, name: str = "plankey") -> None:
 def _is_configured(logger: logging.Logger, level: int) -> bool:
     return logger.manager.disable >= level or any(
         one.level or one.handlers or one.filters or one.disabled or not one.propagate
-        for one in (logger, logging.getLogger("plankey"))
+        for one in (logger, _package_logger)
     )
 
 

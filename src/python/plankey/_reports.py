@@ -17,7 +17,7 @@ class Outcome:
     hit: bool
     """Whether the plan came from the cache, and `make_plan` did not run."""
 
-    key: Key | None
+    key: Key | Any
     """The key of the context. It is None only where a cached function went without the cache."""
 
     reason: str
