@@ -46,7 +46,7 @@ def test_one_key_and_one_plan_for_all(cli, save, start, tmp_path, first):
         assert start(f"tests/peer_in_{language}").stdout == f"{key} hit {first} 0 300"
     assert cli("key", save(CONTEXT)).stdout.strip() == key
     assert json.loads(cli("get", save(CONTEXT)).stdout) == plan_by(first)
-    assert cache.plan(CONTEXT, lambda: plan_by("a miss")).plan == plan_by(first)
+    assert cache.plan(CONTEXT, pytest.fail).plan == plan_by(first)
 
 
 def test_the_pipeline_example(start):
