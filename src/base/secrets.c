@@ -148,7 +148,7 @@ static pk_span assigned_value(const search *self, const char *sign) {
     }
     value += *sign == ':' && starts_with(value, self->end, " ");
     bool quoted = value < self->end && is_one_of(*value, "\"'");
-    const char quote[] = {quoted ? *value : '\0', '\0'};
+    const char *quote = quoted && *value == '"' ? "\"" : "'";
     value += quoted;
     value += starts_with(value, self->end, "Bearer ") ? strlen("Bearer ") : 0;
     const char *limit = value + pk_smaller((size_t)(self->end - value), LONGEST_URL);
@@ -160,8 +160,16 @@ static pk_span assigned_value(const search *self, const char *sign) {
 
 /* Gives the next secret and the text before it; or the rest of the text, and false. */
 static bool next_secret(search *self, pk_span *before, pk_span *secret) {
+    const char *at_sign = self->start; /* the next, or as far as there is known to be none */
     for (const char *at = self->start; at < self->end; at++) {
         if (*at == ':' && starts_with(at, self->end, ":/") && name_before(self, at).size) {
+            const char *limit = at + pk_smaller((size_t)(self->end - at), LONGEST_URL);
+            for (at_sign = at_sign > at ? at_sign : at; at_sign < limit && *at_sign != '@';) {
+                at_sign++;
+            }
+            if (at_sign == limit && !self->message) {
+                continue;
+            }
             *secret = url_password(self, at);
         } else if (*at == '@' && self->message) {
             *secret = bare_password(self, at);

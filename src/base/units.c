@@ -2,7 +2,9 @@
 
 #include <strings.h>
 
-enum { LEAST_BARE_SIZE = 100000, LEAST_BARE_AGE = 3600, MONTHS = 12 };
+#define LEAST_BARE_SIZE 100000
+#define LEAST_BARE_AGE 3600
+#define MONTHS 12
 
 typedef struct unit {
     const char *name;

@@ -291,7 +291,10 @@ plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, 
         status = pk_diff_new(&diff);
     }
     if (status == PLANKEY_OK) {
-        pk_diff_values(diff, pk_buffer_span(&hidden[0]), pk_buffer_span(&hidden[1]));
+        for (size_t i = 0; i < 2; i++) {
+            values[i] = (pk_span){(const char *)hidden[i].data, hidden[i].size};
+        }
+        pk_diff_values(diff, values[0], values[1]);
     }
     pk_buffer_free(&hidden[0]);
     pk_buffer_free(&hidden[1]);

@@ -88,10 +88,15 @@ static void walk_value(walk *self, pk_span name, pk_marking marking, const pk_pa
     pk_span encoded = self->rest;
     pk_read_head(encoded, &head);
     encoded.size = head.size + (size_t)head.body;
-    pk_type type = head.body || head.children ? pk_encoded_type(self->rest) : PK_TYPE_NIL;
+    /* Numbers, which most values consist of, have a head of one byte and are not strings. */
+    bool may_hold_text = head.children || (head.body && (head.string || head.size > 1));
+    pk_type type = may_hold_text ? pk_encoded_type(self->rest) : PK_TYPE_NIL;
     self->rest = (pk_span){encoded.data + encoded.size, self->rest.size - encoded.size};
     bool is_text = type == PK_TYPE_STRING || type == PK_TYPE_BYTES;
-    if (name.size && marking != PK_SECRET && (is_text || head.children)) {
+    if (!is_text && !head.children) {
+        return;
+    }
+    if (name.size && marking != PK_SECRET) {
         pk_marking own = pk_marking_of(name);
         marking = own ? own : marking;
     }
@@ -151,6 +156,11 @@ static void learn(walk *self, const leaf *found) {
                     pk_secrets_occur(&hider->secrets, found->text);
 }
 
+/* Bytes count with their head, so that they differ from the same text. */
+static pk_short_text digest_of(const leaf *found) {
+    return pk_hidden(found->is_string ? found->text : found->encoded);
+}
+
 static int append_packed(void *out, const char *data, size_t size) {
     return !pk_buffer_append(out, data, size);
 }
@@ -166,7 +176,7 @@ static void replace(walk *self, const leaf *found, pk_span readable) {
                      readable.size + (readable.size > 0) + HIDDEN_SIZE);
     pk_buffer_append(&self->out, readable.data, readable.size);
     pk_buffer_puts(&self->out, readable.size ? " " : "");
-    pk_buffer_puts(&self->out, pk_hidden(found->text).text);
+    pk_buffer_puts(&self->out, digest_of(found).text);
     self->copied = found->encoded.data + found->encoded.size;
 }
 
@@ -175,7 +185,7 @@ static void hide(walk *self, const leaf *found) {
     pk_span text = found->text;
     pk_buffer masked = {0};
     size_t index = pk_names_count(&hider->digests)
-                       ? pk_names_find(&hider->digests, pk_span_of(pk_hidden(text).text))
+                       ? pk_names_find(&hider->digests, pk_span_of(digest_of(found).text))
                        : PK_NOT_FOUND;
     bool known = index < pk_names_count(&hider->readable);
     if (known) {

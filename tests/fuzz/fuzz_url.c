@@ -1,7 +1,9 @@
 /* URLs: parsing, and that redaction hides a password whatever it holds. Nothing here connects. */
+#include "base/secrets.h"
 #include "store/redis/settings.h"
 #include "store/url.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -56,12 +58,31 @@ static void check_hidden(const char *before, const char *text, const char *after
     pk_buffer_free(&shown);
 }
 
+/* Text changes exactly when a secret is found in it. */
+static void check_masks(const char *text) {
+    char message[64];
+    pk_buffer masked = {0};
+    pk_secrets secrets = {0};
+    (void)snprintf(message, sizeof message, "%s", text);
+    pk_mask_message(message, sizeof message);
+    pk_mask_output(pk_span_of(text), &masked);
+    pk_buffer_clear(&masked);
+    bool found = pk_secrets_learn(&secrets, pk_span_of(text));
+    pk_secrets_mask(&secrets, pk_span_of(text), &masked);
+    if (found == pk_span_equal(pk_span_of(text), pk_buffer_span(&masked))) {
+        abort();
+    }
+    pk_secrets_free(&secrets);
+    pk_buffer_free(&masked);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pk_buffer input = {0};
     pk_buffer shown = {0};
     pk_buffer_append(&input, data, size);
     const char *text = pk_buffer_string(&input);
     parse(text);
+    check_masks(text);
     pk_url_redact(&shown, text);
     check_hidden("redis://user:", text, "@host");
     check_hidden("redis://host?password=", text, "");

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { TOUCH_SECONDS = 4 };
+#define TOUCH_SECONDS 4
 
 typedef struct redis_store {
     pk_redis_client client; /* first, so that a pointer to the store is also one to its client */
