@@ -1,5 +1,6 @@
 """Whatever lies in a directory, jobs and commands go on, and their cost does not grow with it."""
 
+import functools
 import json
 import os
 import resource
@@ -186,9 +187,9 @@ def test_gc_removes_a_huge_file_before_any_plan(cache):
 
 
 def test_copying_a_key_says_if_the_target_serves_another_plan(cache, cli, tmp_path):
-    key = store(cache, job())
     target = plankey.Cache(tmp_path / "target")
-    target.plan(job(), lambda: {"value": "another"})
+    for place, value in ((cache, 1), (target, "another")):
+        key = place.plan(job(), functools.partial(dict, value=value)).key
     assert "still serves" in cli("copy", cache.location, target.location, key, status=1).stdout
     target.remove(key)
     cli("copy", cache.location, target.location, key)

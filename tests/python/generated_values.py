@@ -10,6 +10,7 @@ import typing
 
 import numpy as np
 import torch
+from torch.distributed.tensor import Partial, Replicate, Shard
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,7 @@ ATOMS = [None, True, 0, -(2**70), 1.5, -0.0, "", "é", b"\0", 2j, range(1, 9, 2)
 ATOMS += [Kind.GRID, Access.READ | Access.WRITE, pathlib.Path("a/b"), fractions.Fraction(1, 3)]
 ATOMS += [np.float32(0.1), np.int8(3), np.bool_(True), np.str_(""), np.str_("np")]
 ATOMS += [torch.Size([2, 3]), torch.bfloat16, torch.device("cuda:1"), np.dtype(">i2")]
+ATOMS += [Shard(1), Replicate(), Partial("max")]
 
 
 def array(rng):

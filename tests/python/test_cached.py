@@ -1,6 +1,7 @@
 """plankey.cached."""
 
 import dataclasses
+import functools
 import json
 import logging
 import multiprocessing
@@ -66,8 +67,24 @@ def test_it_does_not_matter_how_arguments_are_passed():
     for result in (add(1, 2, x=1), add(b=2, a=1, x=1), add(1, log=threading.Lock(), run="r", x=1)):
         assert result == 4 and add.last.hit
     assert add(1, y=1) == 4 and not add.last.hit
-    with pytest.raises(TypeError, match=r"add\(\) missing a required argument: 'a'"):
+    with pytest.raises(TypeError, match=r"add\(\) missing 1 required"):
         add()
+
+
+def test_a_wrapper_may_supply_arguments():
+    def configured(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **{"stages": 8} | kwargs)
+
+        return wrapper
+
+    @plankey.cached(ignore=["log"])
+    @configured
+    def plan(log, *, stages=4):
+        return stages
+
+    assert [plan("a"), plan("a", stages=4), plan("b")] == [8, 4, 8] and plan.last.hit
 
 
 SOURCE = """

@@ -72,6 +72,8 @@ def test_dicts_keep_their_order_and_arrays_their_elements(cache):
 
 def test_other_classes_are_records_as_before(cache):
     plan = cache.plan(job(), gives((Holder({"b": torch.ones(1), "a": (1,)}), torch.Size([2])))).plan
+    own = [Record("elements", [1]), Record("tensor", {"a": 1})]
+    assert cache.plan(job(2), gives(own)).plan["value"] == own and cache.plan(job(2), never).hit
     record, size = plan["value"]
     assert (record.name, size) == ("test_plan_conditions.Holder", [2])
     assert spelled(record.value["held"]) == spelled({"b": torch.ones(1), "a": [1]})

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from plankey._cache import _wait_seconds
-from plankey._call import Bypass, CacheLike, Call, collector_paused, settled
-from plankey._code import ARGUMENT, Identity, identify_call
+from plankey._call import Bypass, CacheLike, Call, settled
+from plankey._code import ARGUMENT, identify_call
 from plankey._codec import Codec, Unstorable, loaded_class
 from plankey._core import Context, Error, InvalidError, decode_plan, encode, key, mask
 from plankey._reports import Outcome
@@ -101,8 +101,10 @@ class Cached(Generic[P, R]):
                 f"{self.__qualname__}: an async function cannot be cached; "
                 "cache a plain function, and call that with asyncio.to_thread"
             )
-        # A wrapper's own parameters, which need not be those of the function that it wraps.
-        self._signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:  # Some native functions have none.
+            self._signature = inspect.signature(lambda *args, **kwargs: None)
         self._function, self._options = function, options
         self._require_ignored_names()
         self._thread = threading.local()
@@ -113,7 +115,7 @@ class Cached(Generic[P, R]):
         )
 
     def _require_ignored_names(self) -> None:
-        parameters = inspect.signature(self._function).parameters
+        parameters = self._signature.parameters
         takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
         if not takes_any and (absent := self._options.ignore - parameters.keys()):
             raise InvalidError(f"ignore: {self.__qualname__} has no argument {min(absent)!r}")
@@ -150,9 +152,10 @@ class Cached(Generic[P, R]):
         """Those that count, by name, however they were passed."""
         try:
             bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{self.__qualname__}() {error}") from None
-        bound.apply_defaults()
+        except TypeError:  # The call will say so, unless a wrapper supplies what is missing.
+            return {"*args": args, "**kwargs": kwargs}
+        if not hasattr(self._function, "__wrapped__"):  # A wrapper, as gin's, may supply others.
+            bound.apply_defaults()
         ignore, found = self._options.ignore, {}
         for name, item in bound.arguments.items():
             if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
@@ -166,9 +169,10 @@ class _NotStored(Exception):
     """Carries a fresh result past the cache."""
 
 
-def _safe(reason: Exception) -> str:
+def _why(error: Exception) -> str:
     """An error of the user's code may quote a credential."""
-    return mask(str(reason).encode(errors="backslashreplace").decode())
+    text = str(error) if isinstance(error, Error | Bypass | Unstorable) else repr(error)
+    return mask(text.encode(errors="backslashreplace").decode())
 
 
 class _Lookup:
@@ -190,23 +194,17 @@ class _Lookup:
     def run(self, call: Call, name: str) -> Outcome:
         try:
             call.cache  # noqa: B018  (It raises if the cache could not be opened.)
-            self._identity = self._identify()
+            self._identity = identify_call(self._function, self._arguments)
             self._refuse_unknown()
-        except Bypass as bypass:
-            reason = _safe(bypass)
+            planner = {"name": name, "version": _FORMAT, "salt": self._salt}
+            context = Context({"planner": planner, "inputs": self._identity.entries})
+        except Exception as error:  # Identifying runs the user's hooks.
+            reason = _why(error)
         else:
-            return self._through_cache(call, name)
+            return self._through_cache(call, context)
         call.refuse_if_required(reason)
         self.is_refused = True
         return Outcome(self._compute(), False, None, reason, False, 0.0, None, b"")
-
-    def _identify(self, before: Identity | None = None) -> Identity:
-        try:
-            with collector_paused():
-                return identify_call(self._function, self._arguments, before)
-        except Exception as error:
-            why = str(error) if isinstance(error, Error) else f"making a key raised {error!r}"
-            raise Bypass(why) from None
 
     def _refuse_unknown(self) -> None:
         for unknown in self._identity.unknown:
@@ -217,14 +215,12 @@ class _Lookup:
             if self._salt is None:
                 raise Bypass(f"cannot identify {unknown}; pass it in, or give a salt for it")
 
-    def _through_cache(self, call: Call, name: str) -> Outcome:
-        planner = {"name": name, "version": _FORMAT, "salt": self._salt}
-        context = Context({"planner": planner, "inputs": self._identity.entries})
+    def _through_cache(self, call: Call, context: Context) -> Outcome:
         self._watch = Watch(identity=self._identity)
         try:
             outcome = call.plan(context, self._make, decode=self._load, conditions=self._watch)
         except _NotStored as refusal:
-            self.is_refused, reason = True, f"not stored: {_safe(refusal)}"
+            self.is_refused, reason = True, f"not stored: {refusal}"
             return Outcome(self._result, False, context.key(), reason, False, 0.0, None, b"")
         return outcome if outcome.shared else dataclasses.replace(outcome, plan=self._result)
 
@@ -238,19 +234,20 @@ class _Lookup:
 
     def _make(self) -> bytes:
         self._result = self._watch.run(self._compute)
+        try:
+            return self._stored_form()
+        except Exception as error:  # A result may hold anything, and the caller must get it.
+            raise _NotStored(_why(error)) from None
+
+    def _stored_form(self) -> bytes:
         if why := self._watch.refusal(effects=False, salted=self._salt is not None):
-            raise _NotStored(why)
-        try:
-            for name in self._identity.changes(self._identify(self._identity)):
-                if name.startswith(ARGUMENT):
-                    raise _NotStored(f"the call changes its {name}; work on a copy")
-        except Bypass as error:
-            raise _NotStored(f"after the call: {error}") from None
-        try:
-            with unwatched():
-                return encode({"producer": _FORMAT, "value": self._codec().dump(self._result)})
-        except (Unstorable, InvalidError) as error:
-            raise _NotStored(f"the result: {error}") from None
+            raise Unstorable(why)
+        after = identify_call(self._function, self._arguments, self._identity)
+        for name in self._identity.changes(after):
+            if name.startswith(ARGUMENT):
+                raise Unstorable(f"the call changes its {name}; work on a copy")
+        with unwatched():
+            return encode({"producer": _FORMAT, "value": self._codec().dump(self._result)})
 
     def _load(self, data: bytes) -> Any:
         plan = decode_plan(data)

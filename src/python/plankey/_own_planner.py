@@ -114,7 +114,11 @@ class _Conditions:
             elif type(thing) is FunctionType and _returns_nothing(thing.__code__):
                 thing = None  # The caller only looks a plan up.
             with unwatched():
-                found = {} if thing is None else code_only(thing)
+                reached = {} if thing is None else code_only(thing)
+            found: dict[str, str] = {}
+            for place, text in reached.items():
+                name = place.rpartition("<locals>.")[2]  # Equal lambdas are one planner anywhere.
+                found[name] = found.get(name, "") + text
             self._code[root] = found and found | {_REACH: "\n".join(sorted(found))}
         return self._code[root]
 

@@ -130,10 +130,12 @@ def _restored(value: Any, orders: Iterator[Any], hashes: list[Record]) -> Any:
     if cls is list and not _ATOMS.issuperset(map(type, value)):
         return [_restored(item, orders, hashes) for item in value]
     if cls is Record:
-        if value.name == "tensor":
-            hashes.append(value)
         inside = _restored(value.value, orders, hashes)
-        return _array(inside) if value.name == _ELEMENTS else Record(value.name, inside)
+        is_array = type(inside) is dict and {"dtype", "shape"} <= inside.keys()
+        if is_array and value.name == "tensor":
+            hashes.append(value)
+        is_whole = is_array and value.name == _ELEMENTS and "data" in inside
+        return _array(inside) if is_whole else Record(value.name, inside)
     if cls is not dict:
         return value
     places = next(orders, None)

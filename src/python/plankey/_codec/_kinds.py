@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from plankey._core import Key
 from plankey._forms._record import Record
+from plankey._rules import find_loaded
 
 
 class Unstorable(Exception):
@@ -102,7 +103,7 @@ _TORCH = ("Tensor", "Parameter", "Size", "dtype", "device")
 
 KINDS = {cls.__name__: kind for cls, kind in _BY_CLASS.items()}
 KINDS |= {f"numpy.{name}": _late("_numpy", name) for name in ("ndarray", "generic", "dtype")}
-KINDS |= {f"torch.{name}": _late("_torch", name) for name in _TORCH}
+KINDS |= {f"torch.{name}": _late("_torch", name) for name in (*_TORCH, "Placement")}
 
 
 def kind_of(cls: type) -> str | None:
@@ -112,6 +113,8 @@ def kind_of(cls: type) -> str | None:
     package = str(cls.__module__).partition(".")[0]
     if package == "torch" and cls.__name__ in _TORCH:
         return f"torch.{cls.__name__}"
+    if issubclass(cls, find_loaded("torch._C._distributed", "Placement") or ()):
+        return "torch.Placement"
     if package == "numpy" and (numpy := sys.modules.get("numpy")):
         if cls is numpy.ndarray:
             return "numpy.ndarray"

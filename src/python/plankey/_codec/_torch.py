@@ -1,4 +1,4 @@
-"""PyTorch's tensors with their elements, and their sizes, dtypes and devices."""
+"""PyTorch's tensors with their elements, and their sizes, dtypes, devices and placements."""
 
 import ctypes
 import math
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from plankey._codec._kinds import Kind, Unstorable
-from plankey._core import InvalidError
+from plankey._core import InvalidError, decode, encode
 from plankey._torch_reader.contents import chunks, dtype_name
 from plankey._torch_reader.shards import held_of
 
@@ -55,7 +55,18 @@ def _tensor(parts: list[Any]) -> torch.Tensor:
     return from_elements(*parts[:-1]).requires_grad_(parts[-1])
 
 
+def _placement(parts: list[Any]) -> Any:
+    from torch.distributed.tensor import Placement
+
+    from plankey.torch import restore
+
+    if not isinstance(placement := restore(decode(*parts)), Placement):
+        raise ValueError("it is no placement that this process knows")
+    return placement
+
+
 KINDS = {
+    "Placement": Kind(lambda placement: [encode(placement)], _placement),
     "Tensor": Kind(_parts, _tensor),
     "Parameter": Kind(_parts, lambda parts: torch.nn.Parameter(_tensor(parts), parts[-1])),
     "Size": Kind(tuple, torch.Size),
