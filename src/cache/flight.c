@@ -269,6 +269,10 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
     double seconds = pk_clock() - start + lookup->call->options.compute_seconds;
     if (!fresh || (status != PLANKEY_OK && status != PLANKEY_UNFIT)) {
         plankey_bytes_free(fresh);
+        if (!*out) {
+            pk_counters_add(&lookup->cache->counters, PK_UNSTORED, 1);
+            pk_lookup_count(lookup, NULL);
+        }
         return status == PLANKEY_OK ? PLANKEY_FAILED : status;
     }
     pk_span payload = pk_bytes_span(fresh);

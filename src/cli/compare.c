@@ -77,7 +77,7 @@ static plankey_status need_context(pk_cli *cli, side *self) {
 static plankey_status need_plan(pk_cli *cli, side *self) {
     plankey_key key;
     plankey_pin pin = {0};
-    size_t count = 0;
+    pk_pin_choices choices;
     if (self->is_context) {
         PK_TRY(need_context(cli, self));
         PK_TRY(pk_cli_cache(cli));
@@ -87,7 +87,7 @@ static plankey_status need_plan(pk_cli *cli, side *self) {
         return self->plan ? PLANKEY_OK : read_plan(self);
     }
     PK_TRY(pk_cli_find_key(cli, self->operand, &key));
-    plankey_status status = pk_pin_choose(cli->cache, &key, NULL, NULL, &pin, &count);
+    plankey_status status = pk_pin_choose(cli->cache, &key, NULL, NULL, &pin, &choices);
     self->plan = pin.plan;
     pin.plan = NULL;
     pk_pin_release(&pin);

@@ -90,15 +90,20 @@ static plankey_status put(invocation *self) {
 
 static plankey_status get_pin(invocation *self) {
     plankey_pin first = {0};
-    size_t count = 0;
-    plankey_status status = pk_pin_choose(self->cli->cache, &self->key, NULL, NULL, &first, &count);
+    pk_pin_choices choices;
+    plankey_status status =
+        pk_pin_choose(self->cli->cache, &self->key, NULL, NULL, &first, &choices);
     self->plan = first.plan;
     self->context = first.context;
     self->key = first.key;
-    if (status == PLANKEY_OK && count > 1) {
+    if (status == PLANKEY_OK && choices.varies) {
+        pk_note("this key has plans that were made with different files or code, and this is the "
+                "newest; plankey show says when and by whom");
+    }
+    if (status == PLANKEY_OK && choices.plans > 1) {
         pk_note("this key has %zu plans, which plankey show lists, and this is the first; give a "
                 "context to get the one for its memory",
-                count);
+                choices.plans);
     }
     return status;
 }

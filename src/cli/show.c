@@ -1,4 +1,5 @@
 /* plankey show. */
+#include "cache/variants.h"
 #include "cli/input.h"
 #include "cli/output.h"
 #include "cli/plan_view.h"
@@ -120,6 +121,15 @@ static void report_slot(plankey_writer *json, const slot_view *view, unsigned sl
         pk_report_text(json, "kind", entry->kind);
         pk_report_text(json, "writer", entry->writer);
         pk_report_text(json, "label", entry->label);
+        plankey_write_string(json, "conditions");
+        plankey_write_array(json);
+        for (pk_span rest = entry->conditions, name; pk_conditions_next(&rest, &name, &source);) {
+            plankey_write_map(json);
+            pk_report_text(json, "name", name);
+            pk_report_key(json, "digest", &source);
+            plankey_write_end(json);
+        }
+        plankey_write_end(json);
         pk_report_key(json, "source", pk_entry_source(entry, &source) ? &source : NULL);
     }
     if (view->pin.plan) {
@@ -171,6 +181,21 @@ static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
     }
 }
 
+static void print_conditions(pk_buffer *out, pk_span rest, bool all) {
+    enum { SHOWN = 8 };
+    size_t count = 0;
+    pk_span name;
+    plankey_key digest;
+    for (; pk_conditions_next(&rest, &name, &digest); count++) {
+        if (all || count < SHOWN) {
+            print_field(out, count ? "" : "needs", name);
+        }
+    }
+    if (!all && count > SHOWN) {
+        pk_buffer_printf(out, "          ... and %zu more, which --all lists\n", count - SHOWN);
+    }
+}
+
 static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     const pk_entry *entry = &view->object.entry;
     pk_buffer_printf(out, "slot      %u, %s of ", entry->place.slot,
@@ -182,6 +207,8 @@ static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     print_field(out, "took",
                 pk_span_of(entry->seconds > 0 ? pk_format_seconds(entry->seconds).text : ""));
     print_field(out, "label", entry->label);
+    print_field(out, "variant", pk_span_of(entry->base.size ? "the newest of several" : ""));
+    print_conditions(out, entry->conditions, all);
     print_field(out, pk_is_request_key(&entry->place.key) ? "leads to" : "copy of",
                 pk_span_of(source_hex(entry).text));
     print_plan_text(out, view, all);
@@ -230,8 +257,20 @@ static plankey_status show_file(pk_cli *cli, slot_view *view) {
     return PLANKEY_OK;
 }
 
+/* Moves `place` to where `get` would look. */
+static plankey_status find_newest(plankey_cache *cache, pk_place *place) {
+    pk_object first;
+    plankey_status status = pk_cache_read(cache, place, PK_READ_HEADER, &first);
+    if (status == PLANKEY_OK && first.state == PK_WHOLE) {
+        status = pk_variants_newest(cache, &first.entry, &place->key);
+    }
+    plankey_bytes_free(first.bytes);
+    return status;
+}
+
 static plankey_status show_key(pk_cli *cli, const plankey_key *key) {
     pk_place place = {.key = *key};
+    PK_TRY(find_newest(cli->cache, &place));
     bool json = cli->options[PK_OPT_JSON];
     if (json) {
         plankey_write_map(&cli->json);

@@ -15,6 +15,7 @@ typedef struct search {
     int flaws; /* of the best, which outweigh its distance */
     double distance;
     size_t count;
+    bool varies;
 } search;
 
 /* Keeps the better of `pin` and the best so far, and leaves the other in `pin`. */
@@ -44,10 +45,11 @@ static plankey_status compare(search *self, plankey_pin *pin) {
 /* Takes each entry and then refuses it, so that the look-up goes on to the next slot. */
 static plankey_status consider(void *user, pk_span payload, const pk_entry *stored) {
     search *self = user;
-    plankey_pin pin = {.has_key = true, .key = stored->place.key};
+    plankey_pin pin = {.has_key = true, .key = pk_entry_base(stored)};
     if (pk_is_request_key(&pin.key) && pk_entry_source(stored, &self->target)) {
         return PLANKEY_OK;
     }
+    self->varies |= stored->base.size > 0;
     plankey_status status = plankey_plan_decode(payload.data, payload.size, &pin.plan);
     if (status == PLANKEY_OK) {
         status = pk_entry_context(self->cache, stored, &pin.context);
@@ -75,7 +77,7 @@ static plankey_status visit(search *self, plankey_key key) {
 
 plankey_status pk_pin_choose(plankey_cache *cache, const plankey_key *key,
                              const plankey_context *near, const char *producer, plankey_pin *out,
-                             size_t *count) {
+                             pk_pin_choices *choices) {
     search self = {.cache = cache, .producer = producer, .best = out};
     plankey_status status = near ? pk_limits_of(near, &self.near) : PLANKEY_OK;
     if (status == PLANKEY_OK) {
@@ -85,7 +87,7 @@ plankey_status pk_pin_choose(plankey_cache *cache, const plankey_key *key,
         status = visit(&self, self.target);
     }
     pk_limits_free(&self.near);
-    *count = self.count;
+    *choices = (pk_pin_choices){self.count, self.varies};
     if (self.count && (status == PLANKEY_OK || status == PLANKEY_MISS)) {
         return PLANKEY_OK;
     }
@@ -98,9 +100,14 @@ plankey_status plankey_pin_fetch(plankey_cache *cache, const plankey_key *key,
     PK_NEED_OUT(out, cache, key);
     plankey_pin stored = {0};
     plankey_result *used = NULL;
-    size_t count = 0;
+    pk_pin_choices choices;
     char hex[PLANKEY_HEX_SIZE];
-    plankey_status status = pk_pin_choose(cache, key, near, producer, &stored, &count);
+    plankey_status status = pk_pin_choose(cache, key, near, producer, &stored, &choices);
+    /* Otherwise the pinned plan would change whenever some job stored another variant. */
+    if (status == PLANKEY_OK && choices.varies) {
+        status = pk_fail(PLANKEY_UNFIT, "it has plans that were made with different files or code, "
+                                        "so the key names no one plan; pin a file instead");
+    }
     if (status == PLANKEY_OK) {
         (void)plankey_cache_get(cache, &stored.key, NULL, &used); /* keeps it from eviction */
         status = stored.context

@@ -40,12 +40,17 @@ plankey_status pk_pin_print(pk_buffer *out, const plankey_plan *plan, plankey_co
 /* Makes a public pin of the bytes of a file, which it takes. */
 plankey_status pk_pin_of_file(pk_buffer *file, plankey_pin **out);
 
+/* What else a key has. */
+typedef struct pk_pin_choices {
+    size_t plans; /* for different memory */
+    bool varies;  /* it has plans for other conditions, and those above are of the newest variant */
+} pk_pin_choices;
+
 /* Fills an empty pin as plankey_pin_fetch chooses, though its context may be gone, and counts no
- * use. The key may be a request's. *count is how many plans it has. Free the pin even on failure.
- */
+ * use. The key may be a request's. Free the pin even on failure. */
 plankey_status pk_pin_choose(plankey_cache *cache, const plankey_key *key,
                              const plankey_context *near, const char *producer, plankey_pin *out,
-                             size_t *count);
+                             pk_pin_choices *choices);
 
 /* plankey_pin_write, given the bytes of the files. Those of `replacing` are NULL if there is none.
  */

@@ -121,3 +121,42 @@ def test_a_cut_line_is_stepped_over_and_spoils_no_other(cli, save, log):
         assert (report["groups"][0]["miss"], report["groups"][0]["hit"]) == (1, hits)
         cli(*command)
     assert "not a log" in cli("stats", save(JOB), status=2).stderr
+
+
+def test_check_finds_a_request_that_leads_to_the_wrong_context(tmp_path, log):
+    def plan(mode, n):
+        cache, context = plankey.Cache(tmp_path, mode=mode), JOB | {"inputs": n}
+        return cache.plan(lambda: context, lambda: {"value": n}, request=JOB)
+
+    stored = plan("read-write", 1)
+    same, other = plan("check", 1), plan("check", 2)
+    assert (same.hit, same.verdict, same.plan) == (False, "agrees", {"value": 1})
+    assert (other.hit, other.verdict, other.plan) == (False, "differs", {"value": 2})
+    assert f"plankey rm {stored.key.hex()[:12]}" in other.reason
+    assert [line["outcome"] for line in lines(log)] == ["miss", "agrees", "differs"]
+
+
+def test_python_logs_bypasses_and_hits_that_built_their_context(cli, tmp_path, log):
+    cache = plankey.Cache(tmp_path / "cache")
+    for request in 1, 2, 2:
+        cache.plan(lambda: JOB, lambda: {"value": 1}, request=JOB | {"inputs": request})
+    cache.plan(JOB | {"inputs": 9}, lambda: {"value": 1}, accept=lambda plan: False)
+    plankey.cached(cache=cache)(lambda lock: 1)(log.open())
+    assert [(line["outcome"], line["enumerated"], line["stored"]) for line in lines(log)] == [
+        ("miss", True, True),
+        ("hit", True, False),
+        ("hit", False, False),
+        ("miss", False, False),
+        ("bypass", False, False),
+    ]
+    assert lines(log)[2]["planner"] == "p"
+    stats = cache.stats()
+    assert (stats.hits, stats.misses, stats.unstored, stats.bypasses) == (2, 2, 1, 1)
+
+
+def test_a_log_that_cannot_be_written_costs_a_warning(cli, save, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PLANKEY_LOG", str(tmp_path / "absent" / "log"))
+    done = cli("run", save(JOB), "--", "echo", '{"value": 1}')
+    assert json.loads(done.stdout) == {"value": 1} and "PLANKEY_LOG: cannot write" in done.stderr
+    assert plankey.Cache(tmp_path / "cache").plan(JOB, pytest.fail).hit
+    assert "PLANKEY_LOG: cannot write" in caplog.text

@@ -157,7 +157,7 @@ def test_list_stats_and_gc(cache):
     assert cache.list(keys[3].hex()[:9]) == [entries[3]]
     assert [cache.get(keys[0]), cache.get(KEY)] == [bytes(1000), None]
     size = 4096 * (len(keys) + len({one.hex()[:2] for one in keys}))  # files and folders
-    assert cache.stats() == plankey.Stats(20, size, 5 * 2**30, 1, 1, 0, 2.0)
+    assert cache.stats() == plankey.Stats(20, size, 5 * 2**30, 1, 1, 0, 2.0, 0, 0)
     assert Cache(cache.location, max_size=math.inf).stats().max_size is None
 
     assert cache.gc(max_age=3 * 3600) == plankey.Eviction(0, 0, 0, 20, size)

@@ -1,6 +1,7 @@
 """The engine's conditions, through the call that every Python front end makes."""
 
 import hashlib
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -222,3 +223,14 @@ def test_racers_with_equal_conditions_plan_once_and_others_do_not_wait(cache):
         outcomes = list(pool.map(lambda a: run(cache, Racer(a=a)), [1, 2] * 3))
     assert [outcome.plan["value"]["a"] for outcome in outcomes] == [1, 2] * 3
     assert sorted(planned) == [1, 2]
+
+
+def test_show_and_pins_say_that_a_key_has_variants(cache, cli):
+    key = run(cache, World(profile=1)).key
+    assert "needs     profile\n" in cli("show", key).stdout
+    assert not cli("get", "--pin", key).stderr
+    run(cache, World(profile=2))
+    (slot,) = json.loads(cli("show", "--json", key).stdout)["slots"]
+    assert slot["conditions"] == [{"name": "profile", "digest": plankey.key(2).hex()}]
+    done = cli("get", "--pin", key)
+    assert key.hex() in done.stdout and "this is the newest" in done.stderr

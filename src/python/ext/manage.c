@@ -2,6 +2,7 @@
 #include "ext/core.h"
 
 #include "cache/cache.h"
+#include "context/context.h"
 
 #include <plankey/manage.h>
 
@@ -20,9 +21,10 @@ static PyObject *cache_stats(PyObject *module, PyObject *handle) {
     if (pk_py_check(status) < 0) {
         return NULL;
     }
-    return Py_BuildValue("KKKN(KKKd)", (count)stats.entries, (count)stats.bytes,
+    return Py_BuildValue("KKKN(KKKdKK)", (count)stats.entries, (count)stats.bytes,
                          (count)stats.max_size, PyBool_FromLong(stats.counted), (count)stats.hits,
-                         (count)stats.misses, (count)stats.damaged, stats.seconds_saved);
+                         (count)stats.misses, (count)stats.damaged, stats.seconds_saved,
+                         (count)stats.unstored, (count)stats.bypasses);
 }
 
 static PyObject *cache_gc(PyObject *module, PyObject *arguments) {
@@ -57,29 +59,46 @@ static PyObject *cache_flush(PyObject *module, PyObject *handle) {
     return pk_py_check(PLANKEY_OK) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* Appends a planner's name, which is given as such or by a context, to a pk_buffer. For "O&". */
+static int to_planner_name(PyObject *object, void *buffer) {
+    plankey_context *context = NULL;
+    pk_span name;
+    if (PyUnicode_Check(object) ? !pk_py_to_text(object, &name)
+                                : !pk_py_to_context(object, (void *)&context)) {
+        return 0;
+    }
+    name = context ? pk_context_planner(context, "name") : name;
+    pk_buffer_append(buffer, name.data, name.size);
+    return 1;
+}
+
 /* Returns why the log cannot be written, or None. */
 static PyObject *cache_report(PyObject *module, PyObject *arguments) {
     plankey_report report = {.size = sizeof report};
     plankey_cache *cache = NULL;
     PyObject *handle = NULL;
     PyObject *key_object = NULL;
+    pk_buffer planner = {0};
     plankey_key key;
     int enumerated = 0;
     int stored = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "OszzsOddpp", &handle, &report.outcome, &report.planner,
-                          &report.label, &report.reason, &key_object, &report.seconds,
+    if (!PyArg_ParseTuple(arguments, "OsO&zsOddpp", &handle, &report.outcome, to_planner_name,
+                          &planner, &report.label, &report.reason, &key_object, &report.seconds,
                           &report.seconds_saved, &enumerated, &stored) ||
         (handle != Py_None && !pk_py_to_cache(handle, &cache)) ||
         (key_object != Py_None && !pk_py_to_key(key_object, &key))) {
+        pk_buffer_free(&planner);
         return NULL;
     }
+    report.planner = pk_buffer_string(&planner);
     report.key = key_object == Py_None ? NULL : &key;
     report.enumerated = enumerated;
     report.stored = stored;
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status = plankey_cache_report(cache, &report);
     PyEval_RestoreThread(thread);
+    pk_buffer_free(&planner);
     if (status == PLANKEY_STORE && !PyErr_Occurred()) {
         return PyUnicode_FromString(plankey_error_message());
     }

@@ -103,6 +103,7 @@ static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
     }
     options.user = &self;
     options.strict = strict;
+    options.reports_itself = true;
     PyThreadState *thread = PyEval_SaveThread();
     plankey_context *context = NULL;
     plankey_status status =

@@ -71,6 +71,7 @@ class Cache:
     Args:
         mode: "read-only" serves hits and writes nothing, and "off" always misses. "require"
             serves hits, and raises MissError or StoreError where it would have had to compute.
+            "check" always computes, and says whether what is stored agrees.
         secret: signs entries, and serves only those signed with it. At least 16 bytes.
         max_size: the bytes that the cache keeps itself under; `math.inf` for no limit.
         timeout: the seconds that one operation on a remote store may take.
@@ -84,7 +85,7 @@ class Cache:
         self,
         url: str | os.PathLike[str] | None = None,
         *,
-        mode: Literal["read-write", "read-only", "off", "require"] | None = None,
+        mode: Literal["read-write", "read-only", "off", "require", "check"] | None = None,
         secret: bytes | str | None = None,
         max_size: float | None = None,
         timeout: float | None = None,
@@ -274,7 +275,8 @@ class Cache:
             conditions,
             None if pin is None else path_of(pin),
         )
-        hit, shared = outcome in ("hit", "pin"), outcome != "uncached"
+        verdict = outcome if outcome in ("agrees", "differs") else None
+        hit, shared = outcome in ("hit", "pin"), outcome != "uncached" and not verdict
         error = _core.StoreError(reason) if failed else None
         if failed:
             reason = f"the store failed: {reason}"
@@ -283,7 +285,9 @@ class Cache:
         except InvalidError:
             plan = None
         saved = seconds if hit else 0.0
-        return Outcome(plan, hit, key, reason, shared, saved, error, data, outcome == "pin")
+        return Outcome(
+            plan, hit, key, reason, shared, saved, error, data, outcome == "pin", verdict
+        )
 
     def remove(self, key: _KeyLike) -> bool:
         """Removes all that is stored under the key, and says whether there was anything."""

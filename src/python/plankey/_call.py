@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 from plankey._cache import Cache
-from plankey._core import Error, Key, MissError, mask
+from plankey._core import Context, Error, Key, MissError, cache_report, mask
 from plankey._reports import Outcome
 from plankey._watch import unwatched
 
@@ -43,6 +43,8 @@ class Call:
 
     A cache that cannot be opened, as when PLANKEY_SECRET_FILE is unreadable, raises only under
     `strict`. Otherwise nothing is read or stored: `cache` and `plan` raise Bypass.
+
+    `planner` is the name that PLANKEY_LOG has for a bypass; by default the logger's last part.
     """
 
     def __init__(
@@ -53,7 +55,11 @@ class Call:
         strict: bool = False,
         label: str | None = None,
         wait: float | None = None,
+        planner: str | None = None,
     ) -> None:
+        self._planner: Context | str = planner or logger.rpartition(".")[2]
+        self._found: Outcome | None = None  # what the engine said
+        self._enumerated = False
         self._start = time.perf_counter()
         self._logger, self._strict, self._label, self._wait = logger, strict, label, wait
         self._is_borrowed = isinstance(cache, Cache)
@@ -89,17 +95,55 @@ class Call:
 
         The other options are `request`, `accept`, `decode` and `wait`.
         """
-        with unwatched():
-            label = job_id() if self._label is None else self._label
-        options = {"strict": self._strict, "label": label, "wait": self._wait, **options}
-        outcome = self.cache._plan(context, make_plan, **options)
+        if (label := options.pop("label", None)) is not None:
+            self._label = label
+        request = options.pop("request", None)
+        if request is not None:
+            self._planner = request = Context(request)
+
+        def build() -> Context:
+            self._enumerated = request is not None
+            self._planner = built = Context(context() if callable(context) else context)
+            return built
+
+        options = {"strict": self._strict, "wait": self._wait, **options}
+        try:
+            outcome = self.cache._plan(
+                build, make_plan, request=request, label=self._label_in_force(), **options
+            )
+        except MissError as error:
+            self._record("miss", None, str(error))
+            raise
+        self._found = outcome
         self._store_failed |= outcome.error is not None
         return outcome
+
+    def _label_in_force(self) -> str | None:
+        with unwatched():
+            return job_id() if self._label is None else self._label
+
+    def _record(self, name: str, key: Key | None, reason: str, saved: float = 0) -> None:
+        """Counts a bypass, and writes the line in PLANKEY_LOG."""
+        failure = cache_report(
+            self._cache and self._cache._open,
+            name,
+            self._planner,
+            _as_text(self._label_in_force() or "") or None,
+            _as_text(reason),
+            key,
+            self.seconds,
+            saved,
+            self._enumerated,
+            name == "miss" and self._found is not None and self._found.shared,
+        )
+        if failure:
+            log(failure, name=self._logger)
 
     def refuse_if_required(self, why_bypassed: str) -> None:
         """To be called before planning without the cache."""
         mode = self._cache.mode if self._cache else os.environ.get("PLANKEY_MODE", "")
         if mode.lower() == "require":
+            self._record("bypass", None, why_bypassed)
             raise MissError(
                 f"the cache cannot be used, and the mode require does not plan: {why_bypassed}"
             )
@@ -113,29 +157,43 @@ class Call:
         wrote_pin: str | None = None,
         warning: str = "",
         level: int | None = None,
+        quiet: bool = False,
     ) -> None:
-        """Writes the call's one line. `subject` goes before it, and `warning` after it.
+        """Records the call, and unless `quiet` logs its one line, between `subject` and `warning`.
 
         Unless `level` says otherwise it is a warning after a bypass, a failure of the store, a pin
-        that has a reason, or a `warning`.
+        that has a reason, a stored plan that differs, or a `warning`.
         """
-        took = f"in {self.seconds:.3f} s"
+        took, reason, found = f"in {self.seconds:.3f} s", outcome.reason, self._found
+        saved = found.seconds_saved if found else 0
         if served_pin:
-            line = f"served the pin {served_pin} {took}"
+            name, line = "pin", f"served the pin {served_pin} {took}"
         elif outcome.key is None:
-            line = f"bypass, planned {took}"
+            name, line = "bypass", f"bypass, planned {took}"
         elif outcome.hit:
-            saved = getattr(outcome, "seconds_saved", None)
-            line = f"hit {outcome.key.hex()} {took}"
-            line += "" if saved is None else f", saved {saved:.1f} s"
+            name, line = "hit", f"hit {outcome.key.hex()} {took}"
+            line += ", after enumerating" * self._enumerated
+            line += f", saved {saved:.1f} s" * hasattr(outcome, "seconds_saved")
+        elif found and found.verdict:
+            name, reason = found.verdict, found.reason
+            line = f"{name} {outcome.key.hex()}, planned {took}"
+            level = logging.WARNING if name == "differs" else None
         else:
-            line = f"miss {outcome.key.hex()}, planned {took}"
-        line = ": ".join(filter(None, [subject, line, outcome.reason]))
+            name, line = "miss", f"miss {outcome.key.hex()}, planned {took}"
+        self._record(name, outcome.key, reason, saved if name == "hit" else 0)
+        if quiet and name not in ("agrees", "differs"):
+            return
+        line = ": ".join(filter(None, [subject, line, reason]))
         line = "; ".join(filter(None, [line, wrote_pin and f"wrote the pin {wrote_pin}", warning]))
         is_amiss = bool(outcome.reason) if served_pin else outcome.key is None
         if self._store_failed or warning or (is_amiss and level is None):
             level = logging.WARNING
         log(line, level or logging.INFO, self._logger)
+
+
+def _as_text(text: str) -> str:
+    """Without what C's strings cannot hold."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def log(line: str, level: int = logging.WARNING, name: str = "plankey") -> None:

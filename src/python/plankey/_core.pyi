@@ -3,6 +3,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, final
 
 _KeyLike: TypeAlias = Key | str | bytes | int
+_OutcomeName: TypeAlias = Literal["hit", "stored", "found", "uncached", "pin", "agrees", "differs"]
 _Bytes: TypeAlias = bytes | bytearray | memoryview
 _Source: TypeAlias = dict[str, Any] | _Bytes
 _Diff: TypeAlias = tuple[str, list[tuple[str, str | None, str | None, str | None]]]
@@ -95,7 +96,7 @@ def cache_plan(
     conditions: _Conditions | None = None,
     pin: bytes | None = None,
     /,
-) -> tuple[bytes, Literal["hit", "stored", "found", "uncached", "pin"], Key, float, bool, str]: ...
+) -> tuple[bytes, _OutcomeName, Key, float, bool, str]: ...
 
 # A plan's msgpack, that of its context without the options, and its key.
 _Pin: TypeAlias = tuple[bytes, bytes | None, Key | None]
@@ -114,7 +115,24 @@ def context_outline(context: Context, /) -> bytes: ...
 def decode_plan(data: bytes, /) -> dict[str, Any]: ...
 def cache_remove(handle: object, key: _KeyLike, /) -> bool: ...
 def cache_list(handle: object, prefix: str, /) -> list[tuple[Key, int, int]]: ...
-def cache_stats(handle: object, /) -> tuple[int, int, int, bool, tuple[int, int, int, float]]: ...
+def cache_stats(
+    handle: object, /
+) -> tuple[int, int, int, bool, tuple[int, int, int, float, int, int]]: ...
+
+# Counts a call and writes its line to PLANKEY_LOG. Returns why it could not, or None.
+def cache_report(
+    handle: object,
+    outcome: str,
+    planner: Context | str,
+    label: str | None,
+    reason: str,
+    key: Key | None,
+    seconds: float,
+    seconds_saved: float,
+    enumerated: bool,
+    stored: bool,
+    /,
+) -> str | None: ...
 def cache_gc(
     handle: object, max_size: int, max_age: float, /
 ) -> tuple[int, int, int, int, int]: ...

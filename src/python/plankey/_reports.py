@@ -38,6 +38,9 @@ class Outcome:
     pinned: bool = False
     """Whether a pin gave the plan. Then `reason` says how the context has drifted."""
 
+    verdict: Literal["agrees", "differs"] | None = None
+    """In the mode "check", how the plan that would have been served compares with the fresh one."""
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -52,7 +55,7 @@ class Entry:
 class Stats:
     """What a cache holds, and what it has done for all processes.
 
-    `max_size` is None for no limit. The last four are None for a store that keeps no counters.
+    `max_size` is None for no limit. The last six are None for a store that keeps no counters.
     """
 
     entries: int
@@ -62,6 +65,8 @@ class Stats:
     misses: int | None = None
     damaged: int | None = None
     seconds_saved: float | None = None
+    unstored: int | None = None
+    bypasses: int | None = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,7 @@ class Explanation:
     """Why a context misses. `summary` says it in a line, and `finding` is one of these:
 
     hit: it does not miss.
-    empty: the cache has no context to compare it with.
+    empty: no stored context resembles it.
     differs: `diff` leads from the `nearest` stored context to this one.
     damaged: its entry is damaged.
     unfit: its stored plans do not fit, or were not accepted.
