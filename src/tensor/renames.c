@@ -20,7 +20,6 @@ enum {
 typedef struct lone {
     pk_span name, entry;
     size_t side, place;
-    uint64_t numbers; /* a hash of its digits */
 } lone;
 
 typedef struct pair {
@@ -34,16 +33,30 @@ static int by_size(uint64_t a, uint64_t b) {
     return (a > b) - (a < b);
 }
 
+static int from_the_end(pk_span a, pk_span b, bool digits_only) {
+    for (;; a.size--, b.size--) {
+        while (digits_only && a.size && !isdigit((unsigned char)a.data[a.size - 1])) {
+            a.size--;
+        }
+        while (digits_only && b.size && !isdigit((unsigned char)b.data[b.size - 1])) {
+            b.size--;
+        }
+        if (!a.size || !b.size) {
+            return by_size(a.size, b.size);
+        }
+        if (a.data[a.size - 1] != b.data[b.size - 1]) {
+            return by_size((uint8_t)a.data[a.size - 1], (uint8_t)b.data[b.size - 1]);
+        }
+    }
+}
+
 /* Brings partners near: most renames keep the numbers of layers, and the ends of names. */
 static int by_likeness(const void *first, const void *second) {
     const lone *a = first;
     const lone *b = second;
     int order = pk_span_compare(a->entry, b->entry);
-    order = order ? order : by_size(a->numbers, b->numbers);
-    for (size_t i = 1; !order && i <= pk_smaller(a->name.size, b->name.size); i++) {
-        order = a->name.data[a->name.size - i] - b->name.data[b->name.size - i];
-    }
-    return order ? order : by_size(a->name.size, b->name.size);
+    order = order ? order : from_the_end(a->name, b->name, true);
+    return order ? order : from_the_end(a->name, b->name, false);
 }
 
 static int by_pattern(const void *first, const void *second) {
@@ -135,10 +148,6 @@ static void list_lone(pk_span a, pk_span b, pk_buffer *lones, pk_buffer *paired)
         pk_buffer_append(paired, &(bool){false}, sizeof(bool));
         if (!entries[1 - one.side].size && pk_encoded_string(key, &one.name)) {
             one.entry = entries[one.side];
-            for (size_t i = one.name.size; i--;) {
-                unsigned char letter = (unsigned char)one.name.data[i];
-                one.numbers = isdigit(letter) ? (one.numbers * 31) + letter : one.numbers;
-            }
             pk_buffer_append(lones, &one, sizeof one);
         }
     }

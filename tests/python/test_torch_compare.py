@@ -146,6 +146,12 @@ def test_equal_tensors_under_other_names_are_paired_by_pattern():
         assert len(lines) == 8 and {*lines[4:]} == patterns
 
 
+def test_hundreds_of_equal_tensors_are_paired_under_a_numbered_prefix():
+    state = {f"h.{i}.experts.{j}.w": torch.zeros(1) for i in range(3) for j in range(120)}
+    result = compare(state, {f"0.{name}": tensor for name, tensor in state.items()})
+    assert str(result) == "360 are equal under other names: * -> 0.*"
+
+
 def test_any_names_are_paired_once_and_printed_safely():
     draw, steps = random.Random(0), ["", "a", "b", "0", "1", "\x1b", "\0", "é", "*"]
     for _ in range(50):

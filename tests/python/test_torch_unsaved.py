@@ -74,6 +74,15 @@ def test_a_correct_reload_is_equal(tmp_path):
     assert fingerprint(tmp_path).unsaved is None
 
 
+def test_a_fingerprint_that_earlier_releases_saved_is_that_of_today(root):
+    model = llama()
+    for start, weight in enumerate(model.parameters()):
+        weight.data.copy_(torch.arange(weight.numel()).view_as(weight) + start)
+    saved, now = Fingerprint.load(root / "tests/vectors/llama.fingerprint.json"), fingerprint(model)
+    assert saved == now and not saved.diff(now)
+    assert (saved.unsaved, now.unsaved.keys()) == (None, ROTARY)
+
+
 @dataclasses.dataclass
 class Fields:
     item: object

@@ -687,7 +687,11 @@ def torchrec_under_two_plans(_):
             assert compare(model, state)
             features = KeyedJaggedTensor([*"cab"], torch.ones(3).int(), lengths=torch.ones(3).int())
             model.module["bags"](features).values()
-            assert fingerprint(model).unsaved == {}
+            whole = nn.ModuleDict({"bags": nn.Module(), "dense": nn.Linear(3, 3)})
+            whole["bags"].scratch = torch.ones(1)
+            whole["dense"].mask, model.module["dense"].mask = torch.ones(1), torch.zeros(1)
+            assert fingerprint(model).unsaved.keys() == {"dense.mask"}
+            assert compare(model, whole).unsaved == ["dense.mask"]
             assert bool(hash_model(model)) == (dist.get_rank() == 0)
             model.module["dense"](torch.ones(3)).sum().backward()
             grads = {"dense.weight.grad": torch.ones(3, 3), "dense.bias.grad": torch.ones(3)}

@@ -3,12 +3,15 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from plankey._core import InvalidError
 
 Piece = tuple[str, tuple[int, ...], tuple[int, ...], int]
+
+TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})  # exactly these, and no subclass
 
 _COPY_BYTES = 1 << 20
 _BUS_BYTES = 1 << 25  # a copy from a device has a fixed cost, which this makes small
@@ -26,8 +29,7 @@ def has_own_dispatch(tensor: torch.Tensor) -> bool:
     return getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
 
 
-def readable(tensor: object) -> torch.Tensor:
-    """The tensor as a plain one, strided or COO, whose memory is known to be there."""
+def _without_subclass(tensor: object) -> torch.Tensor:
     if not isinstance(tensor, torch.Tensor):
         raise InvalidError(f"expected a tensor, not {type(tensor).__name__}")
     if type(tensor).__name__ == "PartiallyMaterializedTensor":  # fbgemm's, which poses as a tensor
@@ -36,14 +38,19 @@ def readable(tensor: object) -> torch.Tensor:
         raise InvalidError("a lazy module's tensor has no contents yet: run a forward pass first")
     if has_own_dispatch(tensor):
         raise InvalidError(f"{type(tensor).__name__} hides its contents: pass a plain tensor")
-    if tensor.is_meta:
-        raise InvalidError("a meta tensor has no contents: materialize it first")
-    if tensor.is_quantized:
-        raise InvalidError("only fingerprint and compare take a quantized tensor, and only whole")
-    if tensor.is_nested:
-        raise InvalidError("a nested tensor is not supported: pass the parts that unbind() gives")
     with torch._C.DisableTorchFunctionSubclass():
-        plain: torch.Tensor = tensor.detach()
+        return tensor.detach()
+
+
+def readable(tensor: Any) -> torch.Tensor:
+    """The tensor as a plain one, strided or COO, whose memory is known to be there."""
+    plain: torch.Tensor = tensor.detach() if type(tensor) in TENSORS else _without_subclass(tensor)
+    if plain.is_meta:
+        raise InvalidError("a meta tensor has no contents: materialize it first")
+    if plain.is_quantized:
+        raise InvalidError("only fingerprint and compare take a quantized tensor, and only whole")
+    if plain.is_nested:
+        raise InvalidError("a nested tensor is not supported: pass the parts that unbind() gives")
     if plain.layout in _COMPRESSED:
         return plain.to_sparse(layout=torch.sparse_coo)
     if plain.layout not in (torch.strided, torch.sparse_coo):

@@ -9,7 +9,7 @@ import torch
 
 from plankey._core import InvalidError
 from plankey._tensor import place as printable_path
-from plankey._torch_reader.contents import readable
+from plankey._torch_reader.contents import TENSORS, readable
 
 _PROTOCOL = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
@@ -168,11 +168,12 @@ def _require_inside(offset: Any, size: Any, shape: Any, what: str) -> None:
 
 
 def held_of(value: Any) -> Held:
-    if is_dtensor(value):
-        return _from_dtensor(value)
-    if is_instance(value, "torch.distributed._shard.sharded_tensor", "ShardedTensorBase"):
-        shards = [(shard.metadata.shard_offsets, shard.tensor) for shard in value.local_shards()]
-        return _from_shards(value.metadata().size, shards)
+    if type(value) not in TENSORS:
+        if is_dtensor(value):
+            return _from_dtensor(value)
+        if is_instance(value, "torch.distributed._shard.sharded_tensor", "ShardedTensorBase"):
+            shards = [(one.metadata.shard_offsets, one.tensor) for one in value.local_shards()]
+            return _from_shards(value.metadata().size, shards)
     local = readable(value)
     return Held(local.dtype, tuple(local.shape), [local], [Box((0,) * local.ndim, local)], False)
 

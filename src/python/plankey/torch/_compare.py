@@ -85,7 +85,7 @@ def _packing_difference(name: str, a: Any, b: Any) -> Difference:
 def _kind(item: Any) -> str:
     if type(item) is not Value or item.describes is not None:
         return "tensor"
-    return item.value if item.unread else type(item.value).__name__  # type: ignore[no-any-return]
+    return item.value if item.unread else type(item.value).__name__
 
 
 def _compare_entry(found: _Findings, name: str, a: Any, b: Any, rtol: float, atol: float) -> None:
@@ -209,7 +209,7 @@ def _merge_difference(name: str, every: list[_Findings], grouped: bool) -> list[
 
 def _partial(every: list[_Findings]) -> list[str]:
     wholes: dict[str, int] = {}
-    seen: dict[str, dict[object, int]] = {}
+    seen: dict[str, dict[tuple[int, ...], int]] = {}
     for found in every:
         for name, (elements, boxes) in found.shards.items():
             wholes[name] = elements
@@ -254,7 +254,7 @@ def _received(fields: list[Any]) -> Difference:
     """Puts back the dtypes, complex numbers and tuples that sending made records and lists of."""
     sent = Difference(*fields)
     a, b = sent.a, sent.b
-    if sent.kind == "dtype":
+    if sent.kind == "dtype" and Record in (type(a), type(b)):
         a, b = restore([a, b])
     elif sent.index is not None and type(a) is Record:
         a, b = complex(*a.value), complex(*b.value)

@@ -23,10 +23,9 @@ from plankey._forms._classes import BUILT_IN
 from plankey._forms._hooks import has_hook
 from plankey._forms._torch_distributed import is_subclass
 from plankey._rules import attributes, class_name, is_static, module_name, native_base
-from plankey._torch_reader.contents import dtype_name
+from plankey._torch_reader.contents import TENSORS, dtype_name
 
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
-TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
 BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 _STAND_INS = (FakeTensor, FunctionalTensor)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -410,7 +409,7 @@ class _SortingDescriber(Describer):
 
 def _operator(operator: Any) -> object:
     """A release fixes PyTorch's operators. Others may keep a name and change their schema."""
-    found = operator._opoverload if isinstance(operator, CustomOpDef) else operator
+    found: Any = operator._opoverload if isinstance(operator, CustomOpDef) else operator
     if str(found).startswith(("aten.", "prims.")):
         return decode(encode(found))
     is_one = isinstance(found, OpOverload)

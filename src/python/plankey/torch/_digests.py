@@ -41,7 +41,7 @@ def export(rank: int, named: Mapping[str, Any]) -> list[Any]:
         if not tensor.boxes:
             elsewhere.append(name)
         for offset, box in tensor.boxes:
-            made = ([], dtype_name(box.dtype), tensor.shape, offset, box.shape, pieces(box))
+            made: Any = ([], dtype_name(box.dtype), tensor.shape, offset, box.shape, pieces(box))
             boxes.setdefault((_memory(box), tensor.shape, offset), made)[0].append(name)
     return [_tensor.export(rank, boxes.values()), elsewhere, (rank, values)]
 

@@ -112,7 +112,10 @@ class Flats:
         whole: dict[str, Any] = {**optimizer.state_dict(), "state": {}}
         groups, done = [], 0
         for group, saved in zip(optimizer.param_groups, whole["param_groups"], strict=True):
-            members = [(own, p) for own in group["params"] for p in self._parts_of(own) or [None]]
+            members: list[tuple[Any, _Part | None]] = []
+            for own in group["params"]:
+                parts: Sequence[_Part | None] = self._parts_of(own)
+                members += [(own, part) for part in parts or [None]]
             if any(part and own is part.flat for own, part in members):
                 members.sort(key=lambda member: self._position(*member))
             for number, (own, part) in enumerate(members, done):

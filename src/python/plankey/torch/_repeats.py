@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from plankey import _tensor
-from plankey.torch._describe import BOOKKEEPING, TENSORS
+from plankey._torch_reader.contents import TENSORS
+from plankey.torch._describe import BOOKKEEPING
 
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 

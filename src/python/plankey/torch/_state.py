@@ -8,6 +8,7 @@ import torch
 
 from plankey import InvalidError, Record, encode
 from plankey._forms import rules
+from plankey._torch_reader.contents import TENSORS
 from plankey._torch_reader.shards import (
     Held,
     awaited,
@@ -219,7 +220,7 @@ def _at(name: str, function: Any, item: object) -> Any:
 
 
 def _taken_apart(name: str, item: Any) -> Named:
-    if type(item) is Held:
+    if type(item) is Held or (type(item) in TENSORS and not item.is_quantized):
         yield name, item
     elif not isinstance(item, torch.Tensor):
         yield name, Value(item, _at(name, encode, item))

@@ -13,10 +13,10 @@ from plankey import InvalidError, Record, encode
 from plankey._forms import rules
 from plankey._forms._hooks import has_hook
 from plankey._rules import class_name
+from plankey._torch_reader.contents import TENSORS
 from plankey.torch._describe import (
     BOOKKEEPING,
     PLAIN,
-    TENSORS,
     Describer,
     Reach,
     class_data,

@@ -32,7 +32,6 @@ def _follows_the_plan(cls: type) -> bool:
     return any(str(base.__module__).startswith(owners) for base in cls.__mro__)
 
 
-@functools.lru_cache(maxsize=1024)
 def _is_helper(cls: type) -> bool:
     """Whether an object is the model's own, unlike a logger, an optimizer or a process group."""
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__[:-1])
@@ -62,7 +61,7 @@ class Unsaved:
         self._met: dict[int, object] = {}
         self._attributes: list[tuple[str, torch.nn.Module]] = []
         self._saved = saved
-        self._enter(root, "")
+        self._enter(root, "", "")
 
     def find(self) -> dict[str, Any]:
         """Each tensor, or packed weight, by name."""
@@ -73,7 +72,6 @@ class Unsaved:
             absent = [name for name in registered if name not in saved]
             renamed = ties({**registered, **saved}, absent, saved)
             self.tensors |= {name: registered[name] for name in absent if name not in renamed}
-        self._saved = {}
         flat = {
             (id(info.module), info.param_name)
             for whole in self.flat_parameters
@@ -85,15 +83,17 @@ class Unsaved:
                     self._visit(vars(module)[name], prefix + name, 0, in_helper=False)
         return {name: item for name, item in self.tensors.items() if name not in saved}
 
-    def _enter(self, module: torch.nn.Module, prefix: str, outside: bool = False) -> None:
-        """A layer that is `outside` the tree of children saves nothing."""
+    def _enter(self, module: torch.nn.Module, prefix: str, path: str | None) -> None:
+        """`path` is the prefix with the wrappers' parts. A layer that is no child has none."""
+        outside = path is None
         self._met[id(module)] = module
         if inner := wrapped_child(module):
             if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
                 self.flat_parameters.append(flat)
-            self._enter(module._modules[inner], prefix, outside)  # type: ignore[arg-type]
+            self._enter(getattr(module, inner), prefix, None if outside else f"{path}{inner}.")
             return
-        if _follows_the_plan(type(module)):
+        cls: Any = type(module)
+        if _follows_the_plan(cls):
             self.covers[prefix[:-1]] = False
             return
         self.modules.append(module)
@@ -101,7 +101,7 @@ class Unsaved:
         for tensors in module._parameters, module._buffers:
             for name, tensor in tensors.items():
                 self._met[id(tensor)] = tensor
-                if tensor is None or prefix + name in self._saved:
+                if tensor is None or (not outside and f"{path}{name}" in self._saved):
                     continue
                 if outside or name in module._non_persistent_buffers_set:
                     self.tensors[prefix + name] = tensor
@@ -109,7 +109,7 @@ class Unsaved:
                     self._registered[prefix + name] = tensor
         for name, child in module._modules.items():
             if child is not None and not (outside and id(child) in self._met):
-                self._enter(child, f"{prefix}{name}.", outside)
+                self._enter(child, f"{prefix}{name}.", None if outside else f"{path}{name}.")
 
     def _visit(self, item: Any, name: str, depth: int, in_helper: bool) -> None:
         """What is also a parameter, a buffer or a child counts there, and not again here."""
@@ -123,7 +123,7 @@ class Unsaved:
         self._met[id(item)] = item
         if isinstance(item, torch.nn.Module):
             if not any(module is self._root for module in item.modules()):  # or it is an owner
-                self._enter(item, f"{name}.", outside=True)
+                self._enter(item, f"{name}.", None)
             return
         members: Iterable[Any] = ()
         if isinstance(item, _MAPS):
