@@ -77,6 +77,7 @@ plankey_status plankey_digest_file(const char *path, plankey_key *out) {
 
 /* Adds each name to `names`, with a slash if it is a folder. */
 static plankey_status read_names(DIR *folder, const char *path, pk_names *names) {
+    int fd = dirfd(folder);
     for (;;) {
         struct stat info;
         errno = 0;
@@ -94,7 +95,7 @@ static plankey_status read_names(DIR *folder, const char *path, pk_names *names)
         bool is_folder = item->d_type == DT_DIR;
         if (item->d_type == DT_LNK || item->d_type == DT_UNKNOWN) {
             is_folder =
-                fstatat(dirfd(folder), item->d_name, &info, 0) == 0 && S_ISDIR(info.st_mode);
+                fd >= 0 && fstatat(fd, item->d_name, &info, 0) == 0 && S_ISDIR(info.st_mode);
         }
         pk_buffer name = {0};
         pk_buffer_printf(&name, "%s%s", item->d_name, is_folder ? "/" : "");

@@ -1,8 +1,7 @@
 /* There is a condition for the number of arguments, one for standard input, and one for each
  * argument. An argument counts by its text. If it names a regular file, as a whole or after "=" or
  * "@", that part counts by the file's content instead, and if that is the context's file, not at
- * all. A file that changes while the command runs is taken for an output, and counts by its path.
- */
+ * all. A file that the command writes counts by its path. */
 #include "cli/command_line.h"
 
 #include "base/system.h"
@@ -50,9 +49,15 @@ static plankey_status digest_of_text(const char *text, plankey_key *out) {
     return digest_of('t', pk_span_of(text), NULL, out);
 }
 
+/* Which argument is being digested, and where to note its file; `outputs` may be NULL. */
+typedef struct argument {
+    size_t index;
+    pk_outputs *outputs;
+} argument;
+
 /* `lead_in` is the text before the path. PLANKEY_MISS if the path names nothing to read. */
-static plankey_status digest_of_path(const pk_command_line *self, pk_span lead_in, const char *path,
-                                     plankey_key *out) {
+static plankey_status digest_of_path(const pk_command_line *self, argument at, pk_span lead_in,
+                                     const char *path, plankey_key *out) {
     struct stat info;
     plankey_key content;
     if (stat(path, &info) != 0 || !(S_ISREG(info.st_mode) || S_ISFIFO(info.st_mode)) ||
@@ -63,11 +68,14 @@ static plankey_status digest_of_path(const pk_command_line *self, pk_span lead_i
         return digest_of('c', lead_in, NULL, out);
     }
     PK_TRY(plankey_digest_file(path, &content));
+    if (at.outputs) {
+        pk_outputs_add(at.outputs, at.index, path, &content);
+    }
     return digest_of('f', lead_in, &content, out);
 }
 
 /* A program that is found on the PATH counts by its name too, which may choose what it does. */
-static plankey_status digest_of_program(const pk_command_line *self, const char *name,
+static plankey_status digest_of_program(const pk_command_line *self, argument at, const char *name,
                                         plankey_key *out) {
     const char *folders = pk_environment("PATH");
     plankey_status status = PLANKEY_MISS;
@@ -76,7 +84,7 @@ static plankey_status digest_of_program(const pk_command_line *self, const char 
         size_t size = strcspn(folders, ":");
         pk_buffer_printf(&path, "%.*s%s%s", (int)size, folders, size ? "/" : "", name);
         if (access(pk_buffer_string(&path), X_OK) == 0) {
-            status = digest_of_path(self, pk_span_of(name), pk_buffer_string(&path), out);
+            status = digest_of_path(self, at, pk_span_of(name), pk_buffer_string(&path), out);
         }
         status = path.failed ? pk_no_memory() : status;
         pk_buffer_free(&path);
@@ -85,15 +93,16 @@ static plankey_status digest_of_program(const pk_command_line *self, const char 
     return status;
 }
 
-static plankey_status digest_of_argument(const pk_command_line *self, size_t index,
+static plankey_status digest_of_argument(const pk_command_line *self, argument at,
                                          plankey_key *out) {
-    const char *text = self->argv[index];
+    const char *text = self->argv[at.index];
     const char *sign = text[0] == '@' ? text : strchr(text, '=');
-    plankey_status status = index == 0 && !strchr(text, '/')
-                                ? digest_of_program(self, text, out)
-                                : digest_of_path(self, (pk_span){"", 0}, text, out);
+    plankey_status status = at.index == 0 && !strchr(text, '/')
+                                ? digest_of_program(self, at, text, out)
+                                : digest_of_path(self, at, (pk_span){"", 0}, text, out);
     if (status == PLANKEY_MISS && sign) {
-        status = digest_of_path(self, (pk_span){text, (size_t)(sign + 1 - text)}, sign + 1, out);
+        status =
+            digest_of_path(self, at, (pk_span){text, (size_t)(sign + 1 - text)}, sign + 1, out);
     }
     return status == PLANKEY_MISS ? digest_of_text(text, out) : status;
 }
@@ -133,7 +142,7 @@ plankey_status pk_command_line_condition(const pk_command_line *self, const char
         return PLANKEY_UNFIT;
     }
     return output ? digest_of_text(self->argv[index], digest)
-                  : digest_of_argument(self, index, digest);
+                  : digest_of_argument(self, (argument){index, NULL}, digest);
 }
 
 static void look_at_context(const char *path, struct stat *info, plankey_key *digest) {
@@ -167,12 +176,14 @@ plankey_status pk_command_line_before_run(pk_command_line *self) {
     for (size_t i = 0; self->argv && i <= count; i++) {
         plankey_key digest = {0};
         plankey_status status =
-            i < count ? digest_of_argument(self, i, &digest) : digest_of_input(self, &digest);
+            i < count ? digest_of_argument(self, (argument){i, &self->outputs}, &digest)
+                      : digest_of_input(self, &digest);
         PK_TRY(status == PLANKEY_UNFIT ? PLANKEY_OK : status);
         pk_error_keep(&self->unseen, status);
         pk_buffer_append(&self->before, &digest, sizeof digest);
     }
-    return pk_buffer_status(&self->before);
+    PK_TRY(pk_buffer_status(&self->before));
+    return pk_outputs_begin(&self->outputs);
 }
 
 /* What tells people which argument it is: an option's name or a file's, and never a value, which
@@ -201,20 +212,22 @@ static plankey_status record_argument(const pk_command_line *self, size_t index,
     plankey_key now;
     char name[320];
     PK_TRY(digest_of_text(self->argv[index], &text));
-    plankey_status status = digest_of_argument(self, index, &now);
+    plankey_status status = digest_of_argument(self, (argument){index, NULL}, &now);
     PK_TRY(status == PLANKEY_UNFIT ? PLANKEY_OK : status);
     bool written = status == PLANKEY_UNFIT || memcmp(&now, before, sizeof now) != 0;
-    if (written && index == 0) {
-        return pk_fail(PLANKEY_UNFIT, "the program changed while it ran");
-    }
     pk_span hint = hint_for(self->argv, index, memcmp(before, &text, sizeof text) != 0);
+    if (written && (index == 0 || !pk_is_output(&self->outputs, index))) {
+        return pk_fail(PLANKEY_UNFIT, "%.*s was read, and changed while the command ran",
+                       PK_SPAN_ARGS(hint));
+    }
     (void)snprintf(name, sizeof name, "%s%zu%s%.*s%s", written ? OUTPUT_NAME : ARGUMENT_NAME, index,
                    hint.size ? " (" : "", PK_SPAN_ARGS(hint), hint.size ? ")" : "");
     return plankey_conditions_add(out, name, written ? &text : before);
 }
 
-plankey_status pk_command_line_record(const pk_command_line *self, plankey_conditions *out) {
+plankey_status pk_command_line_record(pk_command_line *self, plankey_conditions *out) {
     plankey_key digest;
+    pk_outputs_end(&self->outputs);
     if (context_has_changed(self)) {
         return pk_fail(PLANKEY_UNFIT, "%s changed while the command ran", self->context);
     }
@@ -238,4 +251,5 @@ plankey_status pk_command_line_record(const pk_command_line *self, plankey_condi
 
 void pk_command_line_free(pk_command_line *self) {
     pk_buffer_free(&self->before);
+    pk_outputs_free(&self->outputs);
 }

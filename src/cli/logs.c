@@ -6,7 +6,8 @@
 
 #include <inttypes.h>
 
-enum { HIT, MISS, BYPASS, PIN, AGREES, DIFFERS, OUTCOMES, SHOWN_CAUSES = 5 };
+enum { HIT, MISS, BYPASS, PIN, AGREES, DIFFERS, OUTCOMES };
+enum { SHOWN_CAUSES = 5 };
 static const char *const outcomes[OUTCOMES] = {"hit", "miss", "bypass", "pin", "agrees", "differs"};
 
 /* Texts, and how often each came. */
@@ -126,15 +127,14 @@ static plankey_status add_line(summary *self, pk_span text) {
  * no whole line is no log, unless all that it holds is the start of one. */
 static plankey_status add_lines(summary *self, pk_span rest) {
     const pk_span start = pk_span_of("{\"time\"");
-    bool is_log = memcmp(rest.data, start.data, pk_smaller(rest.size, start.size)) == 0;
+    bool is_log =
+        !rest.size || memcmp(rest.data, start.data, pk_smaller(rest.size, start.size)) == 0;
     uint64_t skipped = 0;
     while (rest.size) {
         const char *end = memchr(rest.data, '\n', rest.size);
         pk_span line = {rest.data, end ? (size_t)(end + 1 - rest.data) : rest.size};
         rest = (pk_span){line.data + line.size, rest.size - line.size};
-        while (line.size && strchr(" \t\r\n", line.data[line.size - 1])) {
-            line.size--;
-        }
+        line.size = line.data[0] == '\n' || line.data[0] == '\r' ? 0 : line.size;
         plankey_status status = line.size ? add_line(self, line) : PLANKEY_OK;
         PK_TRY(status == PLANKEY_INVALID ? PLANKEY_OK : status);
         skipped += status != PLANKEY_OK;

@@ -175,7 +175,7 @@ static plankey_status condition(void *user, const char *name, plankey_key *diges
 }
 
 static plankey_status record(void *user, plankey_conditions *out) {
-    return pk_command_line_record(&((const invocation *)user)->command, out);
+    return pk_command_line_record(&((invocation *)user)->command, out);
 }
 
 static void note_wait(void *user, const char *message) {

@@ -13,7 +13,7 @@ enum {
     COARSE_ROWS = 2,
     CELLS = 15,
     AVAILABLE = ROWS * CELLS,
-    OPTIONS,
+    OPTIONS = AVAILABLE + 1,
     ALL_CELLS = OPTIONS + 2
 };
 _Static_assert(ALL_CELLS == sizeof((pk_card){0}).sketch, "a sketch has a character for each cell");

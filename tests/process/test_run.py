@@ -67,13 +67,22 @@ def test_an_edited_program_misses_wherever_it_is_found(run, tmp_path, monkeypatc
 
 def test_the_context_and_outputs_do_not_count_by_content(run, save, tmp_path):
     def plan(context, word="a"):
-        script = 'echo $$ >>"$2"; echo $$ >"$3"; echo $4'
+        script = 'cat "$2" >/dev/null 2>&1; echo $$ >>"$2"; echo $$ >"$3"; echo $4'
         return run(*sh(script, context, "log", "report", word, "/dev/stderr"), context=context)
 
     assert " miss " in plan(save(JOB))[1] and plan(save(JOB), "b")[0] == "b"
+    assert " hit " in plan(save(JOB), "b")[1]
     (tmp_path / "report").unlink()
     (tmp_path / "spaced.json").write_text(json.dumps(JOB, indent=4))
     assert " hit " in plan(tmp_path / "spaced.json")[1]
+
+
+@pytest.mark.parametrize("edit", ['echo faster >"$1"', 'echo faster >new; mv new "$1"'])
+def test_nothing_is_stored_if_a_file_that_was_read_is_edited(run, cli, tmp_path, edit):
+    (tmp_path / "profile").write_text("slow")
+    value, line = run(*sh(f'cat "$1"; {edit}', "profile"))
+    assert value == "slow" and "profile was read, and changed" in line
+    assert cli("ls").stdout == ""
 
 
 def test_a_file_on_standard_input_counts(executable, save, tmp_path):

@@ -234,3 +234,5 @@ def test_show_and_pins_say_that_a_key_has_variants(cache, cli):
     assert slot["conditions"] == [{"name": "profile", "digest": plankey.key(2).hex()}]
     done = cli("get", "--pin", key)
     assert key.hex() in done.stdout and "this is the newest" in done.stderr
+    with pytest.raises(plankey.UnfitError, match="names no one plan"):
+        plankey.Pin.fetch(cache, key)

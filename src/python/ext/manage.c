@@ -62,7 +62,7 @@ static PyObject *cache_flush(PyObject *module, PyObject *handle) {
 /* Appends a planner's name, which is given as such or by a context, to a pk_buffer. For "O&". */
 static int to_planner_name(PyObject *object, void *buffer) {
     plankey_context *context = NULL;
-    pk_span name;
+    pk_span name = {0};
     if (PyUnicode_Check(object) ? !pk_py_to_text(object, &name)
                                 : !pk_py_to_context(object, (void *)&context)) {
         return 0;

@@ -137,11 +137,12 @@ class Cached(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         self._thread.last, options = None, self._options
         lookup = _Lookup(self._function, args, kwargs, self._arguments(args, kwargs), options.salt)
-        with Call(options.cache, label=options.label, wait=options.wait) as call:
-            outcome = lookup.run(call, f"{module_name(self.__module__)}.{self.__qualname__}")
-            if outcome.shared or outcome.reason not in self._said:
-                level = logging.WARNING if lookup.is_refused else None
-                call.report(outcome, subject=self.__qualname__, level=level)
+        name = f"{module_name(self.__module__)}.{self.__qualname__}"
+        with Call(options.cache, label=options.label, wait=options.wait, planner=name) as call:
+            outcome = lookup.run(call, name)
+            level = logging.WARNING if lookup.is_refused else None
+            is_said = not outcome.shared and outcome.reason in self._said
+            call.report(outcome, subject=self.__qualname__, level=level, quiet=is_said)
             if lookup.is_refused:
                 self._said.add(outcome.reason)
         self._thread.last = outcome
