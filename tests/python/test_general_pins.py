@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import plankey
-from plankey._pin import Pin
+from plankey import Pin
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_pin_is_written_and_then_served_with_its_drift(cache, path, general, g
     assert not first.hit and general_plan.items() <= json.loads(text).items()
     cache.remove(first.key)
     again = cache.plan(general, never, pin=path)
-    assert (again.plan, again.hit, again.reason) == (general_plan, True, "")
+    assert (again.plan, again.hit, again.pinned, again.reason) == (general_plan, True, True, "")
     general["inputs"]["dtype"] = "fp8"
     general["budgets"]["gpu0"] = 4096
     later = cache.plan(lambda: general, never, pin=str(path))
@@ -135,7 +135,7 @@ def test_the_command(cli, request, path, save, kind):
 
 SHORT_OF_MEMORY = """
 import resource, sys
-from plankey._pin import Pin
+from plankey import Pin
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20),) * 2)
 try:

@@ -98,9 +98,6 @@ def cache_plan(
     /,
 ) -> tuple[bytes, _OutcomeName, Key, float, bool, str]: ...
 
-# A plan's msgpack, that of its context without the options, and its key.
-_Pin: TypeAlias = tuple[bytes, bytes | None, Key | None]
-
 # A pin's file, the msgpack of its plan and of its context, and its key.
 _PinParts: TypeAlias = tuple[bytes, bytes, bytes, Key | None]
 
