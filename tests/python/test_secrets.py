@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import json
+import os
 import random
 import re
 import shutil
@@ -319,3 +320,35 @@ def test_no_argument_echoes_a_password(executable, tmp_path, refusing, url):
         with pytest.raises(plankey.InvalidError) as raised:
             plankey.Cache(**{option: url})
         assert MARK not in str(raised.value)
+
+
+def test_the_decorator_its_conditions_and_the_log(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("PLANKEY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PLANKEY_LOG", str(tmp_path / "log.jsonl"))
+    said = []
+
+    @plankey.cached
+    def place(config, look=False, echo=False):
+        found = look and os.path.exists(tmp_path / os.environ["SERVICE_TOKEN"])
+        return config if echo else [config.stages, found, bool(os.environ["SERVICE_TOKEN"])]
+
+    for secret in (SECRET, ROTATED):
+        monkeypatch.setenv("SERVICE_TOKEN", secret)
+        for options in ({}, {"look": True}, {"echo": True}):
+            place(Config(4, secret), **options)
+            said.append(place.last.reason)
+            assert place.last.shared == (not options), place.last.reason
+    assert "config.api_key" in said[3]
+    assert MARK not in "".join([*said, *capfd.readouterr()])
+    assert MARK.encode() not in stored(tmp_path) and (tmp_path / "log.jsonl").exists()
+
+
+def test_the_command_line_of_a_planner(cli, save, tmp_path):
+    runs = []
+    for secret in (SECRET, ROTATED):
+        command = ["sh", "-c", """echo '{"value": 1}'""", "--token", secret]
+        runs.append(cli("run", save(job()), "--", *command, f"https://ml:{secret}@db.example"))
+        assert "miss" in runs[-1].stderr and "stored" in runs[-1].stderr
+    runs += [cli("show", save(job()), "--json"), cli("explain", save(job(2)), status=1)]
+    assert MARK not in "".join(run.stdout + run.stderr for run in runs)
+    assert MARK.encode() not in stored(tmp_path)

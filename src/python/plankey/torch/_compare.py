@@ -97,7 +97,7 @@ def _compare_entry(found: _Findings, name: str, a: Any, b: Any, rtol: float, ato
     elif type(a) is not Value:
         difference, excess = _tensors(found, name, _held(name, a), _held(name, b), rtol, atol)
     elif a.encoded != b.encoded:
-        difference = Difference("value", a.value, b.value)
+        difference = Difference("value", _digests.printable(name, a), _digests.printable(name, b))
     elif a.unread:
         found.unread.append(name)
     if difference:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import plankey
-from plankey import InvalidError, _tensor
+from plankey import InvalidError, _core, _tensor
 from plankey._forms import Encoded
 from plankey._torch_reader.contents import dtype_name, pieces
 from plankey._torch_reader.shards import held, refuse
@@ -35,7 +35,7 @@ def export(rank: int, named: Mapping[str, Any]) -> list[Any]:
     # All are checked before any is read, so that a mistake shows at once.
     for name, item in named.items():
         if type(item) is Value:
-            values[name] = _value_entry(item.encoded)
+            values[name] = _value_entry(name, item)
             continue
         tensor = held(name, item)
         if not tensor.boxes:
@@ -109,15 +109,29 @@ def _is_json(value: object) -> bool:
     return abs(value) < 1 << 53 if isinstance(value, int) else isinstance(value, str | None)
 
 
-def _value_entry(encoded: bytes) -> dict[str, object]:
-    """A short value is kept beside its digest, so that a diff can show it."""
+def printable(name: str, item: Value) -> Any:
+    """The entry's own value, or if that holds a secret, a copy in which it is hidden."""
+    try:
+        named = plankey.encode({name: Encoded(item.encoded)})
+    except InvalidError:  # It nests as deep as a value may.
+        named = plankey.encode({name: None})
+    if (hidden := _core.hide(named)) == named:
+        return item.value
+    [value] = plankey.decode(hidden).values()
+    return value
+
+
+def _value_entry(name: str, item: Value) -> dict[str, object]:
+    """A short value that is no secret is kept beside its digest, so that a diff can show it."""
+    encoded = item.encoded
     entry: dict[str, object] = {"digest": plankey.key(Encoded(encoded)).hex()}
     if len(encoded) <= _LONGEST_KEPT:
         try:
             value = plankey.decode(encoded)
         except InvalidError:  # a map or set whose members Python would merge
             return entry
-        if _is_json(value):
+        may_be_secret = isinstance(value, str | list)
+        if _is_json(value) and not (may_be_secret and printable(name, item) is not item.value):
             entry["value"] = value
     return entry
 

@@ -100,9 +100,13 @@ class Fingerprint:
 def _diff(a: Entries, b: Entries, mark: str) -> tuple[plankey.Diff, list[str]]:
     """All the changes, and the lines that report them, with one for each pattern of renaming."""
 
+    # One side may have left out a value that only it knew for a secret.
+    same = {name for name in a.keys() & b.keys() if a[name]["digest"] == b[name]["digest"]}
+
     def shown(entries: Entries, without: Collection[str] = ()) -> dict[str, object]:
         """A short value stands for itself, so that a diff reads `0.1 -> 0.2`."""
-        return {n: entry.get("value", entry) for n, entry in entries.items() if n not in without}
+        names = entries.keys() - same - {*without}
+        return {name: entries[name].get("value", entries[name]) for name in names}
 
     changes = plankey.diff(shown(a), shown(b))
     renamed, renamings = _digests.renames(a, b)
