@@ -91,7 +91,8 @@ static pk_span url_password(const search *self, const char *colon) {
         return between(user, at && takes_lone_password(name_before(self, colon)) ? at : user);
     }
     const char *end = skip_to(++password, limit, " \"");
-    if (!at && (*user == '[' || end == password || is_port(password, path))) {
+    if (starts_with(password, end, MASK "@") ||
+        (!at && (*user == '[' || end == password || is_port(password, path)))) {
         return between(user, user);
     }
     if (self->message) {

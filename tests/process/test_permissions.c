@@ -123,7 +123,10 @@ START_TEST(one_unreadable_entry_does_not_stop_an_explanation) {
         plankey_context_set_batch_size(context, i + 1);
     }
     for (size_t i = 0; i < 2; i++) {
-        ck_assert_int_eq(chmod(entry_path(cache, &keys[i], 0).text, 0), 0);
+        pk_file_path path = entry_path(cache, &keys[i], 0);
+        ck_assert_int_eq(chmod(path.text, 0), 0);
+        stpcpy(path.text + strlen(path.text), ".context");
+        ck_assert_int_eq(chmod(path.text, 0), 0);
         ck_assert_int_eq(finish_child(start_child(explain_as_a_teammate, cache)),
                          i ? PLANKEY_STORE : PLANKEY_OK);
     }
