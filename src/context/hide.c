@@ -1,5 +1,6 @@
 #include "context/hide.h"
 
+#include "context/release_1_1.h"
 #include "context/state.h"
 
 void pk_context_learn(const plankey_context *context, pk_hider *hider) {
@@ -7,6 +8,8 @@ void pk_context_learn(const plankey_context *context, pk_hider *hider) {
     pk_hider_learn(hider, pk_buffer_span(&context->inputs));
     pk_hider_learn(hider, pk_buffer_span(&context->topology_params));
     pk_hider_learn(hider, pk_buffer_span(&context->policy_params));
+    pk_learn_old_attributes(pk_buffer_span(&context->planner),
+                            pk_buffer_span(&context->policy_params), hider);
     for (size_t i = 0; i < PK_LENGTH(&context->constraints.ends, size_t); i++) {
         pk_hider_learn(hider, pk_values_get(&context->constraints, i));
     }

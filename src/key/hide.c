@@ -137,16 +137,21 @@ static bool is_surely_marked(const leaf *found) {
             (found->marking == PK_SECRET && found->text.size >= PK_SHORTEST_SECRET));
 }
 
+void pk_hider_add(pk_hider *hider, pk_span text) {
+    pk_short_text hidden = pk_hidden(text);
+    plankey_status status = pk_names_add(&hider->digests, pk_span_of(hidden.text));
+    if (status == PLANKEY_OK) {
+        status =
+            pk_names_add(&hider->readable, pk_is_hidden(text) ? text : pk_span_of(hidden.text));
+    }
+    pk_error_keep(&hider->error, status == PLANKEY_EXISTS ? PLANKEY_OK : status);
+    hider->found = true;
+}
+
 static void learn(walk *self, const leaf *found) {
     pk_hider *hider = self->hider;
     if (found->is_string && pk_is_hidden(found->text)) {
-        plankey_status status =
-            pk_names_add(&hider->digests, pk_span_of(pk_hidden(found->text).text));
-        if (status == PLANKEY_OK) {
-            status = pk_names_add(&hider->readable, found->text);
-        }
-        pk_error_keep(&hider->error, status == PLANKEY_EXISTS ? PLANKEY_OK : status);
-        hider->found = true;
+        pk_hider_add(hider, found->text);
         return;
     }
     if (is_surely_marked(found)) {

@@ -27,6 +27,9 @@ void pk_hider_init(pk_hider *hider);
 /* Frees it, and returns its first error, or else `status`. */
 plankey_status pk_hider_finish(pk_hider *hider, plankey_status status);
 
+/* Has it hide each string that equals this one, or that this one stands for. */
+void pk_hider_add(pk_hider *hider, pk_span text);
+
 /* Each takes a well-formed encoded value, or an empty span. */
 void pk_hider_learn(pk_hider *hider, pk_span value);
 

@@ -352,3 +352,12 @@ def test_the_command_line_of_a_planner(cli, save, tmp_path):
     runs += [cli("show", save(job()), "--json"), cli("explain", save(job(2)), status=1)]
     assert MARK not in "".join(run.stdout + run.stderr for run in runs)
     assert MARK.encode() not in stored(tmp_path)
+
+
+def test_the_attributes_that_release_1_1_copied_into_a_pin(cache, tmp_path, small):
+    pin = json.loads((Path(old_job.__file__).parent / "small.pin.json").read_text())
+    settings = {"class": "MyPlanner2", "notes": [{"x": SECRET}]}
+    pin["planned_for"]["planner"] |= {"code": {"(torch)": "2.13.0"}, "settings": settings}
+    (tmp_path / "pin.json").write_text(json.dumps(pin))
+    reason = cache.plan(small, plan, pin=tmp_path / "pin.json").reason
+    assert "MyPlanner2" in reason and re.search(HIDDEN, reason) and MARK not in reason
