@@ -119,7 +119,7 @@ def clear_if_set(tensor):
 
 def clear_shards(tensor):
     for shard in tensor.local_shards() if isinstance(tensor, LocalShardsWrapper) else [tensor]:
-        shard.data.zero_()
+        shard.data.fill_(2)
 
 
 def replace_tensor(planner):
@@ -249,6 +249,8 @@ PURE = {
     "step": only(lambda planner, name: name != "a" or planner.state_dict["step"] == 0),
     "ties": only(lambda planner, name: planner.state_dict["a"] is not planner.state_dict["b"]),
     "looked up": only(looked_up),
+    "elements": only_tensors(lambda tensor: bool(tensor.sum() == 0)),
+    "if set": changing(clear_if_set),
     "dtype": only_tensors(lambda tensor: tensor.dtype == torch.float32),
     "strides": only_tensors(lambda tensor: tensor.is_contiguous()),
     "requires_grad": only_tensors(lambda tensor: not tensor.requires_grad),
@@ -257,7 +259,7 @@ PURE = {
     "placements": only_tensors(lambda t: not isinstance(t, DTensor) or t.placements[0].is_shard()),
 }
 
-# A hit would lose what these do, or what they read.
+# A hit would lose what these do.
 IMPURE = {
     "zero_": changing(lambda tensor: tensor.zero_()),
     "hooked zero_": hooked(changing(lambda tensor: tensor.zero_())),
@@ -266,15 +268,13 @@ IMPURE = {
     "through out": changing(lambda tensor: torch.ones(4, 3, out=tensor)),
     "through a list": changing(lambda tensor: torch._foreach_zero_([tensor])),
     "through a local": changing(
-        lambda t: (t.to_local() if isinstance(t, DTensor) else t).data.zero_()
+        lambda t: (t.to_local() if isinstance(t, DTensor) else t).data.fill_(3)
     ),
     "through shards": changing(clear_shards),
-    "if set": changing(clear_if_set),
     "new data": changing(set_data),
     "new tag": changing(set_tag),
     "new flag": changing(lambda tensor: tensor.requires_grad_()),
     "new tensor": doing(replace_tensor),
-    "elements": only_tensors(lambda tensor: bool(tensor.sum() == 0)),
     "new attribute": doing(set_mark),
     "computed attribute": doing(lambda planner: setattr(planner, "kram"[::-1], True)),
     "new global": doing(set_global),

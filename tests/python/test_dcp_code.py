@@ -131,7 +131,6 @@ def test_a_planner_that_only_plans_hits_with_no_hook(checkpoints, cache, planner
     ("planner", "one", "other"),
     [
         ("global", {}, {"surroundings": "global"}),
-        ("environment", {}, {"surroundings": "environment"}),
         ("step", {}, {"extra": "step"}),
         ("ties", {}, {"extra": "tied"}),
         ("looked up", {}, {"a": "double"}),
@@ -142,7 +141,6 @@ def test_a_planner_that_only_plans_hits_with_no_hook(checkpoints, cache, planner
         ("placements", {"a": "sharded"}, {"a": "replicated"}),
         ("attribute a", {}, {"planner": "attribute b"}),
         ("hooked attribute a", {}, {"planner": "hooked attribute b"}),
-        ("mask 01", {}, {"planner": "mask 10"}),
         ("wrapping", {"a": "top box"}, {"a": "bottom box"}),
         ("default", {"a": "top chunk", "b": "top chunk"}, {"a": "top chunk", "b": "bottom chunk"}),
         ("default", {"a": "one row"}, {"a": "two rows"}),
@@ -154,6 +152,19 @@ def test_a_planner_that_only_plans_hits_with_no_hook(checkpoints, cache, planner
 def test_all_that_planning_can_read_counts(checkpoints, cache, planner, one, other):
     outcomes = [check(checkpoints, cache, **{"planner": planner} | job) for job in (one, other)]
     assert outcomes[0].hit and outcomes[1].hit and outcomes[0].key != outcomes[1].key
+
+
+@pytest.mark.parametrize(
+    ("planner", "other"),
+    [
+        ("environment", {"surroundings": "environment"}),
+        ("mask 01", {"planner": "mask 10"}),
+        ("elements", {"a": "ones"}),
+    ],
+)
+def test_what_planning_was_seen_to_read_is_a_condition(checkpoints, cache, planner, other):
+    one, two = (check(checkpoints, cache, **{"planner": planner} | job) for job in ({}, other))
+    assert one.hit and two.hit and one.key == two.key
 
 
 def test_a_patched_dtensor_may_tell_like_tensors_apart(checkpoints, cache):
@@ -201,7 +212,7 @@ def test_a_stored_plan_hides_no_effect_or_error(checkpoints, cache, first, then)
 
 
 def test_the_tensors_inside_a_wrapper_are_watched(checkpoints, cache):
-    assert "zero_" in check(checkpoints, cache, planner="through shards", c="shards").reason
+    assert "the tensor" in check(checkpoints, cache, planner="through shards", c="shards").reason
 
 
 def test_a_hit_does_not_skip_setting_a_new_tensor_to_zero(checkpoints, cache):
@@ -219,7 +230,7 @@ def test_a_hit_does_not_skip_setting_a_new_tensor_to_zero(checkpoints, cache):
         state = {"a": torch.zeros(4, 3), "new": torch.ones(2)}
         planner = ZeroMissing(allow_partial_load=True)
         outcome, _ = cached_load(state, cache, planner, checkpoint_id=checkpoints / "first")
-        assert state["new"].tolist() == [0, 0] and "zero_" in outcome.reason
+        assert state["new"].tolist() == [0, 0] and "changes the tensor" in outcome.reason
     check_miss_then_hit(
         lambda: {"a": torch.zeros(4, 3)}, cache, ZeroMissing, checkpoint_id=checkpoints / "first"
     )
@@ -274,7 +285,7 @@ def test_a_checkpointable_tensor_counts_by_its_global_shape_and_offsets(checkpoi
         assert "Size mismatch" in failure[1]
 
 
-def test_a_hook_covers_only_what_cannot_be_identified(checkpoints, cache, tmp_path):
+def test_a_hook_covers_only_what_cannot_be_seen(checkpoints, cache, tmp_path):
     listing = tmp_path / "skipped"
     listing.write_text("a")
 
@@ -282,7 +293,7 @@ def test_a_hook_covers_only_what_cannot_be_identified(checkpoints, cache, tmp_pa
         limit = 9
 
         def create_local_plan(self):
-            skipped = Path(self.listing).read_text()
+            skipped = Path(self.listing).read_text() if time.time() > 0 else ""
             items = super().create_local_plan().items[: self.limit]
             return dcp.LoadPlan([item for item in items if item.dest_index.fqn != skipped])
 
@@ -297,18 +308,17 @@ def test_a_hook_covers_only_what_cannot_be_identified(checkpoints, cache, tmp_pa
         return outcome, "".join(name for name, tensor in state.items() if tensor.any())
 
     outcome, _ = load()
-    assert outcome.key is None and "read_text" in outcome.reason and "__plankey__" in outcome.reason
-    Listed.__plankey__ = lambda self: listing.read_text()
+    assert "the clock" in outcome.reason and "__plankey__" in outcome.reason
+    Listed.__plankey__ = lambda self: 1
     for skipped, Listed.limit, expected in [("a", 9, "bc"), ("b", 9, "ac"), ("b", 1, "a")]:
         listing.write_text(skipped)
         for hit in (False, True):
             outcome, loaded = load()
             assert (outcome.hit, loaded) == (hit, expected)
-            assert outcome.reason.startswith("taken on trust: ") and "read_text" in outcome.reason
-            assert "time" not in outcome.reason
+            assert hit or outcome.reason.startswith("taken on trust: the clock")
 
 
-@pytest.mark.parametrize("job", [{}, {"planner": "new global"}, {"reader": "own metadata"}])
+@pytest.mark.parametrize("job", [{}, {"patch": "mock"}, {"reader": "own metadata"}])
 def test_the_mode_require_neither_plans_nor_bypasses(checkpoints, tmp_path, job):
     required = plankey.Cache(tmp_path / "cache", mode="require")
     ((kind, message), state), _ = run(checkpoints, PLAIN | job, required)
@@ -347,7 +357,7 @@ def test_a_write_to_a_remembered_result_is_an_effect(checkpoints, cache):
         names.cache_clear()
         state = {"a": torch.zeros(4, 3)}
         outcome, _ = cached_load(state, cache, Noting(), checkpoint_id=checkpoints / "first")
-        assert names() == ["a"] and "create_local_plan changes" in outcome.reason
+        assert names() == ["a"] and "planning changes" in outcome.reason
 
 
 def test_the_miss_names_an_edit(checkpoints, cache, caplog, monkeypatch):
@@ -380,5 +390,10 @@ def test_no_step_runs_twice(checkpoints, cache):
             sys.setprofile(None)
         return made
 
-    for name in ("default", "dtype", "zero_", "new global"):  # two misses, no store, and a bypass
+    for name in (
+        "default",
+        "dtype",
+        "zero_",
+        "new global",
+    ):  # The last two are not stored.
         assert calls(name, cache) == calls(name, None) != []

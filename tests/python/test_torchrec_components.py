@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import functools
-import time
 
 import pytest
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
@@ -80,7 +79,7 @@ class Planner(EmbeddingShardingPlanner):
 
 class Timed(EmbeddingShardingPlanner):
     def _loader_plan_validation(self, *args):
-        clock()
+        computed()
 
 
 class Unchanged:
@@ -97,16 +96,16 @@ def own_estimator(extra=0, kind=Estimator, **planner):
     return Job(enumerator=enumerator, **planner)
 
 
-def clock(*_):
-    return time.time()
+def computed(*_):
+    return eval("1")
 
 
 class Unknowable:
-    """A base class through which a part may read the clock: a property counts even if unnamed."""
+    """A base class through which a part may run text: a property counts even if unnamed."""
 
     @property
     def stamp(self):
-        return clock()
+        return computed()
 
 
 ESTIMATING = {
@@ -166,11 +165,11 @@ def test_what_a_search_space_shows_falls_back_on_the_context_key(name, salt, tmp
     first, second = (ESTIMATING[name](Unknowable) for _ in range(2))
     if name == "sharder":  # Only what planning calls counts of a sharder.
         for job in (first, second):
-            job.sharders[0].clock = clock
+            job.sharders[0].computed = computed
     assert not first.run(tmp_path, salt=salt).hit
     outcome = second.run(tmp_path, salt=salt)
     assert outcome.hit
-    assert "must enumerate (clock: cannot identify what time.time gives)" in outcome.reason
+    assert "must enumerate (computed: cannot identify what eval gives)" in outcome.reason
     assert second.enumerated
 
 
@@ -186,6 +185,13 @@ def test_a_miss_enumerates_once_and_leaves_the_planner_as_planning_does(tmp_path
     assert "enumerate" not in vars(job.planner._enumerator)
     assert "reserve" not in vars(job.planner._storage_reservation)
     assert len(job.planner._best_plan) == 3
+
+
+def test_a_hit_puts_back_what_the_enumerator_counted(tmp_path):
+    ESTIMATING["enumerator"]().run(tmp_path)
+    job = ESTIMATING["enumerator"]()
+    assert job.run(tmp_path).hit
+    assert (job.enumerated, job.planner._enumerator.calls) == (False, 1)
 
 
 def test_the_users_reservation_needs_no_identity(tmp_path):
@@ -212,19 +218,19 @@ def test_what_cannot_be_identified_bypasses_until_salted(name, caplog, tmp_path)
     assert job.plan.plan.keys() == make().uncached().plan.keys()
     [(level, text)] = logged(caplog)
     assert level == "WARNING"
-    assert all(part in text for part in ("bypass", "clock", "__plankey__", "salt="))
-    assert not list(tmp_path.iterdir())
-    with pytest.raises(plankey.InvalidError, match="clock"):
+    assert all(part in text for part in ("bypass", "computed", "a hook", "salt="))
+    assert not plankey.Cache(tmp_path).list()
+    with pytest.raises(plankey.InvalidError, match="computed"):
         make().key()
     assert make().run(tmp_path, salt="").key is None
     outcomes = [make().run(tmp_path, salt=salt) for salt in (1, 1, 2)]
     assert [outcome.hit for outcome in outcomes] == [False, True, False]
-    assert "taken on trust: what time.time gives in clock" in outcomes[1].reason
+    assert "taken on trust: what eval gives in computed" in outcomes[1].reason
 
 
 def test_a_salt_does_not_hide_what_can_be_identified():
     def rated(n):
-        return argparse.Namespace(rate=lambda plan: clock() and n)
+        return argparse.Namespace(rate=lambda plan: computed() and n)
 
     own = {"proposer": Proposer(), "partitioner": Partitioner(), "performance_model": rated(1)}
     changes = [

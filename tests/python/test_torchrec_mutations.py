@@ -3,48 +3,85 @@
 import json
 import os
 import random
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torchrec
-from torchrec_generated import BLIND, KNOBS, PARTS, generate
+from torchrec_generated import BLIND, EFFECTS, KNOBS, LOST, PARTS, PUT_BACK, READS, generate
+
+ROUNDS = int(os.environ.get("PLANKEY_MUTATION_ROUNDS", "1"))
+SEARCHING = ("proposer", "partitioner", "cost model")
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    with mock.patch.dict(os.environ):
+        yield
+    sys.modules.pop("parts", None)
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_a_change_to_a_part_gets_its_own_plan(part, tmp_path, monkeypatch):
-    monkeypatch.setenv("PART_NUMBER", "")
+def test_a_change_to_a_part_gets_its_own_plan(part, tmp_path):
     rng = random.Random(part)
     start = {knob: rng.randrange(1000) for knob in KNOBS}
-    first = generate(part, start)()
+    first = generate(part, start)
     assert first.run(tmp_path).shared
     for knob in KNOBS:
-        make = generate(part, {**start, knob: start[knob] + rng.choice([1, 2, 5, 7])})
-        job = make()
+        numbers = {**start, knob: start[knob] + rng.choice([1, 2, 5, 7])}
+        job = generate(part, numbers)
         assert job.run(tmp_path).shared
-        assert job.plan == make().uncached(), knob
+        assert job.plan == generate(part, numbers).uncached(), knob
         assert job.plan != first.plan or (knob == "attribute" and part in BLIND), knob
-    moved = generate(part, start, commented=True)()
+    moved = generate(part, start, commented=True)
     assert (moved.run(tmp_path).hit, moved.enumerated) == (True, False)
     assert moved.plan == first.plan
 
 
+@pytest.mark.parametrize("round_", range(ROUNDS))
+@pytest.mark.parametrize("salt", [None, "v1"])
 @pytest.mark.parametrize("part", PARTS)
-def test_a_change_to_a_file_gets_its_own_plan(part, tmp_path, monkeypatch):
-    monkeypatch.setenv("PART_NUMBER", "")
-    file, plans = tmp_path / "number", []
-    make = generate(part, dict.fromkeys(KNOBS, 0), file=file)
-    for number in "12":
-        file.write_text(number)
-        job = make()
-        reason = job.run(tmp_path / "cache").reason
-        assert re.search(r"Numbered\.number: cannot identify what \S*open gives", reason)
-        assert job.plan == make().uncached()
-        plans.append(job.plan)
-    assert plans[0] != plans[1]
+def test_each_input_that_a_part_reads_counts_and_a_restart_hits(part, salt, round_, tmp_path):
+    rng, numbers = random.Random(f"{part} {salt} {round_}"), dict.fromkeys(KNOBS, 0)
+    start = {name: rng.randrange(5) for name in rng.sample(sorted(READS), 3)}
+    effect = rng.choice(sorted(EFFECTS.keys() - PUT_BACK.keys() - LOST.keys()))
+    plans = []
+    for reads in (start, *[start | {name: start[name] + rng.choice([1, 2])} for name in start]):
+
+        def program(reads=reads):
+            return generate(part, numbers, folder=tmp_path, reads=reads, effect=effect)
+
+        plans.append(program().uncached())
+        assert reads is start or plans[-1] != plans[0], reads
+        for _ in range(2):
+            job = program()
+            outcome = job.run(tmp_path.with_suffix(".cache"), salt=salt)
+            assert job.plan == plans[-1], (reads, outcome)
+        assert (outcome.hit, outcome.reason, job.enumerated) == (True, "", False), reads
+
+
+@pytest.mark.parametrize("round_", range(ROUNDS))
+@pytest.mark.parametrize("salt", [None, "v1"])
+@pytest.mark.parametrize("effect", [*PUT_BACK, *LOST])
+def test_a_job_ends_as_an_uncached_one_does(effect, salt, round_, tmp_path):
+    parts = [*SEARCHING, "enumerator", *(["estimator"] if effect in LOST else [])]
+    part = random.Random(f"{effect} {salt} {round_}").choice(parts)
+
+    def program():
+        return generate(part, dict.fromkeys(KNOBS, 0), folder=tmp_path, effect=effect)
+
+    untouched, job = program().seen(), program()
+    expected = job.uncached(), job.seen()
+    assert expected[1] != untouched
+    for _ in range(2):
+        job = program()
+        outcome = job.run(tmp_path.with_suffix(".cache"), salt=salt)
+        assert (job.plan, job.seen()) == expected, (part, outcome)
+    assert outcome.hit == (effect in PUT_BACK or part not in SEARCHING), (part, outcome)
+    assert ("planning changes" in outcome.reason) == (effect in LOST), (part, outcome)
 
 
 PLANNER = "distributed/planner/"

@@ -391,9 +391,6 @@ def test_what_a_part_never_calls_or_reads_does_not_count(tmp_path):
     other = job(2)
     outcome = other.run(tmp_path)
     assert (outcome.hit, outcome.reason, other.enumerated) == (True, "", False)
-    reading = called_back(lambda options: Settings.from_file("settings.json")(options))
-    with pytest.raises(plankey.InvalidError, match=r"from_file: cannot identify what .*open"):
-        reading.key()
 
 
 def test_a_registered_function_is_a_hook(tmp_path):

@@ -26,7 +26,7 @@ def plan(root, cache, part):
         return Job(model(bags((900_000, 200_000, 3000))), [EmbeddingBagCollectionSharder(fused)])
 
     makers = {"stock": stock, "adam": lambda: stock(optimizer="adam"), "lr": lambda: stock(lr=1)}
-    make = makers.get(part) or generate(part, dict.fromkeys(KNOBS, 1))
+    make = makers.get(part) or (lambda: generate(part, dict.fromkeys(KNOBS, 1)))
     job = make()
     outcome = job.run(cache)
     found = {"hit": outcome.hit, "reason": outcome.reason, "enumerated": job.enumerated}

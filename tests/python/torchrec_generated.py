@@ -1,14 +1,16 @@
 """Makes users' parts from source text, in which one number comes from many places."""
 
+import itertools
 import os
 import sys
 import types
-from unittest import mock
 
 from torchrec_jobs import Job, bags, model
 
 SOURCE = """
-import os
+import argparse, collections, concurrent.futures, configparser, functools, glob, json, logging
+import os, pathlib, random, time
+import numpy, pandas, pydantic, torch, tqdm
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints
 from torchrec.distributed.planner import enumerators, partitioners, proposers, shard_estimators
@@ -23,9 +25,11 @@ def enclose(n): return lambda: n
 enclosed = enclose({closure})
 class Base:
     def inherited(self): return {base}
+{setup}
 class Numbered(Base):
     def number(self, options=()):
-        total = {constant} + SHIFT + first() + enclosed() + self.inherited() + {file}
+        {effect}
+        total = {constant} + SHIFT + first() + enclosed() + self.inherited() + {read}
         hint = options[0].module[1].hint if options else 0
         return total + hint + int(os.environ["PART_NUMBER"])
     def kind(self, options=()): return KINDS[self.number(options) % 3]
@@ -93,20 +97,106 @@ KNOBS = ("constant", "helper", "global", "closure", "base", "attribute", "enviro
 BLIND = ("sharder", "constraint")
 
 
-def generate(part, numbers, *, file=None, commented=False):
-    """Returns a function that makes the job. `file` holds one more number."""
-    read = f"int(open({str(file)!r}).read())" if file else "0"
-    source = SOURCE.format(**numbers, file=read) + PARTS[part]
+# Ways to read a number, `$`: what the program does first, and the expression. Its files are in DIR.
+READS = {
+    "file": ("(DIR / 'n').write_text('$')", "int((DIR / 'n').read_text())"),
+    "absent file": (
+        "for n in range(9): (DIR / f'at{n}').unlink(True)\n(DIR / 'at$').touch()",
+        "next(n for n in range(9) if os.path.exists(DIR / f'at{n}'))",
+    ),
+    "listing": (
+        "for p in DIR.glob('*.x'): p.unlink()\nfor n in range($): (DIR / f'{n}.x').touch()",
+        "len(glob.glob(f'{DIR}/*.x'))",
+    ),
+    "remembered file": (
+        "(DIR / 'j').write_text('[$]')\n"
+        "loaded = functools.cache(lambda: json.loads((DIR / 'j').read_text()))",
+        "loaded()[0]",
+    ),
+    "file in a thread": (
+        "numpy.save(DIR / 'a.npy', $)\ndef pooled():\n"
+        " with concurrent.futures.ThreadPoolExecutor(1) as pool:\n"
+        "  return pool.submit(numpy.load, DIR / 'a.npy').result()",
+        "int(pooled())",
+    ),
+    "variable": (
+        "os.environ['PART_OTHER'] = '$'\nsetting = lambda name: os.getenv('PART_' + name)",
+        "int(setting('OTHER'))",
+    ),
+    "frame": ("FRAME = pandas.DataFrame({'n': [$]})", "int(FRAME['n'].iloc[0])"),
+    "model": ("MODEL = pydantic.create_model('M', n=int)(n=$)", "MODEL.model_dump()['n']"),
+    "ini": ("INI = configparser.ConfigParser({'n': '$'})", "INI.getint('DEFAULT', 'n')"),
+    "tensor": ("WEIGHT = torch.tensor([$])", "int(WEIGHT.amax())"),
+    "arguments": ("ARGS = argparse.Namespace(n=$, run=RUN)", "ARGS.n"),
+    "level": (
+        "logging.getLogger('parts').setLevel($ + 1)",
+        "logging.getLogger('parts').getEffectiveLevel()",
+    ),
+}
+
+# What a part does beside: what the program does first, the statement, and what the job then sees.
+HARMLESS = {
+    "timer": ("", "t = time.time(); logging.debug('%f', time.time() - t)", "0"),
+    "bar": ("", "list(tqdm.tqdm('a', disable=True))", "0"),
+    "own generator": ("", "random.Random(1).random()", "0"),
+}
+PUT_BACK = {
+    "counter": ("Base.calls = 0", "self.calls += 1", "part.calls"),
+    "tally": (
+        "SEEN = collections.Counter(); Base.given = lambda s: vars(s).update(seen=SEEN)",
+        "self.seen[len(options)] += 1",
+        "dict(SEEN)",
+    ),
+    "generator": (
+        "Base.given = lambda s: vars(s).update(rng=random.Random(1))",
+        "self.rng.random()",
+        "part.rng.random()",
+    ),
+}
+LOST = {
+    "global": ("CALLS = 0", "global CALLS; CALLS += 1", "CALLS"),
+    "flag": ("RAN = False", "global RAN; RAN = True", "RAN"),
+    "list": ("LOG = []", "LOG.append(1)", "LOG"),
+    "class": ("Base.made = 0", "Base.made += 1", "Base.made"),
+    "file": ("(DIR / 'out').unlink(True)", "(DIR / 'out').touch()", "(DIR / 'out').exists()"),
+    "variable": (
+        "os.environ['PART_OUT'] = ''",
+        "os.environ['PART_OUT'] = '1'",
+        "os.getenv('PART_OUT')",
+    ),
+    "shared generator": ("random.seed(1)", "random.random()", "random.random()"),
+    "torch's generator": ("torch.manual_seed(1)", "torch.rand(1)", "torch.rand(1).item()"),
+    "model": (
+        "",
+        "options and setattr(options[0].module[1], 'm', 1)",
+        "hasattr(sparse, 'm')",
+    ),
+}
+EFFECTS = HARMLESS | PUT_BACK | LOST
+_runs = itertools.count()
+
+
+def generate(part, numbers, *, folder=None, reads=None, effect=None, commented=False):
+    """Starts the program afresh, and gives its job. `seen()` is what the effect has left.
+
+    reads: the number for each of some READS.
+    """
+    first, statement, seen = EFFECTS.get(effect, ("", "pass", "0"))
+    setup = [READS[name][0].replace("$", str(n)) for name, n in (reads or {}).items()]
+    read = " + ".join(["0", *[READS[name][1] for name in reads or ()]])
+    source = SOURCE.format(**numbers, setup="\n".join([*setup, first]), read=read, effect=statement)
+    source += PARTS[part]
     if commented:
         source = source.replace("\n", "  # A comment.\n\n")
-    module = types.ModuleType("parts")
-    with mock.patch.dict(sys.modules, parts=module):
-        exec(compile(source, f"{'elsewhere/' * commented}parts.py", "exec"), vars(module))
-
-    def make():
-        os.environ["PART_NUMBER"] = str(numbers["environment"])
-        sparse = bags((4000, 400))
-        sparse.hint = numbers["attribute"]
-        return Job(model(sparse), **module.arguments())
-
-    return make
+    module = sys.modules["parts"] = types.ModuleType("parts")
+    module.DIR, module.RUN = folder, f"run-{next(_runs)}"
+    exec(compile(source, f"{'elsewhere/' * commented}parts.py", "exec"), vars(module))
+    os.environ["PART_NUMBER"] = str(numbers["environment"])
+    sparse, arguments = bags((4000, 400)), module.arguments()
+    sparse.hint = numbers["attribute"]
+    job = Job(model(sparse), **arguments)
+    own = arguments.get(part.replace("cost model", "performance_model"))
+    if hasattr(own, "given"):
+        own.given()
+    job.seen = lambda: eval(seen, vars(module), {"part": own, "sparse": sparse})
+    return job

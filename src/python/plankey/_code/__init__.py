@@ -11,14 +11,12 @@
 
 from collections.abc import Mapping
 
-from plankey._forms._hooks import has_hook
 from plankey._watch import unwatched
 
-from ._adapters import is_from_module, next_attributes
 from ._builder import IdentityBuilder
 from ._bytecode import digest
 from ._identity import Identity, Unidentified, Unknown
-from ._libraries import layers, seen_through
+from ._libraries import layers
 from ._module_check import ModuleCheck
 from ._outline import code_only
 from ._usage import hands_on
@@ -35,11 +33,7 @@ __all__ = [
     "code",
     "code_only",
     "digest",
-    "has_hook",
     "identify_call",
-    "is_from_module",
-    "next_attributes",
-    "seen_through",
 ]
 
 ARGUMENT = "argument "
@@ -79,7 +73,3 @@ def _keeps(method: object) -> bool:
     """Whether a method uses only the attributes of its `self`."""
     code = getattr([*layers(method)][-1], "__code__", None)
     return code is not None and not hands_on(code, "self")
-
-
-without_install_wrapper = seen_through
-CACHED_RESULTS = " remembers"

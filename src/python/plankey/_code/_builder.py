@@ -12,13 +12,13 @@ import os
 import re
 import sys
 from collections.abc import Container
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from plankey._origin import is_users_file
 from plankey._rules import module_name
 
-from . import _adapters, _bytecode, _instructions, _libraries, _outside, _settings, _state, _usage
+from . import _bytecode, _instructions, _libraries, _outside, _settings, _state, _usage
 from ._bytecode import Import, Use, digest
 from ._classes import CONSTRUCTORS, HANDED_ON
 from ._configs import MISSING
@@ -50,7 +50,7 @@ class IdentityBuilder(Reads):
 
     libraries: further modules whose functions and classes count by name, and whose settings are not
         looked for. The caller must know what they depend on, and that they are unpatched.
-    read: installed packages whose code is read, as the user's is.
+    read: modules of installed libraries whose code is read, as the user's is.
     watched: a `Watch` sees the run, so files, the environment and libraries' calls are left to it.
     before: the identity of the same things from before a run, to be compared with this one.
     """
@@ -63,8 +63,6 @@ class IdentityBuilder(Reads):
         watched: bool = False,
         before: Identity | None = None,
     ) -> None:
-        if hasattr(self, "has_function_limit"):
-            read = _adapters.NotCore()
         super().__init__(_libraries.Libraries(libraries, read), watched)
         self._late = set(before.late if before else ())
         self._results = dict(before.results if before else {})
@@ -77,6 +75,7 @@ class IdentityBuilder(Reads):
         self._read: dict[tuple[str, bool], str] = {}
         # Whether some code may call the class of any object, as `type(self)()` does.
         self._may_construct = False
+        self._codes: dict[bool, set[CodeType]] = {False: set(), True: set()}  # By `under_hook`.
         self._functions = 0
         # The globals that were taken for constants, by the id of their module and their name.
         self._constants: list[tuple[int, str, str, bool]] = []
@@ -130,7 +129,7 @@ class IdentityBuilder(Reads):
             self.entries,
             [item for item, is_trusted in self._is_trusted.items() if not is_trusted],
             [item for item, is_trusted in self._is_trusted.items() if is_trusted],
-            self.has_hook,
+            self._codes[True] - self._codes[False],
             [found.cls for found in self._classes.values()],
             self._late,
             list(self.reached.values()),
@@ -153,7 +152,7 @@ class IdentityBuilder(Reads):
         for name, function in _settings.Search(called, ()).calls.items():
             if _outside.FILES.match(name):
                 what = f"what {name.removeprefix('builtins.')} gives"
-                self.refuse(function.__qualname__, what, under_hook=self.has_hook)
+                self.refuse(function.__qualname__, what, under_hook=bool(self._codes[True]))
 
     def _refuse_unbounded(self) -> None:
         """Refuses what can only be judged once all code has been read.
@@ -196,9 +195,7 @@ class IdentityBuilder(Reads):
             alone.add(place, cached.__wrapped__)
             held = [] if alone.reads_only_arguments() else held
         if held:
-            self.add(
-                f"{place} {'holds' if id(cached) in self._changed_results else 'remembers'}", held
-            )
+            self.add(f"{place} holds", held)
 
     def function(self, function: FunctionType, place: str) -> str:
         if _libraries.is_own_function(function, self.libraries):
@@ -249,6 +246,7 @@ class IdentityBuilder(Reads):
             raise self.too_much(label, f"the bytecode of a Python later than {latest}")
         scan = _bytecode.scan(function.__code__)
         self.followed.append((function, scan))
+        self._codes[self.under_hook].add(function.__code__)
         for name in sorted(scan.attributes):
             self.named.setdefault(name, label)
             self._readers.setdefault(name, []).append(code := function.__code__)
@@ -258,7 +256,7 @@ class IdentityBuilder(Reads):
         self.texts.update(scan.strings)
         if not scan.attributes.isdisjoint(_FORMATS):
             self.treat_as_named(_FIELD.findall(" ".join(scan.strings)), label)
-        if "__dict__" in scan.attributes or "__getattribute__" in scan.attributes:
+        if not scan.attributes.isdisjoint(("__dict__", "__getattribute__", "__setattr__")):
             self._computes_name(function, label)
         names_constructor = not scan.attributes.isdisjoint(("__init__", "__post_init__"))
         if scan.may_construct or (names_constructor and function.__name__ not in CONSTRUCTORS):
@@ -278,6 +276,11 @@ class IdentityBuilder(Reads):
                 sources.append((cells[use.name], _contents(cells[use.name])))
             if use.name != "__class__" or use.is_global:
                 pieces += [self._use(use, *source, function, label) for source in sources]
+        # What the code sets counts, so that a run which sets it is seen to change it.
+        for is_global, name in sorted(scan.stores) if self.watched else ():
+            holder = function.__globals__ if is_global else cells[name]
+            held = _global(function, name) if is_global else _contents(cells[name])
+            pieces.append(self.add_paths(holder, name, held, {(_usage.WRITTEN,)}))
         if "__class__" in cells and isinstance(owner := _contents(cells["__class__"]), type):
             pieces.append(self.class_text(owner, label))
         return pieces
@@ -360,6 +363,10 @@ class IdentityBuilder(Reads):
         if (thing is os.environ or thing is _GETENV) and not self.watched:
             read = rest if thing is os.environ else ("get",)
             return self._environment(use, read, function, place)
+        if issubclass(type(thing), ModuleType) and use.ops[use.end][0] == "STORE_ATTR":
+            name = use.ops[use.end][2]
+            held = self._member(thing, name, place)
+            return self.add_paths(vars(thing), name, held, {(_usage.WRITTEN,)})
         if issubclass(type(thing), ModuleType):
             return self._probed(use, thing, function, place)
         if (known := self.stand_in(thing)) is not None:

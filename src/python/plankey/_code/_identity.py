@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
 from plankey._core import InvalidError
@@ -39,8 +40,8 @@ class Identity(NamedTuple):
     trusted: list[Unknown]
     """What is missing from the entries, and is taken on trust because of a hook."""
 
-    has_hook: bool = False
-    """Whether a hook was met, which stands for what a watcher cannot see."""
+    hooked: Collection[CodeType] = ()
+    """The code that only objects with a hook lead to. A hook stands for what it uses unseen."""
 
     classes: Collection[type] = ()
     """The user's classes that were met."""

@@ -22,15 +22,14 @@ _KNOWN = frozenset(
 class Libraries:
     """Contains the names of the modules that count by name: all that are not the user's.
 
-    also: further modules. read: packages whose other modules are read as the user's are.
+    also: further modules. read: libraries' modules that are read as the user's are.
     """
 
     def __init__(self, also: Container[str] = (), read: Container[str] = ()) -> None:
-        self.also, self._read = also, read
+        self.also, self.read = also, read
 
     def __contains__(self, module: Any) -> bool:
-        is_read = module.partition(".")[0] in self._read
-        return module in self.also or not (is_read or is_users_module(module))
+        return module in self.also or not (is_users_module(module) or module in self.read)
 
 
 ALL = Libraries()
@@ -64,8 +63,6 @@ def seen_through(thing: Any) -> Any:
         held = own_attributes(thing)
         # `functools.wraps` copies the mark to other wrappers.
         is_copy = type(thing) is FunctionType and not module_of(thing).startswith("plankey.")
-        if type(thing) is FunctionType and module_of(thing) == "plankey.torchrec._install":
-            held = {"__plankey_stands_for__": held["__wrapped__"]} if "__wrapped__" in held else {}
         if is_copy or "__plankey_stands_for__" not in held:
             break
         thing = held["__plankey_stands_for__"]

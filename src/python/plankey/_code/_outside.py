@@ -22,7 +22,7 @@ UNWATCHABLE = re.compile(
 )
 """What a watcher does not see either."""
 
-HOOKED = re.compile(r"(time|posix|resource|_socket|torch\.distributed|torch\.cuda)\.")
+HOOKED = re.compile(r"(time|posix|resource|_socket|torch\.(cuda|distributed\.distributed_c10d))\.")
 """A watcher sees these called through a module or a global, and not through other references."""
 
 HANDLES = _words(

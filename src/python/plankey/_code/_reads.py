@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ._instructions import nested
 from ._usage import CALLED, WRITTEN, Item, Path
 
 _LISTS_ATTRIBUTES = frozenset({"__dict__", "vars", "dir", "fields", "asdict", "__getattribute__"})
+_PLAIN = ("builtins", "collections", "types")
 
 
 class _Attribute(NamedTuple):
@@ -27,9 +28,6 @@ class _Attribute(NamedTuple):
 class Reads(Classes):
     ignores_writes = False
     """Whether a variable that code only adds to is left out, as it is if effects do not matter."""
-
-    read_outside: Collection[str] = ()
-    """The attributes that a framework may read of the objects that it is given."""
 
     def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__(libraries, watched)
@@ -52,7 +50,7 @@ class Reads(Classes):
                 return known
             name += f"[{step.key!r}]" if isinstance(step, Item) else f".{step}"
             thing, path = inner, path[1:]
-        is_plain = type(thing).__module__ in ("builtins", "collections", "types")
+        is_plain = thing is MISSING or type(thing).__module__ in _PLAIN
         if path == (WRITTEN,) and self.ignores_writes and is_plain:
             return "written"
         is_called = bool(path) and type(path[0]) is str and path[0] != WRITTEN
@@ -69,7 +67,7 @@ class Reads(Classes):
             return attributes
         whole = {}
         for name, item in attributes.items():
-            if name in inherited or name in self.read_outside:
+            if name in inherited or (callable(item) and self.is_called_from_outside(cls, name)):
                 whole[name] = item
             else:
                 self._attributes.append(_Attribute(name, item, place, self.under_hook, set()))

@@ -92,7 +92,6 @@ class Values(Worklist, abc.ABC):
         super().__init__()
         self.libraries = libraries
         self.watched = watched
-        self.has_hook = False
         self.reached: dict[int, Any] = {}
         self.texts: set[str] = set()
         self._loggers: set[str] = set()
@@ -184,7 +183,7 @@ class Values(Worklist, abc.ABC):
         package = name.partition(".")[0]
         if package not in self._packages:
             self._packages.add(package)
-            if release := _libraries.release(name)[1]:
+            if package not in self.libraries.read and (release := _libraries.release(name)[1]):
                 self.entries[f"({package})"] = release
             if package in _state.IMPLICIT:
                 state = _state.IMPLICIT[package](sys.modules[package])
@@ -320,7 +319,7 @@ class Values(Worklist, abc.ABC):
         is_hidden = self.watched and _outside.HOOKED.match(name) and not _outside.is_pure(name)
         if is_hidden and name in _state.READERS:
             self.entries[f"{name}()"] = str(_state.READERS[name]())
-        elif is_hidden and name.rpartition(".")[0] not in self.libraries.also:
+        elif is_hidden:
             return self.refuse(place, f"a reference to {name}, which is not called by its name")
         return self.library_object(name, place, thing)
 
@@ -415,7 +414,7 @@ class Values(Worklist, abc.ABC):
         """Amends the attributes of an object that holds more, or else gives all of its text."""
         cls = type(thing)
         if layout.has_hook and id(thing) not in _thread.in_hook:
-            self.under_hook = self.has_hook = True
+            self.under_hook = True
             try:
                 self.entries[self.label(f"{place}.__plankey__()")] = _run_hook(thing)
             except _core.Error:

@@ -51,13 +51,13 @@ class Draws:
                 self._before[name] = _state(name)
 
     def note_use(self, name: str, *, seeds: bool) -> None:
-        watch = self._watch
-        watch.note(watch.changed, f"the generator that all of {name} shares")
+        watch, what = self._watch, f"the generator that all of {name} shares"
+        watch.note(watch.changed, what)
         if seeds:
             self._note_native_draws(name)
             self.seeded.add(name)
         elif name not in self.seeded:
-            watch.note(watch.unseen, f"the generator that all of {name} shares, without a seed")
+            watch.note_unseen(f"{what}, without a seed", is_running=False)
 
     def _note_native_draws(self, name: str) -> None:
         is_explained = name in self.seeded or name in self.shared_with_others

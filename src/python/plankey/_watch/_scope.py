@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from types import FrameType
+from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
 from plankey._origin import is_users_file
@@ -74,6 +75,13 @@ def is_for_a_log_line() -> bool:
     return _usage.is_in_log_line(frame.f_code, frame.f_lasti)
 
 
+def stack() -> Iterator[CodeType]:
+    frame: FrameType | None = caller()
+    while frame is not None:
+        yield frame.f_code
+        frame = frame.f_back
+
+
 def place() -> str:
     """The user's function that is running, or else the innermost one, for a message."""
     frame: FrameType | None = caller()
@@ -87,7 +95,7 @@ def place() -> str:
 
 def note_unseen(what: str) -> None:
     for watch in watches():
-        watch.note(watch.unseen, f"{what} in {place()}")
+        watch.note_unseen(f"{what} in {place()}")
 
 
 def note_changed(what: str) -> None:

@@ -77,8 +77,7 @@ class Elements(TorchFunctionMode):
             if verb == "__set__":
                 watch.note(watch.changed, f"the {name} of the tensor {tensor}")
             elif name in _BESIDE:
-                notes = watch.unseen if name.endswith(("grad", "storage", "ptr")) else watch.changed
-                watch.note(notes, f"the tensor {tensor}, by {name}")
+                watch.note(watch.unchecked, f"what {name} does with the tensor {tensor}")
             watch.read("tensor", tensor)
         result = func(*args, **(kwargs or {}))
         if is_view and id(args[0]) in self._names:

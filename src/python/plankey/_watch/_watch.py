@@ -45,6 +45,8 @@ class Watch:
         self.unstable: list[str] = []
         self.changed: list[str] = []
         self.unseen: list[str] = []
+        self.trusted: list[str] = []
+        self.unchecked: list[str] = []
         self._own = own
         self._added: dict[str, bytes] = {}
         self._read: dict[str, bytes] = {}
@@ -92,10 +94,12 @@ class Watch:
             )
         if self.unstable:
             return f"{self.unstable[0]} changed while planning read it; plan once it has settled"
-        if self.unseen and not (salted or (self.identity and self.identity.has_hook)):
+        if self.unchecked:
+            return f"no condition can hold {self.unchecked[0]}; pass in what planning needs of it"
+        if self.unseen and not salted:
             return (
                 f"planning uses {self.unseen[0]}, which cannot be checked; "
-                "pass in what it gives, or give a salt that stands for it"
+                "pass in what it gives, or stand for it with a salt or a __plankey__ method"
             )
         return ""
 
@@ -122,6 +126,12 @@ class Watch:
         if what not in notes:
             notes.append(what)
 
+    def note_unseen(self, what: str, *, is_running: bool = True) -> None:
+        """is_running: the code that uses it is on the stack. If not, it may be any."""
+        hooked = self.identity.hooked if self.identity else ()
+        is_hooked = any(code in hooked for code in _scope.stack()) if is_running else hooked
+        self.note(self.trusted if is_hooked else self.unseen, what)
+
     def read(self, kind: str, subject: str) -> None:
         name = f"{kind} {subject}"
         if name in self._read or not self.is_open:
@@ -135,8 +145,10 @@ class Watch:
                 self._stamps[name] = stamp(subject)
         if (digest := self._work_out(kind, subject)) is not None:
             self._read[name] = digest
+        elif kind == "tensor":  # A write to it would show only in its digest, so no salt will do.
+            self.note(self.unchecked, f"the tensor {subject}")
         else:
-            self.note(self.unseen, f"the {kind} {subject} in {_scope.place()}")
+            self.note_unseen(f"the {kind} {subject} in {_scope.place()}")
 
     def _is_own_work(self, target: str) -> bool:
         while target not in self._replaced:

@@ -1,5 +1,6 @@
 """All that one rank's load plan depends on."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.planner import LoadPlanner
 
 import plankey
+from plankey._code import Identity
+from plankey._rules import class_name
 from plankey.dcp import _loaded
 from plankey.dcp._custom import PlannerCode
 from plankey.dcp._entry import FORMAT, Uncacheable
@@ -16,18 +19,13 @@ from plankey.dcp._layouts import Layouts, old_leaves
 from plankey.dcp._metadata import Source
 
 
-def _name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}".replace("__mp_main__.", "__main__.", 1)
-
-
 class Inputs:
-    """The inputs of a planner that has been set up with `state_dict`. Making them may raise."""
+    """The inputs of a planner that has been set up. Making them may raise."""
 
-    def __init__(self, planner: LoadPlanner, state_dict: dict[str, Any], source: Source) -> None:
+    def __init__(self, planner: LoadPlanner, source: Source) -> None:
         if _version._derived_version is not None:
             raise Uncacheable("torch's _derived_version is set, and planning may clear it")
         self.planner, self.source = planner, source
-        self._state_dict = state_dict
         self.loaded = _loaded.planning_code()
         self._layouts = Layouts(self.loaded)
 
@@ -51,19 +49,19 @@ class Inputs:
             and not self.loaded.functions
         )
 
-    def identify_code(self) -> PlannerCode:
-        return PlannerCode(self.planner, self._state_dict, self.loaded, self._layouts)
+    def identify_code(self, before: Identity | None = None) -> PlannerCode:
+        return PlannerCode(self.planner, self.loaded, self._layouts, before)
 
-    def trust(self) -> str:
+    def trust(self, unseen: Iterable[str] = ()) -> str:
         """Names what the key leaves out and takes on trust because of a hook."""
-        trusted = self.code.identity.trusted if self.code else []
+        trusted = [*self.code.identity.trusted, *unseen] if self.code else []
         return f"taken on trust: {'; '.join(map(str, trusted))}" if trusted else ""
 
     def _context(self) -> plankey.Context:
         planner, source, loaded = self.planner, self.source, self.loaded
         inputs: dict[str, object] = {
-            "planner": _name(type(planner)),
-            "reader": _name(source.reader),
+            "planner": class_name(type(planner)),
+            "reader": class_name(source.reader),
             "rank": source.rank,
             "metadata": source.checksum,
             "torch's code": loaded.digest,

@@ -14,11 +14,11 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 import plankey
 from plankey._call import Bypass, CacheLike, Call, collector_paused
 from plankey.dcp import _entry
-from plankey.dcp._effects import Watch, with_old_names
 from plankey.dcp._entry import Entry, Uncacheable
 from plankey.dcp._key import Inputs
 from plankey.dcp._loaded import is_checked_release
 from plankey.dcp._metadata import Source, source_of
+from plankey.dcp._run import Run, with_old_names
 
 # A read costs many times what unpickling one chunk does, so a hit saves little once a rank reads a
 # good part of all chunks. Such a plan is stored only while it is small.
@@ -46,7 +46,7 @@ class Outcome:
     """Why the cache was bypassed, why the plan was not stored, or what was taken on trust."""
 
 
-def _storable(plan: LoadPlan, source: Source, watch: Watch) -> bytes:
+def _storable(plan: LoadPlan, source: Source, run: Run) -> bytes:
     """A fresh plan as the cache takes it. Raises _NotStored for one that should not go there."""
     places = source.metadata().storage_data
     if not isinstance(places, Mapping):
@@ -55,7 +55,7 @@ def _storable(plan: LoadPlan, source: Source, watch: Watch) -> bytes:
         reason = f"a plan that reads {len(plan.items)} of {len(places)} chunks would not pay"
         raise _NotStored(reason, logging.INFO)
     try:
-        return plankey.encode(_entry.encode(Entry(plan, places, watch.fell_back())))
+        return plankey.encode(_entry.encode(Entry(plan, places, run.fell_back())))
     except Exception as error:  # a user's plan may hold anything, and the load must go on
         raise _NotStored(str(error)) from None
 
@@ -78,7 +78,6 @@ class CachedLoadPlanner(LoadPlanner):
             planner = vars(state_dict_loader)["DefaultLoadPlanner"]()
         self._planner: LoadPlanner = planner
         self._cache = cache
-        self._given: dict[str, Any] = {}
         self._metadata: Metadata | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -90,7 +89,7 @@ class CachedLoadPlanner(LoadPlanner):
         metadata: Metadata | None = None,
         is_coordinator: bool = False,
     ) -> None:
-        self.last, self._given, self._metadata = None, state_dict, metadata
+        self.last, self._metadata = None, metadata
         self._planner.set_up_planner(state_dict, metadata, is_coordinator)
 
     def create_local_plan(self) -> LoadPlan:
@@ -114,7 +113,7 @@ class CachedLoadPlanner(LoadPlanner):
         if getattr(self._planner, "metadata", self._metadata) is not self._metadata:
             raise Bypass("the planner uses other metadata than the checkpoint's")
         try:
-            return Inputs(self._planner, self._given, source)
+            return Inputs(self._planner, source)
         except Exception as error:  # if the state dict is at fault, torch says so next
             raise Bypass(str(error)) from None
 
@@ -130,14 +129,13 @@ class CachedLoadPlanner(LoadPlanner):
         return plan
 
     def _through_cache(self, call: Call, inputs: Inputs) -> LoadPlan:
-        context, source = inputs.context, inputs.source
+        context, source, run = inputs.context, inputs.source, Run(inputs)
         own: list[LoadPlan] = []
         accepted: list[Entry] = []
 
         def make_plan() -> bytes:
-            watch = Watch(inputs)
-            own.append(watch.run())
-            return _storable(own[0], source, watch)
+            own.append(run.plan())
+            return _storable(own[0], source, run)
 
         def accept(stored: dict[str, Any]) -> bool | str:
             try:
@@ -146,14 +144,14 @@ class CachedLoadPlanner(LoadPlanner):
                 return str(error)
             return True
 
-        label = f"load plan of rank {source.rank}"
+        options = {"label": f"load plan of rank {source.rank}", "conditions": run.watch}
         try:
-            outcome = call.plan(context, make_plan, accept=accept, label=label)
+            outcome = call.plan(context, make_plan, accept=accept, **options)
         except _NotStored as refusal:
             self._report(call, Outcome(False, context.key(), str(refusal)), refusal.level)
             return own[0]
         if not outcome.hit:
-            reason = inputs.trust() if outcome.shared else outcome.reason
+            reason = inputs.trust(run.watch.trusted) if outcome.shared else outcome.reason
             self._report(call, Outcome(False, outcome.key, reason), None, outcome.reason)
             return own[0]
         entry = accepted[-1]

@@ -122,6 +122,9 @@ class Search:
         self.space: list[Any] | None = None
         """The search space, if `enumerate` has run."""
 
+        self.enumerate_under: Callable[[Callable[[], Any]], Any] = lambda call: call()
+        """It makes the call of the enumerator, and so can watch it."""
+
         self.timed_out = False
         self._failure: Exception | None = None
 
@@ -135,7 +138,9 @@ class Search:
             if getattr(enumerator, "_last_stored_module", None) is not None:
                 enumerator._last_stored_module = None
             try:
-                self.space = enumerator.enumerate(module=self.module, sharders=self.sharders)
+                self.space = self.enumerate_under(
+                    lambda: enumerator.enumerate(module=self.module, sharders=self.sharders)
+                )
             except Exception as error:
                 self._failure = error
                 raise

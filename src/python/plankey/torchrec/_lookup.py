@@ -16,6 +16,7 @@ from plankey._codec import Unstorable
 
 from . import key, plan
 from ._halves import Search
+from ._watched import Watched
 
 # How many of the things that were taken on trust a reason names.
 _NAMED = 5
@@ -160,6 +161,7 @@ class Lookup:
             self._request = self._keys.request()
         except Exception as error:
             self._without_request(_why(error))
+        self._watched = Watched(self._search, self._keys)
         try:
             found = self._ask()
         except Unstorable as error:
@@ -169,8 +171,12 @@ class Lookup:
             )
             return Choice(outcome, self._found, searched=True, context=self._context)
 
+        if found.shared and verify and self._context is None:
+            self._verify(found.key, found.plan[0])
+        if found.shared and self._found is None:
+            self._watched.put_back(found.plan[0].notes)
         reason = "" if found.hit and found.error is None else found.reason
-        if found.hit and self._context is None and self._search.space is not None:
+        if found.hit and self._context is None and self._search.space is not None and not verify:
             reason = "it enumerated, to find objects that the options hold"
         outcome = Outcome(
             found.hit, found.key, self._noted(reason), found.shared, found.seconds_saved
@@ -178,8 +184,6 @@ class Lookup:
         if not found.shared:
             return Choice(outcome, self._found, searched=True, context=self._context)
         stored, options, converted = found.plan
-        if verify and self._context is None:
-            self._verify(found.key, stored)
         # Another process may have stored its plan first.
         if not found.hit and plankey.decode(found.data)["tables"] == self._found_tables:
             return Choice(outcome, self._found, None, stored, True, self._context)
@@ -197,19 +201,21 @@ class Lookup:
             )
 
     def _noted(self, reason: str) -> str:
-        trusted = [str(unknown) for unknown in self._keys.trusted]
+        trusted = [*map(str, self._keys.trusted), *self._watched.trusted]
         more = f", and {len(trusted) - _NAMED} more" if len(trusted) > _NAMED else ""
         on_trust = f"taken on trust: {', '.join(trusted[:_NAMED])}{more}" if trusted else ""
-        return "; ".join(filter(None, [reason, self._no_request, on_trust]))
+        why = self._no_request or self._watched.no_request
+        no_request = why and f"no request key, so a hit must enumerate ({why})"
+        return "; ".join(filter(None, [reason, no_request, on_trust]))
 
     def _without_request(self, why: str) -> None:
         self._request = None
-        self._no_request = f"no request key, so a hit must enumerate ({why})"
+        self._no_request = why
 
     def _ask(self) -> plankey.Outcome:
-        request = self._request and self._request.context
+        options = {"request": self._request and self._request.context, "decode": self._decode}
         try:
-            return self._call.plan(self._build, self._plan, request=request, decode=self._decode)
+            return self._call.plan(self._build, self._plan, conditions=self._watched, **options)
         except _WrongRequest:
             self._without_request("the enumerator made options of other tables")
         return self._ask()
@@ -229,14 +235,14 @@ class Lookup:
 
     def _plan(self) -> dict[str, Any]:
         search, memory = self._search, _memory(self._search)
-        self._found = search.run()
+        self._found = self._watched.search()
         if search.timed_out:
             raise Unstorable("timeout_seconds cut the search short")
         notes = {name: int(getattr(search.planner, "_" + name)) for name in plan.COUNTS}
         assert self._context is not None
         try:
             reads = {"memory": memory} if self._keys.reads_memory else {}
-            stored = plan.encode(self._found, self._fields, notes | reads)
+            stored = plan.encode(self._found, self._fields, notes | reads | self._watched.notes())
             if not self._is_stock:
                 stored["params"][plan.BEFORE_CALLBACKS] = True
             self._context.check(stored)
@@ -254,6 +260,7 @@ class Lookup:
                 converted = stored.plan(topology.compute_device, topology.local_world_size)
             if converted is None or "unconvertible" in stored.notes:
                 options, converted = stored.options(self._inputs), None
+            self._watched.check(stored.notes)
             if self._keys.reads_memory:
                 self._require_same_memory(stored)
         except (Unstorable, *plan.MALFORMED) as error:

@@ -10,20 +10,20 @@ A planner's components are the objects that it is built from or given. They are 
 
 from __future__ import annotations
 
+import copy
 import functools
-import io
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy
 import torch
 from torch import nn
 from torchrec.distributed.planner import enumerators, planners, types
 from torchrec.distributed.types import ModuleSharder, ShardingPlanner
 from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 
-from plankey._code import Identity, IdentityBuilder, is_from_module, next_attributes
+from plankey._code import Identity, IdentityBuilder
 from plankey._rules import attributes
 
 from . import _audit
@@ -34,7 +34,7 @@ from ._describe import (
     reestimates,
     state_of,
 )
-from ._model import INITIALISER, Model, is_data
+from ._model import INITIALISER, Model, without_index
 from ._parts import methods_of
 
 READS_MEMORY = "(the devices' memory)"
@@ -46,15 +46,6 @@ _HARMLESS = frozenset(
     | {"torchrec.distributed.planner.stats", "torch.distributed.remote_device"}
     | {f"torch.distributed._shard.{name}" for name in ("metadata", "sharding_spec.api")}
 )
-_HARMLESS_CALLS = ("torch._utils_internal.justknobs_check", "torch._C._log_api_usage_once")
-
-# TorchRec's own uses of the process's state: a time-out, which a call checks, and the
-# scale-up proposer's generator, which has a constant seed.
-_HARMLESS_IN = {
-    "__init__": ("torch._C.Generator",),
-    "uniform": ("torch._VariableFunctionsClass.rand",),
-    "plan": ("time.time", "time.perf_counter"),
-}
 
 # Audited, but they read the process group or a registry when they are called.
 _STATEFUL = ("construct_module_sharding_plan", "EmbeddingPerfEstimatorFactory")
@@ -75,6 +66,7 @@ _INTERFACE = (
 
 # Code that runs before or after planning. But a component may call a module outside the model.
 _RUNTIME = ("forward", "__call__", "shard", "collective_plan")
+_CALLED_PLACES = ("partitioner", "perf_model", "plan_loader")
 _CALLED = "a call of a module"
 
 # Through these attributes a searching component gets at an estimating one. TorchRec's planner
@@ -93,33 +85,54 @@ _MEMORY = RESERVATION_RESULTS | {
     *("get_budget", "get_hbm_available"),
 }
 
-# Code that names one of these can get at any parameter of a module.
-_ALL_PARAMETERS = ("parameters", "named_parameters", "get_parameter", "_parameters", "state_dict")
-
-# The methods that a library may call on any object that it is given, as `dict` calls `keys`.
-_PROTOCOLS = frozenset({*dir(dict), *dir(list), *dir(io.StringIO), *dir(numpy.ndarray)})
-_PROTOCOLS |= {name for name, item in vars(numpy).items() if isinstance(item, numpy.ufunc)}
-_PROTOCOLS -= {"dump", "dumps"}
-
-# What can be read of a tensor without its elements, and the usual ways to read those.
-_TENSOR_FACTS = frozenset(
-    {"shape", "size", "dtype", "dim", "ndim", "numel", "nelement", "element_size", "itemsize"}
-    | {"nbytes", "device", "is_meta", "requires_grad"}
+COMPONENTS = frozenset(
+    {types.Proposer, types.Partitioner, types.PerfModel, types.ShardEstimator, types.Enumerator}
 )
-_TENSOR_VALUES = frozenset(
-    {"item", "tolist", "numpy", "data", "detach", "sum", "mean", "std", "var", "norm", "abs"}
-    | {"max", "min", "any", "all", "nonzero", "count_nonzero"}
-)
+"""TorchRec only calls the methods of these."""
+
+
+class _UsesTorchRec:
+    """Contains TorchRec's modules, and those of any other package that are built on it.
+
+    Their code is read as the user's is, since which of a job's inputs count depends on it.
+    """
+
+    def __contains__(self, module: object) -> bool:
+        name = str(module)
+        return name.startswith(_OWN) or (name in sys.modules and _uses_torchrec(name))
+
+
+_OWN = ("torchrec", "fbgemm_gpu")
+
+
+@functools.cache
+def _uses_torchrec(name: str) -> bool:
+    held = [] if name.startswith(("plankey", "torch.")) else list(vars(sys.modules[name]).values())
+    homes = [item.__module__ for item in held if issubclass(type(item), (type, FunctionType))]
+    homes += [item.__name__ for item in held if type(item) is type(sys)]
+    return any(str(home).startswith("torchrec") for home in homes)
+
+
+class Code(NamedTuple):
+    identity: Identity
+    again: Callable[[], Identity]
+    """Identifies the same things as they are now, to tell what a run has changed."""
 
 
 def _is_torchrec(cls: type) -> bool:
     return cls.__module__.startswith(("torchrec.", "fbgemm_gpu."))
 
 
+def _is_planners(function: FunctionType) -> bool:
+    space = function.__globals__
+    is_from_file = function.__code__.co_filename == space.get("__file__")
+    return is_from_file and space.get("__name__") in _audit.MODULES
+
+
 def _is_users(function: FunctionType) -> bool:
     """Whether it is neither from TorchRec's planner nor a method that a dataclass generated."""
     is_generated = function.__code__.co_filename == "<string>" and function.__name__[:2] == "__"
-    return not (is_generated or is_from_module(function, _audit.MODULES))
+    return not (is_generated or _is_planners(function))
 
 
 def _added_members(cls: type) -> set[str]:
@@ -130,7 +143,7 @@ def _added_members(cls: type) -> set[str]:
 
 def identify(thing: Any) -> Identity:
     """The identity of `thing`, in which TorchRec's own code counts by name only."""
-    builder = IdentityBuilder(_HARMLESS | _audit.MODULES)
+    builder = IdentityBuilder(_HARMLESS | _audit.MODULES, read=_UsesTorchRec())
     builder.add("options", thing)
     return builder.finish()
 
@@ -156,16 +169,30 @@ class Components:
         self.sharders = sharders
         self.audited = audited
         self._root = root
+        self.earlier_plan = getattr(planner, "_best_plan", None)
+        self.before: Identity | None = None
+
+    def code(self, how: Callable[[Components], Identity | None]) -> Code | None:
+        """`how` calls one of the methods below."""
+        if (identity := how(self)) is None:
+            return None
+
+        def again() -> Identity:
+            later = copy.copy(self)
+            later.model, later.before = Model(self._root), identity
+            return how(later) or Identity({}, [], [])
+
+        return Code(identity, again)
 
     @functools.cached_property
     def model(self) -> Model:
         return Model(self._root)
 
-    def estimating(self, tables: Mapping[str, Any]) -> Identity:
+    def estimating(self) -> Identity:
         """The enumerator, the sharders and the constraints, with all plain data of the model."""
         builder = _ComponentBuilder(self)
         self._add_estimating(builder)
-        builder.add_what_code_asks_for(tables)
+        builder.add_what_code_asks_for()
         if builder.reads(("devices", "_devices")):
             builder.entries[READS_MEMORY] = "read"
         return builder.finish()
@@ -179,7 +206,7 @@ class Components:
         return builder.finish()
 
     def searching(
-        self, roots: Mapping[str, Any], modules: Collection[nn.Module], tables: Mapping[str, Any]
+        self, roots: Mapping[str, Any], modules: Collection[nn.Module]
     ) -> Identity | None:
         """The searching components in `roots`, and what they can read through an option.
 
@@ -196,7 +223,7 @@ class Components:
             if name not in _USER_ESTIMATES | state_of(type(enumerator)):
                 builder.when_named(name, functools.partial(builder.add, f"enumerator.{name}", item))
         self.model.add(builder, modules, optimizers=False)
-        builder.add_what_code_asks_for(tables)
+        builder.add_what_code_asks_for()
         if (
             builder.reached_outside
             or builder.reads(_USER_ESTIMATES | _added_members(type(enumerator)), by_user=True)
@@ -207,12 +234,12 @@ class Components:
         self._note_memory(builder, roots)
         return builder.finish()
 
-    def everything(self, roots: Mapping[str, Any], tables: Mapping[str, Any]) -> Identity:
+    def everything(self, roots: Mapping[str, Any]) -> Identity:
         """All components and all of the model."""
         builder = _ComponentBuilder(self)
         self._add_estimating(builder)
         builder.add_search(roots)
-        builder.add_what_code_asks_for(tables)
+        builder.add_what_code_asks_for()
         self._note_memory(builder, roots)
         return builder.finish()
 
@@ -238,7 +265,8 @@ class Components:
 
 class _ComponentBuilder(IdentityBuilder):
     def __init__(self, components: Components) -> None:
-        super().__init__(_HARMLESS | _audit.MODULES if components.audited else _HARMLESS)
+        by_name = _HARMLESS | _audit.MODULES if components.audited else _HARMLESS
+        super().__init__(by_name, read=_UsesTorchRec(), watched=True, before=components.before)
         self._components = components
         self._planner = components.planner
         self._parts = components.parts
@@ -265,7 +293,7 @@ class _ComponentBuilder(IdentityBuilder):
     def add_search(self, roots: Mapping[str, Any]) -> None:
         """Adds `roots`, and of a TorchRec that nobody has audited all else that searches."""
         for place, thing in roots.items():
-            self.add(place, thing)
+            self.add(place, thing, is_called=place in _CALLED_PLACES)
         if self._components.audited:
             return
         for name, method in methods_of(self._components.function).items():
@@ -299,13 +327,13 @@ class _ComponentBuilder(IdentityBuilder):
             if not by_user or _is_users(function)
         )
 
-    def add_what_code_asks_for(self, tables: Mapping[str, Any]) -> None:
+    def add_what_code_asks_for(self) -> None:
         """Follows all that was added, and adds the inputs that count only for code that reads them.
 
         Each of those may lead to more code, which may read another.
         """
         planner, count = self._planner, -1
-        earlier_plan = getattr(planner, "_best_plan", None)
+        earlier_plan = self._components.earlier_plan
         added: set[str] = set()
 
         def add(place: str, thing: Any) -> None:
@@ -325,12 +353,8 @@ class _ComponentBuilder(IdentityBuilder):
                     add(f"planners.{name}", item)
             if earlier_plan and self.reads(["_best_plan", "get_selected_options"], by_user=True):
                 add("the plan of an earlier call", list(earlier_plan))
-            if self.is_named_outside_torchrec(_ALL_PARAMETERS):
-                self.treat_as_named(["_parameters"], "the model")
             if self.is_named_outside_torchrec(["state_dict"]):
-                self.treat_as_named(["_buffers", "get_extra_state"], "the model")
-            if self._may_read_weights():
-                add("weights", [tensor.detach() for tensor in tables.values()])
+                self.treat_as_named(["get_extra_state"], "the model")
             self.follow_all()
 
     def is_named_outside_torchrec(self, names: Collection[str]) -> bool:
@@ -341,20 +365,12 @@ class _ComponentBuilder(IdentityBuilder):
             if not str(function.__globals__.get("__name__")).startswith("torchrec.")
         )
 
-    def _may_read_weights(self) -> bool:
-        """Weights differ from run to run, so they count only for code that seems to read them."""
-
-        def takes(name: str) -> bool:
-            return any(
-                not next_attributes(function.__code__, name) <= _TENSOR_FACTS
-                for function, scan in self.followed
-                if name in scan.attributes and _is_users(function)
-            )
-
-        # Many things are called `weight`, so that name alone is not enough.
-        has_weights = takes("weight") or self.is_named_outside_torchrec(_ALL_PARAMETERS)
-        is_summed = has_weights and self.reads(_TENSOR_VALUES, by_user=True)
-        return is_summed or takes("tensor") or takes("_tensor")
+    def text(self, thing: Any, place: str, **how: bool) -> str:
+        if type(thing) is str or type(thing) is torch.device:
+            thing = without_index(thing)
+        elif not COMPONENTS.isdisjoint(type(thing).__mro__):
+            how["is_called"] = True
+        return super().text(thing, place, **how)
 
     def stand_in(self, thing: Any) -> str | None:
         if id(thing) in self._outside:
@@ -368,8 +384,6 @@ class _ComponentBuilder(IdentityBuilder):
             return "topology" if comms is None else f"topology({self.text(comms, 'bandwidths')})"
         place = self._model.places.get(id(thing))
         self.reached_outside |= place is not None and not self.has_whole_model
-        if place is not None and isinstance(thing, torch.Tensor) and is_data(thing):
-            return f"{place} {self.text(thing.detach(), place)}"
         return place
 
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -378,6 +392,7 @@ class _ComponentBuilder(IdentityBuilder):
             skipped |= {"_enumerator", "_storage_reservation", "_constraints", "_callbacks"}
         elif is_hardware(type(thing)):
             self.treat_as_named(dir(type(thing)), "the estimator")  # Those of its mixins too.
+            skipped = frozenset({"_coefficients"})  # It is filled in on first use.
         elif isinstance(thing, BaseEmbeddingConfig):
             skipped = frozenset({INITIALISER})
         elif isinstance(thing, nn.Module):
@@ -413,15 +428,11 @@ class _ComponentBuilder(IdentityBuilder):
         return name, is_planners or not _is_torchrec(cls)
 
     def is_called_from_outside(self, cls: type, name: str) -> bool:
-        return name in _audit.AUDIT.names or name in _PROTOCOLS
+        return name in _audit.AUDIT.names or super().is_called_from_outside(cls, name)
 
     def is_harmless(self, function: FunctionType, what: str) -> bool:
-        if what in _HARMLESS_CALLS:
-            return True
         # TorchRec computes names only on hardware configurations, all of whose members count.
-        is_lookup = what in ("builtins.getattr", "builtins.type")
-        is_listed = is_lookup or what in _HARMLESS_IN.get(function.__code__.co_name, ())
-        return is_listed and is_from_module(function, _audit.MODULES)
+        return what in ("builtins.getattr", "builtins.type") and _is_planners(function)
 
     def library(self, name: str, place: str, *, is_pure: bool | None = None) -> str:
         self.reached_scale_up |= name.endswith(".EmbeddingOffloadScaleupProposer")

@@ -18,7 +18,7 @@ import plankey
 from plankey._code import Identity, Unknown
 
 from . import _audit, _context, _request
-from ._components import READS_MEMORY, Components
+from ._components import READS_MEMORY, Code, Components
 from ._describe import Describer, reestimates
 from ._parts import parts_of
 
@@ -33,7 +33,7 @@ class Unidentified(plankey.InvalidError):
         self.cause = f"{unknown.place}: cannot identify {unknown.what}"
 
     def __str__(self) -> str:
-        return f"{self.cause}; a __plankey__ method or salt= has it taken on trust"
+        return f"{self.cause}; pass in what it gives, or stand for it with salt= or a hook"
 
 
 class Request(NamedTuple):
@@ -78,6 +78,32 @@ class Keys:
         self.reads_memory = False
         """Whether code in either key can see the devices' memory, which a key holds in steps."""
 
+        self.estimating: Code | None = None
+        self.searching: Code | None = None
+        """The user's code that each half runs, once a key has been made. None if there is none."""
+
+        self.is_salted = salt not in (None, *_EMPTY_SALTS)
+        self._enumerator: Identity | None = None
+        self._tables: Mapping[str, Any] = {}
+
+    def enumerator(self) -> Identity:
+        """As it was when this was first called, which is best done before it has enumerated."""
+        self._enumerator = self._enumerator or self._components.enumerator()
+        return self._enumerator
+
+    def tensors(self) -> dict[str, Any]:
+        """Those whose elements no key holds, by name."""
+        if not (self.estimating or self.searching):
+            return {}
+        model = self._components.model
+        others = {k: t for k, t in self._tables.items() if not (id(t) in model.places or t.is_meta)}
+        return model.tensors | others
+
+    @property
+    def has_own_order(self) -> bool:
+        """Whether code of the user's orders the options."""
+        return not (self._components.audited and _enumerates_as_stock(self._parts._enumerator))
+
     def _shared(self, describer: Describer) -> tuple[dict[str, Any], dict[str, Any]]:
         """A context's source form without code; and, by place, the settings that need code."""
         parts, reserved, release = self._parts, self._reserved, self.loaded.release
@@ -111,9 +137,11 @@ class Keys:
         source, custom = self._shared(describer)
         inputs, is_stock = self._inputs(describer)
         is_precise = is_stock and release is not None and release.is_precise
+        if not is_precise:
+            self.estimating = self._components.code(Components.estimating)
         source["planner"] |= {"inputs": inputs, **self._code(custom, modules, tables, is_precise)}
         if not is_precise:
-            inputs["code"] = self._accept(self._components.estimating(tables), salt_covers=False)
+            inputs["code"] = self._accept(self.estimating, salt_covers=False)
         source["tables"] = [{"fqn": fqn, "shape": list(t.shape)} for fqn, t in tables.items()]
         return Request(plankey.Context({**source, "search_space": []}), tables, modules)
 
@@ -160,12 +188,13 @@ class Keys:
 
         is_stock: whether the estimators are identified without their code.
         """
-        components, identity = self._components, None
+        components, code, self._tables = self._components, None, tables
         if is_stock or not reestimates(self._parts):
             if components.audited and not custom:
                 return {}
-            identity = components.searching(custom, modules, tables)
-        return {"code": self._accept(identity or components.everything(custom, tables))}
+            code = components.code(lambda now: now.searching(custom, modules))
+        self.searching = code or components.code(lambda now: now.everything(custom))
+        return {"code": self._accept(self.searching)}
 
     def _order(self, search_space: Sequence[Any]) -> dict[str, Any]:
         """What decides the order of a table's options, by which ties are broken.
@@ -178,22 +207,27 @@ class Keys:
         orders = {s.path: _request.unusual_order(s.sharder, device) for s in self._found}
         if any(orders.values()):
             described["sharding_type_order"] = orders
-        if self._components.audited and _enumerates_as_stock(self._parts._enumerator):
+        if not self.has_own_order:
             return described
-        identity = self._components.enumerator()
+        identity = self.enumerator()
         described["enumerator"] = identity.entries
         if identity.unknown:  # Then only the order shows what it did.
-            kinds = {(option.fqn, option.sharding_type): None for option in search_space}
-            described["option_order"] = plankey.key(list(kinds)).hex()
+            described["option_order"] = order_of(search_space).hex()
         return described
 
-    def _accept(self, identity: Identity, *, salt_covers: bool = True) -> dict[str, str]:
+    def _accept(self, code: Code | None, *, salt_covers: bool = True) -> dict[str, str]:
         """The entries. Raises Unidentified for an unknown that neither hook nor salt covers."""
-        if identity.unknown and not (salt_covers and self._salt not in (None, *_EMPTY_SALTS)):
+        assert code is not None
+        identity = code.identity
+        if identity.unknown and not (salt_covers and self.is_salted):
             raise Unidentified(identity.unknown[0])
         self.trusted |= dict.fromkeys(identity.trusted + identity.unknown)
         self.reads_memory |= READS_MEMORY in identity.entries
         return identity.entries
+
+
+def order_of(search_space: Sequence[Any]) -> plankey.Key:
+    return plankey.key(list({(option.fqn, option.sharding_type): None for option in search_space}))
 
 
 def _enumerates_as_stock(enumerator: Any) -> bool:

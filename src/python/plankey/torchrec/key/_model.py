@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -17,8 +18,7 @@ from plankey._rules import attributes, class_name
 # Children, tensors and hooks.
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 
-# Code that names one of these can get at any buffer.
-_BUFFER_GETTERS = ("buffers", "named_buffers", "get_buffer", "_buffers")
+_DEVICE = re.compile(r"(cuda|xpu|mtia|hpu|npu):\d+")
 
 # It runs only when the model is built, and draws random numbers.
 INITIALISER = "init_fn"
@@ -45,9 +45,12 @@ def _is_torchs(cls: type) -> bool:
     return cls.__module__.startswith("torch.")
 
 
-def is_data(tensor: torch.Tensor) -> bool:
-    """Whether it has elements that training does not set: a buffer, or a frozen parameter."""
-    return not (tensor.requires_grad or tensor.is_meta or nn.parameter.is_lazy(tensor))
+def without_index(thing: Any) -> Any:
+    """Each rank holds its own device, or the name of it. All count as the first."""
+    if type(thing) is torch.device:
+        return torch.device(thing.type, 0) if thing.index else thing
+    found = type(thing) is str and ":" in thing and _DEVICE.fullmatch(thing)
+    return f"{found[1]}:0" if found else thing
 
 
 class Model:
@@ -55,6 +58,9 @@ class Model:
         self.root = root
         self.places: dict[int, str] = {}
         """Where each module, parameter and buffer is first met, by its id."""
+
+        self.tensors: dict[str, torch.Tensor] = {}
+        """Those that have elements, by place. Code that reads those is seen to do so."""
 
         self.modules: list[nn.Module] = []
         self._groups: dict[int, _Group] = {}
@@ -66,8 +72,10 @@ class Model:
             self.places[id(module)] = place
             self.modules.append(module)
             for name, tensor in (*module._parameters.items(), *module._buffers.items()):
-                if tensor is not None:
-                    self.places.setdefault(id(tensor), f"{place}.{name}")
+                if tensor is not None and id(tensor) not in self.places:
+                    self.places[id(tensor)] = f"{place}.{name}"
+                    if not tensor.is_meta:
+                        self.tensors[f"{place}.{name}"] = tensor
             children: Any = module._modules.items()
             pending += [(f"{place}.{name}", child) for name, child in reversed(children)]
         self.classes = {type(module) for module in self.modules}
@@ -129,7 +137,7 @@ class Model:
             children = [(name, self.places.get(id(item))) for name, item in module._modules.items()]
             facts.append((place, cls.__qualname__, children, self._tensors(module, place, group)))
             if _is_torchs(cls) and ATOMS.issuperset(map(type, held.values())):
-                facts.append(held)
+                facts.append({name: without_index(item) for name, item in held.items()})
                 continue
             if not _is_torchs(cls):
                 group.classes[cls] = None
@@ -151,10 +159,6 @@ class Model:
             facts.append((name, self.places.get(id(tensor)), shape, kind))
             for key, item in vars(tensor).items():
                 group.parameter_data.append(_Deferred(key, f"{place}.{name}.{key}", item))
-            if is_data(tensor) and (name in module._buffers or name not in ("weight", "bias")):
-                contents = f"the contents of {place}.{name}", tensor.detach()
-                getters = _BUFFER_GETTERS if name in module._buffers else ("_parameters",)
-                group.deferred.extend(_Deferred(getter, *contents) for getter in (name, *getters))
         return facts
 
     def _plain(
@@ -167,10 +171,8 @@ class Model:
     ) -> str:
         """Text for the data in `thing`. If it holds more, `origin` goes into `deferred`."""
         cls = type(thing)
-        if cls is torch.device:  # Each rank holds its own.
-            return f"device {thing.type}"
-        if cls in ATOMS or cls in (torch.dtype, torch.Size):
-            return repr(thing)
+        if cls in ATOMS or cls in (torch.dtype, torch.Size, torch.device):
+            return repr(without_index(thing))
         if id(thing) in self.places:
             deferred.append(origin)  # It may lead from a sharded module to the rest of the model.
             return self.places[id(thing)]
@@ -179,7 +181,7 @@ class Model:
             return f"{cls.__qualname__}.{thing._name_}={thing._value_!r}"
         if depth < 8 and cls in (list, tuple, dict, set, frozenset):
             if cls in (list, tuple) and ATOMS.issuperset(map(type, thing)):
-                return repr(thing)
+                return repr(cls(map(without_index, thing)))
             items = thing.items() if cls is dict else thing
             pieces = [self._plain(item, origin, deferred, classes, depth + 1) for item in items]
             return (
@@ -190,7 +192,9 @@ class Model:
             fields = attributes(thing)
             fields.pop(INITIALISER, None)
             for name, item in fields.items():
-                if type(item) not in ATOMS:
+                if type(item) is str:
+                    fields[name] = without_index(item)
+                elif type(item) not in ATOMS:
                     field = _Deferred(name, f"{origin.place}.{name}", item)
                     fields[name] = [self._plain(item, field, deferred, classes, depth + 1)]
             return f"{cls.__qualname__}{fields!r}"

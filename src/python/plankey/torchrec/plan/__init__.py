@@ -1,5 +1,6 @@
 """The options that a search chose, as a stored plan, and the way back from one."""
 
+from ._changes import Snapshot, put_back
 from ._fields import FIELDS, PLACED, Fields, Holdings
 from ._lazy import LazyList, shallow_copy
 from ._options import MALFORMED, NOTES, TIERS, attributes_of, place_of, storage_of
@@ -19,11 +20,13 @@ __all__ = [
     "Holdings",
     "Inputs",
     "LazyList",
+    "Snapshot",
     "Stored",
     "attributes_of",
     "encode",
     "is_stock_around",
     "place_of",
+    "put_back",
     "restore",
     "shallow_copy",
     "shortcut",

@@ -1,0 +1,293 @@
+"""The plain data that a search changes on its own components, which a hit puts back.
+
+A change is `[path, kind, data]`. The path leads from the planner, through attributes and items, to
+an object that was there before. That object is changed in place, since the job may hold it too.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import functools
+import operator
+import os
+import random
+import re
+import types
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+from torch import nn
+from torchrec.distributed.planner import types as planning
+
+from plankey._code import ATOMS
+from plankey._codec import Codec, Unstorable, is_data_class
+from plankey._origin import is_users_module
+from plankey._rules import attributes
+from plankey._watch import plain
+
+from ..key import AUDIT, COMPONENTS, state_of
+
+_MAX_OBJECTS = 100_000
+_MAX_DEPTH = 8
+
+# They run around the search, or are inputs that it must leave alone.
+_NOT_OWN = ("_callbacks", "_storage_reservation", "_topology", "_constraints")
+
+# What a search is handed, and keeps only while it runs. Iterators and displays are scratch too.
+_SCRATCH = (planning.ShardingOption, planning.Shard, planning.Topology, planning.DeviceHardware)
+_DISPLAYS = ("tqdm", "rich", "logging")
+
+
+class _Kind(NamedTuple):
+    """How to read and set all that one object holds directly."""
+
+    get: Callable[[Any], Any]
+    put: Callable[[Any, Any], object]
+
+
+def _refill(fill: str) -> Callable[[Any, Any], object]:
+    return lambda thing, items: (thing.clear(), getattr(thing, fill)(items))
+
+
+def _set_items(thing: Any, items: dict[Any, Any]) -> None:
+    thing.clear()
+    for name, item in items.items():  # A Counter's `update` would add.
+        thing[name] = item
+
+
+_TABLE = _Kind(dict, _set_items)
+_OBJECT = _Kind(lambda thing: dict(vars(thing)), lambda thing, held: _set_items(vars(thing), held))
+_CONTAINERS = {
+    **dict.fromkeys(
+        (dict, collections.OrderedDict, collections.defaultdict, collections.Counter), _TABLE
+    ),
+    **dict.fromkeys((list, collections.deque), _Kind(list, _refill("extend"))),
+    set: _Kind(set, _refill("update")),
+}
+_NUMBERS = {
+    numpy.ndarray: _Kind(numpy.copy, numpy.copyto),
+    random.Random: _Kind(random.Random.getstate, random.Random.setstate),
+    torch.Generator: _Kind(torch.Generator.get_state, torch.Generator.set_state),
+    numpy.random.RandomState: _Kind(
+        numpy.random.RandomState.get_state, numpy.random.RandomState.set_state
+    ),
+    numpy.random.Generator: _Kind(
+        operator.attrgetter("bit_generator.state"),
+        lambda thing, state: setattr(thing.bit_generator, "state", state),
+    ),
+}
+
+
+def _kind(thing: Any) -> _Kind | None:
+    cls = type(thing)
+    if cls is numpy.ndarray and (thing.dtype.hasobject or not thing.flags.writeable):
+        return None
+    if known := _CONTAINERS.get(cls) or _NUMBERS.get(cls):
+        return known
+    is_own = is_users_module(str(cls.__module__)) or not COMPONENTS.isdisjoint(cls.__mro__)
+    is_data = not isinstance(thing, (type, nn.Module, torch.Tensor, dict, list, *_SCRATCH))
+    has_attributes = (is_own and is_data and cls.__dictoffset__) or cls is types.SimpleNamespace
+    return _OBJECT if has_attributes else None
+
+
+class Snapshot:
+    """The objects that a planner's components hold under these names, as they are now."""
+
+    def __init__(self, planner: Any, names: Collection[str]) -> None:
+        self._names = names
+        self._objects: dict[int, tuple[list[Any], Any, _Kind, Any]] = {}
+        pending = collections.deque([([], planner, _OBJECT)])
+        while pending and len(self._objects) < _MAX_OBJECTS:
+            path, thing, kind = pending.popleft()
+            if id(thing) in self._objects:
+                continue
+            held = kind.get(thing)
+            self._objects[id(thing)] = path, thing, kind, held
+            steps = self._steps(thing, held) if kind is _OBJECT else ()
+            if kind is _TABLE or type(held) is list:
+                steps = list(held if kind is _TABLE else range(len(held)))
+            for step in steps if len(path) < _MAX_DEPTH else ():
+                item = _owner(held[step])
+                if type(item) not in ATOMS and (inner := _kind(item)):
+                    pending.append(([*path, step], item, inner))
+
+    def _steps(self, thing: Any, held: Iterable[str]) -> list[str]:
+        """Another thread may change an attribute that the search never names."""
+        skipped = {*state_of(type(thing)), *_NOT_OWN}
+        is_component = not COMPONENTS.isdisjoint(type(thing).__mro__)
+        named = [n for n in held if is_component or n in self._names or n in AUDIT.names]
+        return [name for name in named if name not in skipped]
+
+    def _changed(self) -> Iterator[tuple[list[Any], Any, _Kind, Any, Any]]:
+        for path, thing, kind, old in self._objects.values():
+            new = kind.get(thing)
+            if kind is _OBJECT:
+                names = self._steps(thing, old | new)
+                if any(old.get(name, self) is not new.get(name, self) for name in names):
+                    yield path, thing, kind, _only(old, names), _only(new, names)
+            elif not _is_same(thing, old, new):
+                yield path, thing, kind, old, new
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """For the block, these objects are as they were. So any other change shows."""
+        undo = []
+        try:
+            for _, thing, kind, old, new in list(self._changed()):
+                undo.append((kind, thing, now := kind.get(thing)))
+                others = {k: v for k, v in now.items() if k not in new} if kind is _OBJECT else None
+                kind.put(thing, old if others is None else _only(others | old, [*now, *old]))
+            yield
+        finally:
+            for kind, thing, now in undo:
+                kind.put(thing, now)
+
+    def changes(self, space: list[Any]) -> list[Any]:
+        """Raises Unstorable for a change that cannot be put back."""
+        names = {text for o in space for text in (o.fqn, o.sharding_type, o.compute_kernel)}
+        words = set(re.findall(r"[^\W\d_]+", " ".join([*names, *self._names, *AUDIT.names])))
+        found = []
+        for path, thing, kind, old, new in self._changed():
+            if path and type(thing).__module__.startswith("torchrec."):
+                continue  # TorchRec's own components fill in what they need.
+            try:
+                made = _Writer(words).change(thing, kind, old, new, path)
+                found += [[Codec().dump(path), *one] for one in made]
+            except Unstorable as error:
+                raise Unstorable(
+                    f"planning changes {_name(path)}, and a hit could not do the same: {error}; "
+                    "keep it in a local variable, or set it before planning"
+                ) from None
+        return found
+
+
+def _name(path: list[Any]) -> str:
+    return "planner" + "".join(f".{step}" if type(step) is str else f"[{step}]" for step in path)
+
+
+def _owner(item: Any) -> Any:
+    return item.__self__ if type(item) is types.MethodType else item
+
+
+def _only(held: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: held[name] for name in names if name in held}
+
+
+def _is_same(thing: Any, old: Any, new: Any) -> bool:
+    if type(thing) in _NUMBERS:
+        return bool(Codec().dump(old) == Codec().dump(new))
+    if type(old) is set:
+        return bool(old == new)
+    pairs = [(old, new), (old.values(), new.values())] if type(old) is dict else [(old, new)]
+    return len(old) == len(new) and all(all(map(operator.is_, a, b)) for a, b in pairs)
+
+
+class _Scratch(Exception):
+    """The data holds something that only the search has a use for."""
+
+
+class _Text(Unstorable):
+    pass
+
+
+class _Writer(Codec):
+    """Text may be a secret. So it is stored only if the code or the tables have all its words."""
+
+    def __init__(self, words: set[str]) -> None:
+        super().__init__()
+        self._words = words
+
+    def stand_in(self, thing: Any) -> Any:
+        cls = type(thing)
+        is_handed = isinstance(thing, (*_SCRATCH, Iterator)) or COMPONENTS & {*cls.__mro__}
+        if is_handed or cls.__module__.partition(".")[0] in _DISPLAYS:
+            raise _Scratch
+        return NotImplemented if plain(thing) is thing else plain(thing)
+
+    def _checked(self, thing: Any) -> Any:
+        stored = self.dump(thing)
+        for text in _texts(thing):
+            is_known = self._words.issuperset(re.findall(r"[^\W\d_]+", text))
+            if not is_known or re.search(r"\d{20}", text):
+                raise _Text("it holds text, which may be a secret")
+        return stored
+
+    def change(self, thing: Any, kind: _Kind, old: Any, new: Any, path: list[Any]) -> list[Any]:
+        self._checked([step for step in path if type(step) is not str or not step.isidentifier()])
+        if type(thing) in _NUMBERS:
+            return [["all", self.dump(new)]]
+        if kind is _OBJECT:
+            return self._attributes(old, new)
+        with contextlib.suppress(_Scratch):
+            if kind is _TABLE and list(new)[: len(old)] == list(old):
+                fresh = {k: v for k, v in new.items() if old.get(k, self) is not v}
+                return [["items", self._checked(fresh)]]
+            if type(old) is list and len(old) <= len(new) and all(map(operator.is_, old, new)):
+                return [["more", self._checked(new[len(old) :])]]
+            return [["all", self._checked(new)]]
+        return []
+
+    def _attributes(self, old: dict[str, Any], new: dict[str, Any]) -> list[Any]:
+        stored, lazy = {}, None
+        for name, item in new.items():
+            try:
+                if old.get(name, self) is not item:
+                    stored[name] = self._checked(item)
+            except _Scratch:
+                continue
+            except Unstorable as error:
+                # Something that is loaded on first use is loaded again when it is next needed.
+                is_result = isinstance(error, _Text) and not name.startswith("_")
+                if is_result or (old.get(name) is not None and type(item) not in _NUMBERS):
+                    raise Unstorable(f"{name}: {error}") from None
+                lazy = Unstorable(f"{name}: {error}")
+        if lazy and any(type(new[name]) is bool for name in stored):  # It may say "loaded".
+            raise lazy
+        gone = [name for name in old if name not in new]
+        return [["attributes", [stored, gone]]] if stored or gone else []
+
+
+def _texts(thing: Any) -> Iterator[str]:
+    """Those in data that the codec has accepted."""
+    if isinstance(thing, str | bytes):
+        yield thing if isinstance(thing, str) else thing.hex()
+    elif isinstance(thing, dict):
+        yield from _texts(list(thing.items()))
+    elif isinstance(thing, list | tuple | set | frozenset | collections.deque):
+        for item in thing:
+            yield from _texts(item)
+    elif is_data_class(type(thing)) and not isinstance(thing, enum.Enum):
+        yield from _texts(list(attributes(thing).values()))
+    elif isinstance(thing, numpy.ndarray):
+        yield from _texts(thing.tolist() if thing.dtype.kind in "US" else [])
+    elif isinstance(thing, os.PathLike):
+        yield str(thing)
+
+
+def put_back(planner: Any, changes: Iterable[Any]) -> Callable[[], None]:
+    """Gives a function that makes the changes. Raises Unstorable if they do not fit."""
+    codec, steps = Codec(), list[Callable[[], object]]()
+    for path, how, data in changes:
+        thing, kind = planner, _OBJECT
+        for step in codec.load(path):
+            thing = _owner((vars(thing) if kind is _OBJECT else thing)[step])
+            if (inner := _kind(thing)) is None:
+                raise Unstorable("it changes something that is not a component's own data")
+            kind = inner
+        if how == "attributes":
+            held = {k: v for k, v in vars(thing).items() if k not in data[1]}
+            new = held | codec.load_fields(data[0])
+        else:
+            new = codec.load(data)
+            new = dict(thing) | new if how == "items" else [*thing, *new] if how == "more" else new
+        steps.append(functools.partial(kind.put, thing, new))
+
+    def apply() -> None:
+        for step in steps:
+            step()
+
+    return apply
