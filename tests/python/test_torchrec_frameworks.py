@@ -3,26 +3,15 @@
 import contextlib
 import json
 import sys
-from unittest import mock
 
 import pytest
-from torchrec.distributed.planner import estimator
-from torchrec_growing import converting, with_placeholders, with_variants
+from torchrec_growing import converting, patched_estimates, with_placeholders, with_variants
 from torchrec_jobs import GIB
 from torchrec_launch import launch
 
 from plankey.torchrec import CachedPlanner
 
 JOBS = {"placeholders": with_placeholders, "variants": with_variants, "patched": with_variants}
-
-
-def patched_estimates():
-    """A framework also teaches TorchRec's estimators its kernel, so no audit covers them."""
-    config = estimator.HardwarePerfConfig
-    stock = config.get_device_bw
-    return mock.patch.object(
-        config, "get_device_bw", lambda *arguments, **keywords: stock(*arguments, **keywords)
-    )
 
 
 def run(name, cache, less=0, **options):

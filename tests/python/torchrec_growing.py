@@ -10,6 +10,7 @@ from torchrec.distributed.planner import (
     EmbeddingShardingPlanner,
     ParameterConstraints,
     enumerators,
+    estimator,
     planners,
     proposers,
     types,
@@ -154,6 +155,15 @@ def converting():
         return made
 
     return mock.patch.object(planners, "to_sharding_plan", convert)
+
+
+def patched_estimates():
+    """A framework also teaches TorchRec's estimators its kernel, so no audit covers them."""
+    config = estimator.HardwarePerfConfig
+    stock = config.get_device_bw
+    return mock.patch.object(
+        config, "get_device_bw", lambda *arguments, **keywords: stock(*arguments, **keywords)
+    )
 
 
 def with_variants(less=0):
