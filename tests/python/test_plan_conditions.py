@@ -158,6 +158,17 @@ def test_the_classes_of_the_inputs_count(cache, module, hold, by_request):
 
 
 @pytest.mark.parametrize(
+    "data",
+    ["_limits = [{}]", "costs = numpy.ones({})", "path = Path('{}')", "rule = Policy([{}])"],
+)
+def test_any_data_of_a_class_counts(cache, module, data):
+    source = "import numpy\nfrom pathlib import Path\n"
+    source += "class Policy:\n  def __init__(self, n): self.n = n\nclass Config:\n  "
+    configs = (module(source + data.format(number)).Config for number in (1, 2, 1))
+    assert [cache.plan(job(one), gives(1)).hit for one in configs] == [False, False, True]
+
+
+@pytest.mark.parametrize(
     "given_as", [lambda source: source, Context, lambda source: lambda: source]
 )
 @pytest.mark.parametrize("hold", [lambda sizes: sizes, lambda sizes: [0, {"x": Holder(sizes)}]])

@@ -75,7 +75,7 @@ class _Conditions:
         self._source, self._make_plan = context, make_plan
         self._watch = Watch(own=self._work_out, only_files=True)
         self._classes: dict[str, type] = {}
-        self._code: dict[str, dict[str, str]] = {}
+        self._code: dict[str, dict[str, bytes]] = {}
         self._context: Context | None = None
         self._order: Key | None = None
         self.request = None if request is None else Context(request)
@@ -99,14 +99,14 @@ class _Conditions:
     def run(self) -> Any:
         # Code is identified first, since planning may change the data of its classes.
         for root in (_PLANNER, *self._classes):
-            for entry, text in self._code_of(root).items():
-                self._watch.add(f"{_CODE}{entry} via {root}{_PYTHON}", bytes(key(text)))
+            for name, digest in self._code_of(root).items():
+                self._watch.add(name, digest)
         if self._order:
             self._watch.add(_ORDER, bytes(self._order))
         return stored_form(self._watch.run(self._make_plan))
 
-    def _code_of(self, root: str) -> dict[str, str]:
-        """Empty if this caller has no such code."""
+    def _code_of(self, root: str) -> dict[str, bytes]:
+        """The conditions for what a root reaches. Empty if this caller has no such code."""
         if root not in self._code:
             thing: Any = self._make_plan
             if root != _PLANNER:
@@ -119,10 +119,18 @@ class _Conditions:
             for place, text in reached.items():
                 name = place.rpartition("<locals>.")[2]  # Equal lambdas are one planner anywhere.
                 found[name] = found.get(name, "") + text
-            self._code[root] = found and found | {_REACH: "\n".join(sorted(found))}
+            if found:
+                found[_REACH] = "\n".join(sorted(found))
+            self._code[root] = {
+                f"{_CODE}{name} via {root}{_PYTHON}": bytes(key(text))
+                for name, text in found.items()
+            }
         return self._code[root]
 
     def _work_out(self, name: str) -> bytes | None:
+        if name.startswith(_CODE) and name.endswith(_PYTHON):
+            code = self._code_of(name.removesuffix(_PYTHON).rpartition(" via ")[2])
+            return code.get(name, bytes(32)) if code else None
         if name == _ORDER:
             return self._order and bytes(self._order)
         if name.startswith(self._lead()):
@@ -130,13 +138,10 @@ class _Conditions:
             return bytes(key(name))
         if name.startswith(_ORDER):
             raise UnfitError(name)
-        entry, via, root = name.removeprefix(_CODE).removesuffix(_PYTHON).rpartition(" via ")
-        if not (via and name.endswith(_PYTHON) and (code := self._code_of(root))):
-            return None
-        return bytes(key(code.get(entry)))
+        return None
 
     def digest(self, name: str) -> bytes | None:
-        return self._watch.digest(name)
+        return self._code.get(_PLANNER, {}).get(name) or self._watch.digest(name)
 
     def recorded(self) -> dict[str, bytes]:
         if self._watch.unstable:

@@ -6,9 +6,10 @@ import collections
 import contextlib
 import functools
 import sys
-from types import FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from plankey._core import key
 from plankey._rules import class_name
 
 from . import _bytecode, _libraries
@@ -26,18 +27,21 @@ class _Outline:
         self._constants: dict[tuple[str, str], object] = {}
         self._stored: set[tuple[str, str]] = set()
         self._seen: dict[int, object] = {}
+        self._is_library = functools.cache(_libraries.ALL.__contains__)
         self._queue = collections.deque((thing, 0) for thing in things)
         while self._queue:
-            self._visit(*self._queue.popleft())
+            thing, depth = self._queue.popleft()
+            if type(thing) not in ATOMS and id(thing) not in self._seen:
+                self._seen[id(thing)] = thing
+                self._visit(thing, depth)
         for (module, name), item in self._constants.items():
             if (module, name) not in self._stored:
                 self.entries[name].append(_text(item))
 
     def _visit(self, thing: Any, depth: int) -> None:
-        if type(thing) in ATOMS or id(thing) in self._seen:
-            return
-        self._seen[id(thing)] = thing
-        cls = type(thing := _libraries.seen_through(thing))
+        if type(thing) is not FunctionType or thing.__dict__:
+            thing = _libraries.seen_through(thing)
+        cls = type(thing)
         if cls is FunctionType:
             self._function(thing)
         elif issubclass(cls, type):
@@ -51,7 +55,7 @@ class _Outline:
             self._queue.append((cls, 0))
             attributes = _libraries.own_attributes(thing)
             held: Any = thing.values() if cls is dict else thing if cls in (list, tuple) else ()
-            if cls.__module__ not in _libraries.ALL or "_modules" in attributes:
+            if not self._is_library(cls.__module__) or "_modules" in attributes:
                 held = attributes.values()
             self._queue.append((attributes.get("__wrapped__"), depth))
             if depth < _MAX_DEPTH:
@@ -60,45 +64,68 @@ class _Outline:
                 ]
 
     def _function(self, function: FunctionType) -> None:
-        cells = {}
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with contextlib.suppress(ValueError):  # It has no value yet.
-                cells[name] = cell.cell_contents
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        self._queue += [(item, 0) for item in (*cells.values(), *defaults)]
-        if _libraries.is_own_function(function):
-            return
         code, space = function.__code__, function.__globals__
-        scan, module = _bytecode.scan(code), _libraries.module_of(function)
+        cells: dict[str, Any] = {}
+        defaults: list[Any] = []
+        if function.__closure__:
+            cells = dict(zip(code.co_freevars, map(_contents, function.__closure__), strict=True))
+            self._queue += [(item, 0) for item in cells.values()]
+        if function.__defaults__ or function.__kwdefaults__:
+            defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+            self._queue += [(item, 0) for item in defaults]
+        module = _libraries.module_of(function)
+        if self._is_library(module) and _libraries.is_own_function(function):
+            return
+        scan, uses = _scanned(code)
         # A nested function's defaults are a way to close over data.
         is_nested = "<" in function.__qualname__ and not function.__name__.startswith("__")
-        given = "" if is_nested else _text(defaults)
+        given = "" if is_nested or not defaults else _text(defaults)
         self.entries[function.__qualname__].append(scan.digest + given)
-        self._stored.update((module, name) for is_global, name in scan.stores if is_global)
+        if scan.stores:
+            self._stored.update((module, name) for is_global, name in scan.stores if is_global)
         imported = {item.variable: _imported(item, space) for item in scan.imports}
-        for use in scan.uses:
-            owner, name = module, use.name
-            item = imported.get(name) or (space if use.is_global else cells).get(name)
-            is_global = use.is_global or name in imported
-            for step in use.attributes:
+        for is_global, name, steps in uses:
+            owner, item = module, imported.get(name) or (space if is_global else cells).get(name)
+            if item is None:  # Most are built in.
+                continue
+            if type(item) is FunctionType:
+                self._queue.append((item, 0))
+                continue
+            is_global |= name in imported
+            for step in steps:
                 if not isinstance(item, ModuleType):
                     break
                 owner, name, item, is_global = item.__name__, step, vars(item).get(step), True
-            if owner == module or owner not in _libraries.ALL:
+            if owner == module or not self._is_library(owner):
                 if is_global and item is not None and name[:2] != "__" and is_constant(item):
                     self._constants[owner, name] = item
                 self._queue.append((item, 0))
 
     def _class(self, cls: type) -> None:
-        if cls.__module__ in _libraries.ALL:
+        if self._is_library(cls.__module__):
             return
         members = {name: item for name, item in vars(cls).items() if name not in BOOKKEEPING}
-        data = {name: item for name, item in members.items() if not name.startswith("_")}
-        data |= {name: item for name, item in members.items() if is_constant(item)}
-        self.entries[cls.__qualname__].append(_text([cls.__bases__, data]))
+        texts = [_text(cls.__bases__)]
+        for name, item in members.items():
+            # Names between underscores are those of Python, enums and pydantic.
+            if not name[:1] == name[-1:] == "_" or type(item) in ATOMS:
+                texts += name, _text(item)
+        self.entries[cls.__qualname__].append(" ".join(texts))
         self._queue += [(item, 1) for item in (*cls.__bases__, *members.values())]
+
+
+@functools.lru_cache(maxsize=8192)
+def _scanned(code: CodeType) -> tuple[_bytecode.Scan, list[tuple[bool, str, tuple[str, ...]]]]:
+    """With each of its uses of a variable once."""
+    scan = _bytecode.scan(code)
+    return scan, list(dict.fromkeys((use.is_global, use.name, use.attributes) for use in scan.uses))
+
+
+def _contents(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # It has no value yet.
+        return None
 
 
 def _imported(item: _bytecode.Import, space: dict[str, Any]) -> object:
@@ -113,10 +140,12 @@ def _imported(item: _bytecode.Import, space: dict[str, Any]) -> object:
 
 
 def _text(thing: Any, depth: int = 0) -> str:
-    """Plain data in full, and of anything else the name of its class."""
+    """Data in full, and of anything else the name of its class."""
     cls = type(thing)
     if cls in ATOMS:
         return hex(thing) if cls is int else repr(thing)
+    if cls is FunctionType:
+        return str(thing.__name__)
     if isinstance(thing, type):
         return class_name(thing)
     if depth < 8 and isinstance(thing, list | tuple | set | frozenset | dict):
@@ -126,8 +155,14 @@ def _text(thing: Any, depth: int = 0) -> str:
     held = _libraries.own_attributes(thing)
     if "_value_" in held:  # An enum's.
         return _text((cls, held.get("_name_"), held["_value_"]), depth + 1)
-    is_data = depth < 8 and hasattr(cls, "__dataclass_fields__")
-    return class_name(cls) + (_text(held, depth + 1) if is_data else "")
+    if depth < 8 and hasattr(cls, "__dataclass_fields__"):
+        return class_name(cls) + _text(held, depth + 1)
+    if not (hasattr(cls, "__get__") or callable(thing)):
+        with contextlib.suppress(Exception):  # It has no form, or its hook raises.
+            return key(thing).hex()
+    # Objects may lead anywhere, so this goes only a few levels into them.
+    is_users = depth < 5 and cls.__module__ not in _libraries.ALL
+    return class_name(cls) + (_text(held, max(depth, 3) + 1) if is_users else "")
 
 
 def code_only(*things: Any) -> dict[str, str]:
