@@ -3,6 +3,7 @@
 
 #include "context/outline.h"
 #include "pin/pin.h"
+#include "plan/diff.h"
 
 /* Takes the bytes, which may be NULL after a failure. */
 static PyObject *take_bytes(plankey_status status, plankey_bytes *bytes) {
@@ -15,17 +16,18 @@ static PyObject *take_bytes(plankey_status status, plankey_bytes *bytes) {
 }
 
 /* Takes a pin, which is NULL after a failure. Gives its file's bytes, the msgpack of its plan and
- * of its context, and its key or None. */
+ * of its context, its key or None, and the doubles of its ranks' times. */
 static PyObject *take_pin(plankey_status status, plankey_pin *pin) {
     plankey_bytes *plan = NULL;
     plankey_bytes *context = NULL;
     PyObject *parts = NULL;
     if (pk_py_check(status) == 0 && pk_py_check(plankey_plan_encode(pin->plan, &plan)) == 0 &&
         pk_py_check(pk_context_export_outline(pin->context, &context)) == 0) {
-        parts = Py_BuildValue("NNNN", pk_py_from_bytes(pk_buffer_span(&pin->file)),
+        parts = Py_BuildValue("NNNNN", pk_py_from_bytes(pk_buffer_span(&pin->file)),
                               pk_py_from_bytes(pk_bytes_span(plan)),
                               pk_py_from_bytes(pk_bytes_span(context)),
-                              pin->has_key ? pk_py_from_key(&pin->key) : Py_NewRef(Py_None));
+                              pin->has_key ? pk_py_from_key(&pin->key) : Py_NewRef(Py_None),
+ PyBytes_FromStringAndSize((const char *)pin->times.data, (Py_ssize_t)pin->times.size));
     }
     plankey_bytes_free(plan);
     plankey_bytes_free(context);
@@ -118,6 +120,22 @@ static PyObject *pin_publish(PyObject *module, PyObject *arguments) {
                : NULL;
 }
 
+static PyObject *pin_moved_bytes(PyObject *module, PyObject *arguments) {
+    pk_span data[2];
+    plankey_plan *plans[2] = {0};
+    plankey_diff *diff = NULL;
+    pk_moves moves = {0};
+    (void)module;
+    bool found = PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &data[0], pk_py_to_bytes, &data[1]) &&
+                 pk_py_check(plankey_plan_decode(data[0].data, data[0].size, &plans[0])) == 0 &&
+                 pk_py_check(plankey_plan_decode(data[1].data, data[1].size, &plans[1])) == 0 &&
+                 pk_py_check(pk_diff_plans(plans[0], plans[1], &diff, &moves)) == 0;
+    plankey_diff_free(diff);
+    plankey_plan_free(plans[0]);
+    plankey_plan_free(plans[1]);
+    return found ? PyLong_FromLongLong(moves.bytes) : NULL;
+}
+
 static PyObject *context_outline(PyObject *module, PyObject *object) {
     plankey_context *context = NULL;
     plankey_bytes *bytes = NULL;
@@ -136,6 +154,7 @@ int pk_py_add_pin(PyObject *module) {
         {"pin_fetch", pin_fetch, METH_VARARGS, NULL},
         {"pin_prepare", pin_prepare, METH_VARARGS, NULL},
         {"pin_publish", pin_publish, METH_VARARGS, NULL},
+        {"pin_moved_bytes", pin_moved_bytes, METH_VARARGS, NULL},
         {"context_outline", context_outline, METH_O, NULL},
         {0},
     };

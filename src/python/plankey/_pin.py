@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -41,11 +42,15 @@ class Pin:
     key: Key | None
     """The key that the plan was stored under, if that is known."""
 
+    rank_times: list[float]
+    """Each rank's estimated time, or nothing if the pin does not say."""
+
     def __init__(self, plan: _Source, context: Context | _Source, key: Key | None = None) -> None:
         self._fill(*_core.pin_new(plan, Context(context), key))
 
-    def _fill(self, file: bytes, plan: bytes, context: bytes, key: Key | None) -> Pin:
+    def _fill(self, file: bytes, plan: bytes, context: bytes, key: Key | None, times: bytes) -> Pin:
         self._file, self.key = file, key
+        self.rank_times = list(array.array("d", times))
         self.plan, self.planned_for = _core.decode(plan), _core.decode(context)
         del self.plan["format"]
         return self
@@ -85,6 +90,10 @@ class Pin:
     def prepare(path: _Path, cache: Cache) -> None:
         """Raises if the folder or the mode allows no new pin. Call it before planning."""
         _core.pin_prepare(path_of(path), cache._handle)
+
+    def bytes_to_move(self, other: Pin) -> int:
+        """What ranks would have to fetch if the other pin's tables replaced these."""
+        return _core.pin_moved_bytes(_core.encode(self.plan), _core.encode(other.plan))
 
     def write(self, path: _Path, replacing: Pin | None = None) -> bool:
         """Writes the file whole or not at all. False means that another process was first.

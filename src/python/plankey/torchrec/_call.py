@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import logging
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from . import key, plan
 from ._halves import Chosen, Finished, Search, around
 from ._lookup import Choice, Lookup, Outcome
 from ._settings import Place, Settings
-from .pin import CONVERTED, RETURNED, Draft, Held, Pinning
+from .pin import CONVERTED, RETURNED, Held, Pinning
 
 LOGGER = "plankey.torchrec"
 
@@ -60,152 +61,158 @@ def bypassed(call: Call, pin: Place | None, reason: str) -> Outcome:
 class PlannerCall:
     """`run`, and then `close`.
 
-    pin: this call's, since each call has a file of its own.
+    pin, adapt: this call's, since each call has a file of its own.
     collective: the other ranks will get this plan, and do not look for their own.
     """
 
-    def __init__(self, settings: Settings, pin: Place | None, *, collective: bool) -> None:
-        self._settings, self._place, self._collective = settings, pin, collective
+    def __init__(
+        self, settings: Settings, pin: Place | None, *, adapt: bool, collective: bool
+    ) -> None:
+        self._settings, self._place, self._adapt = settings, pin, adapt
+        self._collective = collective
         self.call = Call(
             settings.cache, LOGGER, strict=settings.strict, label=settings.label, wait=settings.wait
         )
         self._choice: Choice | None = None
         self._is_stock = False  # whether all that follows the search is TorchRec's audited code
-        self._held: Held | None = None  # the pin that is served
-        self._draft: Draft | None = None  # the pin that is to be written
+        self._pinning: Pinning | None = None
 
     def run(
         self, method: Callable[..., ShardingPlan], planner: Any, module: nn.Module, sharders: Any
     ) -> ShardingPlan:
         """`method` is TorchRec's `plan`, or what a program has put in its place."""
         bare = _without_logging(method)
-        with collector_paused() as resume_collector:
-            choose = functools.partial(self._choose, bare is not None, resume_collector)
+        with collector_paused() as self._resume_collector:
+            choose = functools.partial(self._choose, is_bare=bare is not None)
             self._plan = around(bare or method, planner, module, sharders, choose)
         if self._choice is None:
             reason = "the planner's plan() has been replaced, and did not run TorchRec's search"
             self._choice = Choice(bypassed(self.call, self._place, reason))
-        self._follow(self._plan, CONVERTED)
-        if self._held and type(planner).plan is EmbeddingShardingPlanner.plan:
-            self._follow(self._plan, RETURNED)  # The pin may have been made by a subclass.
+        if self._pinning and self._choice.converted is None:
+            self._pinning.follow(self._plan, CONVERTED)
+            if type(planner).plan is EmbeddingShardingPlanner.plan:  # A subclass may have made it.
+                self._pinning.follow(self._plan, RETURNED, only_hold=True)
         return self._plan
 
-    def _choose(
-        self, is_bare: bool, resume_collector: Callable[[], None], search: Search
-    ) -> Chosen:
-        planner, settings = search.planner, self._settings
+    def _choose(self, search: Search, is_bare: bool) -> Chosen:
+        planner, loaded = search.planner, search.loaded
         self._search = search
         self._inputs = plan.Inputs(planner, search.module, search.sharders, search.enumerate)
-        loaded = search.loaded
         is_audited = is_bare and loaded.release is not None and not loaded.is_patched_around
         self._is_stock = is_audited and plan.is_stock_around(planner)
         _thread.is_searching = True
         try:
-            pinning = (
-                None
-                if self._place is None
-                else Pinning(self._place, self.call, search, settings.salt)
-            )
-            self._held = pinning.find() if pinning else None
-            if self._held is None:
-                self._choice = Lookup(
-                    self.call,
-                    search,
-                    self._inputs,
-                    salt=settings.salt,
-                    is_stock=self._is_stock,
-                    convert=self._is_stock and pinning is None,
-                    before_slow_work=resume_collector,
-                ).run(verify=settings.verify)
-                # Another job may have written the pin since.
-                self._held = pinning.find() if pinning else None
-                if pinning and self._held is None:
-                    self._draft = Draft(pinning, self._choice, self._inputs.fields())
+            self._choice = choice = self._look_up() if self._place is None else self._use_pin()
         finally:
             _thread.is_searching = False
-        chosen = self._serve(self._held) if self._held else self._take(self._choice)
-        resume_collector()
-        return chosen
+        if not choice.searched:
+            self._inputs.keep()
+        if choice.converted is not None:
+            raise Finished(self._shortcut(choice))
+        assert choice.options is not None
+        self._resume_collector()
+        restore = functools.partial(self._restore, choice)
+        return Chosen(choice.options, restore, self._pinning.callbacks if self._pinning else ())
 
-    def _take(self, choice: Any) -> Chosen:
-        last = [self._draft.take_options] if self._draft else []
-        if choice.searched:
-            return Chosen(choice.options, lambda: None, last)
-        self._inputs.keep()
-        if choice.options is not None:
-            return Chosen(choice.options, functools.partial(self._restore, choice.stored), last)
-        options = plan.LazyList(functools.partial(choice.stored.options, self._inputs))
-        raise Finished(self._shortcut(choice.stored, choice.converted, options))
+    def _look_up(self) -> Choice:
+        return Lookup(
+            self.call,
+            self._search,
+            self._inputs,
+            salt=self._settings.salt,
+            is_stock=self._is_stock,
+            convert=self._is_stock and self._place is None,
+            before_slow_work=self._resume_collector,
+        ).run(verify=self._settings.verify)
 
-    def _serve(self, held: Held) -> Chosen:
+    def _use_pin(self) -> Choice:
+        assert self._place is not None
+        self._pinning = pinning = Pinning(
+            self._place, self.call, self._search, self._settings.salt, adapt=self._adapt
+        )
+        if (held := pinning.find()) is None:
+            choice = None
+            if pinning.refused:
+                # A proposer may ask the enumerator for estimates.
+                plan.restore(self._search.planner, self._inputs, None, {})
+                choice = pinning.adapt()
+            choice = choice or self._look_up()
+            if (held := pinning.find()) is None:
+                pinning.begin_draft(choice, self._inputs.fields())
+                return choice
+        self._is_stock &= held.is_plain
+        return self._served(held, convert=self._is_stock)
+
+    def _served(self, held: Held, *, convert: bool) -> Choice:
         stored = plan.Stored(plankey.encode(held.stored), held.fields)
-        self._choice = Choice(Outcome(True, held.pin.key, "", True, pin=held.name), stored=stored)
-        self._inputs.keep()
-        if self._is_stock and held.is_plain:
-            raise Finished(self._shortcut(stored, stored.plan(*self._layout), held.options))
-        self._is_stock = False
-        restore = functools.partial(self._restore, stored)
-        return Chosen(held.for_callbacks(), restore, [held.hold_options])
+        outcome = Outcome(True, held.pin.key, "", True, pin=held.name)
+        if convert:
+            return Choice(outcome, held.options, stored.plan(*self._layout), stored)
+        return Choice(outcome, held.for_callbacks(), None, stored)
 
     @property
     def _layout(self) -> tuple[str, int]:
         topology = self._search.planner._topology
         return topology.compute_device, int(topology.local_world_size)
 
-    def _restore(self, stored: plan.Stored) -> None:
-        plan.restore(self._search.planner, self._inputs, self._search.space, stored.notes)
+    def _restore(self, choice: Choice) -> None:
+        if not choice.searched:
+            notes = choice.stored.notes if choice.stored else {}
+            plan.restore(self._search.planner, self._inputs, self._search.space, notes)
 
-    def _shortcut(self, stored: plan.Stored, made: ShardingPlan, options: list[Any]) -> Any:
-        self._restore(stored)
+    def _shortcut(self, choice: Choice) -> ShardingPlan:
+        stored, made, options = choice.stored, choice.converted, choice.options
+        assert stored is not None
+        if options is None:
+            options = plan.LazyList(functools.partial(stored.options, self._inputs))
+        self._restore(choice)
         again = functools.partial(stored.plan, *self._layout)
         plan.shortcut(self._search.planner, self._inputs, made, again, options, self.call.seconds)
         return made
 
-    def _follow(self, made: ShardingPlan, stage: str) -> None:
-        if self._held and not self._is_stock:
-            self._held.hold_plan(made, stage)
-        elif self._draft:
-            self._draft.take_plan(made, stage)
-
     def close(self, returned: ShardingPlan | None = None) -> Decision:
         """Writes the pin and the line. `returned` is what a subclass's `plan` made of the plan."""
-        made = self._plan if returned is None else returned
-        if returned is not None:
-            self._is_stock = False
-            self._follow(returned, RETURNED)
-        if self._draft and (other := self._draft.write()):
-            made = self._yield_to(other)
+        made, pinning = self._plan if returned is None else returned, self._pinning
+        if pinning and returned is not None:
+            pinning.follow(returned, RETURNED)
+        if pinning and not pinning.write():
+            made = self._yield_to(pinning.held)
         assert self._choice is not None
-        outcome, held, stored = self._choice.outcome, self._held, self._choice.stored
-        if held:
-            outcome = dataclasses.replace(outcome, reason="; ".join(held.notes))
-        elif self._draft:  # Whoever reads the file now gets this plan.
-            outcome = dataclasses.replace(outcome, shared=True, pin=str(self._place))
-        in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-        may_diverge = in_group and not self._collective and not outcome.shared
-        self.call.report(
-            outcome,
-            served_pin=outcome.pin if held else None,
-            wrote_pin=None if held else outcome.pin,
-            warning="other ranks may have another plan, so use collective_plan" * may_diverge,
-        )
-        is_whole = self._is_stock and stored and stored.is_self_contained
-        return Decision(
-            made, outcome, (stored.data, *self._layout) if stored and is_whole else None
-        )
+        outcome, stored = self._choice.outcome, self._choice.stored
+        if pinning:
+            outcome = self._report_pin(pinning, outcome)
+        else:
+            in_group = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+            may_diverge = in_group and not self._collective and not outcome.shared
+            warning = "other ranks may have another plan, so use collective_plan" * may_diverge
+            self.call.report(outcome, warning=warning)
+        if self._is_stock and returned is None and stored and stored.is_self_contained:
+            return Decision(made, outcome, (stored.data, *self._layout))
+        return Decision(made, outcome)
 
-    def _yield_to(self, other: Held) -> ShardingPlan:
-        """Another job has written the pin while this one was past its search."""
-        self._held, self._draft = other, None
-        try:
-            if self._is_stock:
-                self._serve(other)
-        except Finished as finished:
-            return finished.plan
-        raise plankey.UnfitError(
-            f"the pin {other.name}: another job wrote it, with another plan, after this job's "
-            "callbacks had run; start again to use it"
-        )
+    def _report_pin(self, pinning: Pinning, outcome: Outcome) -> Outcome:
+        """Whoever reads the file now gets this plan, so it is shared."""
+        reason = "; ".join(filter(None, [*pinning.notes, outcome.reason]))
+        name = outcome.pin or pinning.name
+        outcome = dataclasses.replace(outcome, reason=reason, shared=True, pin=name)
+        if pinning.refused and not pinning.held:
+            self.call.report(outcome, served_pin=name, warning=pinning.warning, level=logging.INFO)
+        else:
+            self.call.report(outcome, **{"served_pin" if pinning.held else "wrote_pin": name})
+        return outcome
+
+    def _yield_to(self, other: Held | None) -> ShardingPlan:
+        """Another job has written the pin while this one was past its search. Nothing runs twice,
+        so this job can take that plan only as TorchRec would convert it."""
+        assert other is not None
+        if not other.is_plain or self._search.loaded.is_patched_around:
+            raise plankey.UnfitError(
+                f"the pin {other.name}: another job wrote it, with another plan, while this one's "
+                "was being converted; start again to use it"
+            )
+        self._choice = self._served(other, convert=True)
+        self._search.planner._best_plan = other.options
+        return self._choice.converted
 
 
 def _without_logging(method: Any) -> Any:

@@ -148,13 +148,13 @@ def _in_force() -> list[Installation]:
     return [*_active, _thread.own] if _thread.own else _active[:]
 
 
-def _next_pin() -> Place | None:
-    """Counts a call, and gives its pin. One that is made during another call has none."""
+def _next_pin() -> tuple[Place | None, bool]:
+    """Counts a call, and gives its pin and whether that adapts. A nested call has none."""
     for installation in reversed(_in_force()):
-        is_counted = installation is _thread.own or not _thread.is_nested
-        if is_counted and installation._settings.pin is not None:
-            return for_call(installation._settings.pin, next(installation._calls))
-    return None
+        settings = installation._settings
+        if settings.pin is not None and (installation is _thread.own or not _thread.is_nested):
+            return for_call(settings.pin, next(installation._calls)), settings.adapt
+    return None, False
 
 
 def _record(outcome: Outcome | None) -> None:
@@ -180,8 +180,10 @@ def _wrap_plan(original: Callable[..., ShardingPlan]) -> Callable[..., ShardingP
             call, outer.open = outer.open, None
             _close(call)
         _record(None)
-        pin = _next_pin()
-        call = PlannerCall(in_force[-1]._settings, pin, collective=_thread.is_collective)
+        pin, adapt = _next_pin()
+        call = PlannerCall(
+            in_force[-1]._settings, pin, adapt=adapt, collective=_thread.is_collective
+        )
         try:
             with _setting(own=None, is_collective=False, is_nested=True, outer=None):
                 made = call.run(original, self, module, or_default(sharders))
@@ -207,7 +209,7 @@ def decide(planner: Any, module: nn.Module, sharders: Any, *, collective: bool) 
     with _setting(outer=outer, is_collective=collective):
         made = planner.plan(module, or_default(sharders))
         if outer.open:
-            _close(outer.open, made)
+            made = _close(outer.open, made).plan
     if not outer.decisions:
         return Decision(made, None)
     last = outer.decisions[-1]

@@ -42,6 +42,7 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
     label: a note that is kept with a new plan; by default, the id that the launcher gave the job.
     pin: a path or a plankey.Key, whose plan is checked and served whatever the other inputs are. A
         file that does not exist is written. A pin that is refused raises plankey.UnfitError.
+    adapt: instead of that error, keep what still holds of the pin, plan the rest, and replace it.
 
     Any other attribute is read from `planner`. Use it from one thread at a time.
     """
@@ -61,6 +62,7 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         wait: float = 1800.0,
         label: str | None = None,
         pin: str | os.PathLike[str] | plankey.Key | None = None,
+        adapt: bool = False,
     ) -> None:
         plans = _has(planner, "plan") or _has(planner, "collective_plan")
         if isinstance(planner, type) or not plans:
@@ -68,7 +70,14 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         self.planner = planner
         self.last = None
         self._settings = Settings(
-            cache=cache, salt=salt, strict=strict, verify=verify, wait=wait, label=label, pin=pin
+            cache=cache,
+            salt=salt,
+            strict=strict,
+            verify=verify,
+            wait=wait,
+            label=label,
+            pin=pin,
+            adapt=adapt,
         )
 
     def __getattr__(self, name: str) -> Any:

@@ -52,6 +52,10 @@ class Settings:
         metadata=_flag("serve the plan of this file or key; write a file that is absent", "PIN"),
     )
 
+    adapt: bool = dataclasses.field(
+        default=False, metadata=_flag("where the pin is refused, keep what holds and plan the rest")
+    )
+
     def __post_init__(self) -> None:
         if not isinstance(self.wait, int | float) or not self.wait >= 0:
             raise plankey.InvalidError(f"wait: expected a number from 0 up, not {self.wait!r}")
@@ -62,6 +66,8 @@ class Settings:
             object.__setattr__(self, "salt", plankey.key(self.salt).hex())
         if self.pin is not None:
             object.__setattr__(self, "pin", _place_of(self.pin))
+        if self.adapt and not isinstance(self.pin and for_call(self.pin, 1), Path):
+            raise plankey.InvalidError("adapt: it needs the path of a file as the pin")
 
     @classmethod
     def of(cls, cache: Any, options: dict[str, Any]) -> Settings:
@@ -78,7 +84,9 @@ def _place_of(pin: object) -> Place:
         return pin
     path = os.fsdecode(pin) if isinstance(pin, str | os.PathLike) else ""
     if not path or "\0" in path:
-        raise plankey.InvalidError(f"pin: expected a path or a plankey.Key, not {pin!r}")
+        raise plankey.InvalidError(
+            f"pin: expected a path or a plankey.Key, not {type(pin).__name__}"
+        )
     if re.match(r"[\w+]+://", path):
         raise plankey.InvalidError("pin: expected a path, not a URL; copy the file to this host")
     return Path(os.path.expanduser(path)).absolute()

@@ -14,6 +14,7 @@ from .._halves import Search
 from .._lookup import keys_of
 from ..key import VERSION, memory_of
 from ..plan import TIERS, storage_of
+from ._messages import size
 
 _NAMED = 8  # changes, in the one line that is logged
 
@@ -64,11 +65,6 @@ def context(search: Search, salt: str | None, options: Sequence[Any]) -> plankey
     return bare_context(search, options)
 
 
-def _size(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
 def growth(plan: dict[str, Any], stored: dict[str, Any]) -> list[str]:
     """Names the table whose estimate has grown most, or else shrunk most, if any has changed."""
     changes = []
@@ -82,7 +78,7 @@ def growth(plan: dict[str, Any], stored: dict[str, Any]) -> list[str]:
     *_, fqn, tier, a, b = max(changes)
     others = len({change[2] for change in changes}) - 1
     more = f" (and that of {others} more table{'s' * (others > 1)})" if others else ""
-    return [f"the estimate of {fqn} went from {_size(a)} to {_size(b)} of {tier}{more}"]
+    return [f"the estimate of {fqn} went from {size(a)} to {size(b)} of {tier}{more}"]
 
 
 def _without(source: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:

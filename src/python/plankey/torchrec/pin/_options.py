@@ -5,22 +5,24 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torchrec.distributed.planner import enumerators, shard_estimators
+from torchrec.distributed.types import ShardingType
 
 import plankey
 from plankey._codec import Unstorable
 
 from .._halves import Search
-from ..key import reestimates
-from ..plan import MALFORMED, NOTES, Fields, Holdings, LazyList, place_of, shallow_copy, storage_of
+from ..key import first_options, reestimates
+from ..plan import NOTES, Fields, Holdings, LazyList, place_of, shallow_copy, storage_of
 from . import _ranks, _variants, _views
 from ._fields import Updater, check_types
+from ._messages import about, names
 
 _FUSED, _CACHING = "fused", "fused_uvm_caching"
-_NAMED = 3  # tables, in one message
+_KINDS = {kind.value: index for index, kind in enumerate(ShardingType)}
 
 
 class Found(NamedTuple):
@@ -30,29 +32,41 @@ class Found(NamedTuple):
 
 
 class Offer:
-    """One use of a planner's enumerator, which is narrowed to the choices of a pin's `tables`."""
+    """One use of a planner's enumerator, which is narrowed to the choices of any `tables`."""
 
     def __init__(
-        self, search: Search, planned_for: dict[str, Any], tables: list[dict[str, Any]]
+        self, search: Search, planned_for: dict[str, Any], tables: list[dict[str, Any]] | None
     ) -> None:
         self.planner = planner = search.planner
         self._module, self._sharders = search.module, search.sharders
         self._planned_for = planned_for
         self._enumerator = planner._enumerator  # then the copy that has enumerated
         self._is_estimated = True
-        space = self._search_space(tables)
+        self._stale: dict[int, Any] = {}  # for `estimate`, by id
+        if tables is not None:
+            space = self._search_space(tables)
+        elif _is_stock(planner._enumerator, "enumerate"):
+            # Racing jobs should break ties alike, and the hash seed has ordered these.
+            space = self._enumerate()
+            places = {fqn: index for index, fqn in enumerate(first_options(space))}
+            space.sort(
+                key=lambda o: (places[o.fqn], _KINDS.get(o.sharding_type, 0), o.compute_kernel)
+            )
+            self._stale = {id(option): option for option in space}
+        else:
+            space = search.enumerate()
         self.fields = Fields(Holdings(planner._enumerator, planner._constraints, lambda: space))
-        self._offered: dict[str, list[Any]] = {}
+        self.offered: dict[str, list[Any]] = {}
         for option in space:
-            self._offered.setdefault(option.fqn, []).append(option)
+            self.offered.setdefault(option.fqn, []).append(option)
 
     def choose(self, pinned: list[dict[str, Any]]) -> Found:
         """Raises UnfitError if today's planner would not offer the pin's choices."""
-        _require_same_tables(pinned, self._planned_for["tables"], self._offered)
+        _require_same_tables(pinned, self._planned_for["tables"], self.offered)
         tables, chosen, stale = [], [], []
         for table in pinned:
             with about(table):
-                updated, option, is_changed = self._choose(table, self._offered[table["fqn"]])
+                updated, option, is_changed = self._choose(table, self.offered[table["fqn"]])
             tables.append(updated)
             chosen.append(option)
             if is_changed or not self._is_estimated:
@@ -71,7 +85,7 @@ class Offer:
         for table in pinned:
             with contextlib.suppress(plankey.Error), about(table):
                 if _views.SEARCHED in table["params"]:
-                    offered = copy.deepcopy(self._offered[table["fqn"]])
+                    offered = copy.deepcopy(self.offered[table["fqn"]])
                     _, option, is_changed = self._choose(_views.as_searched(table), offered)
                     found[table["fqn"]] = option
                     stale += [option] * (is_changed or not self._is_estimated)
@@ -79,10 +93,33 @@ class Offer:
             self._enumerator.populate_estimates(stale)
         return found
 
+    def settle(
+        self, table: dict[str, Any], suits: Callable[[Any], bool] | None = None
+    ) -> tuple[dict[str, Any], Any]:
+        """A pinned table with this release's fields, and a copy of its option. Raises UnfitError.
+
+        The option has the pinned shards and ranks, or else is one that `suits`, with no ranks.
+        """
+        offered = self.offered[table["fqn"]]
+        alike = [o for o in offered if o.sharding_type == table["sharding_type"]]
+        alike = [o for o in alike if o.compute_kernel == table["compute_kernel"]] or alike
+        with about(table):
+            updated, option, is_changed = self._choose(
+                table, copy.deepcopy(alike) or offered, suits
+            )
+        if is_changed or not self._is_estimated:
+            self._stale[id(option)] = option
+        return updated, option
+
+    def estimate(self, options: list[Any]) -> None:
+        """Estimates those of the offered or settled options that are not estimated yet."""
+        if stale := [option for option in options if self._stale.pop(id(option), None) is not None]:
+            self._enumerator.populate_estimates(stale)
+
     def variant(self, table: dict[str, Any], leaves: dict[str, Any]) -> dict[str, Any]:
         """Those of a chosen option's leaves that some option of its kind does not have."""
         found: dict[str, Any] = {}
-        for option in self._offered.get(table["fqn"], ()):
+        for option in self.offered.get(table["fqn"], ()):
             if all(getattr(option, k) == table[k] for k in ("sharding_type", "compute_kernel")):
                 found |= _variants.unlike(leaves, option)
         return found
@@ -158,7 +195,7 @@ class Offer:
         return taken
 
     def _choose(
-        self, table: dict[str, Any], offered: list[Any]
+        self, table: dict[str, Any], offered: list[Any], suits: Callable[[Any], bool] | None = None
     ) -> tuple[dict[str, Any], Any, bool]:
         """The table with this release's fields, its option, and whether the pin changed that."""
         fields = self.fields.of(*place_of(table))
@@ -183,7 +220,7 @@ class Offer:
                 storage_of(option.shards[0]) != storage,
             )
         )
-        option = next((option for option in same if _ranks.place(option, table["shards"])), None)
+        option = next(filter(suits or (lambda one: _ranks.place(one, table["shards"])), same), None)
         if option is None:
             sizes = [shard["size"] for shard in table["shards"]]
             today = [shard.size for shard in same[0].shards]
@@ -232,16 +269,6 @@ def _is_stock(enumerator: Any, name: str) -> bool:
     return is_bound and getattr(method, "__globals__", None) is vars(enumerators)
 
 
-@contextlib.contextmanager
-def about(table: dict[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except Unstorable as error:
-        raise plankey.UnfitError(f"{table['fqn']}: {error}") from None
-    except MALFORMED as error:
-        raise plankey.InvalidError(f"{table['fqn']}: bad params: {error!r}") from None
-
-
 def _narrowed(
     allow: Callable[..., list[str]],
     wanted: dict[str, set[str]],
@@ -262,11 +289,6 @@ def _differ(a: dict[str, Any], b: dict[str, Any]) -> bool:
         return a != b
     except Exception:
         return True
-
-
-def names(fqns: list[str]) -> str:
-    more = f" and {len(fqns) - _NAMED} more" if len(fqns) > _NAMED else ""
-    return ", ".join(fqns[:_NAMED]) + more
 
 
 def shapes(tables: Sequence[Any], made_up: Sequence[Any]) -> dict[str, list[int]]:

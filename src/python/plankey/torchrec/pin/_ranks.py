@@ -29,13 +29,17 @@ def place(option: Any, pinned: list[dict[str, Any]]) -> bool:
     return True
 
 
+def host_size(topology: Any) -> int:
+    return int(getattr(topology, "intra_group_size", topology.local_world_size))
+
+
 def check(options: Sequence[Any], topology: Any) -> None:
     """Raises UnfitError for ranks that no partitioner gives.
 
     A module that is split by rows finds its shard by its position in the list, whatever rank the
     plan names. So such a plan would not fail, but load and save the wrong rows.
     """
-    host_size = getattr(topology, "intra_group_size", topology.local_world_size)
+    size = host_size(topology)
     hosts: dict[str, int] = {}  # of each table, or of each tower of tables, that must have only one
     for option in options:
         ranks = [shard.rank for shard in option.shards]
@@ -43,19 +47,19 @@ def check(options: Sequence[Any], topology: Any) -> None:
         is_ordered = offsets == sorted(offsets)
         need = ""
         if option.partition_by == PartitionByType.UNIFORM.value:
-            if not is_ordered or ranks != list(range(len(ranks))):
+            if not is_ordered or ranks != list(range(topology.world_size)):
                 need = "one shard on each rank, with rows and ranks in order"
         elif option.sharding_type in _BY_HOST:
-            firsts = [rank - rank % host_size for rank in ranks[::host_size]]
-            if not is_ordered or ranks != [first + i for first in firsts for i in range(host_size)]:
-                need = f"whole hosts of {host_size} ranks, with rows and ranks in order"
+            firsts = [rank - rank % size for rank in ranks[::size]]
+            if not is_ordered or ranks != [first + i for first in firsts for i in range(size)]:
+                need = f"whole hosts of {size} ranks, with rows and ranks in order"
         if not need and option.partition_by == PartitionByType.HOST.value:
-            host = hosts.setdefault(option.dependency or option.fqn, ranks[0] // host_size)
-            if any(rank // host_size != host for rank in ranks):
+            host = hosts.setdefault(option.dependency or option.fqn, ranks[0] // size)
+            if any(rank // size != host for rank in ranks):
                 tower = (
                     f", with the other tables of {option.dependency}" if option.dependency else ""
                 )
-                need = f"to be on one host of {host_size} ranks{tower}"
+                need = f"to be on one host of {size} ranks{tower}"
         if need:
             listed = ", ".join(map(str, ranks[:16])) + ", ..." * (len(ranks) > 16)
             raise plankey.UnfitError(
