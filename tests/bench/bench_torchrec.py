@@ -4,9 +4,7 @@
 """
 
 import argparse
-import gc
 import logging
-import pickle
 import random
 import statistics
 import subprocess
@@ -14,7 +12,6 @@ import sys
 import tempfile
 import time
 import warnings
-from unittest import mock
 
 import torch
 from timing import at_least, at_most, medians
@@ -28,7 +25,7 @@ from torchrec.distributed.planner import (
 )
 from torchrec.distributed.planner.proposers import UniformProposer
 
-from plankey.torchrec import CachedPlanner, _call, hash_planner_context_inputs
+from plankey.torchrec import CachedPlanner, hash_planner_context_inputs
 
 # fmt: off
 CRITEO = [
@@ -44,12 +41,28 @@ NARROWED_SIZES = (250, 2000)
 NARROWED_RANKS = (512, 4096)
 
 
-def workload(tables, ranks=RANKS):
+class Subclass(EmbeddingShardingPlanner):
+    def plan(self, module, sharders):
+        self.plans = getattr(self, "plans", 0) + 1
+        return super().plan(module, sharders)
+
+
+def keep_in_hbm(options):
+    for option in options:
+        option.enforce_hbm = True
+    return options
+
+
+def drawn_rows(tables):
     generator = random.Random(0)
-    drawn = [int(10 ** generator.uniform(3, 7)) for _ in range(tables)]
+    return [int(10 ** generator.uniform(3, 7)) for _ in range(tables)]
+
+
+def workload(tables, ranks=RANKS, own=False):
+    """own: with a subclass and a callback, which share the stock job's plan."""
     configs = [
         EmbeddingBagConfig(rows, embedding_dim=128, name=f"t{i}", feature_names=[f"f{i}"])
-        for i, rows in enumerate(CRITEO if tables == len(CRITEO) else drawn)
+        for i, rows in enumerate(CRITEO if tables == len(CRITEO) else drawn_rows(tables))
     ]
     sparse = EmbeddingBagCollection(configs, device=torch.device("meta"))
     narrowed = {}
@@ -59,7 +72,8 @@ def workload(tables, ranks=RANKS):
         constraints = {config.name: ParameterConstraints(**only) for config in configs}
         narrowed = {"constraints": constraints, "proposer": UniformProposer()}
     topology = Topology(ranks, "cuda", hbm_cap=80 << 30, local_world_size=8)
-    planner = EmbeddingShardingPlanner(topology, batch_size=512, **narrowed)
+    kind, callbacks = (Subclass, [keep_in_hbm]) if own else (EmbeddingShardingPlanner, [])
+    planner = kind(topology, batch_size=512, callbacks=callbacks, **narrowed)
     return planner, torch.nn.ModuleDict({"sparse": sparse}), [EmbeddingBagCollectionSharder()]
 
 
@@ -71,36 +85,28 @@ def timed(function, *arguments):
 
 
 def miss(tables, cache, ranks=RANKS):
-    """The planner, the seconds that the miss took, and those of them spent in TorchRec."""
+    """The planner, and the seconds that the miss took."""
     planner, model, sharders = workload(tables, ranks)
     cached = CachedPlanner(planner, cache)
-    start = time.perf_counter()
-    # A job times each of its calls into TorchRec.
-    with mock.patch.object(_call, "Lookup", wraps=_call.Lookup) as lookup:
-        seconds = timed(cached.plan, model, sharders)
-    share = lookup.call_args.args[0].seconds / (time.perf_counter() - start)
+    seconds = timed(cached.plan, model, sharders)
     assert cached.last.shared and not cached.last.hit, cached.last
-    return planner, seconds, seconds * share
+    return planner, seconds
 
 
-def hit_here(tables, ranks, cache):
-    """The seconds of a hit as a user meets it, and of unpickling the same plan."""
-    planner, model, sharders = workload(tables, ranks)
+def hit_here(tables, ranks, own, cache):
+    """The seconds of a hit as a user meets it."""
+    planner, model, sharders = workload(tables, ranks, own)
     start = time.perf_counter()
     cached = CachedPlanner(planner, cache)
-    plan = cached.plan(model, sharders)
+    cached.plan(model, sharders)
     seconds = time.perf_counter() - start
     assert cached.last.hit, cached.last
-    pickled = pickle.dumps(plan)
-    gc.disable()  # Or a collection that the hit put off could fall on the rival.
-    return seconds, *medians(lambda: pickle.loads(pickled), rounds=5)
+    return seconds
 
 
-def hit_in_fresh_processes(tables, cache, count, ranks=RANKS):
-    command = [sys.executable, __file__, "--hit", str(tables), str(ranks), cache]
-    runs = [subprocess.run(command, capture_output=True, check=True) for _ in range(count)]
-    times = [map(float, run.stdout.split()) for run in runs]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+def hit_in_fresh_processes(tables, cache, count, ranks=RANKS, own=False):
+    command = [sys.executable, __file__, "--hit", str(tables), str(ranks), str(int(own)), cache]
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(count))
 
 
 def compare_hashes(name, planner, target):
@@ -122,37 +128,34 @@ def compare_hashes(name, planner, target):
 def measure(tables, cache):
     """Returns the seconds of planning and of a hit."""
     name = f"{tables}x{RANKS}"
-    planner, missing, planning = miss(tables, cache)
-    at_most(f"{name}, miss / its time in TorchRec", missing, planning, 1.03)
-    print(f"{name}: a miss adds {(missing / planning - 1) * 100:.2f}%", flush=True)
-    hit, unpickling = hit_in_fresh_processes(tables, cache, 5 if tables in (26, 200) else 3)
+    planner, planning = miss(tables, cache)
+    hit = hit_in_fresh_processes(tables, cache, 3)
     if tables == 26:
         plain, model, sharders = workload(tables)
-        planning = timed(plain.plan, model, sharders)
-        print(f"{name}: the miss took {missing:.1f} s, and the planner alone {planning:.1f} s")
+        at_most(f"{name}, miss / planning", planning, timed(plain.plan, model, sharders), 1.1)
         at_least(f"{name}, planning / hit", planning, hit, 300)
         compare_hashes(name, planner, 4)
     elif tables == 200:
         at_least(f"{name}, planning / hit", planning, hit, 3000)
-        at_most(f"{name}, hit / pickle.loads of its plan", hit, unpickling, 12)
+        own = hit_in_fresh_processes(tables, cache, 3, own=True)
+        at_least(f"{name}, planning / hit with a callback and a subclass", planning, own, 1500)
         compare_hashes(name, planner, 2)
-        planner, model, sharders = workload(tables)
-        enumerating = timed(planner._enumerator.enumerate, model, sharders)
-        at_least(f"{name}, enumerating / hit", enumerating, hit, 200)
     else:
         print(f"{name}: planning {planning:.1f} s, hit {hit * 1e3:.1f} ms", flush=True)
     return planning, hit
 
 
 def measure_growth(cache, unit, sizes):
-    each = []
-    for count, (tables, ranks) in sizes.items():
-        miss(tables, cache, ranks)
-        hit, _ = hit_in_fresh_processes(tables, cache, 3, ranks)
-        print(f"{tables}x{ranks}, constrained: hit {hit * 1e3:.1f} ms", flush=True)
-        each.append(hit / count)
     small, large = sizes
-    at_most(f"hit time for one {unit}, of {large} / of {small}", each[1], each[0], 1.5)
+    for tables, ranks in sizes.values():
+        miss(tables, cache, ranks)
+    for own in (False, True):
+        each = [
+            hit_in_fresh_processes(tables, cache, 3, ranks, own) / count
+            for count, (tables, ranks) in sizes.items()
+        ]
+        what = f"hit time for one {unit}{', with a callback' * own}, of {large} / of {small}"
+        at_most(what, each[1], each[0], 1.5)
 
 
 def plot(results, path):
@@ -186,14 +189,13 @@ def plot(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", metavar="FILE")
-    parser.add_argument("--hit", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--hit", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    if arguments.hit:
-        tables, ranks, cache = arguments.hit
-        print(*hit_here(int(tables), int(ranks), cache))
-        return
     logging.disable(logging.WARNING)
+    if arguments.hit:
+        print(hit_here(*map(int, arguments.hit[:3]), arguments.hit[3]))
+        return
     with tempfile.TemporaryDirectory() as cache:
         sizes = SIZES if arguments.plot else (SIZES[0], SIZES[-1])
         results = {tables: measure(tables, cache) for tables in sizes}

@@ -138,7 +138,7 @@ def test_a_job_that_cannot_be_planned_leaves_the_file_alone(adapt, pin, tmp_path
         adapt(whole([1, 2, 50]))
     with pytest.raises(KeyError, match="no luck"):
         adapt(whole([1, 2, 3], callbacks=[fail]))
-    with pytest.raises(plankey.UnfitError, match=r"it lacks sparse\.t2"):
+    with pytest.raises(plankey.MissError, match=r"it lacks sparse\.t2"):
         whole([1, 2, 3]).run(plankey.Cache(tmp_path, mode="require"), pin=pin, adapt=True)
     assert (pin.read_bytes(), os.listdir(pin.parent)) == (text, [pin.name])
     pin.write_bytes(text[:-200])

@@ -23,11 +23,11 @@ static PyObject *take_pin(plankey_status status, plankey_pin *pin) {
     PyObject *parts = NULL;
     if (pk_py_check(status) == 0 && pk_py_check(plankey_plan_encode(pin->plan, &plan)) == 0 &&
         pk_py_check(pk_context_export_outline(pin->context, &context)) == 0) {
-        parts = Py_BuildValue("NNNNN", pk_py_from_bytes(pk_buffer_span(&pin->file)),
-                              pk_py_from_bytes(pk_bytes_span(plan)),
-                              pk_py_from_bytes(pk_bytes_span(context)),
-                              pin->has_key ? pk_py_from_key(&pin->key) : Py_NewRef(Py_None),
- PyBytes_FromStringAndSize((const char *)pin->times.data, (Py_ssize_t)pin->times.size));
+        parts = Py_BuildValue(
+            "NNNNN", pk_py_from_bytes(pk_buffer_span(&pin->file)),
+            pk_py_from_bytes(pk_bytes_span(plan)), pk_py_from_bytes(pk_bytes_span(context)),
+            pin->has_key ? pk_py_from_key(&pin->key) : Py_NewRef(Py_None),
+            PyBytes_FromStringAndSize((const char *)pin->times.data, (Py_ssize_t)pin->times.size));
     }
     plankey_bytes_free(plan);
     plankey_bytes_free(context);
@@ -126,10 +126,11 @@ static PyObject *pin_moved_bytes(PyObject *module, PyObject *arguments) {
     plankey_diff *diff = NULL;
     pk_moves moves = {0};
     (void)module;
-    bool found = PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &data[0], pk_py_to_bytes, &data[1]) &&
-                 pk_py_check(plankey_plan_decode(data[0].data, data[0].size, &plans[0])) == 0 &&
-                 pk_py_check(plankey_plan_decode(data[1].data, data[1].size, &plans[1])) == 0 &&
-                 pk_py_check(pk_diff_plans(plans[0], plans[1], &diff, &moves)) == 0;
+    bool found =
+        PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &data[0], pk_py_to_bytes, &data[1]) &&
+        pk_py_check(plankey_plan_decode(data[0].data, data[0].size, &plans[0])) == 0 &&
+        pk_py_check(plankey_plan_decode(data[1].data, data[1].size, &plans[1])) == 0 &&
+        pk_py_check(pk_diff_plans(plans[0], plans[1], &diff, &moves)) == 0;
     plankey_diff_free(diff);
     plankey_plan_free(plans[0]);
     plankey_plan_free(plans[1]);

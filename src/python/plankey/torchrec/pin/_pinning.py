@@ -51,20 +51,14 @@ class Pinning:
         try:
             with naming(name):
                 self.held = Held(name, pin, self._search, self._salt)
-        except plankey.UnfitError:
-            if not (self._adapts and is_ours(pin)) or self._is_required():
+        except plankey.UnfitError as error:
+            if not (self._adapts and is_ours(pin)):
                 raise
+            self._call.refuse_if_required(str(error))
             self.refused = pin
             return None
         self._hold, self._draft, self.notes = self.held.hold, None, self.held.hold.notes
         return self.held
-
-    def _is_required(self) -> bool:
-        try:
-            self._call.refuse_if_required("")
-        except plankey.MissError:
-            return True
-        return False
 
     def adapt(self) -> Choice | None:
         """The options for a refused pin, or None if the job must be planned afresh."""
