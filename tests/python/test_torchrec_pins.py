@@ -325,9 +325,9 @@ def test_the_first_writer_wins(pin, cache, monkeypatch):
     other.run(cache, pin=pin.with_name("other.json"))
     write = Pin.write
 
-    def lose(own, path):
+    def lose(own, path, replacing):
         pin.with_name("other.json").rename(path)
-        return write(own, path)
+        return write(own, path, replacing)
 
     monkeypatch.setattr(Pin, "write", lose)
     job = Job()

@@ -197,8 +197,10 @@ class PlannerCall:
         outcome = dataclasses.replace(outcome, reason=reason, shared=True, pin=name)
         if pinning.refused and not pinning.held:
             self.call.report(outcome, served_pin=name, warning=pinning.warning, level=logging.INFO)
+        elif pinning.held:
+            self.call.report(outcome, served_pin=name)
         else:
-            self.call.report(outcome, **{"served_pin" if pinning.held else "wrote_pin": name})
+            self.call.report(outcome, wrote_pin=name)
         return outcome
 
     def _yield_to(self, other: Held | None) -> ShardingPlan:

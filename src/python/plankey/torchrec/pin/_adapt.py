@@ -60,7 +60,9 @@ def columns(shards: Sequence[Any]) -> list[tuple[int, ...]]:
 class Adaptation:
     def __init__(self, pin: Pin, search: Search) -> None:
         self._search, self.partial = search, Partial(search)
-        self._pinned = {table["fqn"]: table for table in pin.plan["tables"]}
+        self._pinned: dict[str, dict[str, Any]] = {
+            table["fqn"]: table for table in pin.plan["tables"]
+        }
         self._shapes = shapes(pin.plan["tables"], pin.planned_for["tables"])
         # Release 1.1 kept no record of what callbacks changed, and they must not do it again.
         self._hides_edits = bool(pin.planned_for["planner"].get("settings", {}).get("callbacks"))
@@ -91,13 +93,14 @@ class Adaptation:
 
     def _still_placeable(self) -> Placed:
         """The pinned options that could stay where they are, if the memory is enough."""
-        topology, groups = self._search.planner._topology, {}
+        topology = self._search.planner._topology
+        groups: dict[str, list[Any]] = {}
         for fqn in self._offered:
             with contextlib.suppress(plankey.UnfitError):
                 if fqn in self._pinned and not self._is_resized(fqn):
                     self._kept_tables[fqn], option = self.offer.settle(self._pinned[fqn])
                     groups.setdefault(group_of(option), []).append(option)
-        kept = {}
+        kept: Placed = {}
         for options in groups.values():
             with contextlib.suppress(plankey.UnfitError):
                 _ranks.check(options, topology)
