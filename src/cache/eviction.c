@@ -1,6 +1,7 @@
 #include "cache/eviction.h"
 
 #include "base/system.h"
+#include "cache/removal.h"
 
 #include <stdio.h>
 

@@ -83,8 +83,4 @@ plankey_status pk_cache_sample(plankey_cache *cache, const char *hex, pk_scan_li
  * else empty. Free `bytes` either way. */
 plankey_status pk_cache_peek(plankey_cache *cache, const pk_listed *listed, pk_object *out);
 
-/* Removes a key's card, and the entries and saved contexts of its slots below `end`. */
-plankey_status pk_cache_remove_slots(plankey_cache *cache, const plankey_key *key, unsigned end);
-plankey_status pk_cache_remove_listed(plankey_cache *cache, const pk_listed *listed);
-
 #endif

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cache/eviction.h"
+#include "cache/removal.h"
 #include "cache/saved_context.h"
 #include "cache/variants.h"
 #include "store/process.h"
@@ -397,7 +398,7 @@ plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_spa
 
 plankey_status plankey_cache_get(plankey_cache *cache, const plankey_key *key,
                                  const plankey_call_options *options, plankey_result **out) {
-PK_NEED_OUT(out, cache, key);
+    PK_NEED_OUT(out, cache, key);
     pk_call call;
     PK_TRY(pk_call_init(&call, options));
     plankey_conditions known = {0};
@@ -410,8 +411,8 @@ PK_NEED_OUT(out, cache, key);
 plankey_status plankey_cache_put(plankey_cache *cache, const plankey_key *key, const void *data,
                                  size_t size, const plankey_call_options *options,
                                  plankey_result **out) {
-PK_SET(out, NULL);
-PK_NEED(cache, key);
+    PK_SET(out, NULL);
+    PK_NEED(cache, key);
     pk_call call;
     PK_TRY(pk_call_init(&call, options));
     plankey_conditions known = {0};
