@@ -5,14 +5,16 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(plankey VERSION ${version} LANGUAGES C
         DESCRIPTION "Stable keys for a sharding planner's inputs, and a cache for its plans")
 
-option(PLANKEY_CLI "Build the plankey command (needs Jansson)" ${PROJECT_IS_TOP_LEVEL})
+include(CMakeDependentOption)
+set(PLANKEY_JSON AUTO CACHE STRING "Read JSON files (needs Jansson): ON, OFF or AUTO")
+cmake_dependent_option(PLANKEY_CLI "Build the plankey command (needs Jansson)"
+                       ${PROJECT_IS_TOP_LEVEL} PLANKEY_JSON OFF)
 option(PLANKEY_INSTALL "Add install rules for the libraries and the command" ${PROJECT_IS_TOP_LEVEL})
 option(PLANKEY_EXAMPLES "Build the examples" OFF)
 option(PLANKEY_PYTHON "Build the Python extension (needs Jansson)" OFF)
 option(PLANKEY_TESTS "Build the tests and benchmarks (needs Check)" OFF)
 option(PLANKEY_FUZZERS "With the tests, build the fuzzers (needs clang)" OFF)
 option(PLANKEY_WERROR "Treat warnings as errors" OFF)
-set(PLANKEY_JSON AUTO CACHE STRING "Read JSON files (needs Jansson): ON, OFF or AUTO")
 set(PLANKEY_REDIS AUTO CACHE STRING "Build the Redis store (needs hiredis): ON, OFF or AUTO")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -59,9 +59,10 @@ static plankey_status load_side(pk_cli *cli, side *self) {
     const msgpack_object *root = pk_document_root(&document);
     self->is_context = !plain && looks_like_context(root, &self->value);
     self->is_pin = !plain && pk_is_pin(root);
-    bool has_tables = !plain && !self->is_context && pk_object_field(root, "tables");
+    bool may_be_plan = !plain && !self->is_context &&
+                       (pk_object_field(root, "tables") || pk_object_field(root, "value"));
     pk_document_free(&document);
-    return has_tables && read_plan(self) == PLANKEY_NO_MEMORY ? PLANKEY_NO_MEMORY : PLANKEY_OK;
+    return may_be_plan && read_plan(self) == PLANKEY_NO_MEMORY ? PLANKEY_NO_MEMORY : PLANKEY_OK;
 }
 
 static plankey_status need_context(pk_cli *cli, side *self) {

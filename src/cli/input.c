@@ -1,9 +1,10 @@
 #include "cli/input.h"
 
-plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
+/* Call it once for each file that is read. */
+static plankey_status take_file(pk_cli *cli, const char *path, pk_file_format *format) {
     const char *given = cli->options[PK_OPT_FORMAT];
-    pk_file_format format = pk_file_format_named(given ? given : "");
-    if (given && format == PK_FILE_ANY) {
+    *format = pk_file_format_named(given ? given : "");
+    if (given && *format == PK_FILE_ANY) {
         return pk_invalid(NULL, "--format must be json or msgpack, not \"%.80s\"", given);
     }
     if (strcmp(path, "-") == 0) {
@@ -12,33 +13,26 @@ plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
         }
         cli->stdin_taken = true;
     }
+    return PLANKEY_OK;
+}
+
+plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out) {
+    pk_file_format format;
+    PK_TRY(take_file(cli, path, &format));
     return pk_file_read(path, format, !cli->options[PK_OPT_VALUE], out);
 }
 
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out) {
-    pk_buffer value = {0};
-    plankey_status status = pk_read_value(cli, path, &value);
-    *out = NULL;
-    if (status == PLANKEY_OK) {
-        status = pk_in_file(path, plankey_context_decode(value.data, value.size, out));
-    }
-    pk_buffer_free(&value);
-    return status;
+    pk_file_format format;
+    PK_TRY(take_file(cli, path, &format));
+    return pk_context_load(path, format, out);
 }
 
 plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context *context,
                             plankey_plan **out) {
-    pk_buffer value = {0};
-    plankey_status status = pk_read_value(cli, path, &value);
-    *out = NULL;
-    if (status == PLANKEY_OK) {
-        status = plankey_plan_new(out);
-    }
-    if (status == PLANKEY_OK) {
-        status = pk_in_file(path, pk_plan_or_pin_read(*out, pk_buffer_span(&value), context));
-    }
-    pk_buffer_free(&value);
-    return status;
+    pk_file_format format;
+    PK_TRY(take_file(cli, path, &format));
+    return pk_plan_load(path, format, context, out);
 }
 
 /* Sets *found if a file's value has the look of a plan or a pin, and no field of a context. */

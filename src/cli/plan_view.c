@@ -176,7 +176,7 @@ static void print_time(pk_buffer *out, const pk_rank_memory *ranks, size_t first
     for (size_t rank = first; rank < end; rank++) {
         slowest = ranks->times[rank] > slowest ? ranks->times[rank] : slowest;
     }
-    pk_buffer_printf(out, "  %.4g %s", slowest, ranks->time_unit);
+    pk_buffer_printf(out, "  %.4g", slowest);
 }
 
 void pk_view_ranks(pk_buffer *out, const pk_rank_memory *ranks, bool all) {

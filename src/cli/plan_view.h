@@ -9,8 +9,7 @@ typedef struct pk_rank_memory {
     size_t count;
     const plankey_memory *used;
     const plankey_memory *available; /* may be NULL */
-    const double *times;             /* estimated; may be NULL */
-    const char *time_unit;
+    const double *times;             /* estimated, in the planner's own unit; may be NULL */
 } pk_rank_memory;
 
 /* Unless `all`, shows only the largest of many tables, and many ranks in groups. */

@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "cli/plan_view.h"
 #include "context/hide.h"
-#include "context/outline.h"
+#include "context/state.h"
 #include "plan/boxes.h"
 #include "plan/estimates.h"
 #include "plan/hide.h"
@@ -20,7 +20,6 @@ typedef struct slot_view {
     pk_object object;
     plankey_pin pin;
     pk_buffer label;
-    pk_outline outline; /* of the context; zero without one */
     plankey_memory *used;
     pk_rank_memory ranks;
 } slot_view;
@@ -37,24 +36,17 @@ static plankey_status prepare(slot_view *view) {
     plankey_pin *pin = &view->pin;
     pk_rank_memory *ranks = &view->ranks;
     PK_TRY(pk_plans_hide(&pin->plan, NULL));
-    if (pin->context) {
-        PK_TRY(pk_context_hide(&pin->context));
-        view->outline = pk_outline_of(pin->context);
-    }
+    PK_TRY(pin->context ? pk_context_hide(&pin->context) : PLANKEY_OK);
     if (pk_plan_is_general(pin->plan)) {
         return PLANKEY_OK;
     }
     ranks->count = pk_plan_rank_count(pin->plan);
-    if (pin->context && view->outline.ranks >= ranks->count) {
+    if (pin->context && (size_t)pin->context->world_size >= ranks->count) {
         PK_TRY(pin->times.size ? PLANKEY_OK
                                : pk_plan_rank_times(pin->plan, pin->context, &pin->times));
-        ranks->count = view->outline.ranks;
-        ranks->available = view->outline.available;
+        ranks->count = (size_t)pin->context->world_size;
+        ranks->available = PK_ITEMS(&pin->context->available, plankey_memory);
         ranks->times = pin->times.size ? PK_ITEMS(&pin->times, double) : NULL;
-        /* A context does not say what unit its estimates have, but the bundled adapter's is known.
-         */
-        pk_span planner = pk_context_planner(pin->context, "name");
-        ranks->time_unit = pk_span_equal(planner, pk_span_of("torchrec")) ? "ms" : "";
     }
     ranks->used = view->used = calloc(ranks->count + 1, sizeof *view->used);
     if (!view->used) {
@@ -76,14 +68,6 @@ static plankey_status load_plan(plankey_cache *cache, slot_view *view) {
     return prepare(view);
 }
 
-static pk_hex source_hex(const pk_entry *entry) {
-    pk_hex hex = {""};
-    if (entry->source.size == PLANKEY_KEY_SIZE) {
-        pk_hex_encode(entry->source.data, PLANKEY_KEY_SIZE, hex.text);
-    }
-    return hex;
-}
-
 static void report_plan(plankey_writer *json, const slot_view *view) {
     if (!pk_plan_is_general(view->pin.plan)) {
         pk_report_rows(json, "ranks");
@@ -100,8 +84,8 @@ static void report_plan(plankey_writer *json, const slot_view *view) {
             plankey_write_end(json);
         }
         pk_report_end_lines(json);
-    } else if (view->outline.budgets) {
-        pk_amounts_json(json, "budgets", view->outline.budgets, PK_JSON_STRICT);
+    } else if (view->pin.context) {
+        pk_amounts_json(json, "budgets", &view->pin.context->budgets, PK_JSON_STRICT);
     }
     plankey_write_string(json, "plan");
     pk_plan_json(json, view->pin.plan, PK_JSON_STRICT);
@@ -147,21 +131,22 @@ static void print_field(pk_buffer *out, const char *name, pk_span text) {
 }
 
 static void print_context(pk_buffer *out, const plankey_context *context) {
-    pk_outline outline = pk_outline_of(context);
+    size_t tables = pk_names_count(&context->table_names);
+    size_t ranks = (size_t)context->world_size;
     pk_buffer_puts(out, "planner   ");
     pk_text_escape(out, pk_context_planner(context, "name"));
     pk_buffer_puts(out, " ");
     pk_text_escape(out, pk_context_planner(context, "version"));
     if (pk_context_is_general(context)) {
         pk_buffer_puts(out, "\ninputs    ");
-        pk_render_encoded(out, outline.inputs, PK_FOR_PEOPLE);
+        pk_render_encoded(out, pk_buffer_span(&context->inputs), PK_FOR_PEOPLE);
         pk_buffer_puts(out, "\n");
         return;
     }
-    pk_buffer_printf(out, "\ncontext   %zu table%s, batch size %" PRId64 ", %zu ", outline.tables,
-                     pk_plural(outline.tables), outline.batch_size, outline.ranks);
-    pk_text_escape(out, outline.compute_device);
-    pk_buffer_printf(out, " rank%s\n", pk_plural(outline.ranks));
+    pk_buffer_printf(out, "\ncontext   %zu table%s, batch size %" PRId64 ", %zu ", tables,
+                     pk_plural(tables), context->batch_size, ranks);
+    pk_text_escape(out, pk_buffer_span(&context->compute_device));
+    pk_buffer_printf(out, " rank%s\n", pk_plural(ranks));
 }
 
 static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
@@ -172,7 +157,8 @@ static void print_plan_text(pk_buffer *out, const slot_view *view, bool all) {
         print_field(out, "producer", pk_span_of(plankey_plan_producer(view->pin.plan)));
     }
     if (view->pin.plan && pk_plan_is_general(view->pin.plan)) {
-        pk_view_general(out, view->pin.plan, view->outline.budgets, all);
+        pk_view_general(out, view->pin.plan, view->pin.context ? &view->pin.context->budgets : NULL,
+                        all);
     } else if (view->pin.plan) {
         pk_buffer_puts(out, out->size ? "\n" : "");
         pk_view_tables(out, view->pin.plan, all);
@@ -209,8 +195,11 @@ static void print_text(pk_buffer *out, const slot_view *view, bool all) {
     print_field(out, "label", entry->label);
     print_field(out, "variant", pk_span_of(entry->base.size ? "the newest of several" : ""));
     print_conditions(out, entry->conditions, all);
-    print_field(out, pk_is_request_key(&entry->place.key) ? "leads to" : "copy of",
-                pk_span_of(source_hex(entry).text));
+    plankey_key source;
+    if (pk_entry_source(entry, &source)) {
+        print_field(out, pk_is_request_key(&entry->place.key) ? "leads to" : "copy of",
+                    pk_span_of(pk_key_hex(&source).text));
+    }
     print_plan_text(out, view, all);
 }
 

@@ -217,8 +217,10 @@ static plankey_status read_whole(plankey_context *context, const msgpack_object 
     }
     if (format && !pk_span_equal(pk_object_span(format), pk_span_of(PK_CONTEXT_FORMAT)) &&
         !pk_span_equal(pk_object_span(format), pk_span_of(PK_GENERAL_CONTEXT_FORMAT))) {
-        return pk_invalid(PK_FIELD(NULL, "format"), "this release reads only " PK_CONTEXT_FORMAT
-                                                    " and " PK_GENERAL_CONTEXT_FORMAT);
+        return pk_invalid(PK_FIELD(NULL, "format"),
+                          "this release reads only " PK_CONTEXT_FORMAT
+                          " and " PK_GENERAL_CONTEXT_FORMAT " as a context, and this is %.*s",
+                          PK_SPAN_ARGS(pk_object_span(format)));
     }
     context->exact = !format;
     plankey_status status =

@@ -1,7 +1,5 @@
 #include "context/outline.h"
 
-#include "context/state.h"
-
 plankey_status pk_context_export_outline(const plankey_context *context, plankey_bytes **out) {
     /* Exporting only reads a context, so a shallow copy can share its memory. */
     plankey_context outline = *context;
@@ -19,15 +17,4 @@ plankey_status pk_context_settings(const plankey_context *context, plankey_conte
         plankey_context_decode(plankey_bytes_data(source), plankey_bytes_size(source), out);
     plankey_bytes_free(source);
     return status;
-}
-
-pk_outline pk_outline_of(const plankey_context *context) {
-    return (pk_outline){.inputs = pk_buffer_span(&context->inputs),
-                        .budgets = &context->budgets,
-                        .ranks = (size_t)context->world_size,
-                        .devices = PK_ITEMS(&context->devices, plankey_memory),
-                        .available = PK_ITEMS(&context->available, plankey_memory),
-                        .compute_device = pk_buffer_span(&context->compute_device),
-                        .batch_size = context->batch_size,
-                        .tables = pk_names_count(&context->table_names)};
 }

@@ -98,8 +98,9 @@ static void render_items(const renderer *self, const msgpack_object *value, bool
 bool pk_renders_as_pairs(const msgpack_object *map, pk_notation notation) {
     for (size_t i = 0; notation >= PK_JSON && i < map->via.map.size; i++) {
         const msgpack_object *key = &map->via.map.ptr[i].key;
-        if (key->type != MSGPACK_OBJECT_STR || memchr(key->via.str.ptr, '\0', key->via.str.size) ||
-            (notation == PK_JSON_TAGGED && key->via.str.size && key->via.str.ptr[0] == '$')) {
+        pk_span text = pk_object_span(key);
+        if (key->type != MSGPACK_OBJECT_STR || memchr(text.data, '\0', text.size) ||
+            (notation == PK_JSON_TAGGED && text.size && text.data[0] == '$')) {
             return true;
         }
     }

@@ -80,7 +80,7 @@ static bool is_cut(pk_span text) {
 }
 
 /* Whether the parser stopped in the first line that is no comment, which starts as YAML or TOML
- * does: with a word, a dash or a [section]. */
+ * does: with a word, a dash, a %directive or a [section]. */
 static bool is_other_language(pk_span text, size_t end) {
     size_t at = 0;
     for (bool comment = false; at < text.size; at++) {
@@ -89,7 +89,8 @@ static bool is_other_language(pk_span text, size_t end) {
             break;
         }
     }
-    return at < text.size && (isalpha((uint8_t)text.data[at]) || text.data[at] == '-') &&
+    return at < text.size &&
+           (isalpha((uint8_t)text.data[at]) || text.data[at] == '-' || text.data[at] == '%') &&
            (end <= at || !memchr(text.data + at, '\n', end - at));
 }
 
@@ -115,10 +116,11 @@ static const char *wide_encoding(pk_span text) {
 static const char *find_cause(pk_span text, const json_error_t *error, size_t *end) {
     const char *cause = find_telling_line(text, end);
     enum json_error_code code = json_error_code(error);
-    if (!cause && code == json_error_invalid_syntax && is_other_language(text, *end)) {
+    bool syntax = code == json_error_invalid_syntax || code == json_error_end_of_input_expected;
+    if (!cause && syntax && is_other_language(text, *end)) {
         return "this is not JSON, and plankey reads neither YAML nor TOML";
     }
-    if (!cause && (code == json_error_invalid_syntax || code == json_error_end_of_input_expected)) {
+    if (!cause && syntax) {
         cause = judge_token(text, end);
     }
     size_t rest = *end;

@@ -48,6 +48,8 @@ plankey_status pk_file_to_msgpack(pk_buffer *data, pk_file_format format, bool l
     if (data->size == 0) {
         return pk_invalid(NULL, "it is empty");
     }
+    /* A pin is JSON whatever it is called, and in msgpack this byte starts no map. */
+    format = layout && data->data[0] == '{' ? PK_FILE_JSON : format;
     /* These bytes start most msgpack values, and no JSON text. */
     if (format == PK_FILE_MSGPACK ||
         (format == PK_FILE_ANY && data->data[0] >= 0x80 && data->data[0] <= 0xdf)) {

@@ -3,7 +3,6 @@
 #include "pin/pin.h"
 
 #include "base/system.h"
-#include "json/file.h"
 #include "json/plan.h"
 
 #include <plankey/file.h>
@@ -19,10 +18,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-plankey_status plankey_context_read(const char *path, plankey_context **out) {
-    PK_NEED_OUT(out, path);
+plankey_status pk_context_load(const char *path, pk_file_format format, plankey_context **out) {
     pk_buffer value = {0};
-    plankey_status status = pk_file_read(path, PK_FILE_ANY, true, &value);
+    plankey_status status = pk_file_read(path, format, true, &value);
     if (status == PLANKEY_OK) {
         status = pk_in_file(path, plankey_context_decode(value.data, value.size, out));
     }
@@ -30,19 +28,30 @@ plankey_status plankey_context_read(const char *path, plankey_context **out) {
     return status;
 }
 
-plankey_status plankey_plan_read(const char *path, plankey_plan **out) {
-    PK_NEED_OUT(out, path);
+plankey_status pk_plan_load(const char *path, pk_file_format format, const plankey_context *context,
+                            plankey_plan **out) {
     pk_buffer value = {0};
-    plankey_pin pin = {0};
-    plankey_status status = pk_file_read(path, PK_FILE_ANY, true, &value);
+    PK_TRY(plankey_plan_new(out));
+    plankey_status status = pk_file_read(path, format, true, &value);
     if (status == PLANKEY_OK) {
-        status = pk_in_file(path, pk_pin_parse(&pin, pk_buffer_span(&value)));
+        status = pk_in_file(path, pk_plan_or_pin_read(*out, pk_buffer_span(&value), context));
     }
-    *out = status == PLANKEY_OK ? pin.plan : NULL;
-    pin.plan = *out ? NULL : pin.plan;
-    pk_pin_release(&pin);
+    if (status != PLANKEY_OK) {
+        plankey_plan_free(*out);
+        *out = NULL;
+    }
     pk_buffer_free(&value);
     return status;
+}
+
+plankey_status plankey_context_read(const char *path, plankey_context **out) {
+    PK_NEED_OUT(out, path);
+    return pk_context_load(path, PK_FILE_ANY, out);
+}
+
+plankey_status plankey_plan_read(const char *path, plankey_plan **out) {
+    PK_NEED_OUT(out, path);
+    return pk_plan_load(path, PK_FILE_ANY, NULL, out);
 }
 
 /* The functions that return an int give 0 or an errno value. */
@@ -120,8 +129,9 @@ static int overwrite(const char *path, pk_span data) {
     if (strcmp(path, "-") == 0) {
         return pk_write_fully(STDOUT_FILENO, data.data, data.size);
     }
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
-        int fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    /* A device, a pipe or a link that leads nowhere yet must stay what it is. */
+    if (stat(path, &info) == 0 ? !S_ISREG(info.st_mode) : lstat(path, &info) == 0) {
+        int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
         if (fd < 0) {
             return errno;
         }

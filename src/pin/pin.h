@@ -5,6 +5,7 @@
 
 #include "cache/cache.h"
 #include "plan/plan.h"
+#include "json/file.h"
 
 #include <plankey/pin.h>
 
@@ -32,6 +33,12 @@ plankey_status pk_pin_parse(plankey_pin *pin, pk_span value);
 /* pk_plan_read, which takes the plan of a pin too. */
 plankey_status pk_plan_or_pin_read(plankey_plan *plan, pk_span value,
                                    const plankey_context *context);
+
+/* plankey_context_read and plankey_plan_read, for a file whose format may be known. `context` is as
+ * for pk_plan_read. */
+plankey_status pk_context_load(const char *path, pk_file_format format, plankey_context **out);
+plankey_status pk_plan_load(const char *path, pk_file_format format, const plankey_context *context,
+                            plankey_plan **out);
 
 /* Appends the file. `context` needs only the chosen options, and `key` may be NULL. */
 plankey_status pk_pin_print(pk_buffer *out, const plankey_plan *plan, plankey_context *context,

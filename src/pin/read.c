@@ -2,7 +2,7 @@
 #include "pin/pin.h"
 
 #include "base/text.h"
-#include "context/outline.h"
+#include "context/state.h"
 #include "plan/boxes.h"
 #include "json/file.h"
 
@@ -93,7 +93,7 @@ static plankey_status read_times(plankey_pin *pin, const msgpack_object *list) {
         return PLANKEY_OK;
     }
     PK_TRY(pk_read_array(list, path, &items, &count));
-    if (count != pk_outline_of(pin->context).ranks) {
+    if (count != (size_t)pin->context->world_size) {
         return pk_invalid(path, "must have one number for each rank, and has %zu", count);
     }
     for (size_t i = 0; i < count; i++) {
@@ -138,7 +138,7 @@ static plankey_status read_planned_for(plankey_pin *pin, const msgpack_object *m
 }
 
 static plankey_status check_ranks(const plankey_pin *pin, size_t table) {
-    int64_t world_size = (int64_t)pk_outline_of(pin->context).ranks;
+    int64_t world_size = pin->context->world_size;
     for (size_t i = 0; i < plankey_plan_shard_count(pin->plan, table); i++) {
         int64_t rank = 0;
         plankey_plan_shard(pin->plan, table, i, &rank);

@@ -147,7 +147,6 @@ static plankey_status prepare(printer *self, const plankey_plan *plan, plankey_c
 
 static void write_pin(printer *self, const plankey_context *context, const plankey_key *key) {
     plankey_writer *json = &self->json;
-    pk_outline outline = pk_outline_of(context);
     pk_report_begin_lines(json, plankey_write_map);
     pk_report_text(json, "format", pk_span_of(PK_PIN_FORMAT));
     self->notation =
@@ -160,9 +159,10 @@ static void write_pin(printer *self, const plankey_context *context, const plank
         write_section(self, "budgets", NULL, NULL);
         write_section(self, "inputs", NULL, NULL);
     } else {
-        write_section(self, "topology", "devices", outline.devices);
+        write_section(self, "topology", "devices", PK_ITEMS(&context->devices, plankey_memory));
         write_section(self, "batch_size", NULL, NULL);
-        write_section(self, "reservation", "available", outline.available);
+        write_section(self, "reservation", "available",
+                      PK_ITEMS(&context->available, plankey_memory));
         write_section(self, "constraints", NULL, NULL);
         write_times(json, &self->times);
     }

@@ -1,5 +1,7 @@
 #include "plan/tiling.h"
 
+#include "plan/boxes.h"
+
 #include <inttypes.h>
 
 /* Comparing every pair of boxes would take quadratic time, so this works on their corners, with one
@@ -82,15 +84,10 @@ static plankey_status check_cover(const pk_placed_shard *shards, size_t count,
     return check_corners(corners, shape->dims, path, fqn);
 }
 
-static int compare_boxes(const plankey_shard *a, const plankey_shard *b) {
-    int order = memcmp(a->offset, b->offset, sizeof a->offset);
-    return order ? order : memcmp(a->size, b->size, sizeof a->size);
-}
-
 static int by_box_and_rank(const void *a, const void *b) {
     const pk_placed_shard *left = a;
     const pk_placed_shard *right = b;
-    int order = compare_boxes(&left->shard, &right->shard);
+    int order = pk_compare_boxes(&left->shard, &right->shard);
     return order ? order : (left->rank > right->rank) - (left->rank < right->rank);
 }
 
@@ -102,7 +99,7 @@ static void drop_replicas(pk_buffer *list, const pk_shape *shape) {
     pk_buffer_sort(list, sizeof *shards, by_box_and_rank);
     for (size_t i = 0; shards && i < PK_LENGTH(list, pk_placed_shard); i++) {
         bool whole = memcmp(shards[i].shard.size, shape->size, sizeof shape->size) == 0;
-        bool replica = kept && compare_boxes(&shards[kept - 1].shard, &shards[i].shard) == 0 &&
+        bool replica = kept && pk_compare_boxes(&shards[kept - 1].shard, &shards[i].shard) == 0 &&
                        (whole || shards[kept - 1].rank != shards[i].rank);
         shards[replica ? kept - 1 : kept++] = shards[i];
     }
@@ -114,7 +111,7 @@ plankey_status pk_plan_check_tiling(const pk_placed_shard *shards, size_t count,
                                     pk_buffer *scratch) {
     /* Most tables are split with no replicas, or are whole on every rank, so try that first. */
     size_t alike = 1;
-    while (alike < count && compare_boxes(&shards[0].shard, &shards[alike].shard) == 0) {
+    while (alike < count && pk_compare_boxes(&shards[0].shard, &shards[alike].shard) == 0) {
         alike++;
     }
     plankey_status status =

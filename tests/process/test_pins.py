@@ -313,3 +313,19 @@ def test_a_plan_with_nul_in_a_key_reads_back(cli, save, general):
     plan = msgpack.packb({"value": {"\0": "\1\0", "a": 1}})
     key = cli("put", save(general), "-", stdin=plan).stdout.strip()
     assert cli("diff", "--plans", key, "-", stdin=cli("get", key).stdout).stdout == ""
+
+
+def test_general_plans_are_compared_as_plans(cli, save, tmp_path, general, general_plan):
+    key = cli("put", save(general), save(general_plan)).stdout.strip()
+    (tmp_path / "plan.msgpack").write_bytes(
+        msgpack.packb({**general_plan, "format": "general-plan/1"})
+    )
+    for other in (key, tmp_path / "plan.msgpack"):
+        assert cli("diff", save(general_plan), other).stdout == ""
+
+
+def test_a_pin_reads_back_under_any_name(cli, save, tmp_path, general, general_plan):
+    pin, plan = tmp_path / "pin.msgpack", save(general_plan)
+    cli("run", save(general), "--pin", pin, "--", "cat", plan)
+    assert cli("diff", pin, plan).stdout == ""
+    assert "as a context, and this is pin/1" in cli("key", pin, status=2).stderr

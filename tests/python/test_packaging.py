@@ -68,7 +68,7 @@ def test_a_repaired_wheel_from_the_source_archive(repository, samples, tmp_path)
     run(sys.executable, "-m", "build", "--no-isolation", "-o", "built", repository, cwd=tmp_path)
     (built,) = tmp_path.glob("built/*.whl")
     repair = [sys.executable, "-m", "auditwheel", "repair"]
-    repair += ["--exclude", "libcrypto.so.3", "--exclude", "libssl.so.3"]
+    repair += ["--exclude", "libcrypto.so.*", "--exclude", "libssl.so.*"]
     run(*repair, "-w", "repaired", built, cwd=tmp_path)
     (wheel,) = tmp_path.glob("repaired/plankey-*-cp310-abi3-manylinux*.whl")
 

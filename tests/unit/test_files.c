@@ -73,6 +73,9 @@ START_TEST(a_plan_that_is_written_reads_back) {
         plankey_plan_free(again);
     }
     ck_assert_uint_eq(count_files(".", ""), PK_COUNT(names));
+    ck_assert_int_eq(symlink("target", "link"), 0);
+    assert_ok(plankey_plan_write(first, "link"));
+    ck_assert_int_eq(access("target", R_OK), 0);
     assert_error(plankey_plan_write(first, "plan/inside"), PLANKEY_INVALID, "", "cannot write it");
     plankey_plan_free(first);
 }
