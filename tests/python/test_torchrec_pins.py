@@ -135,6 +135,9 @@ def test_what_planning_leaves_in_a_part_is_no_drift(pin, cache):
 
     assert not Job(proposer=Counting()).run(cache, pin=pin).hit
     assert Job(proposer=Counting()).run(cache, pin=pin).reason == ""
+    pin.unlink()  # A hit puts that back too.
+    assert Job(proposer=Counting()).run(cache, pin=pin).hit
+    assert Job(proposer=Counting()).run(cache, pin=pin).reason == ""
 
 
 def test_an_enumerator_of_ones_own_has_its_say(pin, cache):

@@ -74,8 +74,8 @@ def require_supported() -> None:
 
 def _is_around(place: str) -> bool:
     name = place.removeprefix(f"{planners.__name__}.")
-    found = name != place and AROUND.match(name)
-    return bool(found) and (name + ".")[found.end()] == "."  # type: ignore[union-attr]
+    steps = name.split(".")
+    return name != place and any(AROUND.fullmatch(".".join(steps[:count])) for count in (1, 2))
 
 
 def _plan_in_file() -> CodeType | None:

@@ -23,7 +23,7 @@ import plankey
 from plankey._pin import Pin
 
 from .._halves import Search
-from ..plan import storage_of
+from ..plan import Snapshot, storage_of
 from . import _ranks, _views
 from ._options import Offer, shapes
 from ._partial import Partial, Placed, Room, group_of, with_ranks_in_order
@@ -58,8 +58,8 @@ def columns(shards: Sequence[Any]) -> list[tuple[int, ...]]:
 
 
 class Adaptation:
-    def __init__(self, pin: Pin, search: Search) -> None:
-        self._search, self.partial = search, Partial(search)
+    def __init__(self, pin: Pin, search: Search, first: Snapshot) -> None:
+        self._search, self._partial = search, Partial(search, first)
         self._pinned: dict[str, dict[str, Any]] = {
             table["fqn"]: table for table in pin.plan["tables"]
         }
@@ -155,7 +155,7 @@ class Adaptation:
         key = tuple(freedoms.values())
         if key not in self._attempts:
             fixed, free = self._split(freedoms)
-            self._attempts[key] = self.partial.place(fixed, free)
+            self._attempts[key] = self._partial.place(fixed, free)
         return self._attempts[key]
 
     def _split(self, freedoms: Freedoms) -> tuple[Placed, dict[str, list[Any]]]:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import plankey
 
 from .._halves import Search
-from ..plan import TIERS, storage_of
+from ..plan import TIERS, Snapshot, storage_of
 from . import _ranks
 
 Placed = dict[str, Any]
@@ -45,27 +44,10 @@ class Room:
 
 
 class Partial:
-    def __init__(self, search: Search) -> None:
-        self._search = search
-        planner = search.planner
-        parts = (*planner._proposers, planner._partitioner, planner._perf_model)
-        self._states = [vars(part) for part in parts if hasattr(part, "__dict__")]
-        self._first = list(map(_copied, self._states))
+    """first: the planner's components before any search, since they may be written for one."""
 
-    def _set(self, states: list[dict[str, Any]]) -> None:
-        for state, given in zip(self._states, states, strict=True):
-            state.clear()
-            state.update(given)
-
-    @contextlib.contextmanager
-    def as_at_first(self) -> Iterator[None]:
-        """Hides what searching has left in the planner's components."""
-        last = list(map(dict, self._states))
-        self._set(self._first)
-        try:
-            yield
-        finally:
-            self._set(last)
+    def __init__(self, search: Search, first: Snapshot) -> None:
+        self._search, self._first = search, first
 
     def place(self, fixed: Placed, free: dict[str, list[Any]]) -> Placed | None:
         """`fixed`, and one of its options for each table in `free`. None if there is no plan."""
@@ -103,21 +85,12 @@ class Partial:
         for shard in (shard for option in others for shard in option.shards if shard.perf):
             reserved.devices[shard.rank].perf += shard.perf
         whole = SimpleNamespace(rate=lambda plan: rate(plan=[*others, *plan]))
-        self._set(list(map(_copied, self._first)))  # They may be written for one search only.
+        stand_ins = {"reserved": reserved, "_perf_model": whole, "_stats": [], "plan_loader": None}
         try:
-            return search.run(
-                copy.deepcopy(offered),
-                reserved=reserved,
-                _perf_model=whole,
-                _stats=[],
-                plan_loader=None,
-            )
+            with self._first.restored():
+                return search.run(copy.deepcopy(offered), **stand_ins)
         except Exception:  # It found no plan, or the user's code cannot do without some table.
             return []
-
-
-def _copied(state: dict[str, Any]) -> dict[str, Any]:
-    return {k: copy.copy(v) if isinstance(v, list | dict | set) else v for k, v in state.items()}
 
 
 def with_ranks_in_order(options: Sequence[Any]) -> Any:

@@ -13,7 +13,7 @@ from plankey._pin import Pin
 from .._halves import Search
 from .._lookup import Choice, Outcome, require_cacheable
 from .._settings import Place
-from ..plan import PRODUCER, Fields
+from ..plan import PRODUCER, Fields, Snapshot
 from . import _changes, _drift
 from ._adapt import Adaptation
 from ._check import Held, is_ours
@@ -29,6 +29,7 @@ class Pinning:
         self.place, self._call, self._search, self._salt = place, call, search, salt
         self.name = place.hex() if isinstance(place, plankey.Key) else str(place)
         self._adapts = adapt
+        self._first = Snapshot(search.planner, ())
         self.held: Held | None = None
         """The pin that is served."""
 
@@ -64,18 +65,17 @@ class Pinning:
         """The options for a refused pin, or None if the job must be planned afresh."""
         assert self.refused is not None
         with naming(self.name):
-            adaptation = Adaptation(self.refused, self._search)
+            adaptation = Adaptation(self.refused, self._search, self._first)
             if (adapted := adaptation.run()) is None:
                 return None
         kept = adapted.kept_tables, adapted.kept_options
         self._hold = Hold(self.name, self.refused, *kept, adaptation.offer.fields)
         self.notes = self._hold.notes
-        with adaptation.partial.as_at_first():
-            context = _drift.context(self._search, self._salt, adapted.options)
-        return Choice(Outcome(False, None, "", True), adapted.options, context=context)
+        return Choice(Outcome(False, None, "", True), adapted.options)
 
     def begin_draft(self, choice: Choice, fields: Fields) -> None:
-        self._draft = Draft(self.name, self._search, self._salt, choice, fields)
+        with self._first.restored():  # What a search leaves in its components is no drift.
+            self._draft = Draft(self.name, self._search, self._salt, choice, fields)
 
     @property
     def callbacks(self) -> list[Callable[[list[Any]], list[Any]]]:
