@@ -408,8 +408,22 @@ def policy(_, operator, *args, **kwargs):
     return CheckpointPolicy.MUST_SAVE if operator in SAVED else CheckpointPolicy.PREFER_RECOMPUTE
 
 
-def test_a_checkpoint_policy_counts():
-    context = functools.partial(create_selective_checkpoint_contexts, policy)
+class Policy:
+    def __call__(self, *args, **kwargs):
+        return policy(*args, **kwargs)
+
+
+class Delegating:
+    def __init__(self):
+        self._policy = policy
+
+    def __call__(self, *args, **kwargs):
+        return self._policy(*args, **kwargs)
+
+
+@pytest.mark.parametrize("decide", [policy, Policy(), Delegating()])
+def test_a_checkpoint_policy_counts(decide):
+    context = functools.partial(create_selective_checkpoint_contexts, decide)
     graph = traced_models.compiled(
         lambda x: checkpoint(torch.sin, x, use_reentrant=False, context_fn=context)
     )

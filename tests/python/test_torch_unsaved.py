@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import json
 import logging
 import types
@@ -107,6 +108,10 @@ def holding(tensor):
         (lambda t: {"k": t}, "1.x.k"),
         (lambda t: {object(): t}, "1.x.0"),
         (lambda t: {1: torch.ones(1), "1": t}, "1.x.1'"),
+        (lambda t: t.numpy()[::-1], "1.x"),
+        (lambda t: [t.numpy().astype(str), t], "1.x.1"),
+        (lambda t: functools.partial(torch.add, other=t), "1.x.other"),
+        (lambda t: torch.distributions.Poisson(t), "1.x.rate"),
         (lambda t: {t}, "1.x.0"),
         (lambda t: collections.deque([t]), "1.x.0"),
         (lambda t: types.SimpleNamespace(a=Fields(t)), "1.x.a.item"),

@@ -28,7 +28,12 @@ from torch.distributed._shard import sharded_tensor
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
+from torch.distributed.fsdp import (
+    FullyShardedDataParallel,
+    ShardingStrategy,
+    StateDictType,
+    fully_shard,
+)
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -287,6 +292,10 @@ def fsdp1_gives_the_whole_state(_):
         assert fingerprint(state, grads=True, unwrap=True) == alone(plain, grads=True)
         assert compare(state, plain, group=dist.group.WORLD)
         if dist.get_world_size() > 1:
+            local = wrap(small_network(), use_orig_params=own)
+            local.set_state_dict_type(local, StateDictType.LOCAL_STATE_DICT)
+            assert fingerprint(local) == alone(small_network())
+            assert "_flat_param" in local.state_dict()
             for part in state["optim"], state["optim"].state_dict():
                 with pytest.raises(plankey.Error, match=r"FSDP1.*flat shards.*: pass the"):
                     fingerprint(part)
@@ -537,6 +546,12 @@ def compare_with_a_group_covers_all_ranks(_):
     assert str(found.different["even"]).endswith(", on ranks 1, 2")
     assert found.different["cube"].error == expected.different["cube"].error
     assert compare(whole, changed, group=group) == expected  # replicas count once
+
+    values = [{"v": Settings(steps), "t": (steps, 0)} for steps in (1, 1 + is_last())]
+    assert str(compare(*values, group=group)).splitlines() == [
+        "v: steps 1 against 2, on rank 2",
+        "t: [0] 1 against 2, on rank 2",
+    ]
 
     stage = dict(list(whole.items())[dist.get_rank() :: 3])
     assert compare(stage, whole, group=group) and not compare(stage, whole)

@@ -5,28 +5,19 @@
 /* What an entry of a module's __dict__ is. _repeats.py has the same numbers. */
 typedef enum role { PARAMETERS, BUFFERS, CHILDREN, NOT_PERSISTENT, HOOKS, IGNORED, SETTING } role;
 
-enum { REMEMBERED = 32 };
-
 typedef struct comparer {
     PyObject *roles;
     PyObject *ids;
     PyObject *tensors;
-    /* The last name seen at each position, since most modules have the same ones. */
-    PyObject *names[REMEMBERED];
-    role last_roles[REMEMBERED];
 } comparer;
 
-static role role_of(comparer *self, PyObject *name, size_t position) {
-    size_t slot = position % REMEMBERED;
-    if (self->names[slot] != name) {
-        PyObject *number = PyDict_GetItem(self->roles, name);
-        self->names[slot] = name;
-        self->last_roles[slot] = number ? (role)PyLong_AsLong(number) : SETTING;
-    }
-    return self->last_roles[slot];
+static role role_of(const comparer *self, PyObject *name) {
+    PyObject *number = PyDict_GetItem(self->roles, name);
+    return number ? (role)PyLong_AsLong(number) : SETTING;
 }
 
-/* `known` is None, a bool, an int, a float, a str or a tuple of those, so no Python code runs. */
+/* `known` is None, a bool, an int, a float, text, bytes or a tuple of those, so no Python code
+ * runs. */
 static bool same_setting(PyObject *known, PyObject *other) {
     if (known == other || Py_TYPE(known) != Py_TYPE(other)) {
         return known == other;
@@ -101,8 +92,8 @@ static bool same_contents(comparer *self, PyObject *template, PyObject *held) {
     PyObject *known[HOOKS] = {0};
     PyObject *other[HOOKS] = {0};
     pairing entries = pair(PyTuple_GetItem(template, 1), held);
-    for (size_t position = 0; next_pair(&entries); position++) {
-        role kind = role_of(self, entries.name, position);
+    while (next_pair(&entries)) {
+        role kind = role_of(self, entries.name);
         if (kind < HOOKS) {
             known[kind] = entries.known;
             other[kind] = entries.other;

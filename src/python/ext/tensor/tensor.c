@@ -131,59 +131,25 @@ static PyObject *xxh128(PyObject *module, PyObject *pieces) {
     return pk_py_check(status) < 0 ? NULL : PyUnicode_FromString(hex);
 }
 
-/* Hands bytes to a Python function. Short rows are joined, since each call takes the GIL. */
-typedef struct feeder {
-    PyObject *update;
-    bool failed;
-    size_t used;
-    uint8_t joined[1 << 16];
-} feeder;
-
-static void call_update(feeder *self, const uint8_t *data, size_t size) {
-    if (self->failed || !size) {
-        return;
-    }
+/* Hands each row to a Python function. What that raises waits for pk_py_check. */
+static void feed_rows(void *update, pk_rows rows) {
     pk_py_scope scope = pk_py_enter();
-    PyObject *view = PyMemoryView_FromMemory((char *)data, (Py_ssize_t)size, READ_ONLY);
-    PyObject *result = view ? PyObject_CallFunctionObjArgs(self->update, view, NULL) : NULL;
-    self->failed = !result;
-    Py_XDECREF(result);
-    Py_XDECREF(view);
-    pk_py_leave(scope);
-}
-
-static void feed_rows(void *user, pk_rows rows) {
-    feeder *self = user;
-    for (size_t i = 0; i < rows.count; i++) {
-        if (rows.size > sizeof self->joined - self->used) {
-            call_update(self, self->joined, self->used);
-            self->used = 0;
-        }
-        if (rows.size > sizeof self->joined) {
-            call_update(self, pk_row(&rows, i), rows.size);
-        } else {
-            memcpy(self->joined + self->used, pk_row(&rows, i), rows.size);
-            self->used += rows.size;
-        }
+    for (size_t i = 0; i < rows.count && !PyErr_Occurred(); i++) {
+        PyObject *view =
+            PyMemoryView_FromMemory((char *)pk_row(&rows, i), (Py_ssize_t)rows.size, READ_ONLY);
+        Py_XDECREF(view ? PyObject_CallFunctionObjArgs(update, view, NULL) : NULL);
+        Py_XDECREF(view);
     }
+    pk_py_leave(scope);
 }
 
 static PyObject *feed(PyObject *module, PyObject *arguments) {
     PyObject *pieces = NULL;
     PyObject *update = NULL;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "OO", &pieces, &update)) {
-        return NULL;
-    }
-    feeder *self = PyMem_Calloc(1, sizeof *self);
-    if (!self) {
-        return PyErr_NoMemory();
-    }
-    self->update = update;
-    plankey_status status = consume(pieces, feed_rows, self);
-    call_update(self, self->joined, self->used);
-    PyMem_Free(self);
-    return pk_py_check(status) < 0 ? NULL : Py_NewRef(Py_None);
+    bool ok = PyArg_ParseTuple(arguments, "OO", &pieces, &update) &&
+              pk_py_check(consume(pieces, feed_rows, update)) == 0;
+    return ok ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *same(PyObject *module, PyObject *arguments) {

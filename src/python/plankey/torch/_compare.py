@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 import plankey
-from plankey import InvalidError, Record
+from plankey import InvalidError
+from plankey._codec import Codec
 from plankey._torch_reader.shards import Held, held, refuse
 from plankey.torch import _digests, _files
 from plankey.torch._elements import is_numeric, worst_element
 from plankey.torch._packed import dequantized
 from plankey.torch._ranks import Ranks
 from plankey.torch._report import Comparison, Difference
-from plankey.torch._restore import restore
 from plankey.torch._state import State, Value, state_of
 from plankey.torch._ties import ties
 from plankey.torch._wrappers import without_wrappers
@@ -29,16 +29,27 @@ _Boxes = list[list[list[int]]]  # the offset and size of each
 
 
 class _Findings(NamedTuple):
-    """What one rank saw. Its differences are `Difference`'s fields, so that they can be sent."""
+    """What one rank saw."""
 
     rank: int
     names: list[list[str]]  # of each side
     unsaved: list[str]
     unread: list[str]
     tied: dict[str, str]
-    differences: dict[str, tuple[list[Any], float]]  # with how far each is past its tolerance
+    differences: dict[str, tuple[Difference, float]]  # with how far each is past its tolerance
     shards: dict[str, tuple[int, _Boxes]]  # with the elements of the whole
     lone: list[Any]  # for each side, an export of what the other lacks
+
+
+class _Wire(Codec):
+    """Sends findings between ranks. A value of the user's own class arrives as its form."""
+
+    def stand_in(self, thing: Any) -> Any:
+        ours = type(thing) in (tuple, dict, complex, torch.dtype, Difference, _Findings, Comparison)
+        return NotImplemented if ours else {"live": plankey.encode(thing)}
+
+    def live(self, name: Any) -> Any:
+        return plankey.decode(name)
 
 
 def _held(name: str, item: Any) -> Held:
@@ -101,7 +112,7 @@ def _compare_entry(found: _Findings, name: str, a: Any, b: Any, rtol: float, ato
     elif a.unread:
         found.unread.append(name)
     if difference:
-        found.differences[name] = list(vars(difference).values()), excess
+        found.differences[name] = difference, excess
 
 
 def _tensors(
@@ -194,17 +205,16 @@ def _look(rank: int, a: object, b: object, rtol: float, atol: float, unwrap: boo
     return found
 
 
-def _merge_difference(name: str, every: list[_Findings], grouped: bool) -> list[Any]:
+def _merge_difference(name: str, every: list[_Findings], grouped: bool) -> Difference:
     """The worst on any rank. An element counts once, however many ranks hold it."""
     finders = [found for found in every if name in found.differences]
     counts: dict[str, int] = {}
     for found in finders:
-        where, difference = repr(found.shards.get(name)), Difference(*found.differences[name][0])
+        where, difference = repr(found.shards.get(name)), found.differences[name][0]
         counts[where] = max(counts.get(where, 0), difference.count)
     worst, _ = max((found.differences[name] for found in finders), key=lambda pair: pair[1])
     ranks = [found.rank for found in finders if grouped]
-    merged = dataclasses.replace(Difference(*worst), count=sum(counts.values()), ranks=ranks)
-    return list(vars(merged).values())
+    return dataclasses.replace(worst, count=sum(counts.values()), ranks=ranks)
 
 
 def _partial(every: list[_Findings]) -> list[str]:
@@ -218,8 +228,8 @@ def _partial(every: list[_Findings]) -> list[str]:
     return [name for name, elements in wholes.items() if sum(seen[name].values()) < elements]
 
 
-def _merge(every: list[_Findings], grouped: bool) -> dict[str, Any]:
-    """The fields of the Comparison. Ranks may hold different names, as a pipeline's stages do."""
+def _merge(every: list[_Findings], files: tuple[bool, bool], grouped: bool) -> Comparison:
+    """Ranks may hold different names, as a pipeline's stages do."""
     a, b = (dict.fromkeys(n for found in every for n in found.names[i]) for i in (0, 1))
     shared = {name for found in every for name in {*found.names[0]}.intersection(found.names[1])}
     tied = {name: kept for found in every for name, kept in found.tied.items()}
@@ -234,32 +244,23 @@ def _merge(every: list[_Findings], grouped: bool) -> dict[str, Any]:
     )
     renamed, renamings = _digests.renames(first, second)
     differing = {name for found in every for name in found.differences}
-    different = [(name, _merge_difference(name, every, grouped)) for name in a if name in differing]
+    different = {name: _merge_difference(name, every, grouped) for name in a if name in differing}
     unsaved = {name for found in every for name in found.unsaved}
-    return {
-        "missing": missing,
-        "extra": extra,
-        "different": different,
-        "tied": tied,
-        "renamed": renamed,
-        "unsaved": [name for name in (*missing, *extra, *dict(different)) if name in unsaved],
-        "partial": _partial(every),
-        "unread": list(dict.fromkeys(name for found in every for name in found.unread)),
-        "_shared": len(shared - {name for found in every for name in found.unread}),
-        "_renamings": renamings,
-    }
-
-
-def _received(fields: list[Any]) -> Difference:
-    """Puts back the dtypes, complex numbers and tuples that sending made records and lists of."""
-    sent = Difference(*fields)
-    a, b = sent.a, sent.b
-    if sent.kind == "dtype" and Record in (type(a), type(b)):
-        a, b = restore([a, b])
-    elif sent.index is not None and type(a) is Record:
-        a, b = complex(*a.value), complex(*b.value)
-    index = None if sent.index is None else tuple(sent.index)
-    return dataclasses.replace(sent, a=a, b=b, index=index)
+    unread = dict.fromkeys(name for found in every for name in found.unread)
+    return Comparison(
+        missing,
+        extra,
+        different,
+        tied,
+        renamed,
+        unsaved=[name for name in (*missing, *extra, *different) if name in unsaved],
+        partial=_partial(every),
+        unread=list(unread),
+        _shared=len(shared - unread.keys()),
+        _files=files,
+        _renamings=renamings,
+        _grouped=grouped,
+    )
 
 
 def compare(
@@ -282,18 +283,17 @@ def compare(
     """
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise InvalidError(f"rtol and atol are finite and not negative, unlike {rtol} and {atol}")
-    if group is None:
-        fields = _merge([_look(0, a, b, rtol, atol, unwrap)], grouped=False)
-    else:
-        ranks = Ranks(group)
-
-        def look() -> bytes:
-            return plankey.encode(list(_look(ranks.mine, a, b, rtol, atol, unwrap)))
-
-        def merge(sent: list[bytes]) -> bytes:
-            return plankey.encode(_merge([_Findings(*plankey.decode(one)) for one in sent], True))
-
-        fields = plankey.decode(ranks.reduce(look, merge))
-    fields["different"] = {name: _received(difference) for name, difference in fields["different"]}
     files = _files.is_path(a), _files.is_path(b)
-    return Comparison(**fields, _files=files, _grouped=group is not None)
+    if group is None:
+        return _merge([_look(0, a, b, rtol, atol, unwrap)], files, grouped=False)
+    ranks, wire = Ranks(group), _Wire()
+
+    def look() -> bytes:
+        return plankey.encode(wire.dump(_look(ranks.mine, a, b, rtol, atol, unwrap)))
+
+    def merge(sent: list[bytes]) -> bytes:
+        every = [wire.load(plankey.decode(one)) for one in sent]
+        return plankey.encode(wire.dump(_merge(every, files, grouped=True)))
+
+    result: Comparison = wire.load(plankey.decode(ranks.reduce(look, merge)))
+    return result

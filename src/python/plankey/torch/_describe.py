@@ -16,6 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
+import plankey
 from plankey import InvalidError, Record, decode, encode
 from plankey._code._bytecode import scan
 from plankey._forms import Encoded, rules
@@ -100,7 +101,7 @@ def _fields(item: Any, form: dict[str, Any]) -> dict[str, Any]:
     return without_marks(form)
 
 
-def importable_name(item: Any) -> str | None:
+def _importable_name(item: Any) -> str | None:
     """The name of a function or other callable, if that name leads back to it."""
     module = getattr(item, "__module__", None)
     for attribute in ("__qualname__", "__name__"):
@@ -170,8 +171,9 @@ class Describer:
 
     def attributes(self, held: dict[str, Any], place: str, reach: Reach) -> dict[str, object]:
         prefix = f"{place}." if place else ""
+        private = reach if reach is Reach.POLICY else Reach.PRIVATE
         return {
-            name: self.value(item, prefix + name, Reach.PRIVATE if name[:1] == "_" else reach)
+            name: self.value(item, prefix + name, private if name[:1] == "_" else reach)
             for name, item in held.items()
         }
 
@@ -218,7 +220,10 @@ class Describer:
             return Record("class", class_name(item))
         if isinstance(item, types.ModuleType):
             return Record("import", item.__name__)
-        return self._instance(item, place, reach)
+        found = self._instance(item, place, reach)
+        if reach is Reach.POLICY and callable(item) and _is_users(cls.__module__):
+            return Record("method", [self.value(cls.__call__, place, reach), found])
+        return found
 
     def _map(self, items: dict[Any, Any], place: str, reach: Reach) -> object:
         if reach is not Reach.ARGUMENT and PLAIN.issuperset(map(type, items)):
@@ -276,7 +281,7 @@ class Describer:
         # What selective checkpointing saves is up to code that no graph shows.
         decides = reach is Reach.POLICY and isinstance(item, types.FunctionType)
         decides = decides and _is_users(item.__module__)
-        if not decides and (name := importable_name(item)):
+        if not decides and (name := _importable_name(item)):
             return Record("function", name)
         if isinstance(item, functools.partial):
             keywords = dict(item.keywords)
@@ -304,9 +309,11 @@ class Describer:
             except ValueError:  # not assigned yet
                 continue
         held = {"captured": captured, "defaults": [item.__defaults__, item.__kwdefaults__]}
-        if decides:
-            held["globals"] = _globals_of(item)
-        described = self.attributes(held, place, reach)
+        if decides:  # A digest, since a chain of helpers would nest deeper than a value may.
+            reads = self.attributes(held | {"globals": _globals_of(item)}, place, reach)
+            described: dict[str, object] = {"reads": plankey.key(reads).hex()}
+        else:
+            described = self.attributes(held, place, reach)
         return Record("closure", {"code": scan(item.__code__).digest, **described})
 
     def _symbolic(self, node: Any) -> object:

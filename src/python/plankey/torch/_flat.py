@@ -1,5 +1,6 @@
 """FSDP1 keeps flat shards in plain tensors, which look like replicas. This finds their places."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,17 @@ _PASS_WHOLE = (
 
 def is_flattened(tensor: object) -> bool:
     return isinstance(tensor, torch.Tensor) and "_fsdp_flattened" in vars(tensor)
+
+
+def placed_shards(root: torch.nn.Module, modules: Iterable[torch.nn.Module]) -> Any:
+    """A context in which no state dict is of the local type, which holds flat shards."""
+    for module in modules:
+        kind = vars(module).get("_state_dict_type")
+        if getattr(kind, "name", None) == "LOCAL_STATE_DICT":
+            from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType
+
+            return FullyShardedDataParallel.state_dict_type(root, StateDictType.SHARDED_STATE_DICT)
+    return contextlib.nullcontext()
 
 
 def _blocks(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[list[int], list[int]]]:

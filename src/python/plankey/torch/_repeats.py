@@ -1,7 +1,6 @@
 """Tells quickly that a module, with all below it, repeats one that is already described."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -10,12 +9,12 @@ import torch
 
 from plankey import _tensor
 from plankey._torch_reader.contents import TENSORS
-from plankey.torch._describe import BOOKKEEPING
+from plankey.torch._describe import BOOKKEEPING, without_marks
 
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 # All that describes a usual tensor: one that is contiguous, tied to none and has no attributes.
-kind_of = operator.attrgetter("dtype", "shape", "requires_grad")
+_kind_of = operator.attrgetter("dtype", "shape", "requires_grad")
 
 # What each entry of a module's `__dict__` is, as the enum `role` in ext/tensor/modules.c has it.
 _ROLES = dict.fromkeys(BOOKKEEPING, 5) | dict.fromkeys(HOOKS, 4)
@@ -25,12 +24,11 @@ _ROLES |= {"_parameters": 0, "_buffers": 1, "_modules": 2, "_non_persistent_buff
 class Tree:
     """The entries of a module and of all below it."""
 
-    def __init__(self, module: object, entry: object = None) -> None:
+    def __init__(self, module: Any, entry: object = None, plain: bool = False) -> None:
         self.module, self.entry = module, entry
         self.tensors: dict[str, object] = {}
         self.children: dict[str, Tree] = {}
-        self.own_kinds: list[object] = []
-        self.plain = False  # whether all in it has only plain settings and usual tensors
+        self.plain = plain  # whether all in it has only plain settings and usual tensors
 
     @functools.cached_property
     def template(self) -> tuple[Any, ...]:
@@ -39,7 +37,9 @@ class Tree:
 
     @functools.cached_property
     def kinds(self) -> list[object]:
-        return [*itertools.chain(self.own_kinds, *(tree.kinds for tree in self.children.values()))]
+        own = (*self.module._parameters.values(), *self.module._buffers.values())
+        below = (kind for child in self.children.values() for kind in child.kinds)
+        return [*(_kind_of(tensor) for tensor in own if tensor is not None), *below]
 
 
 class Repeats:
@@ -58,8 +58,8 @@ class Repeats:
         try:
             if (
                 not TENSORS.issuperset(map(type, tensors))
-                or any(map(vars, tensors))
-                or not all(map(operator.eq, map(kind_of, tensors), tree.kinds))
+                or any(map(without_marks, filter(None, map(vars, tensors))))
+                or not all(map(operator.eq, map(_kind_of, tensors), tree.kinds))
                 or not all(map(torch.Tensor.is_contiguous, tensors))
                 or any(map(torch.Tensor.storage_offset, tensors))
             ):

@@ -19,7 +19,7 @@ from plankey._torch_reader.shards import (
     refuse,
 )
 from plankey.torch._describe import PLAIN
-from plankey.torch._flat import Flats, is_flattened
+from plankey.torch._flat import Flats, is_flattened, placed_shards
 from plankey.torch._packed import object_state, require_visible, unpack
 from plankey.torch._unsaved import Unsaved
 from plankey.torch._wrappers import unwrapped, without_wrappers
@@ -53,7 +53,8 @@ def _is_stateful(item: object) -> bool:
 def _module_state(module: torch.nn.Module) -> dict[str, Any]:
     modules = dict(module.named_modules(remove_duplicate=False))
     require_visible(modules, in_state_dict=True)
-    state = dict(module.state_dict())
+    with placed_shards(module, modules.values()):
+        state = dict(module.state_dict())
     # A state dict holds detached tensors, without the attributes that make one a shard.
     for place, child in modules.items():
         for name, tensor in (*child._parameters.items(), *child._buffers.items()):

@@ -1,9 +1,5 @@
 """What a planner can see of a model, without its weights."""
 
-import contextlib
-import marshal
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +9,6 @@ from plankey import InvalidError, Record, encode
 from plankey._forms import rules
 from plankey._forms._hooks import has_hook
 from plankey._rules import class_name
-from plankey._torch_reader.contents import TENSORS
 from plankey.torch._describe import (
     BOOKKEEPING,
     PLAIN,
@@ -23,14 +18,11 @@ from plankey.torch._describe import (
     without_marks,
 )
 from plankey.torch._graph import describe_call, describe_graph
-from plankey.torch._repeats import HOOKS, Repeats, Tree, kind_of
+from plankey.torch._repeats import HOOKS, Repeats, Tree
 
 _TRACED = ("torch.fx.", "torch.export.")
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
-_MEMBERS = ("parameters", "buffers", "not_persistent", "children")
-
-# A function that reads a module's settings, and the descriptions so far, by members and settings.
-_Layout = tuple[Callable[[Any], Any], dict[object, Any]]
+_USUAL = {"dtype", "shape", "requires_grad"}  # the entries of a tensor that `Repeats` can check
 
 
 def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[str, Any]:
@@ -93,8 +85,6 @@ class _ModuleDescriber(Describer):
         self.tensors: dict[str, object] = {}
         self.class_data: dict[str, object] = {}
         self._unfinished: list[tuple[torch.nn.Module, str, dict[str, Any]]] = []
-        self._layouts: dict[object, _Layout] = {}
-        self._usual_tensors: dict[object, object] = {}
 
     def module(self, module: torch.nn.Module, place: str) -> object:
         if id(module) not in self.places:
@@ -117,34 +107,30 @@ class _ModuleDescriber(Describer):
         return self.value(signature, "signature", Reach.PUBLIC)
 
     def _tree(self, module: torch.nn.Module, place: str, before: Tree | None) -> Tree:
-        """May run for tens of thousands of modules. `before` is the module's precedent."""
+        """`before` is the module's precedent."""
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InvalidError(
+                f"{place or 'the module'} is TorchScript, which hides its settings and its class: "
+                "pass the module that it was made from"
+            )
         self.places[id(module)] = place
-        held, tree = module.__dict__, Tree(module)
-        prefix = place + "." if place else ""
-        parameters, buffers, children = held["_parameters"], held["_buffers"], held["_modules"]
-        tree.plain = True
-        members = (
-            self._tensors(parameters, prefix, tree) if parameters else (),
-            self._tensors(buffers, prefix, tree) if buffers else (),
-            tuple(sorted(held["_non_persistent_buffers_set"])) if buffers else (),
-            self._children(children, prefix, tree, before) if children else (),
-        )
-        # Modules of one class, with equal members and equal plain settings, share a description.
-        try:
-            read, known = self._layouts[type(module), len(held)]
-            found = known[members, marshal.dumps(read(held), 2)]
-        except (KeyError, ValueError):
-            found = None
-        if (
-            found is None
-            or held["_forward_pre_hooks"]
-            or held["_forward_hooks"]
-            or held["_backward_pre_hooks"]
-            or held["_backward_hooks"]
-        ):
-            unfinished = len(self._unfinished)
-            found = self._new_description(module, place, members)
-            tree.plain &= unfinished == len(self._unfinished)
+        cls, held, prefix = type(module), vars(module), f"{place}." if place else ""
+        settings = {key: item for key, item in held.items() if key not in BOOKKEEPING}
+        hooked = has_hook(cls) or any(held[hooks] for hooks in HOOKS)
+        tree = Tree(module, plain=not hooked and all(map(_is_plain, settings.values())))
+        members = {
+            "parameters": self._tensors(module._parameters, prefix, tree),
+            "buffers": self._tensors(module._buffers, prefix, tree),
+            "not_persistent": module._buffers and sorted(module._non_persistent_buffers_set),
+            "children": self._children(module._modules, prefix, tree, before),
+        }
+        kind = class_name(cls)
+        if isinstance(module, torch.fx.GraphModule):  # each has a class of its own, named at will
+            kind = f"torch.fx.GraphModule({cls.__name__})"
+        self.meet(cls)
+        found = {"class": kind, "attributes": without_marks(settings)}
+        found |= {member: names for member, names in members.items() if names}
+        self._unfinished.append((module, place, found))
         self.modules[place] = tree.entry = found
         if before:
             self._precedents.append((self.modules, place, before.entry))
@@ -171,76 +157,21 @@ class _ModuleDescriber(Describer):
             if before:
                 self._precedents.append((self.modules, place, before.entry))
             return Tree(child, entry)
-        if (
-            before
-            and before.children
-            and self._repeats
-            and self._repeats.passes_over(child, before)
-        ):
+        if before and self._repeats and self._repeats.passes_over(child, before):
             return before
         return self._tree(child, place, before)
 
     def drop_repeats(self) -> None:
         for entries, place, precedent in self._precedents:
-            entry = entries[place]
-            if entry is precedent or encode(entry) == encode(precedent):
+            if encode(entries[place]) == encode(precedent):
                 del entries[place]
 
-    def _new_description(
-        self, module: torch.nn.Module, place: str, members: tuple[tuple[str, ...], ...]
-    ) -> dict[str, Any]:
-        cls, held = type(module), vars(module)
-        if isinstance(module, torch.jit.ScriptModule):
-            raise InvalidError(
-                f"{place or 'the module'} is TorchScript, which hides its settings and its class: "
-                "pass the module that it was made from"
-            )
-        name = class_name(cls)
-        if isinstance(module, torch.fx.GraphModule):  # each has a class of its own, named at will
-            name = f"torch.fx.GraphModule({cls.__name__})"
-        settings = {key: item for key, item in held.items() if key not in BOOKKEEPING}
-        self.meet(cls)
-        found: dict[str, Any] = {"class": name, "attributes": without_marks(settings)}
-        found |= {kind: names for kind, names in zip(_MEMBERS, members, strict=True) if names}
-
-        if (
-            has_hook(cls)
-            or any(held[hooks] for hooks in HOOKS)
-            or not all(map(_is_plain, settings.values()))
-        ):
-            self._unfinished.append((module, place, found))
-        else:
-            # Unlike equality, marshal tells 1 from True and 0.0 from -0.0.
-            layout: _Layout = (operator.itemgetter(*settings), {})
-            read, known = self._layouts.setdefault((cls, len(held)), layout)
-            with contextlib.suppress(KeyError):  # it has as many attributes, but other ones
-                known[members, marshal.dumps(read(held), 2)] = found
-        return found
-
     def _tensors(self, tensors: dict[str, Any], prefix: str, tree: Tree) -> tuple[str, ...]:
-        places = self.places
         for name, tensor in tensors.items():
-            place = prefix + name
-            # A shortcut to what `held_tensor` gives, for the usual tensor that is tied to none.
-            if type(tensor) in TENSORS and not tensor.__dict__:
-                try:
-                    storage = tensor.untyped_storage()
-                    kind = kind_of(tensor)
-                    usual = tensor.is_contiguous() and not tensor.storage_offset()
-                except RuntimeError:  # it is sparse or nested
-                    usual = False
-                if usual and places.setdefault(id(storage), place) is place:
-                    places[id(tensor)] = place
-                    self.alive.append(storage)
-                    found = self._usual_tensors.get(kind)
-                    if found is None:
-                        found = self._usual_tensors[kind] = self.tensor(tensor, place)
-                    self.tensors[place] = tree.tensors[name] = found
-                    tree.own_kinds.append(kind)
-                    continue
-            tree.plain &= tensor is None
-            entry = None if tensor is None else self.held_tensor(tensor, place)
-            self.tensors[place] = tree.tensors[name] = entry
+            entry: Any = None if tensor is None else self.held_tensor(tensor, prefix + name)
+            self.tensors[prefix + name] = tree.tensors[name] = entry
+            if tensor is not None:
+                tree.plain &= type(entry) is dict and entry.keys() == _USUAL
         return tuple(tensors)
 
     def finish(self) -> None:
@@ -279,7 +210,7 @@ class _ModuleDescriber(Describer):
 
 
 def _is_plain(item: object) -> bool:
-    """Whether marshal tells this setting from all others. It writes NumPy's numbers as bytes."""
+    """Whether `Repeats` can compare this setting."""
     if type(item) is tuple:
         return all(map(_is_plain, item))
-    return type(item) in PLAIN and type(item) is not bytes
+    return type(item) in PLAIN

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from plankey._rules import attributes
+from plankey._rules import attributes, class_name
 from plankey._torch_reader.shards import refuse
 from plankey.torch._describe import PLAIN
 from plankey.torch._packed import compound_attributes, is_packed
@@ -21,7 +22,7 @@ from plankey.torch._wrappers import unwrapped, wrapped_child
 _DEEPEST = 32
 _MAPS = (dict, collections.UserDict, collections.ChainMap, types.MappingProxyType)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque, collections.UserList)
-_RECORDS = (types.SimpleNamespace, argparse.Namespace)
+_RECORDS = (types.SimpleNamespace, argparse.Namespace, torch.distributions.Distribution)
 _FRAMEWORKS = frozenset({"torch", "torchrec", "fbgemm_gpu", *sys.stdlib_module_names})
 
 
@@ -115,6 +116,9 @@ class Unsaved:
         """What is also a parameter, a buffer or a child counts there, and not again here."""
         if id(item) in self._met:
             return
+        if class_name(type(item)) == "numpy.ndarray":
+            with contextlib.suppress(TypeError, ValueError):  # it holds no numbers of PyTorch's
+                item = torch.from_numpy(item if item.flags.carray else item.copy())
         if isinstance(item, torch.Tensor) or (type(item) is torch.ScriptObject and is_packed(item)):
             while name in self.tensors:  # as the keys 1 and "1" of one dict would have it
                 name += "'"
@@ -130,6 +134,8 @@ class Unsaved:
             members = dict.items(item) if isinstance(item, dict) else item.items()
         elif isinstance(item, _SEQUENCES):
             members = () if PLAIN.issuperset(map(type, item)) else enumerate(item)
+        elif isinstance(item, functools.partial):
+            members = [*enumerate(item.args), *item.keywords.items(), ("func", item.func)]
         elif isinstance(item, _RECORDS) or dataclasses.is_dataclass(type(item)):
             members = attributes(item).items()
         elif not in_helper and _is_helper(type(item)):
