@@ -44,6 +44,8 @@ def plan_once(cache):
     assert job.key() == outcome.key
     planner = job.planner
     parts = planner._enumerator, planner._storage_reservation, planner._constraints
+    checked = Job(constraints=planner._constraints).run(plankey.Cache(cache, mode="check"))
+    assert checked.verdict == "agrees", checked
     return {
         "stable": [
             outcome.key.hex(),

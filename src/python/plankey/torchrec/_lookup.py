@@ -47,6 +47,9 @@ class Outcome:
     pin: str | None = None
     """The path or the key of the pin that the call served or wrote."""
 
+    verdict: str | None = None
+    """In the mode check, "agrees" or "differs" if the cache would have served a plan."""
+
 
 class Choice(NamedTuple):
     """The options for a call to go on with. It has either `options` or `converted`."""
@@ -179,7 +182,12 @@ class Lookup:
         if found.hit and self._context is None and self._search.space is not None and not verify:
             reason = "it enumerated, to find objects that the options hold"
         outcome = Outcome(
-            found.hit, found.key, self._noted(reason), found.shared, found.seconds_saved
+            found.hit,
+            found.key,
+            self._noted(reason),
+            found.shared,
+            found.seconds_saved,
+            verdict=found.verdict,
         )
         if not found.shared:
             return Choice(outcome, self._found, searched=True, context=self._context)
