@@ -117,10 +117,8 @@ static plankey_status describe(void *self, pk_span payload, pk_extras *out) {
     plankey_key digest;
     PK_TRY(job->passed.size ? find_passed(job, payload, &digest, &same) : PLANKEY_OK);
     if (same) {
-        PK_TRY(pk_range_add(&same->range, &job->limits));
-        if (same->last_slot >= JITTERING_SLOT) {
-            PK_TRY(pk_range_pool(&same->range, job->limits.names.size ? 1 : PK_TIERS));
-        }
+        PK_TRY(pk_range_widen(&same->range, &job->limits, job->checked,
+                              same->last_slot >= JITTERING_SLOT));
         PK_TRY(pk_limits_encode(&same->range.most, &out->ceiling));
     }
     PK_TRY(pk_limits_encode(same ? &same->range.least : &job->limits, &out->limits));

@@ -95,7 +95,8 @@ static plankey_status read_runs(const msgpack_object *root, size_t count, pk_lim
     return pk_limits_count(out) == count ? PLANKEY_OK : PLANKEY_MISS;
 }
 
-plankey_status pk_limits_decode(pk_span encoded, size_t count, pk_limits *out) {
+/* Reads `count` sizes from a header into an empty list; PLANKEY_MISS if it does not have them. */
+static plankey_status decode(pk_span encoded, size_t count, pk_limits *out) {
     pk_document document;
     if (!encoded.size) {
         return count ? PLANKEY_MISS : PLANKEY_OK;
@@ -117,8 +118,8 @@ void pk_range_free(pk_range *range) {
 }
 
 plankey_status pk_range_decode(const pk_entry *entry, size_t count, pk_range *out) {
-    PK_TRY(pk_limits_decode(entry->limits, count, &out->least));
-    plankey_status status = pk_limits_decode(entry->ceiling, count, &out->most);
+    PK_TRY(decode(entry->limits, count, &out->least));
+    plankey_status status = decode(entry->ceiling, count, &out->most);
     return status == PLANKEY_MISS ? pk_range_add(out, &out->least) : status;
 }
 
@@ -145,7 +146,10 @@ static int largest_first(const void *a, const void *b) {
     return (left < right) - (left > right);
 }
 
-plankey_status pk_range_pool(pk_range *range, size_t tiers) {
+/* Sizes of one tier whose ranges overlap are taken to be of like devices, and each gets the most
+ * that any of them has had. Otherwise, among many devices, nearly every start would bring a new
+ * most for one. */
+static plankey_status pool(pk_range *range, size_t tiers) {
     int64_t *most = PK_ITEMS(&range->most.sizes, int64_t);
     const int64_t *least = PK_ITEMS(&range->least.sizes, const int64_t);
     size_t count = pk_limits_count(&range->most) / tiers;
@@ -169,6 +173,31 @@ plankey_status pk_range_pool(pk_range *range, size_t tiers) {
     return status;
 }
 
+/* How many of the first sizes are of a faster tier than one that the plan uses. There one byte more
+ * may bring a table home, at a fraction of the cost. A budget has no tier, so each may be such. */
+static size_t count_tight(const pk_limits *own, const plankey_plan *plan) {
+    size_t slowest = 0;
+    for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
+        const plankey_memory *storage = &PK_ITEMS(&plan->shards, pk_placed_shard)[i].shard.storage;
+        for (size_t tier = slowest + 1; tier < PK_TIERS; tier++) {
+            slowest = pk_tier(storage, tier) > 0 ? tier : slowest;
+        }
+    }
+    size_t count = pk_limits_count(own);
+    return own->names.size && slowest ? count : slowest * (count / PK_TIERS);
+}
+
+plankey_status pk_range_widen(pk_range *range, const pk_limits *own, const plankey_plan *plan,
+                              bool jittering) {
+    PK_TRY(pk_range_add(range, own));
+    PK_TRY(jittering ? pool(range, own->names.size ? 1 : PK_TIERS) : PLANKEY_OK);
+    /* Two ranks that each had more at another time may hold together what neither could alone. */
+    for (size_t i = count_tight(own, plan); i-- > 0;) {
+        PK_ITEMS(&range->most.sizes, int64_t)[i] = PK_ITEMS(&own->sizes, const int64_t)[i];
+    }
+    return PLANKEY_OK;
+}
+
 static plankey_status refuse(const pk_limits *own, size_t index, int64_t had) {
     int64_t has = PK_ITEMS(&own->sizes, int64_t)[index];
     size_t ranks = own->names.size ? 1 : pk_limits_count(own) / PK_TIERS;
@@ -190,31 +219,17 @@ static plankey_status refuse(const pk_limits *own, size_t index, int64_t had) {
                       had, has);
 }
 
-/* The slowest tier in which the plan keeps anything. */
-static size_t slowest_tier(const plankey_plan *plan) {
-    size_t slowest = 0;
-    for (size_t i = 0; i < PK_LENGTH(&plan->shards, pk_placed_shard); i++) {
-        const plankey_memory *storage = &PK_ITEMS(&plan->shards, pk_placed_shard)[i].shard.storage;
-        for (size_t tier = slowest + 1; tier < PK_TIERS; tier++) {
-            slowest = pk_tier(storage, tier) > 0 ? tier : slowest;
-        }
-    }
-    return slowest;
-}
-
 plankey_status pk_limits_check(const pk_limits *own, const pk_range *planned,
                                const plankey_plan *plan, bool foreign) {
     size_t count = pk_limits_count(own);
-    size_t slowest = slowest_tier(plan);
+    size_t tight = count_tight(own, plan);
     bool budgets = own->names.size;
     for (size_t i = 0; i < count && i < pk_limits_count(&planned->most); i++) {
         int64_t has = PK_ITEMS(&own->sizes, int64_t)[i];
         int64_t least = PK_ITEMS(&planned->least.sizes, int64_t)[i];
         int64_t most = PK_ITEMS(&planned->most.sizes, int64_t)[i];
-        /* One byte more may bring a table home, at a fraction of the cost. A budget has no tier. */
-        bool tight = (budgets ? 0 : i / (count / PK_TIERS)) < slowest;
         if (has > most &&
-            (tight || (has - most > ROOM_BYTES && has - most > most / ROOM_FRACTION))) {
+            (i < tight || (has - most > ROOM_BYTES && has - most > most / ROOM_FRACTION))) {
             return refuse(own, i, most);
         }
         if (has < least &&

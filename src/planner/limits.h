@@ -26,9 +26,6 @@ bool pk_limits_equal(const pk_limits *a, const pk_limits *b);
 /* The sizes, for a header. Leaves *out NULL if there are none, or too many to fit there. */
 plankey_status pk_limits_encode(const pk_limits *limits, plankey_bytes **out);
 
-/* Reads `count` sizes from a header into an empty list; PLANKEY_MISS if it does not have them. */
-plankey_status pk_limits_decode(pk_span encoded, size_t count, pk_limits *out);
-
 /* The least and the most of each size for which planning gave one plan. Zero is an empty range. */
 typedef struct pk_range {
     pk_limits least;
@@ -43,11 +40,11 @@ plankey_status pk_range_decode(const pk_entry *entry, size_t count, pk_range *ou
 /* Widens a range, which may be empty, to take in `sizes`. */
 plankey_status pk_range_add(pk_range *range, const pk_limits *sizes);
 
-/* For sizes that go up and down from one start to the next. Those of one tier whose ranges overlap
- * are taken to be of like devices, and each gets the most that any of them has had. Otherwise,
- * among many devices, nearly every start would bring a new most for one. `tiers` is 1 for budgets.
- */
-plankey_status pk_range_pool(pk_range *range, size_t tiers);
+/* Widens the range of a plan that has been made again, now for `own`. With `jittering`, for sizes
+ * that go up and down from one start to the next, it goes beyond those that were planned for. In a
+ * tier that is faster than one which the plan uses, it ends at `own`. */
+plankey_status pk_range_widen(pk_range *range, const pk_limits *own, const plankey_plan *plan,
+                              bool jittering);
 
 /* Whether a plan suits a caller that has `own`. It is PLANKEY_UNFIT if the caller has much more of
  * any size than the range, or any more in a tier that is faster than one which the plan uses, or

@@ -78,23 +78,21 @@ static void read_conditions(pk_span data) {
 
 /* Sizes that can be read come back the same. */
 static void read_limits(pk_span data, size_t count) {
-    pk_limits limits = {0};
-    pk_limits again = {0};
+    pk_range range = {0};
+    pk_range again = {0};
     plankey_bytes *encoded = NULL;
-    if (pk_limits_decode(data, count, &limits) == PLANKEY_OK) {
-        REQUIRE(pk_limits_count(&limits) == count);
-        REQUIRE_OK(pk_limits_encode(&limits, &encoded));
-        REQUIRE_OK(pk_limits_decode(pk_bytes_span(encoded), count, &again));
-        pk_range range = {0};
-        REQUIRE_OK(pk_range_add(&range, &again));
-        REQUIRE_OK(pk_range_pool(&range, 3));
-        REQUIRE_OK(pk_limits_check(&limits, &range, &(plankey_plan){0}, true));
-        pk_range_free(&range);
-        REQUIRE(pk_limits_equal(&limits, &again));
+    const plankey_plan plan = {0};
+    if (pk_range_decode(&(pk_entry){.limits = data}, count, &range) == PLANKEY_OK) {
+        REQUIRE(pk_limits_count(&range.least) == count);
+        REQUIRE_OK(pk_limits_encode(&range.least, &encoded));
+        REQUIRE_OK(pk_range_decode(&(pk_entry){.limits = pk_bytes_span(encoded)}, count, &again));
+        REQUIRE(pk_limits_equal(&range.least, &again.least));
+        REQUIRE_OK(pk_range_widen(&again, &range.least, &plan, true));
+        REQUIRE_OK(pk_limits_check(&range.least, &again, &plan, true));
     }
     plankey_bytes_free(encoded);
-    pk_limits_free(&limits);
-    pk_limits_free(&again);
+    pk_range_free(&range);
+    pk_range_free(&again);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

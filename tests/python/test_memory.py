@@ -49,6 +49,20 @@ def test_a_plan_that_offloads_leaves_no_room_in_a_faster_tier(
     assert hits(with_more(small, "hbm", -1))
 
 
+def test_an_offloading_plan_that_comes_again_gains_no_fast_memory(cache, small, small_plan):
+    small_plan["tables"][0]["shards"][0]["storage"]["ddr"] = 64
+    draw, planned_for = random.Random(1), []
+    rising = [(n, 200 - n) for n in range(0, 200, 10)]
+    for extra in [(200, 0), (0, 200), *rising, *(draw.sample(range(200), 2) for _ in range(40))]:
+        context = copy.deepcopy(small)
+        for rank, less in zip(context["reservation"]["available"], extra, strict=True):
+            rank["hbm"] -= less * 1024
+        covered = any(a <= extra[0] and b <= extra[1] for a, b in planned_for)
+        assert cache.plan(context, lambda: small_plan).hit == covered
+        planned_for += [] if covered else [extra]
+    assert len(planned_for) > 9
+
+
 def test_a_request_with_other_sizes_leaves_no_room_for_an_offloading_plan(cache, small, small_plan):
     small_plan["tables"][0]["shards"][0]["storage"]["ddr"] = 64
     built = []
