@@ -1,12 +1,14 @@
 /* There is a condition for the number of arguments, one for standard input, and one for each
  * argument. An argument counts by its text. If it names a regular file, as a whole or after "=" or
  * "@", that part counts by the file's content instead, and if that is the context's file, not at
- * all. A file that the command writes counts by its path. */
+ * all. A file that the command writes counts by its path. Any other file that a word within an
+ * argument names, as in a script for `sh -c`, is a condition of its own. */
 #include "cli/command_line.h"
 
 #include "base/system.h"
 #include "key/hash.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,6 +17,10 @@
 #define INPUT_NAME "the command's standard input"
 #define ARGUMENT_NAME "the command's argument "
 #define OUTPUT_NAME "the command's output argument "
+#define FILE_NAME "the command's file "
+
+/* In place of an argument's index, for a file that is named within one. */
+#define WITHIN SIZE_MAX
 
 static size_t count_of(char **argv) {
     size_t count = 0;
@@ -93,6 +99,22 @@ static plankey_status digest_of_program(const pk_command_line *self, argument at
     return status;
 }
 
+/* A word ends at a blank or at punctuation, and starts after an option's letter, as in "-cFILE". */
+static plankey_status note_files_within(const pk_command_line *self, pk_outputs *outputs,
+                                        const char *text) {
+    char path[PATH_MAX];
+    plankey_key digest;
+    for (size_t size = 0; *text; text += size + (text[size] != '\0')) {
+        text += text[0] == '-' && text[1] ? 2 : 0;
+        size = strcspn(text, " \t\n=,:;@'\"`()[]{}<>|&");
+        (void)snprintf(path, sizeof path, "%.*s", (int)size, text);
+        plankey_status status =
+            digest_of_path(self, (argument){WITHIN, outputs}, (pk_span){"", 0}, path, &digest);
+        PK_TRY(status == PLANKEY_MISS ? PLANKEY_OK : status);
+    }
+    return PLANKEY_OK;
+}
+
 static plankey_status digest_of_argument(const pk_command_line *self, argument at,
                                          plankey_key *out) {
     const char *text = self->argv[at.index];
@@ -103,6 +125,9 @@ static plankey_status digest_of_argument(const pk_command_line *self, argument a
     if (status == PLANKEY_MISS && sign) {
         status =
             digest_of_path(self, at, (pk_span){text, (size_t)(sign + 1 - text)}, sign + 1, out);
+    }
+    if (status == PLANKEY_MISS && at.outputs) {
+        PK_TRY(note_files_within(self, at.outputs, text));
     }
     return status == PLANKEY_MISS ? digest_of_text(text, out) : status;
 }
@@ -133,6 +158,9 @@ plankey_status pk_command_line_condition(const pk_command_line *self, const char
     }
     if (strcmp(name, INPUT_NAME) == 0) {
         return digest_of_input(self, digest);
+    }
+    if (starts_with(name, FILE_NAME)) {
+        return plankey_digest_file(name + strlen(FILE_NAME), digest);
     }
     if (!output && !starts_with(name, ARGUMENT_NAME)) {
         return PLANKEY_MISS;
@@ -216,13 +244,24 @@ static plankey_status record_argument(const pk_command_line *self, size_t index,
     PK_TRY(status == PLANKEY_UNFIT ? PLANKEY_OK : status);
     bool written = status == PLANKEY_UNFIT || memcmp(&now, before, sizeof now) != 0;
     pk_span hint = hint_for(self->argv, index, memcmp(before, &text, sizeof text) != 0);
-    if (written && (index == 0 || !pk_is_output(&self->outputs, index))) {
+    if (written && index == 0) {
         return pk_fail(PLANKEY_UNFIT, "%.*s was read, and changed while the command ran",
                        PK_SPAN_ARGS(hint));
     }
     (void)snprintf(name, sizeof name, "%s%zu%s%.*s%s", written ? OUTPUT_NAME : ARGUMENT_NAME, index,
                    hint.size ? " (" : "", PK_SPAN_ARGS(hint), hint.size ? ")" : "");
     return plankey_conditions_add(out, name, written ? &text : before);
+}
+
+static plankey_status record_file(const pk_named_file *file, plankey_conditions *out) {
+    char name[sizeof FILE_NAME + PATH_MAX];
+    plankey_key now;
+    if (plankey_digest_file(file->path, &now) != PLANKEY_OK ||
+        memcmp(&now, &file->content, sizeof now) != 0) {
+        return pk_require_output(file);
+    }
+    (void)snprintf(name, sizeof name, FILE_NAME "%s", file->path);
+    return file->number == WITHIN ? plankey_conditions_add(out, name, &now) : PLANKEY_OK;
 }
 
 plankey_status pk_command_line_record(pk_command_line *self, plankey_conditions *out) {
@@ -243,6 +282,9 @@ plankey_status pk_command_line_record(pk_command_line *self, plankey_conditions 
     PK_TRY(plankey_conditions_add(out, COUNT_NAME, &digest));
     for (size_t i = 0; i < count; i++) {
         PK_TRY(record_argument(self, i, out));
+    }
+    for (size_t i = 0; i < PK_LENGTH(&self->outputs.files, pk_named_file); i++) {
+        PK_TRY(record_file(&PK_ITEMS(&self->outputs.files, pk_named_file)[i], out));
     }
     PK_TRY(plankey_conditions_add(out, INPUT_NAME, &PK_ITEMS(&self->before, plankey_key)[count]));
     PK_TRY(digest_of_input(self, &digest));

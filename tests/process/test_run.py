@@ -57,6 +57,24 @@ def test_a_named_file_counts_by_its_content(run, tmp_path, lead_in):
     assert value == "fast" and "argument 4" in line
 
 
+@pytest.mark.parametrize(
+    "naming", ["-pa.json", "b,a.json", "--set=profile=a.json", "cd . && run <'a.json' >out"]
+)
+def test_a_file_that_is_named_within_an_argument_counts(run, tmp_path, naming):
+    command = sh("cat a.js?n; date +%N >out", naming)
+    for content, outcome in ("slow", "miss"), ("fast", "miss"), ("slow", "hit"), ("fast", "hit"):
+        (tmp_path / "a.json").write_text(content)
+        value, line = run(*command)
+        assert value == content and f" {outcome} " in line
+
+
+def test_an_input_that_is_replaced_before_it_is_read_is_no_output(run, cli, tmp_path):
+    (tmp_path / "profile").write_text("slow")
+    value, line = run(*sh('echo fast >new; mv new "$1"; cat "$1"', "profile"))
+    assert value == "fast" and "profile was read, and changed" in line
+    assert cli("ls").stdout == ""
+
+
 def test_an_edited_program_misses_wherever_it_is_found(run, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"/nowhere:{tmp_path}:{os.environ['PATH']}")
     for value, name in enumerate(["./planner", "./planner", "planner", "planner"]):
