@@ -64,13 +64,24 @@ static double seconds_field(const msgpack_object *line, const char *name) {
     return usable && seconds > 0 && seconds < 1e12 ? seconds : 0;
 }
 
+/* Where `mark` starts in the text, or else its size. */
+static size_t find(pk_span text, const char *mark) {
+    const char *found = memmem(text.data, text.size, mark, strlen(mark));
+    return found ? (size_t)(found - text.data) : text.size;
+}
+
+static pk_span from(pk_span text, size_t at) {
+    return at < text.size ? (pk_span){text.data + at, text.size - at} : text;
+}
+
 /* What a miss has in common with others: why it was not stored, or else the place that changed. */
 static pk_span cause_of(pk_span reason, bool stored) {
-    const char *mark = stored ? ": " : "not stored: ";
-    const char *found = memmem(reason.data, reason.size, mark, strlen(mark));
-    size_t at = found ? (size_t)(found - reason.data) : 0;
-    return found && stored ? (pk_span){reason.data, at}
-                           : (pk_span){reason.data + at, reason.size - at};
+    const char *refusal = " misses: "; /* follows the key, in the mode "require" */
+    size_t at = find(reason, refusal) + strlen(refusal);
+    bool explained = stored || at < reason.size;
+    reason = from(reason, explained ? at : find(reason, "not stored: "));
+    reason.size = find(reason, explained ? ": " : " (not tried again for ");
+    return reason;
 }
 
 /* PLANKEY_INVALID if it is no line of a log. */
@@ -131,10 +142,12 @@ static plankey_status add_lines(summary *self, pk_span rest) {
         !rest.size || memcmp(rest.data, start.data, pk_smaller(rest.size, start.size)) == 0;
     uint64_t skipped = 0;
     while (rest.size) {
-        const char *end = memchr(rest.data, '\n', rest.size);
-        pk_span line = {rest.data, end ? (size_t)(end + 1 - rest.data) : rest.size};
-        rest = (pk_span){line.data + line.size, rest.size - line.size};
-        line.size = line.data[0] == '\n' || line.data[0] == '\r' ? 0 : line.size;
+        pk_span line = {rest.data, find(rest, "\n")};
+        size_t taken = pk_smaller(line.size + 1, rest.size);
+        rest = (pk_span){rest.data + taken, rest.size - taken};
+        while (line.size && strchr(" \t\r", line.data[line.size - 1])) {
+            line.size--;
+        }
         plankey_status status = line.size ? add_line(self, line) : PLANKEY_OK;
         PK_TRY(status == PLANKEY_INVALID ? PLANKEY_OK : status);
         skipped += status != PLANKEY_OK;

@@ -92,9 +92,19 @@ def test_each_call_is_a_line_and_stats_sums_them(cli, save, log, tmp_path):
     (group,) = json.loads(cli("stats", "--json", log).stdout)["groups"]
     assert (group["planner"], group["label"], group["hit_rate"]) == ("p", "nightly", 2 / 7)
     assert (group["miss"], group["unstored"], group["pin"]) == (5, 2, 1)
-    assert group["miss_causes"][0] == {"count": 2, "reason": "inputs.n"}
+    assert group["miss_causes"][0] == {"count": 3, "reason": "inputs.n"}
     net = sum(call["seconds_saved"] - call["seconds"] for call in (calls[3], calls[6]))
     assert group["seconds_saved"] == pytest.approx(net)
+
+
+def test_the_misses_of_one_outage_have_one_cause(cli, log):
+    cause = "redis://127.0.0.1:1: cannot connect: Connection refused"
+    call = {"time": 1, "planner": "p", "outcome": "miss", "stored": False}
+    calls = [call | {"reason": f"{cause} (not tried again for {n} ms)"} for n in (977, 12)]
+    log.write_text("\r\n  \r\n".join(map(json.dumps, calls)))
+    summary = json.loads(cli("stats", "--json", log).stdout)
+    assert summary["groups"][0]["miss_causes"] == [{"count": 2, "reason": cause}]
+    assert summary["skipped_lines"] == 0
 
 
 def test_lines_of_many_processes_do_not_mix_and_hold_no_secret(cli, save, log):
