@@ -132,11 +132,15 @@ static pk_marking marking_in_query(const search *self, pk_span name) {
     return PK_UNMARKED;
 }
 
-/* `sign` is the '=', ':' or space of `name=x`, `"name": "x"`, `name: x` or `--name x`. Our own
+/* `sign` is the '=', ':' or space of `name = x`, `"name": "x"`, `name: x` or `--name x`. Our own
  * messages have the third form, with a cause for x. */
 static pk_span assigned_value(const search *self, const char *sign) {
-    bool quoted_name = sign > self->start && is_one_of(sign[-1], "\"'");
-    pk_span name = name_before(self, sign - quoted_name);
+    const char *name_end = sign;
+    while (*sign == '=' && name_end > self->start && name_end[-1] == ' ') {
+        name_end--;
+    }
+    bool quoted_name = name_end > self->start && is_one_of(name_end[-1], "\"'");
+    pk_span name = name_before(self, name_end - quoted_name);
     const char *value = sign + 1;
     if (!name.size || (*sign == ' ' && !starts_with(name.data, sign, "--")) ||
         (*sign == ':' && !quoted_name && (self->message || !starts_with(sign, self->end, ": ")))) {
@@ -147,15 +151,19 @@ static pk_span assigned_value(const search *self, const char *sign) {
     if (!marking) {
         return between(value, value);
     }
-    value += *sign == ':' && starts_with(value, self->end, " ");
+    value += (*sign == ':' || name_end < sign) && starts_with(value, self->end, " ");
     bool quoted = value < self->end && is_one_of(*value, "\"'");
     const char *quote = quoted && *value == '"' ? "\"" : "'";
     value += quoted;
-    value += starts_with(value, self->end, "Bearer ") ? strlen("Bearer ") : 0;
+    static const char *const schemes[] = {"Bearer ", "Basic ", "Token ", "token "};
+    for (size_t i = 0; i < PK_COUNT(schemes); i++) {
+        value += starts_with(value, self->end, schemes[i]) ? strlen(schemes[i]) : 0;
+    }
     const char *limit = value + pk_smaller((size_t)(self->end - value), LONGEST_URL);
     pk_span found = between(value, skip_to(value, limit, quoted ? quote : " &;\"'"));
     bool secret = (quoted || !quoted_name) && !starts_with(value, self->end, PK_HIDDEN) &&
-                  ((marking == PK_SECRET && *sign != ' ') || pk_is_distinctive(found));
+                  ((marking == PK_SECRET && *sign != ' ' && !starts_with(value, self->end, "=")) ||
+                   pk_is_distinctive(found));
     return secret ? found : between(value, value);
 }
 

@@ -30,8 +30,8 @@ static void learn_text(pk_span value, pk_hider *hider) {
 }
 
 void pk_learn_old_attributes(pk_span planner, pk_span policy_params, pk_hider *hider) {
-    /* It had this field whenever the user's own code took part. */
-    if (pk_encoded_field(pk_encoded_field(planner, "code"), "(torch)").size) {
+    /* An adapter named itself, and added "code" whenever the user's own code took part. */
+    if (pk_encoded_field(planner, "adapter").size && pk_encoded_field(planner, "code").size) {
         learn_text(pk_encoded_field(planner, "settings"), hider);
         learn_text(policy_params, hider);
     }

@@ -57,14 +57,19 @@ static void walk_value(walk *self, pk_span name, pk_marking marking, const pk_pa
                        bool in_list);
 
 /* What a sure name marks in a map is all of it, as in {"credentials": {...}}. A table or a layer
- * may be called "token", so such a name marks only text. */
+ * may be called "token", so such a name marks only text. A job's variables are often listed as
+ * {"name": ..., "value": ...}, in which the name sorts first. */
 static void walk_map(walk *self, uint64_t entries, pk_marking marking, const pk_path *path) {
+    pk_span called = {NULL, 0};
     for (size_t i = 0; i < entries; i++) {
         pk_span name = {NULL, 0};
         pk_encoded_string(self->rest, &name);
         walk_value(self, (pk_span){NULL, 0}, PK_UNMARKED, path, false);
-        walk_value(self, name, marking == PK_SECRET ? marking : PK_UNMARKED,
-                   &(pk_path){path, name, i}, false);
+        if (pk_span_equal(name, pk_span_of("name"))) {
+            pk_encoded_string(self->rest, &called);
+        }
+        walk_value(self, pk_span_equal(name, pk_span_of("value")) ? called : name,
+                   marking == PK_SECRET ? marking : PK_UNMARKED, &(pk_path){path, name, i}, false);
     }
 }
 
@@ -128,13 +133,22 @@ static bool is_marked(const leaf *found) {
     return found->marking == PK_SECRET || (found->marking == PK_MAYBE_SECRET && !bracketed);
 }
 
-/* Hiding a word by mistake costs little. Refusing a plan, or hiding the word everywhere, costs
- * more.
- */
+/* Such as "Shard(dim=0)" or "RowwiseParallel", which a plan may give a parameter "class_token". */
+static bool reads_as_code(pk_span text) {
+    enum { LONGEST_IDENTIFIER = 20 };
+    bool letters = text.size <= LONGEST_IDENTIFIER;
+    for (size_t i = 0; letters && i < text.size; i++) {
+        int lower = text.data[i] | ('a' - 'A');
+        letters = text.data[i] == '_' || (lower >= 'a' && lower <= 'z');
+    }
+    return letters || memchr(text.data, '(', text.size);
+}
+
+/* Hiding a word by mistake costs little. Refusing a plan, or hiding it everywhere, costs more. */
 static bool is_surely_marked(const leaf *found) {
-    return is_marked(found) &&
-           (pk_is_distinctive(found->text) ||
-            (found->marking == PK_SECRET && found->text.size >= PK_SHORTEST_SECRET));
+    return found->marking == PK_SECRET
+               ? found->text.size >= PK_SHORTEST_SECRET
+               : is_marked(found) && pk_is_distinctive(found->text) && !reads_as_code(found->text);
 }
 
 void pk_hider_add(pk_hider *hider, pk_span text) {

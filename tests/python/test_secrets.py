@@ -82,6 +82,10 @@ BY_NAME_OR_FORM = {
     "command": lambda secret: f"train.py --token {secret} --lr 1",
     "json": lambda secret: json.dumps({"lr": 1, "password": secret}),
     "yaml": lambda secret: f"lr: 1\npassword: {secret}\n",
+    "ini": lambda secret: f"[db]\npassword = {secret}\n",
+    "toml": lambda secret: f'lr      = 1\ntoken   = "{secret}"\n',
+    "variables": lambda secret: {"env": [{"name": "HF_TOKEN", "value": secret}]},
+    "header line": lambda secret: f"Authorization: Basic {secret}",
     "header": lambda secret: {"headers": {"Authorization": f"Bearer {secret}"}},
 }
 BY_ENVIRONMENT = {
@@ -177,6 +181,8 @@ def test_ordinary_plans_are_kept(cache, monkeypatch):
     value = {
         "token": "table_wise",
         "cls_token": "cuda:0,cuda:1",
+        "class_token": "Shard(dim=0)",
+        "dist_token": "RowwiseParallel",
         "pairs": [["token", "position"]],
         "stages": ["layer:3@gpu0", "embedding_bags", "alltoall", "image:1.2@sha256:ab"],
     }
@@ -357,7 +363,7 @@ def test_the_command_line_of_a_planner(cli, save, tmp_path):
 def test_the_attributes_that_release_1_1_copied_into_a_pin(cache, tmp_path, small):
     pin = json.loads((Path(old_job.__file__).parent / "small.pin.json").read_text())
     settings = {"class": "MyPlanner2", "notes": [{"x": SECRET}]}
-    pin["planned_for"]["planner"] |= {"code": {"(torch)": "2.13.0"}, "settings": settings}
+    pin["planned_for"]["planner"] |= {"adapter": 1, "code": {"Mine": "1"}, "settings": settings}
     (tmp_path / "pin.json").write_text(json.dumps(pin))
     reason = cache.plan(small, plan, pin=tmp_path / "pin.json").reason
     assert "MyPlanner2" in reason and re.search(HIDDEN, reason) and MARK not in reason
