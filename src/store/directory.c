@@ -13,19 +13,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 enum { TOUCH_SECONDS = 3600, BLOCK = 4096 };
-
-/* The file that this thread read last, so that a hit need not ask for its time again. */
-static _Thread_local struct {
-    uint64_t path_hash;
-    int64_t modified;
-} last_read;
-
-static uint64_t hash_path(const char *path) {
-    return XXH3_64bits(path, strlen(path));
-}
 
 /* Anything but a regular file reads as an empty object, which the cache takes for damage. */
 static int read_object(const char *path, size_t limit, plankey_bytes **out) {
@@ -49,8 +38,6 @@ static int read_object(const char *path, size_t limit, plankey_bytes **out) {
     }
     if (code == 0) {
         pk_bytes_point_at(*out, (pk_span){pk_bytes_span(*out).data, got});
-        last_read.path_hash = hash_path(path);
-        last_read.modified = info.st_mtime;
     } else {
         plankey_bytes_free(*out);
         *out = NULL;
@@ -81,9 +68,9 @@ static plankey_status get(void *self, const char *name, size_t limit, bool reser
 
 static void touch(void *self, const char *name) {
     pk_file_path path;
+    struct stat info;
     if (pk_directory_path(self, NULL, name, "", &path) == PLANKEY_OK &&
-        (last_read.path_hash != hash_path(path.text) ||
-         pk_wall_clock() - last_read.modified >= TOUCH_SECONDS)) {
+        (stat(path.text, &info) != 0 || pk_wall_clock() - info.st_mtime >= TOUCH_SECONDS)) {
         /* This fails on a read-only cache, where nothing is evicted either. */
         utimensat(AT_FDCWD, path.text, NULL, 0);
     }
