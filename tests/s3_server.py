@@ -3,7 +3,7 @@
 Pages are short, so that listings have several. A bucket whose name starts with a key of FAULTS
 misbehaves in that way, and one that starts with "nochecksums" rejects checksum headers.
 One that starts with "whole" has pages of the usual size, and its object
-"requests" is the number of requests so far.
+"requests" is the number of requests so far. One that starts with "whole-slow" also answers late.
 """
 
 import collections
@@ -12,12 +12,14 @@ import logging
 import os
 import sys
 import threading
+import time
 from urllib.parse import parse_qs
 
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
 
 PAGE = 10
+DELAY = 0.02
 
 # With credentials, which plankey must not pass on.
 MESSAGE = f"as arranged for {os.environ['AWS_SECRET_ACCESS_KEY']} at http://ann:p4ss@127.0.0.1/"
@@ -57,6 +59,8 @@ def fault_for(request):
 
 
 def application(request, start_response):
+    if request["PATH_INFO"].startswith("/whole-slow"):
+        time.sleep(DELAY)
     with one_at_a_time:
         number, whole = next(requests), request["PATH_INFO"].startswith("/whole")
         if whole and request["PATH_INFO"].endswith("/requests"):

@@ -1,6 +1,7 @@
-"""What a miss costs on S3, in requests, and how often it finds the context that is one field away.
+"""What a call waits for on S3, and how often a miss finds the context that is one field away.
 
-The requests of one call follow one another, so each is one round trip of waiting.
+One server has two buckets with the same contents, and answers for one of them 20 ms late. What a
+call takes longer there, over 20 ms, is the round trips that it waits for.
 """
 
 import logging
@@ -9,12 +10,14 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.request
 from pathlib import Path
 
 import plankey
 
 CONTEXTS, QUERIES = 3000, 100
+DELAY, ROUNDS = 0.02, 15
 draw = random.Random(1)
 
 
@@ -47,25 +50,40 @@ def find_nearest(cache):
     report(what, found, "at least", 90, found >= 90)
 
 
-def count_requests(endpoint):
+def time_calls(endpoint):
     def requests():
         with urllib.request.urlopen(f"{endpoint}/whole/requests") as answer:
             return int(answer.read())
 
-    def cost(what, target, *arguments):
-        before = requests()
-        outcome = plan(cache, *arguments)
-        count = requests() - before - 1
-        assert outcome.hit or " -> " in outcome.reason, outcome.reason
-        report(f"requests on S3 for {what}", count, "at most", target, count <= target)
+    def timed(cache, n, with_request, hit):
+        start = time.perf_counter()
+        outcome = plan(cache, {"n": n}, {"asked": n} if with_request else None)
+        seconds = time.perf_counter() - start
+        assert outcome.hit if hit else " -> " in outcome.reason, outcome.reason
+        return seconds
 
-    urllib.request.urlopen(urllib.request.Request(f"{endpoint}/whole", method="PUT")).close()
-    with plankey.Cache("s3://whole/cache", timeout=60) as cache:
-        for n in range(1, 20):
-            plan(cache, {"n": n}, {"asked": n})
-        cost("an explained miss", 12, {"n": 100})
-        cost("an explained miss with a request", 12, {"n": 101}, {"asked": 101})
-        cost("a hit with a request", 2, {"n": 101}, {"asked": 101})
+    def cost(what, target, first, *, with_request, hit):
+        before = requests()
+        pairs = [
+            [timed(cache, n, with_request, hit) for cache in caches]
+            for n in range(first, first + ROUNDS)
+        ]
+        count = (requests() - before - 1) / (2 * ROUNDS)
+        prompt, late = map(min, zip(*pairs, strict=True))
+        trips = (late - prompt) / DELAY
+        what += f" on S3 ({count:g} requests, {prompt * 1e3:.0f} ms -> {late * 1e3:.0f} ms)"
+        report(f"round trips of {what}", f"{trips:.1f}", "at most", target, round(trips) <= target)
+
+    caches = []
+    for bucket in "whole", "whole-slow":
+        urllib.request.urlopen(urllib.request.Request(f"{endpoint}/{bucket}", method="PUT")).close()
+        caches.append(plankey.Cache(f"s3://{bucket}/cache", timeout=60))
+        for n in range(1, 6):
+            plan(caches[-1], {"n": n}, {"asked": n})
+    cost("an explained miss", 12, 100, with_request=False, hit=False)
+    cost("an explained miss with a request", 12, 200, with_request=True, hit=False)
+    cost("a hit", 2, 100, with_request=False, hit=True)
+    cost("a hit with a request", 2, 200, with_request=True, hit=True)
 
 
 def main():
@@ -78,7 +96,7 @@ def main():
     command = [sys.executable, Path(__file__).parents[1] / "s3_server.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{int(server.stdout.readline())}"
-        count_requests(os.environ["AWS_ENDPOINT_URL"])
+        time_calls(os.environ["AWS_ENDPOINT_URL"])
     with tempfile.TemporaryDirectory() as folder, plankey.Cache(folder) as cache:
         find_nearest(cache)
 
