@@ -133,6 +133,15 @@ def _is_fixed(item: Any) -> bool:
     return type(item) in _ATOMS or isinstance(item, (type, FunctionType, enum.Enum, logging.Logger))
 
 
+def _constants() -> dict[str, dict[str, Any]]:
+    """TorchRec's constants by module, since `from constants import X` gives each an X to patch."""
+    return {
+        name: {k: v for k, v in vars(module).items() if k.isupper() and _is_keyed_constant(k, v)}
+        for name in _KEYED
+        if (module := sys.modules.get(_PREFIX + name)) is not None
+    }
+
+
 class Loaded(NamedTuple):
     release: Release | None
     """None for code that nobody has audited: a fork, a patch or a later release."""
@@ -186,6 +195,7 @@ class _Audit:
         self._is_patched_around = any(
             _is_around(name) and "." not in name[len(planners.__name__) + 1 :] for name in patches
         )
+        self.constants = _constants()
         data = dict(self._data())
         self._texts = {place: _text(item) for place, item in data.items()}
         self._mutable = {place: item for place, item in data.items() if not _is_fixed(item)}
@@ -218,12 +228,3 @@ AUDIT = _Audit()
 
 def is_shipped_plan(code: CodeType | None) -> bool:
     return code is not None and code == AUDIT.plan_code
-
-
-def constants() -> dict[str, dict[str, Any]]:
-    """TorchRec's constants by module, since `from constants import X` gives each an X to patch."""
-    return {
-        name: {k: v for k, v in vars(module).items() if k.isupper() and _is_keyed_constant(k, v)}
-        for name in _KEYED
-        if (module := sys.modules.get(_PREFIX + name)) is not None
-    }

@@ -118,7 +118,7 @@ def settings(describer: Describer, parts: Any, custom: dict[str, Any]) -> dict[s
 
 def constants(describer: Describer, custom: dict[str, Any]) -> dict[str, Any]:
     described = {}
-    for module, found in _audit.constants().items():
+    for module, found in _audit.AUDIT.constants.items():
         how = functools.partial(describer.fields, found, module)
         described[module] = _noting(describer, custom, f"constants of {module}", found, how)
     return described

@@ -121,7 +121,12 @@ def _optimizer(tensor: Any) -> str:
 
 
 def _tensor(tensor: Any) -> dict[str, Any]:
-    described = {"optimizer": _optimizer(tensor), "element_size": tensor.element_size()}
+    """Empty for most tables."""
+    described: dict[str, Any] = {}
+    if hasattr(tensor, "_optimizer_classes"):
+        described["optimizer"] = _optimizer(tensor)
+    if (size := tensor.element_size()) != 4:
+        described["element_size"] = size
     if type(tensor) is not nn.Parameter:
         described["tensor_class"] = class_name(type(tensor))
     return described
@@ -200,7 +205,7 @@ def inputs(describer: Describer, planner: Any, found: Sequence[Sharded]) -> dict
         describer.needs_code.append(planner._constraints)
     sharders = {class_name(type(s.module)): s.sharder for s in found}
     return {
-        "tables": {fqn: _tensor(tensor) for fqn, tensor in tables_of(found).items()},
+        "tables": {fqn: t for fqn, tensor in tables_of(found).items() if (t := _tensor(tensor))},
         "enumerator": described,
         "modules": {sharded.path: _module(describer, sharded) for sharded in found},
         "sharders": {
