@@ -63,6 +63,7 @@ LIBRARIES = {
     "level by name": "logging.getLogger('part').setLevel(10 * $)\n"
     "def it(): return logging.getLogger(__name__).isEnabledFor(10)",
     "progress bar": "from tqdm.auto import tqdm\ndef it(): return sum(tqdm([$], disable=True))",
+    "held bar": "import tqdm\nbar = tqdm.tqdm([$], disable=True)\ndef it(): return sum(bar)",
     "timer": "def it():\n start = time.perf_counter()\n"
     " print(int(time.perf_counter() - start), datetime.datetime.now(), os.getpid())\n return $",
     "module as a config": "m = types.ModuleType('m'); m.n = $\n"
@@ -264,6 +265,19 @@ def test_code_alone_refuses_a_file_that_a_library_reads(source):
 )
 def test_what_no_watcher_would_see_is_unknown(source, what):
     assert what in str(identify_call(load(source), {}).unknown)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "N = $\ndef it(): return eval('N')",
+        "import threading\nclass T(threading.Thread): pass\nit = T(); it.n = $",
+        "f = open(os.devnull); n = $\ndef it(): return f.read(), n",
+    ],
+)
+def test_what_can_be_seen_counts_beside_what_a_salt_would_stand_for(source):
+    one, other = (identify_call(load(source, n), {"x": sys.modules["part"].it}) for n in (1, 2))
+    assert one.unknown and one.entries != other.entries
 
 
 def test_a_scope_of_gins_counts(tmp_path):

@@ -25,6 +25,7 @@ import safetensors.torch
 import torch
 from tqdm import tqdm
 
+import plankey
 from plankey._watch import Watch, unwatched
 
 log = logging.getLogger("test_watch")
@@ -94,6 +95,18 @@ def test_what_is_read_is_a_condition(name):
     assert holds(watch)
     change()
     assert not holds(watch)
+
+
+@pytest.mark.parametrize("name", ["a b", "new\nline", "é", os.fsdecode(b"\xff"), "'\x1b[0m"])
+def test_a_file_of_any_name_is_checked_through_a_cache(name, tmp_path):
+    def hit():
+        watch, path = Watch(), pathlib.Path(name)
+        context = {"planner": {"name": "test", "version": "1"}, "inputs": 0}
+        plan = lambda: {"value": watch.run(path.read_text)}  # noqa: E731
+        return plankey.Cache(tmp_path / "cache")._plan(context, plan, conditions=watch).hit
+
+    pathlib.Path(name).write_text("1")
+    assert [hit(), hit(), edit(name), hit()] == [False, True, None, False]
 
 
 def test_a_file_that_a_library_opens_natively_is_a_condition():

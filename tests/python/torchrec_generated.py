@@ -164,6 +164,11 @@ LOST = {
         "os.environ['PART_OUT'] = '1'",
         "os.getenv('PART_OUT')",
     ),
+    "hook": (
+        "",
+        "options and options[0].module[1].register_forward_hook(print)",
+        "bool(sparse._forward_hooks)",
+    ),
     "shared generator": ("random.seed(1)", "random.random()", "random.random()"),
     "torch's generator": ("torch.manual_seed(1)", "torch.rand(1)", "torch.rand(1).item()"),
     "model": (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import enum
 import functools
 import gc
 import importlib
@@ -160,6 +161,8 @@ class IdentityBuilder(Reads):
         One function may make a path, and another call `read_text`; or one may take a global for a
         constant, and another set it. They can be met in either order.
         """
+        if self.reached:  # Libraries have their own dates.
+            self._unbounded_attributes |= _outside.DATES
         for (name, under_hook), place in self._read.items():
             if name in self._unbounded_attributes:
                 self.refuse(place, f"what .{name} gives", under_hook=under_hook)
@@ -399,7 +402,7 @@ class IdentityBuilder(Reads):
         is_called = not rest and use.call() is not None
         if full is not None and rest and _outside.is_pure_method(f"{full}.{rest[0]}"):
             return self.library(full, place, is_pure=True)
-        if full is not None and (is_called or rest):
+        if full is not None and (is_called or rest) and not issubclass(cls, enum.Enum):
             # A new layer draws random weights, and a new config may refer to the environment.
             is_impure = is_called and full.startswith(("torch.nn.modules.", "omegaconf."))
             is_impure |= is_called and _settings.may_open_a_file(cls)
@@ -419,12 +422,18 @@ class IdentityBuilder(Reads):
             if use.attributes or use.makes_a_callee():
                 self._note_construction(function)
             return True
-        if name == "builtins.globals" and self.watched:
-            space = function.__globals__
-            if self.recall(space) is None:
+        if name in ("builtins.globals", "builtins.eval", "builtins.exec") and self.watched:
+            # A salt may stand for the text that is run, but not for the globals that it reads.
+            if self.recall(space := function.__globals__) is None:
                 self.remember(space, label := self.label(f"the globals of {place}"))
                 self.entries[label] = digest(self.namespace(space, label))
-            return True
+            self._computes_name(function, place)
+            return name == "builtins.globals"
+        if name in ("importlib.import_module", "builtins.__import__") and self.watched:
+            module = self._argument(use, 0, function, place)
+            if isinstance(module, str) and module in sys.modules:
+                self.add(f"the module {module}", sys.modules[module])
+                return True
         if name == "dataclasses.replace":
             self._note_construction(function)
         elif name in ("typing.get_type_hints", "inspect.signature"):

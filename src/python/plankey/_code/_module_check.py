@@ -14,8 +14,8 @@ from typing import Any
 
 from . import _bytecode, _libraries
 from ._classes import BOOKKEEPING
+from ._configs import MISSING
 from ._instructions import nested
-from ._values import MISSING
 
 _NOTES = BOOKKEEPING | {"__dataclass_fields__", "__match_args__", "__slots__", "__hash__"}
 _LEFT_BY_USE = {"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"}

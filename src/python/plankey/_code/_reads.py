@@ -53,7 +53,8 @@ class Reads(Classes):
         is_plain = thing is MISSING or type(thing).__module__ in _PLAIN
         if path == (WRITTEN,) and self.ignores_writes and is_plain:
             return "written"
-        is_called = bool(path) and type(path[0]) is str and path[0] != WRITTEN
+        first = path[0] if path else None
+        is_called = type(first) is str and first != WRITTEN and not first.startswith("__")
         key = id(holder), name, self.under_hook, is_called
         if key not in self._variables:
             self._variables[key] = self.label(name), (holder, thing)

@@ -6,6 +6,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable
 from types import FunctionType
+from typing import Any
 
 from . import _libraries, _settings
 from ._builder import IdentityBuilder
@@ -62,7 +63,7 @@ def _text_of(settings: dict[str, object]) -> str:
     return digest(repr([item for item in builder.entries.items() if item[0][:10] != "(the state"]))
 
 
-def _without_chance(table: dict[object, object]) -> list[object]:
+def _without_chance(table: Any) -> list[object]:
     """The items of a library's table, which may have been filled from a set or be keyed by `id`."""
     items = [(None if _is_address(key) else key, item) for key, item in table.copy().items()]
     return sorted(items, key=rough_order)

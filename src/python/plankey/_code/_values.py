@@ -293,8 +293,10 @@ class Values(Worklist, abc.ABC):
         if issubclass(cls, logging.Logger):
             self._loggers.add(thing.name)
             return "log"
-        if any(thing is log for log in _streams()) or _is_display(cls):
+        if any(thing is log for log in _streams()):
             return "log"
+        if _is_display(cls):  # A bar yields what it was given.
+            return f"log {self.text(_libraries.own_attributes(thing).get('iterable'), place)}"
         if issubclass(cls, types.ModuleType):
             return self._module(thing, place)
         if thing is os.environ and not self.watched:
@@ -432,7 +434,8 @@ class Values(Worklist, abc.ABC):
         if self.watched and class_name(cls) == "concurrent.futures.thread.ThreadPoolExecutor":
             return "threads"  # The watcher follows the work that it is handed.
         if handle := _handle_among(cls.__mro__):
-            return self.refuse(place, f"a {handle}")
+            pieces.append(self.refuse(place, f"a {handle}"))
+            return pieces[0] if layout.is_librarys or handle.startswith("unittest") else ""
         if layout.has_contents and (contents := _configs.contents(thing)) is not WHOLE:
             return f"{self.class_text(cls, place)}({self.text(contents, place)})"
         if cls.__module__.startswith("pathlib"):  # Its attributes are caches.

@@ -58,7 +58,7 @@ def _define(cls: type[Any]) -> None:
     for name in (*[f"__{verb}__" for verb in deciding.split()], "as_integer_ratio", "is_integer"):
         if hasattr(cls, name):
             setattr(cls, name, _method(name, decides=True))
-    cls.__reduce_ex__ = lambda self, protocol: (cls.__base__, (plain(self),))  # type: ignore[method-assign,assignment,misc]
+    cls.__reduce_ex__ = lambda self, protocol: (cls.__base__, (plain(self),))  # type: ignore[assignment,misc]
 
 
 _define(Seconds)

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from . import _clock, _files, _generators, _scope
@@ -29,6 +29,11 @@ def _set_variable(name: bytes, *value: object) -> None:
         watch.write("variable", os.fsdecode(name), replaces=True)
 
 
+def _moved_away(path: object) -> None:
+    note_changed("the working folder")
+    note_unseen("another working folder")
+
+
 _AUDITED: dict[str, Callable[..., None]] = {
     "open": _files.opened,
     "os.listdir": functools.partial(_files.read, "folder"),
@@ -47,7 +52,7 @@ _AUDITED: dict[str, Callable[..., None]] = {
     ),
     "os.putenv": _set_variable,
     "os.unsetenv": _set_variable,
-    "os.chdir": lambda path: (note_changed("the working folder"), note_unseen("os.chdir"))[0],
+    "os.chdir": _moved_away,
     "exec": _files.executed,
     **dict.fromkeys(
         ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec"),
@@ -69,7 +74,11 @@ _AUDITED: dict[str, Callable[..., None]] = {
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     # Python calls this for every `id()` from now on, so the usual way out comes first.
     if event in _AUDITED and thread.watches:
-        _AUDITED[event](*args)
+        try:
+            _AUDITED[event](*args)
+        except (OSError, TypeError, ValueError):  # Raising here would stop the planner's own call.
+            for watch in thread.watches:
+                watch.note(watch.unchecked, f"what {event} was given")
 
 
 def _before(note: Callable[..., None]) -> Handler:
@@ -171,6 +180,8 @@ _HANDLERS: dict[str, Handler] = {
         if type(item) is types.BuiltinFunctionType and name not in _PLAIN_OS and name[0] != "_"
     },
     **dict.fromkeys(("os:stat", "os:lstat", "os:access", "os:readlink"), _files.examined),
+    # Some releases of Python hold those in a class.
+    **dict.fromkeys(("pathlib:_NormalAccessor.stat", "glob:_StringGlobber.lstat"), _files.examined),
     "os:_Environ.__getitem__": _before(lambda _, name: _read("variable", os.fsdecode(name))),
     "os:_Environ.__iter__": _before(lambda _: _read("variable", "*")),
     "os:_Environ.__len__": _before(lambda _: _read("variable", "*")),
@@ -184,6 +195,10 @@ _HANDLERS: dict[str, Handler] = {
     "resource:getrusage": _by_user("resource.getrusage"),
     "socket:socket.makefile": _before(_uses("a socket")),  # As a connection that is kept open.
     "multiprocessing.process:BaseProcess.start": _before(_uses("a child process")),
+    **{
+        f"{module}:ProcessPoolExecutor.submit": _before(_uses("a child process"))
+        for module in ("concurrent.futures.process", "joblib.externals.loky.process_executor")
+    },
     "torch.cuda:_lazy_init": _before(_uses("a GPU")),
     **{f"torch.distributed:{name}": _before(_collective) for name in _COLLECTIVES.split()},
     **dict.fromkeys(
@@ -211,12 +226,13 @@ def _start_auditing() -> None:
 
 
 @contextlib.contextmanager
-def watching(watch: Watch) -> Iterator[None]:
+def watching(watch: Watch, libraries: Collection[str]) -> Iterator[None]:
+    """libraries: the modules of installed libraries that the run may call."""
     with _lock, _scope.unwatched():
         _start_auditing()
         draws = _generators.Draws(watch)
         _open.append(watch)
-        _hooks.place(handlers())
+        _hooks.place(handlers(), libraries)
     try:
         if watch.tensors:
             from ._tensors import versions

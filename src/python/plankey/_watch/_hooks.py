@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from plankey._origin import is_users_module
@@ -41,21 +41,24 @@ class Hook:
 
 
 class Hooks:
-    """handlers: by the path to a function, `module:name` or `module:Class.name`."""
-
     def __init__(self) -> None:
         self._placed: list[tuple[Any, str, Hook]] = []
         self._hooks: dict[int, Hook] = {}
+        self._older: set[str] = set()  # The modules that were loaded before any hook was placed.
 
-    def place(self, handlers: Mapping[str, Handler]) -> None:
-        """Hooks those that are loaded and have no hook yet."""
+    def place(self, handlers: Mapping[str, Handler], libraries: Collection[str] = ()) -> None:
+        """Hooks those that are loaded and have no hook yet.
+
+        handlers: by the path to a function, `module:name` or `module:Class.name`.
+        """
+        self._older = self._older or set(sys.modules)
         for path, handler in handlers.items():
             owner, name, real = find(path)
             if real is not None and type(real) is not Hook:
                 self._set(owner, name, self._hooks.setdefault(id(real), Hook(real, handler)))
-        # The user's modules hold their own references, after `from time import time`.
+        # Other modules hold their own references, after `from time import time`.
         for name, module in list(sys.modules.items()):
-            if type(module) is types.ModuleType and is_users_module(name):
+            if type(module) is types.ModuleType and (name in libraries or is_users_module(name)):
                 for variable, item in list(vars(module).items()):
                     if callable(item) and id(item) in self._hooks:
                         self._set(module, variable, self._hooks[id(item)])
@@ -69,7 +72,11 @@ class Hooks:
         for owner, name, hook in reversed(self._placed):
             if vars(owner).get(name) is hook:
                 setattr(owner, name, hook.__wrapped__)
-        self._placed, self._hooks = [], {}
+        for name in set(sys.modules) - self._older:
+            module = sys.modules.get(name)
+            space = vars(module) if type(module) is types.ModuleType else {}
+            space.update({k: v.__wrapped__ for k, v in space.copy().items() if type(v) is Hook})
+        self._placed, self._hooks, self._older = [], {}, set()
 
 
 def find(path: str) -> tuple[Any, str, Any]:

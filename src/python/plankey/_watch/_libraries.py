@@ -34,6 +34,10 @@ class Reach:
         if identity.reached or any(name in identity.names for name in _NATIVE_READERS):
             self._files = {path: stamp(path) for path in _files_named(identity.texts)}
 
+    @property
+    def modules(self) -> Collection[str]:
+        return self._settings.keys()
+
     def conditions(self) -> dict[str, bytes]:
         found = {}
         for path, before in self._files.items():

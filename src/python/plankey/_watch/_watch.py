@@ -109,7 +109,7 @@ class Watch:
 
         with unwatched():
             reach = _libraries.Reach(self.identity)
-        with _events.watching(self):
+        with _events.watching(self, reach.modules):
             self.is_open = True
             try:
                 return inside((*_scope.thread.watches, self), function, *args, **kwargs)

@@ -28,15 +28,18 @@ _ENUMERATING, _SEARCHING, _TRUSTED = "enumerating_changes", "searching_changes",
 class _Half:
     """One run of some code, with what it read and changed."""
 
-    def __init__(self, planner: Any, code: key.Code, tensors: dict[str, Any]) -> None:
-        self._code = code
-        self.watch = Watch(identity=code.identity, tensors=tensors)
+    def __init__(self, planner: Any, code: key.Code, keys: key.Keys) -> None:
+        self._code, self._keys = code, keys
+        self.watch = Watch(identity=code.identity, tensors=keys.tensors())
         with unwatched():
             self._before = plan.Snapshot(planner, code.identity.names)
+            self._outline = keys.outline()
 
     def changes(self, space: list[Any], *, salted: bool) -> list[Any]:
         """What it changed on its own components. Raises Unstorable if it did more."""
         with unwatched():
+            outline = self._keys.outline()
+            self.watch.changed += [k for k in outline if outline[k] != self._outline[k]]
             if not self.watch.changed:
                 with self._before.restored():
                     self.watch.changed += self._code.identity.changes(self._code.again())
@@ -68,7 +71,7 @@ class Watched:
     def _enumerate(self, code: key.Code, call: Callable[[], list[Any]]) -> list[Any]:
         if self._keys.has_own_order:
             self._keys.enumerator()
-        half = self._enumerating = _Half(self._search.planner, code, self._keys.tensors())
+        half = self._enumerating = _Half(self._search.planner, code, self._keys)
         space = half.watch.run(call)
         try:
             self._enumerated = half.changes(space, salted=False)
@@ -79,7 +82,7 @@ class Watched:
     def search(self) -> list[Any]:
         if self._keys.searching is None:
             return self._search.run()
-        self._searching = _Half(self._search.planner, self._keys.searching, self._keys.tensors())
+        self._searching = _Half(self._search.planner, self._keys.searching, self._keys)
         return self._searching.watch.run(self._search.run)
 
     def notes(self) -> dict[str, Any]:

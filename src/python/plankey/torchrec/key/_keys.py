@@ -91,6 +91,11 @@ class Keys:
         self._enumerator = self._enumerator or self._components.enumerator()
         return self._enumerator
 
+    def outline(self) -> dict[str, object]:
+        """What planning must leave alone of the inputs that identities have only in part."""
+        topology = Describer().topology(self._parts._topology)
+        return {"the model": self._components.model.outline(), "the topology": topology}
+
     def tensors(self) -> dict[str, Any]:
         """Those whose elements no key holds, by name."""
         if not (self.estimating or self.searching):

@@ -80,6 +80,17 @@ class Model:
             pending += [(f"{place}.{name}", child) for name, child in reversed(children)]
         self.classes = {type(module) for module in self.modules}
 
+    def outline(self) -> list[object]:
+        """Differs once anything in the model is replaced or added to, such as a hook."""
+        holders: list[Any] = []
+        for module in self.modules:
+            holders += module, *module._parameters.values(), *module._buffers.values()
+        return [
+            (id(holder), name, id(item), len(item) if isinstance(item, dict | list | set) else 0)
+            for holder in holders
+            for name, item in {"": None, **getattr(holder, "__dict__", {})}.items()
+        ]
+
     def add(
         self, builder: IdentityBuilder, tops: Collection[nn.Module], *, optimizers: bool
     ) -> None:

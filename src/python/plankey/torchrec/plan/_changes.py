@@ -61,14 +61,14 @@ def _set_items(thing: Any, items: dict[Any, Any]) -> None:
 
 _TABLE = _Kind(dict, _set_items)
 _OBJECT = _Kind(lambda thing: dict(vars(thing)), lambda thing, held: _set_items(vars(thing), held))
-_CONTAINERS = {
+_CONTAINERS: dict[type, _Kind] = {
     **dict.fromkeys(
         (dict, collections.OrderedDict, collections.defaultdict, collections.Counter), _TABLE
     ),
     **dict.fromkeys((list, collections.deque), _Kind(list, _refill("extend"))),
     set: _Kind(set, _refill("update")),
 }
-_NUMBERS = {
+_NUMBERS: dict[type, _Kind] = {
     numpy.ndarray: _Kind(numpy.copy, numpy.copyto),
     random.Random: _Kind(random.Random.getstate, random.Random.setstate),
     torch.Generator: _Kind(torch.Generator.get_state, torch.Generator.set_state),
@@ -100,14 +100,14 @@ class Snapshot:
     def __init__(self, planner: Any, names: Collection[str]) -> None:
         self._names = names
         self._objects: dict[int, tuple[list[Any], Any, _Kind, Any]] = {}
-        pending = collections.deque([([], planner, _OBJECT)])
+        pending = collections.deque[tuple[list[Any], Any, _Kind]]([([], planner, _OBJECT)])
         while pending and len(self._objects) < _MAX_OBJECTS:
             path, thing, kind = pending.popleft()
             if id(thing) in self._objects:
                 continue
             held = kind.get(thing)
             self._objects[id(thing)] = path, thing, kind, held
-            steps = self._steps(thing, held) if kind is _OBJECT else ()
+            steps: Iterable[Any] = self._steps(thing, held) if kind is _OBJECT else ()
             if kind is _TABLE or type(held) is list:
                 steps = list(held if kind is _TABLE else range(len(held)))
             for step in steps if len(path) < _MAX_DEPTH else ():
@@ -152,6 +152,8 @@ class Snapshot:
         words = set(re.findall(r"[^\W\d_]+", " ".join([*names, *self._names, *AUDIT.names])))
         found = []
         for path, thing, kind, old, new in self._changed():
+            if kind is _OBJECT:  # The job gets plain numbers for the times that the search kept.
+                vars(thing).update({name: plain(item) for name, item in new.items()})
             if path and type(thing).__module__.startswith("torchrec."):
                 continue  # TorchRec's own components fill in what they need.
             try:
@@ -280,7 +282,7 @@ def put_back(planner: Any, changes: Iterable[Any]) -> Callable[[], None]:
             kind = inner
         if how == "attributes":
             held = {k: v for k, v in vars(thing).items() if k not in data[1]}
-            new = held | codec.load_fields(data[0])
+            new: Any = held | codec.load_fields(data[0])
         else:
             new = codec.load(data)
             new = dict(thing) | new if how == "items" else [*thing, *new] if how == "more" else new
