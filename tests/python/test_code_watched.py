@@ -20,6 +20,8 @@ import os, pickle, random, time, types
 import numpy as np
 class Part:
     def __init__(self, args): self.args = args
+def each(_, given): return given.n
+def shown(given): return str(given)
 """
 
 # `$` stands for a setting, 1 or 2, and `@@` for the name of a run. Each defines `it`.
@@ -87,6 +89,7 @@ CONFIGS |= {
     name: f"class P(Part):\n def __call__(self): {body}\nit = P({make})"
     for name, make, body in [
         ("alias", NARROW["namespace"], "a = self.args; return [a.n for _ in 'x']"),
+        ("helper", NARROW["namespace"], "return each(0, self.args)"),
         ("getattr", NARROW["namespace"], "return getattr(self.args, 'n', 0)"),
         ("items", "{'a': {'n': $, 'run': '@@'}}", "return self.args['a'].get('n')"),
     ]
@@ -106,6 +109,12 @@ HANDED_ON = [
     "return list(vars(self.args).values())",
     "return f'{self.args}'",
     "return str([self.args])",
+    "return shown(self.args)",
+    "return shown(given=self.args)",
+    "logging.info('%s', a := self.args); return str(a)",
+    "out = []; logging.info('%s', out.append(self.args)); return str(out)",
+    "import io; print(self.args, file=(out := io.StringIO())); return out.getvalue()",
+    "import io; out = io.StringIO(); print(self.args, file=out); return out.getvalue()",
     "return (lambda a: str(a))(self.args)",
     "a = self.args; return (lambda: str(a))()",
     "return str(self.args if self else 0)",
@@ -278,6 +287,21 @@ def test_what_no_watcher_would_see_is_unknown(source, what):
 def test_what_can_be_seen_counts_beside_what_a_salt_would_stand_for(source):
     one, other = (identify_call(load(source, n), {"x": sys.modules["part"].it}) for n in (1, 2))
     assert one.unknown and one.entries != other.entries
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "logging.info('%s %s', self.args.run, len('a'))",
+        "logging.getLogger(__name__).info(f'{self.args.run:>9} {self.args!r}')",
+        "print('run %s' % self.args.run)",
+        "if time.time() - time.time() > 9: logging.warning('slow')",
+    ],
+)
+def test_what_only_a_log_line_uses_does_not_count(line, tmp_path):
+    source = f"class P(Part):\n def __call__(self):\n  {line}\n  return self.args.n\n"
+    source += f"it = P({NARROW['namespace']})"
+    assert [call(load(source, run=run), tmp_path)[1] for run in "ab"] == [False, True]
 
 
 def test_a_scope_of_gins_counts(tmp_path):

@@ -81,6 +81,8 @@ def test_a_job_ends_as_an_uncached_one_does(effect, salt, round_, tmp_path):
         outcome = job.run(tmp_path.with_suffix(".cache"), salt=salt)
         assert (job.plan, job.seen()) == expected, (part, outcome)
     assert outcome.hit == (effect in PUT_BACK or part not in SEARCHING), (part, outcome)
+    stored = filter(Path.is_file, tmp_path.with_suffix(".cache").rglob("*"))
+    assert b"hunter" not in b"".join(map(Path.read_bytes, stored))
     assert ("planning changes" in outcome.reason) == (effect in LOST), (part, outcome)
 
 

@@ -150,6 +150,13 @@ def test_housekeeping_leaves_nothing(function):
     assert (watch.recorded(), watch.refusal()) == ({}, "")
 
 
+def hurried():
+    if time.time() > 0:
+        log.warning("slow")
+        return 1
+    return 2
+
+
 def connect():
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
@@ -159,6 +166,7 @@ def connect():
     ("function", "what"),
     [
         (lambda: time.monotonic() + 1 > 5, "the clock"),
+        (hurried, "the clock"),
         (lambda: int(perf_counter()), "the clock"),
         (lambda: 0.5 < time.time_ns() % 2, "the clock"),  # noqa: SIM300
         (lambda: time.localtime(), "the date"),

@@ -147,6 +147,16 @@ PUT_BACK = {
         "self.seen[len(options)] += 1",
         "dict(SEEN)",
     ),
+    "text from a file": (
+        "(DIR / 't').write_text('[\"hunter-two\"]'); Base.loaded = None",
+        "self.loaded = json.loads((DIR / 't').read_text())",
+        "part.loaded",
+    ),
+    "new generator": (
+        "Base.rng = None",
+        "self.rng = numpy.random.default_rng(1); self.rng.random()",
+        "part.rng and part.rng.random()",
+    ),
     "generator": (
         "Base.given = lambda s: vars(s).update(rng=random.Random(1))",
         "self.rng.random()",

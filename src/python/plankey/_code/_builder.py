@@ -19,7 +19,7 @@ from typing import Any
 from plankey._origin import is_users_file
 from plankey._rules import module_name
 
-from . import _bytecode, _instructions, _libraries, _outside, _settings, _state, _usage
+from . import _bytecode, _instructions, _libraries, _logs, _outside, _settings, _state, _usage
 from ._bytecode import Import, Use, digest
 from ._classes import CONSTRUCTORS, HANDED_ON
 from ._configs import MISSING
@@ -252,8 +252,8 @@ class IdentityBuilder(Reads):
         self._codes[self.under_hook].add(function.__code__)
         for name in sorted(scan.attributes):
             self.named.setdefault(name, label)
-            self._readers.setdefault(name, []).append(code := function.__code__)
-            if name not in _outside.DATES or not _usage.is_only_a_timer(code, name):
+            self._readers.setdefault(name, []).append(function)
+            if name not in _outside.DATES or not _logs.is_only_a_timer(function.__code__, name):
                 self._read.setdefault((name, self.under_hook), label)
         self.treat_as_named([*scan.strings, *scan.sets], label)
         self.texts.update(scan.strings)
@@ -389,10 +389,11 @@ class IdentityBuilder(Reads):
             return self.text(thing, place)
         if type(thing) is CACHED_FUNCTION:
             call = None if rest else use.call()
-            if not call or _usage.may_change(_usage.paths_from(use.code, call.end)):
+            results = _usage.paths_from(use.code, call.end) if call else ()
+            if not call or _usage.may_change(_usage.through_calls(function, results)):
                 self._changed_results.add(id(thing))
         taken = len(use.attributes) - len(rest)
-        paths = _usage.paths_of_variable(use.code, use.start)
+        paths = _usage.through_calls(function, _usage.paths_of_variable(use.code, use.start))
         is_past = all(path[:taken] == use.attributes[:taken] for path in paths)
         return self.add_paths(holder, name, thing, {p[taken:] for p in paths} if is_past else {()})
 
@@ -453,7 +454,7 @@ class IdentityBuilder(Reads):
             has_seed = call is not None and call.is_certain and any(call.arguments[:1])
             return has_seed and self._argument(use, 0, function, place) is not None
         elif _outside.CLOCKS.match(name) and not self.watched:
-            return _usage.is_timer(use.code, use.end)
+            return _logs.is_timer(use.code, use.end)
         elif name.startswith("torch.") and "rand" in name and not self.watched:
             return "generator" in _bytecode.scan(use.code).strings
         return False

@@ -22,6 +22,7 @@ from ._instructions import (
     is_subscript,
     may_call_class,
     nested,
+    ops_of,
 )
 
 # The flags for *args, **kwargs, generators and coroutines.
@@ -140,7 +141,7 @@ def _constant(value: Any, strings: set[str]) -> str:
 
 @functools.lru_cache(maxsize=8192)
 def scan(code: CodeType) -> Scan:
-    ops = decode(code)
+    ops = ops_of(code)
     uses, attributes, may_construct = [], set(), False
     strings: set[str] = set()
     sets: set[str] = set()

@@ -245,9 +245,9 @@ class Classes(Values):
             for base in found.cls.__bases__:
                 self.class_text(base, found.label, may_construct=True)
 
-        if _libraries.native_base(found.cls) is not found.cls and not _configs.is_message(
-            found.cls
-        ):
+        cls = found.cls
+        is_native = _libraries.native_base(cls) is cls or is_native_enum(cls)
+        if not (is_native or _configs.is_message(cls)):
             self._tasks.append((found.under_hook, follow))
 
 

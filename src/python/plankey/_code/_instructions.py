@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import sys
 from types import CodeType
 from typing import Any, NamedTuple
@@ -85,6 +86,9 @@ def decode(code: CodeType, end: int | None = None) -> list[Op]:
         else:
             ops.append((name, arg, None))
     return ops
+
+
+ops_of = functools.lru_cache(maxsize=8192)(decode)
 
 
 def _stack_effect(op: Op) -> int:

@@ -6,10 +6,11 @@ import functools
 import inspect
 import sys
 from collections.abc import Container, Iterator
-from types import FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from plankey._origin import is_users_module, release_of_file
+from plankey._rules import find_loaded
 
 IMMUTABLE = 1 << 8  # A flag of classes that only C can set.
 
@@ -137,13 +138,6 @@ def layers(thing: Any) -> Iterator[Any]:
             return
 
 
-def _leads_to(module: str, path: str, thing: object) -> bool:
-    found: Any = sys.modules.get(module)
-    for step in path.split("."):
-        found = vars(found).get(step) if isinstance(found, (type, ModuleType)) else None
-    return seen_through(found) is thing or (type(found) is staticmethod and found.__func__ is thing)
-
-
 def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
     """The full name of a library's own function or class, or None for anything else."""
     kind = type(thing)
@@ -161,7 +155,7 @@ def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
     if module not in libraries:
         return None
     if is_class:
-        is_own = native_base(thing) is thing or _leads_to(module, path, thing)
+        is_own = native_base(thing) is thing or seen_through(find_loaded(module, path)) is thing
         return f"{module}.{path}" if is_own else None
     for layer in layers(thing):
         if type(layer) is FunctionType and not is_own_function(layer, libraries):
@@ -169,7 +163,7 @@ def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
     # A native callable with no module may hold anything, as one from `numpy.frompyfunc` does.
     is_member = hasattr(thing, "__objclass__") or getattr(thing, "__self__", None) is not None
     must_be_found = kind is FunctionType or (has_no_module and not is_member)
-    if must_be_found and not _leads_to(module, path, thing):
+    if must_be_found and seen_through(find_loaded(module, path)) is not thing:
         return None
     return f"{module}.{path}"
 

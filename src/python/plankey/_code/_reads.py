@@ -11,7 +11,7 @@ from . import _libraries, _usage
 from ._classes import CONSTRUCTORS, Classes
 from ._configs import MISSING, WHOLE, step_into
 from ._instructions import nested
-from ._usage import CALLED, WRITTEN, Item, Path
+from ._usage import CALLED, LOGGED, WRITTEN, Item, Path
 
 _LISTS_ATTRIBUTES = frozenset({"__dict__", "vars", "dir", "fields", "asdict", "__getattribute__"})
 _PLAIN = ("builtins", "collections", "types")
@@ -31,7 +31,7 @@ class Reads(Classes):
 
     def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__(libraries, watched)
-        self._readers: dict[str, list[CodeType]] = {}  # The code that names each attribute.
+        self._readers: dict[str, list[FunctionType]] = {}  # The code that names each attribute.
         self._attributes: list[_Attribute] = []
         self._variables: dict[tuple[object, ...], tuple[str, tuple[object, object]]] = {}
 
@@ -42,19 +42,21 @@ class Reads(Classes):
         )
 
     def _add_path(self, holder: object, name: str, thing: Any, path: Path) -> str:
-        while path and path[0] not in (CALLED, WRITTEN) and thing is not MISSING:
-            step = path[0]
+        while path and path[0] not in (CALLED, WRITTEN, LOGGED) and thing is not MISSING:
+            step: Any = path[0]
             if (inner := step_into(thing, step)) is WHOLE:
                 break
             if (known := self.stand_in(thing)) is not None:
                 return known
             name += f"[{step.key!r}]" if isinstance(step, Item) else f".{step}"
             thing, path = inner, path[1:]
+        if path == (LOGGED,) and self.watched:
+            return "logged"
         is_plain = thing is MISSING or type(thing).__module__ in _PLAIN
         if path == (WRITTEN,) and self.ignores_writes and is_plain:
             return "written"
         first = path[0] if path else None
-        is_called = type(first) is str and first != WRITTEN and not first.startswith("__")
+        is_called = type(first) is str and first not in (WRITTEN, LOGGED) and first[:2] != "__"
         key = id(holder), name, self.under_hook, is_called
         if key not in self._variables:
             self._variables[key] = self.label(name), (holder, thing)
@@ -80,9 +82,9 @@ class Reads(Classes):
             if self.computes_names or name in self.used_whole:
                 paths.add(())
             else:
-                paths.update(
-                    *[_usage.paths_of_attribute(c, name) for c in self._readers.get(name, ())]
-                )
+                for reader in self._readers.get(name, ()):
+                    found = _usage.paths_of_attribute(reader.__code__, name)
+                    paths |= _usage.through_calls(reader, found)
             if and_the_rest and not (paths or held.paths):
                 paths.add(())
             if paths - held.paths:

@@ -40,7 +40,11 @@ def is_searched(module: str) -> bool:
 def _is_note(module: str, name: str, item: object) -> bool:
     is_memo = hasattr(type(item), "keys") and name.lower().endswith(("cache", "memo"))
     # Gin registers all of a job's code, and its bindings refer to what they use of that.
-    return is_memo or name.startswith("__") or (module.startswith("gin.") and "REGISTRY" in name)
+    return (
+        is_memo
+        or name.startswith(("__", "_abc_"))
+        or (module.startswith("gin.") and "REGISTRY" in name)
+    )
 
 
 def _functions(member: Any) -> Iterator[FunctionType]:
@@ -140,7 +144,8 @@ class Search:
             for base in cls.__mro__:
                 if name in vars(base) and is_searched(module := str(base.__module__)):
                     settings = self.settings.setdefault(module, {})
-                    if self._visit(vars(base)[name], (), cls) and not name.startswith("__"):
+                    member = vars(base)[name]
+                    if self._visit(member, (), cls) and not _is_note(module, name, member):
                         settings[f"{base.__qualname__}.{name}"] = None
 
 

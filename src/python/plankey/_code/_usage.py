@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from types import CodeType
+from collections.abc import Iterable
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from . import _logs
 from ._instructions import (
     ATTRIBUTE,
     GLOBAL,
@@ -13,17 +16,26 @@ from ._instructions import (
     Op,
     call_at,
     consumer,
-    decode,
     is_subscript,
     nested,
+    ops_of,
 )
+from ._libraries import is_own_function
 
 
 class Item(NamedTuple):
     key: Any
 
 
-Path = tuple[str | Item, ...]
+class Passed(NamedTuple):
+    """Ends a path to an argument of a call of a variable."""
+
+    is_global: bool
+    callee: str
+    position: int
+
+
+Path = tuple[str | Item | Passed, ...]
 """The attributes and items that lead to what is used: `("plan", Item("kind"))`."""
 
 CALLED = "()"
@@ -32,12 +44,12 @@ CALLED = "()"
 WRITTEN = "="
 """Ends a path to something that a statement adds to or sets a part of, and does not read."""
 
+LOGGED = "log line"
+"""Ends a path to something that only goes into a line of a log."""
+
 _ADDS = frozenset({"append", "appendleft", "add", "extend", "insert", "update", "clear"})
 _CHANGES = _ADDS | {"pop", "popitem", "popleft", "remove", "discard", "setdefault", "sort", WRITTEN}
-_LOGS = frozenset({"debug", "info", "warning", "warn", "error", "exception", "critical", "log"})
 _TURNS = ("SWAP", "ROT_TWO", "ROT_THREE")  # They come before the store of `a[k] += 1`.
-
-ops_of = functools.lru_cache(maxsize=8192)(decode)
 
 
 def paths_from(code: CodeType, index: int, aliases: tuple[str, ...] = ()) -> set[Path]:
@@ -63,8 +75,52 @@ def paths_from(code: CodeType, index: int, aliases: tuple[str, ...] = ()) -> set
     is_local = name in ("STORE_FAST", "STORE_DEREF") and value not in code.co_freevars
     if is_local and value not in aliases:
         return {(*steps, *more) for more in _paths_of_local(code, value, (*aliases, value))}
-    call = call_at(ops, index)
-    return {(*steps, CALLED) if call and call.is_certain else tuple(steps)}
+    if (call := call_at(ops, index)) and call.is_certain:
+        return {(*steps, CALLED)}
+    if _logs.is_only_logged(code, index):
+        return {(*steps, LOGGED)}
+    passed = _arguments(code).get(index - 1)
+    return {(*steps, passed) if passed else tuple(steps)}
+
+
+@functools.lru_cache(maxsize=8192)
+def _arguments(code: CodeType) -> dict[int, Passed]:
+    """The positional arguments of calls of variables, by the index of what made each."""
+    ops, found = ops_of(code), {}
+    places = {id(op): index for index, op in enumerate(ops)}
+    for index, (name, _, value) in enumerate(ops):
+        is_outside = name in GLOBAL or (name in LOCAL and value in code.co_freevars)
+        if not (is_outside and (call := call_at(ops, index + 1)) and call.is_certain):
+            continue
+        if not any("KW" in op[0] for op in ops[call.end - 3 : call.end]):
+            for position, op in enumerate(call.arguments):
+                found[places.get(id(op), -1)] = Passed(name in GLOBAL, value, position)
+    return found
+
+
+def through_calls(function: FunctionType, paths: Iterable[Path], depth: int = 0) -> set[Path]:
+    """Follows each path that ends in an argument into the function that is called, if it can."""
+    found = set[Path]()
+    for path in paths:
+        if not (path and isinstance(last := path[-1], Passed)):
+            found.add(path)
+            continue
+        callee, more = _callee(function, last), set[Path]([()])
+        is_users = type(callee) is FunctionType and not is_own_function(callee)
+        if is_users and depth < 4 and last.position < (code := callee.__code__).co_argcount:
+            inner = _paths_of_local(code, code.co_varnames[last.position], ())
+            more = through_calls(callee, inner, depth + 1)
+        found.update((*path[:-1], *rest) for rest in more)
+    return found
+
+
+def _callee(function: FunctionType, passed: Passed) -> Any:
+    if passed.is_global:
+        return function.__globals__.get(passed.callee)
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    with contextlib.suppress(KeyError, ValueError):  # It is a local variable, or has no value yet.
+        return cells[passed.callee].cell_contents
+    return None
 
 
 def _paths_of_local(code: CodeType, variable: str, aliases: tuple[str, ...]) -> set[Path]:
@@ -144,41 +200,3 @@ def hands_on(code: CodeType, variable: str) -> bool:
             ):
                 return True
     return any(hands_on(item, variable) for item in nested(code) if variable in item.co_freevars)
-
-
-@functools.lru_cache(maxsize=8192)
-def is_in_log_line(code: CodeType, offset: int) -> bool:
-    """Whether the instruction at an offset makes an argument of a statement that prints or logs."""
-    return _is_logged(code, len(decode(code, offset)))
-
-
-def _is_logged(code: CodeType, index: int) -> bool:
-    ops = ops_of(code)
-    for start, (name, _, value) in enumerate(ops[:index]):
-        if (name in ATTRIBUTE and value in _LOGS) or (name in GLOBAL and value == "print"):
-            call = call_at(ops, start + 1)
-            if call and call.is_certain and index < call.end - 1 and ops[call.end][0] == "POP_TOP":
-                return True
-    return False
-
-
-def is_timer(code: CodeType, index: int) -> bool:
-    """Whether the clock that is on the stack before `index` is read for a duration or a log."""
-    ops = ops_of(code)
-    if (call := call_at(ops, index)) is None or not call.is_certain:
-        return False
-    after = ops[call.end : call.end + 4]
-    if after[0][0] == "STORE_ATTR" or (len(after) > 1 and after[1][0] == "STORE_ATTR"):
-        return True
-    near = ops if after[0][0] in ("STORE_FAST", "STORE_DEREF") else after
-    # BINARY_OP's 10 is a subtraction.
-    is_duration = any(op[0] == "BINARY_SUBTRACT" or op[:2] == ("BINARY_OP", 10) for op in near)
-    return is_duration or _is_logged(code, index)
-
-
-def is_only_a_timer(code: CodeType, attribute: str) -> bool:
-    """As `is_timer`, for each use of an attribute such as `now`."""
-    ops = enumerate(ops_of(code))
-    uses = [at + 1 for at, (name, _, value) in ops if name in ATTRIBUTE and value == attribute]
-    inner = [is_only_a_timer(item, attribute) for item in nested(code)]
-    return all(is_timer(code, use) for use in uses) and all(inner)

@@ -67,12 +67,12 @@ def caller() -> FrameType:
 
 def is_for_a_log_line() -> bool:
     """Whether the caller is working out an argument of a statement that prints or logs."""
-    from plankey._code import _instructions, _usage
+    from plankey._code import _instructions, _logs
 
     frame = caller()
     if not (thread.watches and _instructions.KNOWN_PYTHON and is_users(frame)):
         return False
-    return _usage.is_in_log_line(frame.f_code, frame.f_lasti)
+    return _logs.is_in_log_line(frame.f_code, frame.f_lasti)
 
 
 def stack() -> Iterator[CodeType]:

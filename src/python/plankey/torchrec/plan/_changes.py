@@ -8,12 +8,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import enum
 import functools
 import operator
-import os
 import random
-import re
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -24,12 +21,13 @@ from torch import nn
 from torchrec.distributed.planner import types as planning
 
 from plankey._code import ATOMS
-from plankey._codec import Codec, Unstorable, is_data_class
+from plankey._codec import Codec, Unstorable
 from plankey._origin import is_users_module
-from plankey._rules import attributes
+from plankey._rules import class_name
 from plankey._watch import plain
 
 from ..key import AUDIT, COMPONENTS, state_of
+from ._texts import Texts, UnknownText, revealed
 
 _MAX_OBJECTS = 100_000
 _MAX_DEPTH = 8
@@ -80,6 +78,7 @@ _NUMBERS: dict[type, _Kind] = {
         lambda thing, state: setattr(thing.bit_generator, "state", state),
     ),
 }
+_GENERATORS: dict[str, Any] = {class_name(c): c for c in _NUMBERS if c is not numpy.ndarray}
 
 
 def _kind(thing: Any) -> _Kind | None:
@@ -98,7 +97,7 @@ class Snapshot:
     """The objects that a planner's components hold under these names, as they are now."""
 
     def __init__(self, planner: Any, names: Collection[str]) -> None:
-        self._names = names
+        self._planner, self._names = planner, names
         self._objects: dict[int, tuple[list[Any], Any, _Kind, Any]] = {}
         pending = collections.deque[tuple[list[Any], Any, _Kind]]([([], planner, _OBJECT)])
         while pending and len(self._objects) < _MAX_OBJECTS:
@@ -117,7 +116,7 @@ class Snapshot:
 
     def _steps(self, thing: Any, held: Iterable[str]) -> list[str]:
         """Another thread may change an attribute that the search never names."""
-        skipped = {*state_of(type(thing)), *_NOT_OWN}
+        skipped = {*state_of(type(thing)), *(_NOT_OWN if thing is self._planner else ())}
         is_component = not COMPONENTS.isdisjoint(type(thing).__mro__)
         named = [n for n in held if is_component or n in self._names or n in AUDIT.names]
         return [name for name in named if name not in skipped]
@@ -146,10 +145,10 @@ class Snapshot:
             for kind, thing, now in undo:
                 kind.put(thing, now)
 
-    def changes(self, space: list[Any]) -> list[Any]:
-        """Raises Unstorable for a change that cannot be put back."""
+    def changes(self, space: list[Any], sources: Iterable[str]) -> list[Any]:
+        """Raises Unstorable for a change that cannot be put back. `sources` are conditions."""
         names = {text for o in space for text in (o.fqn, o.sharding_type, o.compute_kernel)}
-        words = set(re.findall(r"[^\W\d_]+", " ".join([*names, *self._names, *AUDIT.names])))
+        writer = _Writer(Texts([*names, *self._names, *AUDIT.names], sources))
         found = []
         for path, thing, kind, old, new in self._changed():
             if kind is _OBJECT:  # The job gets plain numbers for the times that the search kept.
@@ -157,7 +156,7 @@ class Snapshot:
             if path and type(thing).__module__.startswith("torchrec."):
                 continue  # TorchRec's own components fill in what they need.
             try:
-                made = _Writer(words).change(thing, kind, old, new, path)
+                made = writer.change(thing, kind, old, new, path)
                 found += [[Codec().dump(path), *one] for one in made]
             except Unstorable as error:
                 raise Unstorable(
@@ -192,16 +191,10 @@ class _Scratch(Exception):
     """The data holds something that only the search has a use for."""
 
 
-class _Text(Unstorable):
-    pass
-
-
 class _Writer(Codec):
-    """Text may be a secret. So it is stored only if the code or the tables have all its words."""
-
-    def __init__(self, words: set[str]) -> None:
+    def __init__(self, texts: Texts) -> None:
         super().__init__()
-        self._words = words
+        self._texts = texts
 
     def stand_in(self, thing: Any) -> Any:
         cls = type(thing)
@@ -211,15 +204,10 @@ class _Writer(Codec):
         return NotImplemented if plain(thing) is thing else plain(thing)
 
     def _checked(self, thing: Any) -> Any:
-        stored = self.dump(thing)
-        for text in _texts(thing):
-            is_known = self._words.issuperset(re.findall(r"[^\W\d_]+", text))
-            if not is_known or re.search(r"\d{20}", text):
-                raise _Text("it holds text, which may be a secret")
-        return stored
+        return self._texts.hide(thing, self.dump(thing))
 
     def change(self, thing: Any, kind: _Kind, old: Any, new: Any, path: list[Any]) -> list[Any]:
-        self._checked([step for step in path if type(step) is not str or not step.isidentifier()])
+        self._texts.require_known([step for step in path if not str(step).isidentifier()])
         if type(thing) in _NUMBERS:
             return [["all", self.dump(new)]]
         if kind is _OBJECT:
@@ -235,39 +223,38 @@ class _Writer(Codec):
 
     def _attributes(self, old: dict[str, Any], new: dict[str, Any]) -> list[Any]:
         stored, lazy = {}, None
+        made = {}  # New generators.
         for name, item in new.items():
             try:
-                if old.get(name, self) is not item:
+                if old.get(name, self) is item:
+                    continue
+                if type(item) in _GENERATORS.values():
+                    made[name] = [class_name(type(item)), self.dump(_NUMBERS[type(item)].get(item))]
+                else:
                     stored[name] = self._checked(item)
             except _Scratch:
                 continue
             except Unstorable as error:
                 # Something that is loaded on first use is loaded again when it is next needed.
-                is_result = isinstance(error, _Text) and not name.startswith("_")
-                if is_result or (old.get(name) is not None and type(item) not in _NUMBERS):
+                is_result = isinstance(error, UnknownText) and not name.startswith("_")
+                if is_result or old.get(name) is not None:
                     raise Unstorable(f"{name}: {error}") from None
                 lazy = Unstorable(f"{name}: {error}")
         if lazy and any(type(new[name]) is bool for name in stored):  # It may say "loaded".
             raise lazy
         gone = [name for name in old if name not in new]
-        return [["attributes", [stored, gone]]] if stored or gone else []
+        return [["attributes", [stored, gone, made]]] if stored or gone or made else []
 
 
-def _texts(thing: Any) -> Iterator[str]:
-    """Those in data that the codec has accepted."""
-    if isinstance(thing, str | bytes):
-        yield thing if isinstance(thing, str) else thing.hex()
-    elif isinstance(thing, dict):
-        yield from _texts(list(thing.items()))
-    elif isinstance(thing, list | tuple | set | frozenset | collections.deque):
-        for item in thing:
-            yield from _texts(item)
-    elif is_data_class(type(thing)) and not isinstance(thing, enum.Enum):
-        yield from _texts(list(attributes(thing).values()))
-    elif isinstance(thing, numpy.ndarray):
-        yield from _texts(thing.tolist() if thing.dtype.kind in "US" else [])
-    elif isinstance(thing, os.PathLike):
-        yield str(thing)
+def _generator(name: str, stored: Any) -> Any:
+    cls, state = _GENERATORS[name], Codec().load(stored)
+    if cls is numpy.random.Generator:
+        kinds = {kind.__name__: kind for kind in numpy.random.BitGenerator.__subclasses__()}
+        made = cls(kinds[state["bit_generator"]](0))
+    else:
+        made = cls()
+    _NUMBERS[cls].put(made, state)
+    return made
 
 
 def put_back(planner: Any, changes: Iterable[Any]) -> Callable[[], None]:
@@ -282,9 +269,10 @@ def put_back(planner: Any, changes: Iterable[Any]) -> Callable[[], None]:
             kind = inner
         if how == "attributes":
             held = {k: v for k, v in vars(thing).items() if k not in data[1]}
-            new: Any = held | codec.load_fields(data[0])
+            new: Any = held | codec.load_fields(revealed(data[0]))
+            new |= {name: _generator(*made) for name, made in data[2].items()}
         else:
-            new = codec.load(data)
+            new = codec.load(revealed(data))
             new = dict(thing) | new if how == "items" else [*thing, *new] if how == "more" else new
         steps.append(functools.partial(kind.put, thing, new))
 
