@@ -319,8 +319,9 @@ static plankey_status compare(comparison *self) {
     self->bandwidths = DIFF_FIELDS(self, "topology", "params");
     self->batch_size = DIFF_FIELDS(self, NULL, "batch_size");
     self->policy = DIFF_FIELDS(self, "reservation", "policy", "params");
-    DIFF_FIELDS(self, NULL, "planner");
+    /* A planner's fields often follow from the tables, and say less of the cause. */
     diff_tables(self);
+    DIFF_FIELDS(self, NULL, "planner");
     diff_constraints(self);
 
     self->cause_count = plankey_diff_count(self->diff);

@@ -99,6 +99,7 @@ def linear(weight):
         lambda n: torch.distributed.ReduceOp.RedOpType(n),
         lambda n: OmegaConf.create({"a": [n], "b": "${a}"}),
         linear,
+        lambda n: [(t := torch.empty(1, device="meta")), t if n == 1 else t.clone()],
         attrs.make_class("Settings", ["n"]),
     ],
 )

@@ -45,6 +45,7 @@ LIBRARIES = {
     "def it(): return scipy.optimize.linprog([1], bounds=[($, 9)]).fun",
     "numpy generator": "g = np.random.default_rng($)\ndef it(): return copy.deepcopy(g).random()",
     "generator": "g = random.Random($)\ndef it(): return copy.copy(g).random()",
+    "tagged": "g = random.Random(0); g.tag = $\ndef it(): return [g][0].tag",
     "ini": "c = configparser.ConfigParser(); c.read_string('[a]\\nn=$')\n"
     "def it(): return c['a']['n']",
     "graph": "import networkx as nx\ng = nx.path_graph($ + 1)\n"

@@ -4,8 +4,8 @@
 
 - `identify_call` and `code_only` serve the decorator and `Cache.plan`.
 - `IdentityBuilder` takes several things, and reports what it cannot identify instead of raising.
-  It is built in layers, a file each: `Worklist`, `Values` (data), `Classes`, `Reads` (configs),
-  and then functions.
+  It is built in layers, a file each: `Worklist`, `Values` (data), `Objects`, `Classes`, `Reads`
+  (configs), `Uses` (variables), and then functions.
 - `ModuleCheck` tells whether a module of an adapter's framework has been patched.
 """
 

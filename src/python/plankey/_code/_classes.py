@@ -11,7 +11,7 @@ from typing import Any
 from plankey._rules import class_name
 
 from . import _bytecode, _configs, _libraries, _outside
-from ._values import Values, is_native_enum
+from ._objects import Objects, is_native_enum
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
@@ -48,7 +48,7 @@ class _Class:
         self.members: dict[str, str] = {}
 
 
-class Classes(Values):
+class Classes(Objects):
     def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__(libraries, watched)
         self._classes: dict[tuple[int, bool], _Class] = {}

@@ -61,6 +61,9 @@ class Identity(NamedTuple):
     results: Mapping[int, list[object]] = {}
     """What each `functools.cache` held, by its id."""
 
+    met: Collection[int] = ()
+    """The ids of the mutable objects and the functions that count."""
+
     def value(self) -> dict[str, str]:
         """The entries. Raises Unidentified if anything is unknown."""
         if self.unknown:

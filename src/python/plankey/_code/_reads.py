@@ -42,6 +42,7 @@ class Reads(Classes):
         )
 
     def _add_path(self, holder: object, name: str, thing: Any, path: Path) -> str:
+        root = thing
         while path and path[0] not in (CALLED, WRITTEN, LOGGED) and thing is not MISSING:
             step: Any = path[0]
             if (inner := step_into(thing, step)) is WHOLE:
@@ -57,9 +58,9 @@ class Reads(Classes):
             return "written"
         first = path[0] if path else None
         is_called = type(first) is str and first not in (WRITTEN, LOGGED) and first[:2] != "__"
-        key = id(holder), name, self.under_hook, is_called
+        key = id(holder), id(root), name, self.under_hook, is_called
         if key not in self._variables:
-            self._variables[key] = self.label(name), (holder, thing)
+            self._variables[key] = self.label(name), ((holder, root), thing)
             self.entry(self._variables[key][0], thing, is_called=is_called)
         return "@" + self._variables[key][0]
 

@@ -56,15 +56,19 @@ def _text_of(settings: dict[str, object]) -> str:
         # A registry lists all of the job's code, so the data that this reaches is left out.
         builder.is_registry, builder._count = "registry" in path.lower(), 0
         with contextlib.suppress(Unidentified):
-            builder.add(path, _without_chance(item) if type(item) in (dict, defaultdict) else item)
+            builder.add(path, _without_chance(item))
     builder.is_registry = False
     with contextlib.suppress(Unidentified):
         builder.finish()
     return digest(repr([item for item in builder.entries.items() if item[0][:10] != "(the state"]))
 
 
-def _without_chance(table: Any) -> list[object]:
-    """The items of a library's table, which may have been filled from a set or be keyed by `id`."""
+def _without_chance(table: Any) -> object:
+    """A library's table may have been filled from a set, or be keyed by `id`."""
+    if type(table) in (tuple, list) and all(isinstance(item, type) for item in table):
+        return sorted(table, key=rough_order)
+    if type(table) not in (dict, defaultdict):
+        return table
     items = [(None if _is_address(key) else key, item) for key, item in table.copy().items()]
     return sorted(items, key=rough_order)
 

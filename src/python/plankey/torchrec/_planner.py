@@ -145,6 +145,8 @@ class CachedPlanner(ShardingPlanner):  # type: ignore[misc]
         def stop(search: Search) -> Chosen:
             require_cacheable(search)
             keys = keys_of(search, self._settings.salt)
+            if keys.has_own_order:
+                keys.enumerator()
             raise Finished(keys.context(search.enumerate()))
 
         method = _install.torchrecs_plan()
