@@ -9,7 +9,6 @@
 #include "cli/spawn.h"
 #include "context/context.h"
 #include "pin/pin.h"
-#include "plan/notes.h"
 #include "json/plan.h"
 
 #include <plankey/planner.h>
@@ -54,7 +53,6 @@ static plankey_status print_plan(const invocation *self) {
     if (cli->options[PK_OPT_PIN]) {
         return pk_pin_print(&cli->out, self->plan, self->context, &self->key);
     }
-    PK_TRY(pk_plan_drop_order(self->plan));
     pk_plan_json(&cli->json, self->plan, cli->options[PK_OPT_JSON] ? PK_JSON_STRICT : PK_JSON);
     return PLANKEY_OK;
 }

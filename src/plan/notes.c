@@ -2,13 +2,13 @@
 
 #define NOTES "plankey.notes"
 
-/* Points `params` at a copy without the field, or at nothing if that was all that it held. */
-static plankey_status drop_field(plankey_plan *plan, pk_piece *params, const char *field) {
+/* Points `params` at a copy without the notes, or at nothing if they were all that it held. */
+static plankey_status drop_notes(plankey_plan *plan, pk_piece *params) {
     pk_span map = pk_plan_span(plan, *params);
-    pk_span dropped = params->present ? pk_encoded_field(map, field) : (pk_span){0};
+    pk_span notes = params->present ? pk_encoded_field(map, NOTES) : (pk_span){0};
     plankey_writer writer = {0};
     pk_cursor fields = pk_cursor_open(map);
-    if (!dropped.size) {
+    if (!notes.size) {
         return PLANKEY_OK;
     }
     if (fields.left == 2) {
@@ -19,7 +19,7 @@ static plankey_status drop_field(plankey_plan *plan, pk_piece *params, const cha
     while (fields.left) {
         pk_span name = pk_cursor_next(&fields);
         pk_span value = pk_cursor_next(&fields);
-        if (value.data != dropped.data) {
+        if (value.data != notes.data) {
             pk_write_canonical(&writer, name);
             pk_write_canonical(&writer, value);
         }
@@ -42,11 +42,7 @@ plankey_status pk_plan_without_notes(const plankey_plan *plan, plankey_plan **ou
     plankey_bytes_free(bytes);
     PK_TRY(status);
     for (size_t i = 0; i < plankey_plan_table_count(*out); i++) {
-        PK_TRY(drop_field(*out, &PK_ITEMS(&(*out)->tables, pk_plan_table)[i].params, NOTES));
+        PK_TRY(drop_notes(*out, &PK_ITEMS(&(*out)->tables, pk_plan_table)[i].params));
     }
-    return drop_field(*out, &(*out)->params, NOTES);
-}
-
-plankey_status pk_plan_drop_order(plankey_plan *plan) {
-    return drop_field(plan, &plan->params, "plankey.order");
+    return drop_notes(*out, &(*out)->params);
 }

@@ -8,7 +8,4 @@
 /* Copies a plan without its notes. Free *out even if this fails. */
 plankey_status pk_plan_without_notes(const plankey_plan *plan, plankey_plan **out);
 
-/* Removes the field "plankey.order" of its params, which gives Python's dicts their order. */
-plankey_status pk_plan_drop_order(plankey_plan *plan);
-
 #endif

@@ -45,7 +45,8 @@ def test_one_key_and_one_plan_for_all(cli, save, start, tmp_path, first):
     for language in ("c", "cpp"):
         assert start(f"tests/peer_in_{language}").stdout == f"{key} hit {first} 0 300"
     assert cli("key", save(CONTEXT)).stdout.strip() == key
-    assert json.loads(cli("get", save(CONTEXT)).stdout) == plan_by(first)
+    order = {"params": {"plankey.order": [[1, 0]]}} if first == "python" else {}
+    assert json.loads(cli("get", save(CONTEXT)).stdout) == plan_by(first) | order
     assert cache.plan(CONTEXT, pytest.fail).plan == plan_by(first)
 
 
