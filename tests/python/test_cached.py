@@ -1,6 +1,9 @@
 """plankey.cached."""
 
+import argparse
+import copy
 import dataclasses
+import datetime
 import functools
 import json
 import logging
@@ -13,6 +16,7 @@ import sys
 import threading
 import time
 import types
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -42,12 +46,57 @@ def same(thing):
     return thing
 
 
-def test_a_miss_and_a_hit_return_the_callers_types_and_order(cache):
+def test_a_miss_and_a_hit_return_the_callers_types_and_order():
+    copied = plankey.cached(lambda thing: copy.deepcopy(thing))
     for seed in range(60):
         thing = [seed, value(random.Random(seed))]
         for is_hit in (False, True):
-            assert spelled(same(thing)) == spelled(thing), seed
-            assert (same.last.hit, same.last.shared) == (is_hit, True), (seed, same.last.reason)
+            assert spelled(copied(thing)) == spelled(thing), seed
+            assert (copied.last.hit, copied.last.shared) == (is_hit, True), copied.last.reason
+
+
+def test_a_result_holds_the_callers_own_objects():
+    @plankey.cached
+    def deal(model):
+        return {weight: rank for rank, weight in enumerate(model.parameters())}, model[0]
+
+    for is_hit in (False, True):
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2, device="meta"))
+        ranks, first = deal(model)
+        assert (ranks[model[0].bias], first, deal.last.hit) == (1, model[0], is_hit)
+
+    second, one, other = plankey.cached(lambda a, b: b), torch.ones(1), torch.ones(1)
+    assert second(one, one) is one and second(one, other) is other
+    assert plankey.cached(lambda things: [*things])({one})[0] is one
+
+
+def test_a_part_that_appears_twice_stays_one_object():
+    @plankey.cached
+    def rows(depth):
+        row = [0]
+        for _ in range(depth):
+            row = [row, {"again": row}]
+        return row
+
+    for is_hit in (False, True):
+        row = rows(40)
+        assert row[0] is row[1]["again"] and row[0][0] is row[0][1]["again"]
+        assert (rows.last.hit, rows.last.shared) == (is_hit, True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: argparse.Namespace(z=1, a=2),
+        lambda: [datetime.date(2020, 1, 2), datetime.time(3, fold=1), uuid.UUID(int=7)],
+        lambda: datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.timezone.utc),
+        lambda: torch.tensor([3, 1]).sort(),
+        lambda: vars(state := torch.nn.BatchNorm1d(1).state_dict()) | {"state": state},
+    ],
+)
+def test_other_common_results_come_back(make):
+    plan = plankey.cached(make)
+    assert repr(plan()) == repr(plan()) == repr(make()) and plan.last.hit
 
 
 def test_arguments_count_by_content_type_and_order():
@@ -85,6 +134,9 @@ def test_a_wrapper_may_supply_arguments():
         return stages
 
     assert [plan("a"), plan("a", stages=4), plan("b")] == [8, 4, 8] and plan.last.hit
+
+    counts = plankey.cached(functools.wraps(sorts)(lambda *args, **kwargs: len(args)))
+    assert (counts([1]), counts(sizes=[1])) == (1, 0)
 
 
 SOURCE = """

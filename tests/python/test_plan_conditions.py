@@ -70,6 +70,11 @@ def test_dicts_keep_their_order_and_arrays_their_elements(cache):
             assert list(plan) == ["value"] and spelled(plan["value"]) == spelled(value), seed
 
 
+def test_the_planners_own_params_stay_beside_the_order(cache):
+    plan = {"value": {"b": 1, "a": 2}, "params": {"solver": "greedy"}}
+    assert cache.plan(job(), lambda: plan).plan == cache.plan(job(), never).plan == plan
+
+
 def test_other_classes_are_records_as_before(cache):
     plan = cache.plan(job(), gives((Holder({"b": torch.ones(1), "a": (1,)}), torch.Size([2])))).plan
     own = [Record("elements", [1]), Record("tensor", {"a": 1})]
@@ -86,6 +91,10 @@ def test_the_command_reads_a_plain_map_and_the_elements(cache, cli, tmp_path):
     (tmp_path / "context.json").write_text(json.dumps(job({"a": 2, "b": 1})))
     printed = cli("get", "--cache", cache.location, tmp_path / "context.json").stdout
     assert json.loads(printed)["value"]["z"] == 1
+    (tmp_path / "plan.json").write_text(printed)
+    cli("put", "--cache", tmp_path / "other", tmp_path / "context.json", tmp_path / "plan.json")
+    copied = plankey.Cache(tmp_path / "other").plan(job({"a": 2, "b": 1}), never)
+    assert spelled(copied.plan) == spelled(outcome.plan)
 
 
 def test_a_plan_with_only_the_hash_of_a_tensor_is_passed_over(cache):
@@ -132,6 +141,34 @@ def test_racers_share_a_plan_whatever_their_closures_hold(cache):
         return cache.plan(job(), lambda: {"value": [rank, bool(lock)]}).plan["value"]
 
     assert run(0, iter([])) == run(1, object()) == [0, True]
+
+
+@pytest.mark.parametrize(
+    ("held", "used"),
+    [
+        ("{{'stages': {0}, 'rank': {1}}}", "held['stages']"),
+        ("Namespace(stages={0}, rank={1})", "held.stages"),
+        ("[0, {0}]", "sum(held)"),
+        ("dict.fromkeys(range(99), abs) | {{99: lambda: {0}}}", "held[99]()"),
+    ],
+)
+def test_what_the_planner_uses_of_a_global_counts(cache, module, held, used):
+    def run(stages, rank):
+        source = f"from argparse import Namespace\nheld = {held.format(stages, rank)}\n"
+        source += f"calls = [{rank}]\ndef plan():\n  calls.append(1)\n  return {{'value': {used}}}"
+        outcome = cache.plan(job(), module(source).plan)
+        return outcome.plan["value"], outcome.hit
+
+    assert [run(4, 0), run(4, 1), run(8, 0)] == [(4, False), (4, True), (8, False)]
+
+
+def test_the_variables_at_the_top_of_a_script_are_the_planners_closure(cache):
+    def run(**variables):
+        make_plan = eval("lambda: {'value': [rank, STAGES]}", {"__name__": "__main__"} | variables)
+        return cache.plan(job(), make_plan).plan["value"]
+
+    assert run(rank=0, STAGES=4) == run(rank=1, STAGES=4) == [0, 4]
+    assert run(rank=1, STAGES=8) == [1, 8]
 
 
 def test_code_under_another_python_is_not_compared(cache, module, monkeypatch):

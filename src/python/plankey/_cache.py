@@ -245,11 +245,10 @@ class Cache:
 
         if accept is not None:
             _require_function("accept", accept, "True or False")
-        ready = None if callable(context) else Context(context)
         unseen: dict[bytes, Any] = {}  # the last plan, if `accept` cannot have changed it
 
         def build() -> Context:
-            return ready or Context(context())  # type: ignore[operator]
+            return Context(context() if callable(context) else context)
 
         def judge(data: bytes) -> str | None:
             unseen.clear()

@@ -14,10 +14,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from plankey._cache import _wait_seconds
 from plankey._call import Bypass, CacheLike, Call, settled
 from plankey._code import ARGUMENT, identify_call
-from plankey._codec import Codec, Unstorable, loaded_class
+from plankey._codec import Unstorable
+from plankey._codec._results import ResultCodec
 from plankey._core import Context, Error, InvalidError, decode_plan, encode, key, mask
 from plankey._reports import Outcome
-from plankey._rules import class_name, module_name
+from plankey._rules import module_name
 from plankey._watch import Watch, unwatched
 
 P = ParamSpec("P")
@@ -136,14 +137,14 @@ class Cached(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         self._thread.last, options = None, self._options
-        lookup = _Lookup(self._function, args, kwargs, self._arguments(args, kwargs), options.salt)
+        one = _CachedCall(self._function, args, kwargs, self._arguments(args, kwargs), options.salt)
         name = f"{module_name(self.__module__)}.{self.__qualname__}"
         with Call(options.cache, label=options.label, wait=options.wait, planner=name) as call:
-            outcome = lookup.run(call, name)
-            level = logging.WARNING if lookup.is_refused else None
+            outcome = one.run(call, name)
+            level = logging.WARNING if one.is_refused else None
             is_said = not outcome.shared and outcome.reason in self._said
             call.report(outcome, subject=self.__qualname__, level=level, quiet=is_said)
-            if lookup.is_refused:
+            if one.is_refused:
                 self._said.add(outcome.reason)
         self._thread.last = outcome
         result: R = outcome.plan
@@ -155,9 +156,12 @@ class Cached(Generic[P, R]):
             bound = self._signature.bind(*args, **kwargs)
         except TypeError:  # The call will say so, unless a wrapper supplies what is missing.
             return {"*args": args, "**kwargs": kwargs}
-        if not hasattr(self._function, "__wrapped__"):  # A wrapper, as gin's, may supply others.
+        ignore, found = self._options.ignore, dict[str, Any]()
+        if hasattr(self._function, "__wrapped__"):
+            # A wrapper, as gin's, may supply the others, and may treat keywords in its own way.
+            found["*"] = len(args)
+        else:
             bound.apply_defaults()
-        ignore, found = self._options.ignore, {}
         for name, item in bound.arguments.items():
             if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
                 item = {word: one for word, one in item.items() if word not in ignore}
@@ -176,7 +180,7 @@ def _why(error: Exception) -> str:
     return mask(text.encode(errors="backslashreplace").decode())
 
 
-class _Lookup:
+class _CachedCall:
     """One call of a cached function."""
 
     def __init__(
@@ -218,6 +222,7 @@ class _Lookup:
 
     def _through_cache(self, call: Call, context: Context) -> Outcome:
         self._watch = Watch(identity=self._identity)
+        self._codec = ResultCodec(self._arguments, self._identity.classes)
         try:
             outcome = call.plan(context, self._make, decode=self._load, conditions=self._watch)
         except _NotStored as refusal:
@@ -225,15 +230,9 @@ class _Lookup:
             return Outcome(self._result, False, context.key(), reason, False, 0.0, None, b"")
         return outcome if outcome.shared else dataclasses.replace(outcome, plan=self._result)
 
-    def _codec(self) -> Codec:
-        # A class that is defined in a function is known only because the call reaches it.
-        def find(name: str) -> Any:
-            reached = [cls for cls in self._identity.classes if class_name(cls) == name]
-            return reached[0] if len(reached) == 1 else loaded_class(name)
-
-        return Codec(find)
-
     def _make(self) -> bytes:
+        with unwatched():
+            self._codec.note_arguments()
         self._result = self._watch.run(self._compute)
         try:
             return self._stored_form()
@@ -248,7 +247,7 @@ class _Lookup:
             if name.startswith(ARGUMENT):
                 raise Unstorable(f"the call changes its {name}; work on a copy")
         with unwatched():
-            return encode({"producer": _FORMAT, "value": self._codec().dump(self._result)})
+            return encode({"producer": _FORMAT, "value": self._codec.dump_result(self._result)})
 
     def _load(self, data: bytes) -> Any:
         plan = decode_plan(data)
@@ -256,6 +255,6 @@ class _Lookup:
             raise InvalidError("it is not the result of a cached function")
         try:
             with unwatched():
-                return self._codec().load(plan["value"])
+                return self._codec.load_result(plan["value"])
         except Unstorable as error:
             raise InvalidError(str(error)) from None

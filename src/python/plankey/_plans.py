@@ -27,7 +27,10 @@ def stored_form(plan: Any) -> Any:
     _core.encode(plan)  # It names the place of any fault, and bounds the walks below.
     value = _reduced(plan["value"])
     orders = list(_orders(value))
-    return plan | {"value": value} | ({"params": {_ORDER: orders}} if any(orders) else {})
+    params = plan.get("params", {})
+    if any(orders) and type(params) is dict:
+        return plan | {"value": value, "params": params | {_ORDER: orders}}
+    return plan | {"value": value}
 
 
 def _reduced(thing: Any) -> Any:

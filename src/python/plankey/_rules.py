@@ -84,6 +84,11 @@ def native_base(cls: type) -> type:
     )
 
 
+def is_native_enum(cls: type) -> bool:
+    """pybind11's enums have no common base."""
+    return "__entries" in vars(cls) and hasattr(cls, "__members__")
+
+
 def slots_of(cls: type) -> dict[str, Any]:
     """The descriptor of each slot that the class or a base declares, by name."""
     return {

@@ -5,26 +5,29 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import sys
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from plankey._core import key
-from plankey._rules import class_name
+from plankey._rules import class_name, module_name
 
-from . import _bytecode, _libraries
+from . import _bytecode, _libraries, _usage
 from ._bytecode import digest
 from ._classes import BOOKKEEPING
 from ._values import ATOMS, is_constant
 
-_MAX_ITEMS = 64  # of each container that is searched for code
+_MAX_ITEMS = 4096  # of each container that is searched for code
+_MAX_DATA = 64  # of those, the ones that are looked into
 _MAX_DEPTH = 3
 
 
 class _Outline:
     def __init__(self, things: tuple[Any, ...]) -> None:
         self.entries: dict[str, list[str]] = collections.defaultdict(list)
-        self._constants: dict[tuple[str, str], object] = {}
+        self._globals: dict[tuple[str, str], tuple[object, set[_usage.Path]]] = {}
+        self._roots = set(map(id, things))
         self._stored: set[tuple[str, str]] = set()
         self._seen: dict[int, object] = {}
         self._is_library = functools.cache(_libraries.ALL.__contains__)
@@ -34,9 +37,10 @@ class _Outline:
             if type(thing) not in ATOMS and id(thing) not in self._seen:
                 self._seen[id(thing)] = thing
                 self._visit(thing, depth)
-        for (module, name), item in self._constants.items():
-            if (module, name) not in self._stored:
-                self.entries[name].append(_text(item))
+        for (module, name), (item, paths) in self._globals.items():
+            # What the code itself changes, such as a counter or a memo, is no setting.
+            if (module, name) not in self._stored and not _usage.may_change(paths):
+                self.entries[name] += sorted(_text(_part(item, path)) for path in paths)
 
     def _visit(self, thing: Any, depth: int) -> None:
         if type(thing) is not FunctionType or thing.__dict__:
@@ -59,9 +63,9 @@ class _Outline:
                 held = attributes.values()
             self._queue.append((attributes.get("__wrapped__"), depth))
             if depth < _MAX_DEPTH:
-                self._queue += [
-                    (item, depth + 1) for item, _ in zip(held, range(_MAX_ITEMS), strict=False)
-                ]
+                items = list(itertools.islice(held, _MAX_ITEMS))
+                found = [*items[:_MAX_DATA], *filter(callable, items[_MAX_DATA:])]
+                self._queue += [(item, depth + 1) for item in found]
 
     def _function(self, function: FunctionType) -> None:
         code, space = function.__code__, function.__globals__
@@ -84,7 +88,10 @@ class _Outline:
         if scan.stores:
             self._stored.update((module, name) for is_global, name in scan.stores if is_global)
         imported = {item.variable: _imported(item, space) for item in scan.imports}
-        for is_global, name, steps in uses:
+        # At the top of a script, the planner's own variables are globals and not a closure.
+        is_planner = id(function) in self._roots or function.__qualname__ == "<lambda>"
+        is_script = is_planner and module_name(module) == "__main__"
+        for (is_global, name, steps), places in uses.items():
             owner, item = module, imported.get(name) or (space if is_global else cells).get(name)
             if item is None:  # Most are built in.
                 continue
@@ -92,13 +99,17 @@ class _Outline:
                 self._queue.append((item, 0))
                 continue
             is_global |= name in imported
+            is_variable = is_script and not name.isupper() and not isinstance(item, ModuleType)
+            taken = 0
             for step in steps:
                 if not isinstance(item, ModuleType):
                     break
                 owner, name, item, is_global = item.__name__, step, vars(item).get(step), True
+                taken += 1
             if owner == module or not self._is_library(owner):
-                if is_global and item is not None and name[:2] != "__" and is_constant(item):
-                    self._constants[owner, name] = item
+                if is_global and not is_variable and name[:2] != "__" and _is_data(item):
+                    paths = self._globals.setdefault((owner, name), (item, set()))[1]
+                    paths |= {()} if is_constant(item) else _paths(places, taken)
                 self._queue.append((item, 0))
 
     def _class(self, cls: type) -> None:
@@ -115,10 +126,33 @@ class _Outline:
 
 
 @functools.lru_cache(maxsize=8192)
-def _scanned(code: CodeType) -> tuple[_bytecode.Scan, list[tuple[bool, str, tuple[str, ...]]]]:
-    """With each of its uses of a variable once."""
-    scan = _bytecode.scan(code)
-    return scan, list(dict.fromkeys((use.is_global, use.name, use.attributes) for use in scan.uses))
+def _scanned(code: CodeType) -> tuple[_bytecode.Scan, dict[Any, list[_bytecode.Use]]]:
+    """With its uses of variables, in groups of the same."""
+    scan, uses = _bytecode.scan(code), collections.defaultdict(list)
+    for use in scan.uses:
+        uses[use.is_global, use.name, use.attributes].append(use)
+    return scan, uses
+
+
+def _paths(uses: list[_bytecode.Use], taken: int) -> set[_usage.Path]:
+    """What these uses take of a global, to which their first `taken` attributes lead."""
+    return {path[taken:] for use in uses for path in _usage.paths_of_variable(use.code, use.start)}
+
+
+def _is_data(thing: object) -> bool:
+    return is_constant(thing) or not (callable(thing) or isinstance(thing, ModuleType))
+
+
+def _part(thing: Any, path: _usage.Path) -> object:
+    """As far as a path leads through plain data, so that a config's rank need not count."""
+    for step in path:
+        is_item = isinstance(step, _usage.Item)
+        held = thing if is_item else _libraries.own_attributes(thing)
+        name = step.key if isinstance(step, _usage.Item) else step
+        if type(held) is not dict or name not in held:
+            break
+        thing = held[name]
+    return thing
 
 
 def _contents(cell: CellType) -> object:
@@ -166,9 +200,10 @@ def _text(thing: Any, depth: int = 0) -> str:
 
 
 def code_only(*things: Any) -> dict[str, str]:
-    """A digest for each of the user's functions, classes and global constants that these reach.
+    """A digest for each of the user's functions, classes and globals that these reach.
 
-    Classes count with their data. Other data does not count, and is only searched, a little way,
-    for more code. Nothing is refused. The digests differ between releases of Python.
+    Classes count with their data. Data in closures and instances does not count, and is only
+    searched, a little way, for more code. Nothing is refused. The digests differ between releases
+    of Python.
     """
     return {name: digest("\n".join(texts)) for name, texts in _Outline(things).entries.items()}

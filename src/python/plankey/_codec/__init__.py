@@ -16,7 +16,7 @@ from typing import Any
 
 from plankey._codec._kinds import KINDS, Unstorable, kind_of
 from plankey._core import decode, encode
-from plankey._rules import attribute_reader, class_name, find_loaded, native_base
+from plankey._rules import attribute_reader, class_name, find_loaded, is_native_enum, native_base
 from plankey._watch._clock import Nanoseconds, Seconds, plain
 
 __all__ = ["Codec", "Unstorable", "is_data_class", "loaded_class"]
@@ -30,8 +30,7 @@ _PACKED_EVERY = 8
 
 
 def _is_enum(cls: type) -> bool:
-    """pybind11's enums have no common base."""
-    return issubclass(cls, enum.Enum) or ("__entries" in vars(cls) and hasattr(cls, "__members__"))
+    return issubclass(cls, enum.Enum) or is_native_enum(cls)
 
 
 def _is_named_tuple(cls: type) -> bool:
@@ -67,6 +66,9 @@ class Codec:
     `classes` gives the class for a name that an entry may use, or None. A subclass may override
     `stand_in` and `live` for what data cannot hold.
     """
+
+    keeps_order = False
+    """Whether to store the order of an object's attributes, where its class does not declare it."""
 
     def __init__(self, classes: Callable[[str], Any] = loaded_class) -> None:
         self._classes = classes
@@ -151,6 +153,7 @@ class Codec:
                 "value": self._dump(getattr(thing, value), depth),
             }
         attributes, is_tuple = attribute_reader(cls), issubclass(cls, tuple)
+        declared = _declared(cls)
 
         def write(thing: Any, depth: int) -> Any:
             fields = attributes(thing)
@@ -159,7 +162,9 @@ class Codec:
                     raise Unstorable(f"a {name} holds more than its fields")
                 fields = dict(zip(cls._fields, tuple.__iter__(thing), strict=True))
             items = self._items(fields.values(), depth)
-            return {"type": name, "fields": dict(zip(fields, items, strict=True))}
+            stored = {"type": name, "fields": dict(zip(fields, items, strict=True))}
+            has_order = self.keeps_order and list(fields) != declared
+            return stored | {"order": list(fields)} if has_order else stored
 
         return write
 
@@ -190,20 +195,23 @@ class Codec:
             return lambda stored: tuple.__new__(
                 cls, [self._load(stored["fields"][field]) for field in cls._fields]
             )
-        # A stored map is sorted, and `vars` should list the fields as the class declares them.
-        declared = getattr(cls, "__dataclass_fields__", None) or [
-            field.name for field in getattr(cls, "__attrs_attrs__", ())
-        ]
+        declared = _declared(cls)
 
         def read(stored: Any) -> Any:
             thing, fields = object.__new__(cls), stored["fields"]
-            in_order = {field: None for field in declared if field in fields} | fields
+            order = stored.get("order", declared)  # A stored map is sorted.
+            in_order = {field: None for field in order if field in fields} | fields
             for field, item in in_order.items():
                 value = item if type(item) in _ATOMS else self._load(item)
                 object.__setattr__(thing, field, value)  # The class may be frozen.
             return thing
 
         return read
+
+
+def _declared(cls: Any) -> list[str]:
+    fields = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "_fields", ())
+    return [*fields] or [field.name for field in getattr(cls, "__attrs_attrs__", ())]
 
 
 def _member(cls: Any, value: Any) -> Any:

@@ -10,6 +10,7 @@ import importlib
 import pathlib
 import sys
 import types
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,13 +45,32 @@ def _of_type(part: Any, *classes: type) -> Any:
 
 def _pairs(mapping: Any) -> list[Any]:
     """Its keys and values in turn."""
-    if getattr(mapping, "__dict__", None):  # as PyTorch keeps `_metadata` on a state dict
+    if getattr(mapping, "__dict__", None):
         raise Unstorable(f"a {type(mapping).__name__} has attributes beside its items")
     return [part for pair in mapping.items() for part in pair]
 
 
 def _dict(parts: list[Any]) -> dict[Any, Any]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _ordered_parts(mapping: Any) -> list[Any]:
+    """An odd last part holds its attributes, as PyTorch keeps `_metadata` on a state dict."""
+    return _pairs(dict(mapping)) + ([vars(mapping)] if vars(mapping) else [])
+
+
+def _ordered(parts: list[Any]) -> Any:
+    attributes = parts.pop() if len(parts) % 2 else {}
+    mapping = collections.OrderedDict(_dict(parts))
+    vars(mapping).update(attributes)
+    return mapping
+
+
+def _moment(cls: Any) -> Kind:
+    return Kind(
+        lambda thing: [thing.replace(tzinfo=None).isoformat(), thing.tzinfo, thing.fold],
+        lambda p: cls.fromisoformat(p[0]).replace(tzinfo=p[1], fold=p[2]),
+    )
 
 
 _FACTORIES = {None: None} | {c.__name__: c for c in (int, float, str, list, tuple, dict, set)}
@@ -82,7 +102,7 @@ _BY_CLASS: dict[type, Kind] = {
     complex: _called(complex, "real", "imag"),
     range: _called(range, "start", "stop", "step"),
     slice: _called(slice, "start", "stop", "step"),
-    collections.OrderedDict: Kind(_pairs, lambda p: collections.OrderedDict(_dict(p))),
+    collections.OrderedDict: Kind(_ordered_parts, _ordered),
     collections.Counter: Kind(_pairs, lambda p: collections.Counter(_dict(p))),
     collections.defaultdict: Kind(
         _defaultdict, lambda p: collections.defaultdict(_FACTORIES[p[0]], _dict(p[1:]))
@@ -96,6 +116,11 @@ _BY_CLASS: dict[type, Kind] = {
     decimal.Decimal: _converted(decimal.Decimal, str),
     fractions.Fraction: _called(fractions.Fraction, "numerator", "denominator"),
     datetime.timedelta: _called(datetime.timedelta, "days", "seconds", "microseconds"),
+    datetime.date: _called(datetime.date, "year", "month", "day"),
+    datetime.time: _moment(datetime.time),
+    datetime.datetime: _moment(datetime.datetime),
+    datetime.timezone: Kind(lambda zone: zone.__getinitargs__(), lambda p: datetime.timezone(*p)),
+    uuid.UUID: _converted(uuid.UUID, str),
     Key: _converted(Key, bytes),
     Record: _called(Record, "name", "value"),
 }
@@ -103,7 +128,7 @@ _TORCH = ("Tensor", "Parameter", "Size", "dtype", "device")
 
 KINDS = {cls.__name__: kind for cls, kind in _BY_CLASS.items()}
 KINDS |= {f"numpy.{name}": _late("_numpy", name) for name in ("ndarray", "generic", "dtype")}
-KINDS |= {f"torch.{name}": _late("_torch", name) for name in (*_TORCH, "Placement")}
+KINDS |= {f"torch.{name}": _late("_torch", name) for name in (*_TORCH, "Placement", "return_types")}
 
 
 def kind_of(cls: type) -> str | None:
@@ -113,6 +138,8 @@ def kind_of(cls: type) -> str | None:
     package = str(cls.__module__).partition(".")[0]
     if package == "torch" and cls.__name__ in _TORCH:
         return f"torch.{cls.__name__}"
+    if cls.__module__ == "torch.return_types":
+        return cls.__module__
     if issubclass(cls, find_loaded("torch._C._distributed", "Placement") or ()):
         return "torch.Placement"
     if package == "numpy" and (numpy := sys.modules.get("numpy")):

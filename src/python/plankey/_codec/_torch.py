@@ -65,7 +65,14 @@ def _placement(parts: list[Any]) -> Any:
     return placement
 
 
+def _returned(parts: list[Any]) -> Any:
+    """One of the tuples that `sort`, `topk` and the like return."""
+    [cls] = (cls for cls in torch.return_types.all_return_types if cls.__name__ == parts[0])
+    return cls(parts[1:])
+
+
 KINDS = {
+    "return_types": Kind(lambda items: [type(items).__name__, *items], _returned),
     "Placement": Kind(lambda placement: [encode(placement)], _placement),
     "Tensor": Kind(_parts, _tensor),
     "Parameter": Kind(_parts, lambda parts: torch.nn.Parameter(_tensor(parts), parts[-1])),

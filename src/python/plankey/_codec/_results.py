@@ -1,0 +1,115 @@
+"""The result of a cached function, in which it matters which object a part is.
+
+A planner that deals out its caller's parameters must not give back copies of them. So a part of an
+argument is stored as the way to it, and a part that appears twice is stored once.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from plankey._codec import _ATOMS, Codec, Unstorable, loaded_class
+from plankey._rules import attributes, class_name
+
+_TWICE = "#"  # begins the name of a part that appears twice
+_IN_SET = "?"  # a step that another process could not take, since a set has no order
+
+
+class ResultCodec(Codec):
+    """For one call. `classes` are those that it reaches, which a function may have defined."""
+
+    keeps_order = True
+
+    def __init__(self, arguments: Mapping[str, Any], classes: Collection[type]) -> None:
+        def find(name: str) -> Any:
+            reached = [cls for cls in classes if class_name(cls) == name]
+            return reached[0] if len(reached) == 1 else loaded_class(name)
+
+        super().__init__(find)
+        self._arguments = arguments
+        self._met: dict[int, Any] = {}
+        self._open: set[int] = set()
+        self._twice: dict[int, int] = {}  # by id, its place in the table
+
+    @functools.cached_property
+    def _given(self) -> dict[str, Any]:
+        """Each object in the arguments, by its path. The parts of one are under its first path."""
+        found, met = {}, set()
+        queue = collections.deque(self._arguments.items())
+        while queue:
+            path, thing = queue.popleft()
+            found[path] = thing
+            if id(thing) not in met:
+                met.add(id(thing))
+                parts = _parts_of(thing)
+                queue += [(f"{path}.{step}", one) for step, one in parts if type(one) not in _ATOMS]
+        return found
+
+    def note_arguments(self) -> None:
+        """To be called before the function runs."""
+        self._paths = collections.defaultdict(list)
+        for path, thing in self._given.items():
+            self._paths[id(thing)].append(path)
+
+    def dump_result(self, result: Any) -> list[Any]:
+        """The result, and then the table of the parts that appear twice."""
+        stored = [self.dump(result)]
+        if not self._twice:
+            return stored
+        table, self._met = [self._met[number] for number in self._twice], {}
+        return [self.dump(result), *(Codec._dump(self, thing, 0) for thing in table)]
+
+    def load_result(self, stored: Any) -> Any:
+        if type(stored) is not list or not stored:
+            raise Unstorable("it holds no result")
+        self._from_table = functools.cache(lambda place: self._load(stored[1 + place]))
+        return self.load(stored[0])
+
+    def _dump(self, thing: Any, depth: int) -> Any:
+        number = id(thing)
+        if _is_value(thing):
+            return super()._dump(thing, depth)
+        if number in self._paths:
+            if paths := [path for path in self._paths[number] if _IN_SET not in path]:
+                return {"live": " ".join(paths)}
+            raise Unstorable("it holds an object from a set in its arguments; pass a list")
+        if number in self._open:
+            raise Unstorable("it contains itself")
+        if number in self._met or number in self._twice:
+            return {"live": f"{_TWICE}{self._twice.setdefault(number, len(self._twice))}"}
+        self._met[number] = thing
+        self._open.add(number)
+        stored = super()._dump(thing, depth)
+        self._open.remove(number)
+        return stored
+
+    def live(self, name: str) -> Any:
+        if name.startswith(_TWICE):
+            return self._from_table(int(name[1:]))
+        first, *others = (self._given[path] for path in name.split())
+        if any(other is not first for other in others):
+            raise Unstorable("it was made for arguments that shared a part, and these do not")
+        return first
+
+
+def _is_value(thing: Any) -> bool:
+    """Whether a copy will do, since it is hashed by its content. A tensor is not."""
+    cls: Any = type(thing)
+    return cls.__hash__ not in (None, object.__hash__) and not hasattr(cls, "__torch_function__")
+
+
+def _parts_of(thing: Any) -> Iterable[tuple[object, Any]]:
+    if isinstance(thing, type | types.ModuleType):
+        return ()
+    held: list[tuple[object, Any]] = list(attributes(thing).items())
+    if isinstance(thing, dict):
+        held += enumerate(part for pair in thing.items() for part in pair)
+    elif isinstance(thing, list | tuple | collections.deque):
+        held += enumerate(thing)
+    elif isinstance(thing, set | frozenset):
+        held += ((f"{_IN_SET}{place}", item) for place, item in enumerate(thing))
+    return held
