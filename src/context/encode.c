@@ -1,5 +1,6 @@
 /* Writing a context: its canonical form and key, its source form, and its saved context. */
 #include "context/state.h"
+#include "key/hash.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -47,9 +48,7 @@ static plankey_status check_complete(plankey_context *context) {
     return PLANKEY_OK;
 }
 
-static void write_memories(plankey_writer *writer, const char *name, const pk_buffer *memories,
-                           bool rounded) {
-    plankey_write_string(writer, name);
+static void write_memories(plankey_writer *writer, const pk_buffer *memories, bool rounded) {
     plankey_write_array(writer);
     for (size_t i = 0; i < PK_LENGTH(memories, plankey_memory); i++) {
         pk_write_memory(writer, &PK_ITEMS(memories, plankey_memory)[i], rounded);
@@ -74,6 +73,217 @@ static void write_tables(plankey_writer *writer, const plankey_context *context)
         plankey_write_end(writer);
     }
     plankey_write_end(writer);
+}
+
+/* The fields that the source form and the canonical form share. They are written in canonical
+ * order, which saves sorting them. */
+static void write_common_fields(plankey_writer *writer, const plankey_context *context,
+                                bool rounded) {
+    write_tables(writer, context);
+    write_encoded_field(writer, "planner", &context->planner);
+
+    plankey_write_string(writer, "topology");
+    plankey_write_map(writer);
+    write_encoded_field(writer, "params", &context->topology_params);
+    plankey_write_string(writer, "devices");
+    write_memories(writer, &context->devices, rounded);
+    pk_write_int_field(writer, "world_size", context->world_size);
+    pk_write_text_field(writer, "compute_device", pk_buffer_span(&context->compute_device));
+    pk_write_int_field(writer, "intra_group_size", context->intra_group_size);
+    pk_write_int_field(writer, "local_world_size", context->local_world_size);
+    plankey_write_end(writer);
+
+    pk_write_int_field(writer, "batch_size", context->batch_size);
+}
+
+static void write_reservation(plankey_writer *writer, const plankey_context *context,
+                              bool rounded) {
+    plankey_write_string(writer, "reservation");
+    plankey_write_map(writer);
+    write_encoded_field(writer, "params", &context->policy_params);
+    pk_write_text_field(writer, "policy", pk_buffer_span(&context->policy));
+    plankey_write_string(writer, "available");
+    write_memories(writer, &context->available, rounded);
+    plankey_write_end(writer);
+}
+
+/* Calls `write` with the bytes of each constraint. */
+static void write_constraints(plankey_writer *writer, const plankey_context *context,
+                              void (*write)(plankey_writer *, pk_span)) {
+    plankey_write_string(writer, "constraints");
+    plankey_write_map(writer);
+    for (size_t i = 0; i < pk_names_count(&context->constraint_names); i++) {
+        pk_write_span(writer, pk_names_get(&context->constraint_names, i));
+        write(writer, pk_values_get(&context->constraints, i));
+    }
+    plankey_write_end(writer);
+}
+
+/* Takes the canonical bytes piece by piece. It has the signature of msgpack-c's callback. */
+typedef int sink(void *self, const char *data, size_t size);
+
+/* Gives `take` the search space a table at a time, with each table's options put together in
+ * `writer`. */
+static plankey_status stream_options(const plankey_context *context, plankey_writer *writer,
+                                     sink *take, void *self) {
+    const pk_search_space *space = &context->space;
+    const size_t *table_of = PK_ITEMS(&space->tables, const size_t);
+    size_t tables = pk_names_count(&context->table_names);
+    size_t options = PK_LENGTH(&space->tables, size_t);
+
+    /* A linked list of options for each table. A link is an index plus one, and 0 ends a list. */
+    size_t *first = calloc(tables + options + 1, sizeof *first);
+    if (!first) {
+        return pk_no_memory();
+    }
+    size_t *next = first + tables;
+    for (size_t i = options; i-- > 0;) {
+        next[i] = first[table_of[i]];
+        first[table_of[i]] = i + 1;
+    }
+    plankey_status status = PLANKEY_OK;
+    msgpack_pack_array(&(msgpack_packer){self, take}, tables);
+    for (size_t table = 0; table < tables && status == PLANKEY_OK; table++) {
+        pk_span piece;
+        plankey_writer_reset(writer);
+        (context->options_are_sets ? plankey_write_set : plankey_write_array)(writer);
+        for (size_t link = first[table]; link; link = next[link - 1]) {
+            pk_write_canonical(writer, pk_values_get(&space->options, link - 1));
+        }
+        plankey_write_end(writer);
+        status = pk_writer_span(writer, &piece);
+        take(self, piece.data, piece.size);
+    }
+    free(first);
+    return status;
+}
+
+/* Gives `take` the canonical bytes, so that a key needs no second copy of the inputs or the search
+ * space. The other fields are written first, with null, which is one byte, where the large one
+ * goes. */
+static plankey_status stream_canonical(plankey_context *context, sink *take, void *self) {
+    plankey_writer *writer = pk_context_scratch(context, 0, PK_NUMBERS_EXACT);
+    pk_span head;
+    if (pk_context_is_general(context)) {
+        size_t at = pk_general_write(writer, context, true);
+        PK_TRY(pk_writer_span(writer, &head));
+        take(self, head.data, at);
+        take(self, (const char *)context->inputs.data, context->inputs.size);
+        take(self, head.data + at + 1, head.size - at - 1);
+        return PLANKEY_OK;
+    }
+    plankey_write_map(writer);
+    pk_write_text_field(writer, "format", pk_span_of(PK_CONTEXT_FORMAT));
+    write_common_fields(writer, context, true);
+    write_constraints(writer, context, pk_write_canonical);
+    write_reservation(writer, context, true);
+
+    /* This is the longest name and so sorts last, which makes its null the last byte. */
+    plankey_write_string(writer, "search_space");
+    plankey_write_nil(writer);
+    plankey_write_end(writer);
+    PK_TRY(pk_writer_span(writer, &head));
+    take(self, head.data, head.size - 1);
+    return stream_options(context, writer, take, self);
+}
+
+static int take_into_buffer(void *self, const char *data, size_t size) {
+    return !pk_buffer_append(self, data, size);
+}
+
+typedef struct counted_hash {
+    pk_sha256 hash;
+    size_t size;
+} counted_hash;
+
+static int take_into_hash(void *self, const char *data, size_t size) {
+    pk_sha256_add(&((counted_hash *)self)->hash, data, size);
+    ((counted_hash *)self)->size += size;
+    return 0;
+}
+
+plankey_status plankey_context_encode(plankey_context *context, const uint8_t **data,
+                                      size_t *size) {
+    PK_SET(size, 0);
+    PK_NEED_OUT(data, size, context);
+    PK_TRY(check_complete(context));
+    if (!context->has_canonical) {
+        plankey_bytes_free(context->canonical);
+        context->canonical = NULL;
+        pk_buffer bytes = {0};
+        plankey_status status = stream_canonical(context, take_into_buffer, &bytes);
+        if (status == PLANKEY_OK) {
+            status = pk_context_check_size(bytes.size);
+        }
+        if (status == PLANKEY_OK) {
+            status = pk_buffer_to_bytes(&bytes, &context->canonical);
+        }
+        pk_buffer_free(&bytes);
+        PK_TRY(status);
+        context->has_canonical = true;
+    }
+    *data = plankey_bytes_data(context->canonical);
+    *size = plankey_bytes_size(context->canonical);
+    return PLANKEY_OK;
+}
+
+static plankey_status hash_canonical(plankey_context *context) {
+    if (context->has_canonical) {
+        pk_span bytes = pk_bytes_span(context->canonical);
+        return plankey_key_of_bytes(bytes.data, bytes.size, &context->key);
+    }
+    counted_hash counted = {0};
+    pk_sha256_begin(&counted.hash);
+    plankey_status status = stream_canonical(context, take_into_hash, &counted);
+    PK_TRY(pk_sha256_finish(&counted.hash, context->key.bytes));
+    return status == PLANKEY_OK ? pk_context_check_size(counted.size) : status;
+}
+
+plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
+    PK_NEED(context, out);
+    PK_TRY(check_complete(context));
+    if (!context->has_key) {
+        PK_TRY(hash_canonical(context));
+        context->has_key = true;
+    }
+    *out = context->key;
+    return PLANKEY_OK;
+}
+
+plankey_status pk_context_pack(plankey_context *context, bool with_key, plankey_bytes **out) {
+    const uint8_t *data = NULL;
+    size_t size = 0;
+    pk_span memory;
+    pk_buffer saved = {0};
+    plankey_writer writer = {0};
+    *out = NULL;
+    plankey_key key;
+    PK_TRY(plankey_context_encode(context, &data, &size));
+    PK_TRY(plankey_context_key(context, &key));
+    plankey_write_map(&writer);
+    if (with_key) {
+        plankey_write_string(&writer, "key");
+        plankey_write_bytes(&writer, key.bytes, sizeof key.bytes);
+    }
+    if (pk_context_is_general(context)) {
+        plankey_write_string(&writer, "budgets");
+        pk_amounts_write(&writer, &context->budgets, false);
+    } else {
+        plankey_write_string(&writer, "devices");
+        write_memories(&writer, &context->devices, false);
+        plankey_write_string(&writer, "available");
+        write_memories(&writer, &context->available, false);
+    }
+    plankey_write_end(&writer);
+    plankey_status status = pk_writer_span(&writer, &memory);
+    if (status == PLANKEY_OK) {
+        pk_buffer_grow(&saved, size + memory.size);
+        pk_buffer_append(&saved, data, size);
+        pk_buffer_append(&saved, memory.data, memory.size);
+        status = pk_buffer_to_bytes(&saved, out);
+    }
+    pk_writer_release(&writer);
+    return status;
 }
 
 /* Writes a constraint with its sets as plain arrays, so that JSON can hold it. */
@@ -144,164 +354,25 @@ static void write_source_option(plankey_writer *writer, const plankey_context *c
     pk_document_free(&document);
 }
 
-static void write_source_options(plankey_writer *writer, const plankey_context *context) {
-    for (size_t i = 0; i < PK_LENGTH(&context->space.tables, size_t); i++) {
-        write_source_option(writer, context, i);
-    }
-}
-
-static void write_options_by_table(plankey_writer *writer, const plankey_context *context) {
-    const pk_search_space *space = &context->space;
-    const size_t *table_of = PK_ITEMS(&space->tables, const size_t);
-    size_t tables = pk_names_count(&context->table_names);
-    size_t options = PK_LENGTH(&space->tables, size_t);
-
-    /* A linked list of options for each table. A link is an index plus one, and 0 ends a list. */
-    size_t *first = calloc(tables + options + 1, sizeof *first);
-    if (!first) {
-        pk_writer_fail(writer, pk_no_memory());
-        return;
-    }
-    size_t *next = first + tables;
-    for (size_t i = options; i-- > 0;) {
-        next[i] = first[table_of[i]];
-        first[table_of[i]] = i + 1;
-    }
-    for (size_t table = 0; table < tables; table++) {
-        (context->options_are_sets ? plankey_write_set : plankey_write_array)(writer);
-        for (size_t link = first[table]; link; link = next[link - 1]) {
-            pk_write_canonical(writer, pk_values_get(&space->options, link - 1));
-        }
-        plankey_write_end(writer);
-    }
-    free(first);
-}
-
-static void write_table_fields(plankey_writer *writer, const plankey_context *context,
-                               bool canonical) {
-    write_tables(writer, context);
-    write_encoded_field(writer, "planner", &context->planner);
-
-    plankey_write_string(writer, "topology");
-    plankey_write_map(writer);
-    write_encoded_field(writer, "params", &context->topology_params);
-    write_memories(writer, "devices", &context->devices, canonical);
-    pk_write_int_field(writer, "world_size", context->world_size);
-    pk_write_text_field(writer, "compute_device", pk_buffer_span(&context->compute_device));
-    pk_write_int_field(writer, "intra_group_size", context->intra_group_size);
-    pk_write_int_field(writer, "local_world_size", context->local_world_size);
-    plankey_write_end(writer);
-
-    pk_write_int_field(writer, "batch_size", context->batch_size);
-
-    plankey_write_string(writer, "constraints");
-    plankey_write_map(writer);
-    for (size_t i = 0; i < pk_names_count(&context->constraint_names); i++) {
-        pk_write_span(writer, pk_names_get(&context->constraint_names, i));
-        (canonical ? pk_write_canonical
-                   : write_source_constraint)(writer, pk_values_get(&context->constraints, i));
-    }
-    plankey_write_end(writer);
-
-    plankey_write_string(writer, "reservation");
-    plankey_write_map(writer);
-    write_encoded_field(writer, "params", &context->policy_params);
-    pk_write_text_field(writer, "policy", pk_buffer_span(&context->policy));
-    write_memories(writer, "available", &context->available, canonical);
-    plankey_write_end(writer);
-
-    plankey_write_string(writer, "search_space");
-    plankey_write_array(writer);
-    (canonical ? write_options_by_table : write_source_options)(writer, context);
-    plankey_write_end(writer);
-}
-
-/* Gives the canonical form, or else the source form. Fields are written in canonical order, which
- * saves sorting them. */
-static plankey_status write_context(const plankey_context *context, bool canonical,
-                                    plankey_bytes **out) {
-    plankey_writer writer = {0};
-    bool general = pk_context_is_general(context);
-    plankey_write_map(&writer);
-    if (canonical) {
-        pk_write_text_field(&writer, "format",
-                            pk_span_of(general ? PK_GENERAL_CONTEXT_FORMAT : PK_CONTEXT_FORMAT));
-    }
-    if (general) {
-        write_encoded_field(&writer, "inputs", &context->inputs);
-        plankey_write_string(&writer, "budgets");
-        pk_amounts_write(&writer, &context->budgets, canonical);
-        write_encoded_field(&writer, "planner", &context->planner);
-    } else {
-        write_table_fields(&writer, context, canonical);
-    }
-    plankey_write_end(&writer);
-    return pk_writer_finish(&writer, out);
-}
-
 plankey_status pk_context_export(plankey_context *context, plankey_bytes **out) {
+    plankey_writer writer = {0};
     *out = NULL;
     PK_TRY(check_complete(context));
     PK_TRY(pk_context_require_exact(context));
-    return write_context(context, false, out);
-}
-
-plankey_status plankey_context_encode(plankey_context *context, const uint8_t **data,
-                                      size_t *size) {
-    PK_SET(size, 0);
-    PK_NEED_OUT(data, size, context);
-    PK_TRY(check_complete(context));
-    if (!context->has_canonical) {
-        plankey_bytes_free(context->canonical);
-        PK_TRY(write_context(context, true, &context->canonical));
-        context->has_canonical = true;
-    }
-    *data = plankey_bytes_data(context->canonical);
-    *size = plankey_bytes_size(context->canonical);
-    return PLANKEY_OK;
-}
-
-plankey_status plankey_context_key(plankey_context *context, plankey_key *out) {
-    PK_NEED(context, out);
-    const uint8_t *data = NULL;
-    size_t size = 0;
-    PK_TRY(plankey_context_encode(context, &data, &size));
-    if (!context->has_key) {
-        PK_TRY(plankey_key_of_bytes(data, size, &context->key));
-        context->has_key = true;
-    }
-    *out = context->key;
-    return PLANKEY_OK;
-}
-
-plankey_status pk_context_pack(plankey_context *context, bool with_key, plankey_bytes **out) {
-    pk_span memory;
-    pk_buffer saved = {0};
-    plankey_writer writer = {0};
-    *out = NULL;
-    plankey_key key;
-    PK_TRY(plankey_context_key(context, &key));
-    pk_span canonical = pk_bytes_span(context->canonical);
-    plankey_write_map(&writer);
-    if (with_key) {
-        plankey_write_string(&writer, "key");
-        plankey_write_bytes(&writer, key.bytes, sizeof key.bytes);
-    }
     if (pk_context_is_general(context)) {
-        plankey_write_string(&writer, "budgets");
-        pk_amounts_write(&writer, &context->budgets, false);
-    } else {
-        write_memories(&writer, "devices", &context->devices, false);
-        write_memories(&writer, "available", &context->available, false);
+        pk_general_write(&writer, context, false);
+        return pk_writer_finish(&writer, out);
+    }
+    plankey_write_map(&writer);
+    write_common_fields(&writer, context, false);
+    write_constraints(&writer, context, write_source_constraint);
+    write_reservation(&writer, context, false);
+    plankey_write_string(&writer, "search_space");
+    plankey_write_array(&writer);
+    for (size_t i = 0; i < PK_LENGTH(&context->space.tables, size_t); i++) {
+        write_source_option(&writer, context, i);
     }
     plankey_write_end(&writer);
-    plankey_status status = pk_writer_span(&writer, &memory);
-    if (status == PLANKEY_OK) {
-        pk_buffer_grow(&saved, canonical.size + memory.size);
-        pk_buffer_append(&saved, canonical.data, canonical.size);
-        pk_buffer_append(&saved, memory.data, memory.size);
-        status = pk_buffer_to_bytes(&saved, out);
-    }
-    pk_writer_release(&writer);
-    return status;
+    plankey_write_end(&writer);
+    return pk_writer_finish(&writer, out);
 }

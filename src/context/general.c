@@ -77,6 +77,22 @@ plankey_status pk_general_read(plankey_context *context, const msgpack_object *s
     return pk_writer_take(&context->scratch, INPUTS, &context->inputs);
 }
 
+size_t pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical) {
+    plankey_write_map(writer);
+    if (canonical) {
+        pk_write_text_field(writer, "format", pk_span_of(PK_GENERAL_CONTEXT_FORMAT));
+    }
+    plankey_write_string(writer, "inputs");
+    size_t inputs_at = writer->out.size; /* no sort moves it: the fields come in order */
+    pk_write_canonical(writer, canonical ? pk_span_of("\xc0") : pk_buffer_span(&context->inputs));
+    plankey_write_string(writer, "budgets");
+    pk_amounts_write(writer, &context->budgets, canonical);
+    plankey_write_string(writer, "planner");
+    pk_write_canonical(writer, pk_buffer_span(&context->planner));
+    plankey_write_end(writer);
+    return inputs_at;
+}
+
 plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact) {
     pk_amounts *budgets = &context->budgets;
     for (size_t i = 0; i < pk_amounts_count(budgets); i++) {

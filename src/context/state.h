@@ -120,6 +120,11 @@ plankey_status pk_general_check_complete(const plankey_context *context);
 /* Sets the fields of a general context from its source form or its canonical form. */
 plankey_status pk_general_read(plankey_context *context, const msgpack_object *source);
 
+/* Writes a whole general context: its source form, or with `canonical` its canonical form. That has
+ * null in place of the inputs, which may be large. Returns the offset of the inputs in the
+ * bytes. */
+size_t pk_general_write(plankey_writer *writer, const plankey_context *context, bool canonical);
+
 /* Replaces the rounded budgets with the exact ones that were saved in the map `exact`. */
 plankey_status pk_general_restore(plankey_context *context, const msgpack_object *exact);
 
