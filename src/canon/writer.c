@@ -206,8 +206,8 @@ PK_INLINE bool open_container(plankey_writer *writer, pk_container kind) {
     if (!at) {
         return false;
     }
-    writer->frames[writer->depth++] = (pk_frame){
-        kind, kind == PK_MAP, 1, writer->out.size, 0, PK_LENGTH(&writer->starts, uint32_t)};
+    writer->frames[writer->depth++] =
+        (pk_frame){kind, kind == PK_MAP, writer->out.size, 0, PK_LENGTH(&writer->starts, uint32_t)};
     *at++ = 0;
     if (kind == PK_SET || kind == PK_RECORD) {
         at = pk_put_marker(at, kind == PK_SET ? PK_EXT_SET : PK_EXT_RECORD);
@@ -219,16 +219,6 @@ PK_INLINE bool open_container(plankey_writer *writer, pk_container kind) {
 void plankey_write_array(plankey_writer *writer) {
     PK_NEED_OR(, writer);
     open_container(writer, PK_ARRAY);
-}
-
-PK_FLATTEN void pk_write_array_of(plankey_writer *writer, size_t count) {
-    if (open_container(writer, PK_ARRAY)) {
-        pk_frame *frame = &writer->frames[writer->depth - 1];
-        uint8_t *at = writer->out.data + frame->start;
-        msgpack_pack_array(PK_PACKER(at), count);
-        pk_emit_end(writer, at);
-        frame->head_size = (uint8_t)(writer->out.size - frame->start);
-    }
 }
 
 void plankey_write_map(plankey_writer *writer) {
@@ -317,7 +307,7 @@ static size_t order_members(plankey_writer *writer, const pk_frame *frame, size_
     return kept;
 }
 
-/* The count is known only now. If its head takes more or fewer bytes than were kept for it, the
+/* The count is known only now. If its head takes more than the one byte that was kept for it, the
  * contents must move. */
 PK_FLATTEN static void write_head(plankey_writer *writer, const pk_frame *frame, size_t count) {
     uint8_t head[5];
@@ -329,15 +319,12 @@ PK_FLATTEN static void write_head(plankey_writer *writer, const pk_frame *frame,
     }
     uint8_t *start = writer->out.data + frame->start;
     size_t size = (size_t)(at - head);
-    if (size != frame->head_size) {
-        size_t contents = writer->out.size - frame->start - frame->head_size;
-        memmove(start + size, start + frame->head_size, contents);
-        writer->out.size = frame->start + size + contents;
-    }
-    *start = head[0];
     if (size > 1) {
+        memmove(start + size, start + 1, writer->out.size - frame->start - 1);
+        writer->out.size += size - 1;
         memcpy(start, head, size);
     }
+    *start = head[0];
 }
 
 void plankey_write_end(plankey_writer *writer) {

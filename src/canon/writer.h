@@ -25,8 +25,7 @@ typedef enum pk_container { PK_ARRAY, PK_MAP, PK_SET, PK_RECORD } pk_container;
 typedef struct pk_frame {
     pk_container kind;
     bool distinct;      /* a repeated member is an error, and is not just dropped */
-    uint8_t head_size;  /* the bytes that are kept for its head, which holds its count */
-    size_t start;       /* where those bytes are in the writer's `out` */
+    size_t start;       /* where its head is in the writer's `out` */
     size_t count;       /* its children so far; a key and its value are two */
     size_t first_start; /* the index of its first child in the writer's `starts` */
 } pk_frame;
@@ -86,10 +85,6 @@ plankey_status pk_check_text(pk_span text, const pk_path *path);
 /* Copies in one value that is already canonical. The caller must know that it does not nest too
  * deep. */
 void pk_write_canonical(plankey_writer *writer, pk_span value);
-
-/* plankey_write_array, for an array that will probably have `count` items. If it does, ending it
- * need not move them to make room for its head. */
-void pk_write_array_of(plankey_writer *writer, size_t count);
 
 /* Opens a set in which two items with one encoding are an error. It is for items that the caller
  * knows to differ, where dropping one would lose something. */

@@ -276,32 +276,18 @@ static plankey_status add_shards(pk_search_space *space, const plankey_shard *fi
     return add_run(space, &run);
 }
 
-/* Not inlined, so that plankey_context_add_shard need not save registers for it on every call. */
-__attribute__((noinline)) void plankey_context_add_shards(plankey_context *context,
-                                                          const plankey_shard *first,
-                                                          const int64_t *step, size_t count,
-                                                          const double *perf) {
+void plankey_context_add_shards(plankey_context *context, const plankey_shard *first,
+                                const int64_t *step, size_t count, const double *perf) {
     PK_NEED_OR(, context);
     if (count && pk_context_edit(context)) {
         pk_error_keep(&context->error, add_shards(&context->space, first, step, count, perf));
     }
 }
 
-/* Whether `perf` has the very bits of the last shard's estimates. They are few, and a call to
- * memcmp would cost more than these comparisons of a fixed size, which are inlined. */
-PK_INLINE bool is_last_perf(const pk_search_space *space, const double *perf) {
-    if (!space->has_perf_numbers || !perf) {
-        return space->has_perf_numbers && space->perf_numbers.size == 0;
-    }
-    const uint8_t *given = (const uint8_t *)perf;
-    const uint8_t *last = space->perf_numbers.data;
+static bool is_last_perf(const pk_search_space *space, const double *perf) {
     size_t size = space->perf_numbers.size;
-    for (; size >= 16; size -= 16) {
-        if (memcmp(given + size - 16, last + size - 16, 16) != 0) {
-            return false;
-        }
-    }
-    return size == 0 || memcmp(given, last, 8) == 0;
+    return space->has_perf_numbers &&
+           (size == 0 || (perf && memcmp(perf, space->perf_numbers.data, size) == 0));
 }
 
 /* Most shards continue the open run, and are only counted. That needs no pk_context_edit: taking a
@@ -310,17 +296,7 @@ void plankey_context_add_shard(plankey_context *context, const plankey_shard *sh
                                const double *perf) {
     PK_NEED_OR(, context);
     pk_search_space *space = &context->space;
-    /* If the caller's shards lie in a large array, much of the time goes in waiting for it to come
-     * from memory. So ask early for what follows. A prefetch is harmless at any address. */
-    for (uintptr_t ahead = 2048; ahead < 2048 + 128; ahead += 64) {
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): C forbids forming this address as a pointer */
-        __builtin_prefetch((const void *)((uintptr_t)shard + ahead));
-    }
-    bool counted = shard && is_last_perf(space, perf) &&
-                   /* Most tables have two dimensions, and the constant unrolls the loops. */
-                   (space->dims == 2 ? extend_run(&space->run, shard, 2)
-                                     : extend_run(&space->run, shard, space->dims));
-    if (!counted) {
+    if (!shard || !is_last_perf(space, perf) || !extend_run(&space->run, shard, space->dims)) {
         plankey_context_add_shards(context, shard, NULL, 1, perf);
     }
 }
