@@ -7,35 +7,30 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef plankey_status (*printer)(pk_cli *cli, const void *canonical, size_t size);
-
-static plankey_status print_value(pk_cli *cli, printer print) {
+/* Calls `print` with the canonical bytes of the operand, which is a context unless --value is
+ * given. */
+static plankey_status print_canonical(pk_cli *cli,
+                                      plankey_status (*print)(pk_cli *, const void *, size_t)) {
+    const char *path = cli->operands[0];
     pk_buffer value = {0};
     plankey_writer writer = {0};
-    pk_span canonical;
-    plankey_status status = pk_read_value(cli, cli->operands[0], &value);
-    if (status == PLANKEY_OK) {
-        plankey_write_msgpack(&writer, value.data, value.size);
-        status = pk_in_file(cli->operands[0], pk_writer_span(&writer, &canonical));
-    }
-    if (status == PLANKEY_OK) {
-        status = print(cli, canonical.data, canonical.size);
-    }
-    pk_writer_release(&writer);
-    pk_buffer_free(&value);
-    return status;
-}
-
-static plankey_status print_context(pk_cli *cli, printer print) {
     plankey_context *context = NULL;
-    const uint8_t *canonical = NULL;
+    const uint8_t *data = NULL;
     size_t size = 0;
-    PK_TRY(pk_read_context(cli, cli->operands[0], &context));
-    plankey_status status = plankey_context_encode(context, &canonical, &size);
+    plankey_status status = cli->options[PK_OPT_VALUE] ? pk_read_value(cli, path, &value)
+                                                       : pk_read_context(cli, path, &context);
+    if (context) {
+        status = plankey_context_encode(context, &data, &size);
+    } else if (status == PLANKEY_OK) {
+        plankey_write_msgpack(&writer, value.data, value.size);
+        status = pk_in_file(path, plankey_writer_bytes(&writer, &data, &size));
+    }
     if (status == PLANKEY_OK) {
-        status = print(cli, canonical, size);
+        status = print(cli, data, size);
     }
     plankey_context_free(context);
+    pk_writer_release(&writer);
+    pk_buffer_free(&value);
     return status;
 }
 
@@ -61,9 +56,9 @@ static plankey_status print_key(pk_cli *cli, const void *canonical, size_t size)
 }
 
 plankey_status pk_cli_key(pk_cli *cli) {
-    return (cli->options[PK_OPT_VALUE] ? print_value : print_context)(cli, print_key);
+    return print_canonical(cli, print_key);
 }
 
 plankey_status pk_cli_encode(pk_cli *cli) {
-    return (cli->options[PK_OPT_VALUE] ? print_value : print_context)(cli, pk_print_binary);
+    return print_canonical(cli, pk_print_binary);
 }

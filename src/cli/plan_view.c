@@ -265,14 +265,12 @@ static void print_budgets(pk_buffer *out, const pk_amounts *usage, const pk_amou
 
 void pk_view_general(pk_buffer *out, const plankey_plan *plan, const pk_amounts *budgets,
                      bool all) {
-    size_t size = 0;
-    const uint8_t *value = plankey_plan_value(plan, &size);
     pk_buffer_puts(out, "value     ");
-    pk_render_encoded(out, (pk_span){(const char *)value, size}, all ? PK_JSON : PK_FOR_PEOPLE);
+    pk_render_encoded(out, pk_plan_span(plan, plan->value), all ? PK_JSON : PK_FOR_PEOPLE);
     pk_buffer_puts(out, "\n");
-    if (pk_amounts_count(budgets ? budgets : pk_plan_usage(plan))) {
+    if (pk_amounts_count(budgets ? budgets : &plan->usage)) {
         pk_buffer_puts(out, "\n");
-        print_budgets(out, pk_plan_usage(plan), budgets, all);
+        print_budgets(out, &plan->usage, budgets, all);
         pk_buffer_puts(out,
                        budgets ? "" : "The context was not kept, so the budgets are unknown.\n");
     }

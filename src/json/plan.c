@@ -1,18 +1,9 @@
 #include "json/plan.h"
 
-#include "plan/plan.h"
-
-static pk_span field_of(const plankey_plan *plan,
-                        const uint8_t *(*get)(const plankey_plan *, size_t *)) {
-    size_t size = 0;
-    const uint8_t *data = get(plan, &size);
-    return (pk_span){(const char *)data, size};
-}
+#include "plan/boxes.h"
 
 static pk_span table_params(const plankey_plan *plan, size_t table) {
-    size_t size = 0;
-    const uint8_t *data = plankey_plan_table_params(plan, table, &size);
-    return (pk_span){(const char *)data, size};
+    return pk_plan_span(plan, pk_plan_table_at(plan, table)->params);
 }
 
 static void write_if_present(plankey_writer *json, const char *name, pk_span value,
@@ -63,8 +54,8 @@ void pk_amounts_json(plankey_writer *json, const char *name, const pk_amounts *a
 
 pk_notation pk_choose_notation(plankey_writer *json, const plankey_plan *plan, pk_span more,
                                pk_notation notation) {
-    const pk_span values[] = {more, field_of(plan, plankey_plan_value),
-                              field_of(plan, plankey_plan_params)};
+    const pk_span values[] = {more, pk_plan_span(plan, plan->value),
+                              pk_plan_span(plan, plan->params)};
     bool tagged = false;
     for (size_t i = 0; !tagged && i < PK_COUNT(values) + plankey_plan_table_count(plan); i++) {
         pk_span value = i < PK_COUNT(values) ? values[i] : table_params(plan, i - PK_COUNT(values));
@@ -78,7 +69,7 @@ pk_notation pk_choose_notation(plankey_writer *json, const plankey_plan *plan, p
 
 void pk_plan_json_fields(plankey_writer *json, const plankey_plan *plan, pk_notation notation) {
     if (pk_plan_is_general(plan)) {
-        write_if_present(json, "value", field_of(plan, plankey_plan_value), notation);
+        write_if_present(json, "value", pk_plan_span(plan, plan->value), notation);
     } else {
         pk_report_rows(json, "tables");
         for (size_t table = 0; table < plankey_plan_table_count(plan); table++) {
@@ -87,12 +78,12 @@ void pk_plan_json_fields(plankey_writer *json, const plankey_plan *plan, pk_nota
         pk_report_end_lines(json);
     }
     if (plankey_plan_usage_count(plan)) {
-        pk_amounts_json(json, "usage", pk_plan_usage(plan), notation);
+        pk_amounts_json(json, "usage", &plan->usage, notation);
     }
     if (plankey_plan_producer(plan)) {
         pk_report_text(json, "producer", pk_span_of(plankey_plan_producer(plan)));
     }
-    write_if_present(json, "params", field_of(plan, plankey_plan_params), notation);
+    write_if_present(json, "params", pk_plan_span(plan, plan->params), notation);
 }
 
 void pk_plan_json(plankey_writer *json, const plankey_plan *plan, pk_notation notation) {

@@ -12,7 +12,7 @@ static plankey_status check_unmentioned(const plankey_pin *pin, const plankey_co
     for (size_t i = 0; (name = plankey_context_budget_name(pin->context, i)); i++) {
         int64_t had = plankey_context_budget(pin->context, name);
         int64_t has = plankey_context_budget(today, name);
-        if (has < had && pk_amounts_find(pk_plan_usage(pin->plan), pk_span_of(name)) < 0) {
+        if (has < had && pk_amounts_find(&pin->plan->usage, pk_span_of(name)) < 0) {
             return pk_fail_at(PLANKEY_UNFIT, PK_FIELD(PK_FIELD(NULL, "budgets"), name),
                               "the plan was made for %" PRId64 " bytes and does not say how many "
                               "of them it uses, and the budget is %" PRId64,

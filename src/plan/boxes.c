@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-static int compare_dims(const int64_t *a, const int64_t *b) {
+int pk_compare_dims(const int64_t *a, const int64_t *b) {
     for (size_t i = 0; i < PLANKEY_MAX_DIMS; i++) {
         if (a[i] != b[i]) {
             return a[i] < b[i] ? -1 : 1;
@@ -12,8 +12,8 @@ static int compare_dims(const int64_t *a, const int64_t *b) {
 }
 
 int pk_compare_boxes(const plankey_shard *a, const plankey_shard *b) {
-    int order = compare_dims(a->offset, b->offset);
-    return order ? order : compare_dims(a->size, b->size);
+    int order = pk_compare_dims(a->offset, b->offset);
+    return order ? order : pk_compare_dims(a->size, b->size);
 }
 
 void pk_plan_table_shape(const plankey_plan *plan, size_t table, int64_t *shape) {

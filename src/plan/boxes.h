@@ -13,7 +13,9 @@ static inline const pk_placed_shard *pk_plan_shards(const plankey_plan *plan, si
     return PK_ITEMS(&plan->shards, pk_placed_shard) + pk_plan_table_at(plan, table)->first_shard;
 }
 
-/* Orders shards by offset and then by size. Dimensions that the table lacks must be zero. */
+/* Order points, and shards by offset and then by size. Dimensions that the table lacks must be
+ * zero. */
+int pk_compare_dims(const int64_t *a, const int64_t *b);
 int pk_compare_boxes(const plankey_shard *a, const plankey_shard *b);
 
 /* The least shape that holds the table's shards. `shape` has PLANKEY_MAX_DIMS items. */

@@ -34,17 +34,10 @@ static void describe_choice(pk_buffer *out, const plankey_plan *plan, size_t tab
     pk_plan_table_ranks(out, plan, table, RANKS_ROOM);
 }
 
-static void print_dims(pk_buffer *out, const int64_t *values, size_t dims) {
-    for (size_t i = 0; i < dims; i++) {
-        pk_buffer_printf(out, "%s%" PRId64, i ? ", " : "[", values[i]);
-    }
-    pk_buffer_puts(out, "]");
-}
-
 static void describe_shape(pk_buffer *out, const plankey_plan *plan, size_t table) {
     int64_t shape[PLANKEY_MAX_DIMS];
     pk_plan_table_shape(plan, table, shape);
-    print_dims(out, shape, plankey_plan_table_dims(plan, table));
+    pk_print_dims(out, shape, plankey_plan_table_dims(plan, table));
 }
 
 /* Adds a change at `field` of the path, or at the path itself, if the sides' texts differ. */
@@ -95,9 +88,9 @@ static bool compare_boxes(comparison *self) {
         side *own = &self->sides[i];
         size_t dims = plankey_plan_table_dims(own->plan, own->table);
         if (at < counts[i]) {
-            print_dims(&own->text, shards[i][at].shard.size, dims);
+            pk_print_dims(&own->text, shards[i][at].shard.size, dims);
             pk_buffer_puts(&own->text, " at ");
-            print_dims(&own->text, shards[i][at].shard.offset, dims);
+            pk_print_dims(&own->text, shards[i][at].shard.offset, dims);
             pk_buffer_printf(&own->text, " on rank %" PRId64, shards[i][at].rank);
         }
     }

@@ -51,10 +51,6 @@ static inline bool pk_plan_is_general(const plankey_plan *plan) {
     return plan->value.present || pk_amounts_count(&plan->usage);
 }
 
-static inline const pk_amounts *pk_plan_usage(const plankey_plan *plan) {
-    return &plan->usage;
-}
-
 /* The bytes of the piece. Their data is NULL if it is absent. */
 pk_span pk_plan_span(const plankey_plan *plan, pk_piece piece);
 

@@ -2,8 +2,6 @@
 
 #include "plan/boxes.h"
 
-#include <inttypes.h>
-
 /* Comparing every pair of boxes would take quadratic time, so this works on their corners, with one
  * sort.
  *
@@ -18,14 +16,7 @@ typedef struct corner {
 } corner;
 
 static int compare_corners(const void *a, const void *b) {
-    const int64_t *left = ((const corner *)a)->at;
-    const int64_t *right = ((const corner *)b)->at;
-    for (size_t i = 0; i < PLANKEY_MAX_DIMS; i++) {
-        if (left[i] != right[i]) {
-            return left[i] < right[i] ? -1 : 1;
-        }
-    }
-    return 0;
+    return pk_compare_dims(((const corner *)a)->at, ((const corner *)b)->at);
 }
 
 /* Appends the corners of `box`. Those at the table's far ends affect no element, and are left
@@ -60,10 +51,8 @@ static plankey_status check_corners(pk_buffer *corners, size_t dims, const pk_pa
             continue;
         }
         pk_buffer place = {0};
-        for (size_t j = 0; j < dims; j++) {
-            pk_buffer_printf(&place, "%s%" PRId64, j ? ", " : "", items[i].at[j]);
-        }
-        pk_error_format(path, "the shards of %.*s %s at [%s]", PK_SPAN_ARGS(fqn),
+        pk_print_dims(&place, items[i].at, dims);
+        pk_error_format(path, "the shards of %.*s %s at %s", PK_SPAN_ARGS(fqn),
                         sum > 0 ? "overlap" : "leave a gap", pk_buffer_string(&place));
         pk_buffer_free(&place);
         return PLANKEY_UNFIT;

@@ -14,14 +14,13 @@ static int read_ints(PyObject *tuple, size_t count, int64_t *out) {
     return 0;
 }
 
-static PyObject *encode_array(PyObject *module, PyObject *arguments) {
+static PyObject *encode_array(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int64_t shape[PLANKEY_TENSOR_MAX_DIMS];
     int64_t strides[PLANKEY_TENSOR_MAX_DIMS];
     plankey_tensor tensor = {.size = sizeof tensor, .shape = shape, .strides = strides};
     PyObject *shape_tuple = NULL;
     PyObject *stride_tuple = NULL;
     PyObject *address = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "sO!O!O", &tensor.dtype, &PyTuple_Type, &shape_tuple,
                           &PyTuple_Type, &stride_tuple, &address)) {
         return NULL;
@@ -44,7 +43,4 @@ static PyObject *encode_array(PyObject *module, PyObject *arguments) {
     return bytes;
 }
 
-int pk_py_add_array(PyObject *module) {
-    static PyMethodDef functions[] = {{"encode_array", encode_array, METH_VARARGS, NULL}, {0}};
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_array_functions[] = {{"encode_array", encode_array, METH_VARARGS, NULL}, {0}};

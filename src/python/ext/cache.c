@@ -24,7 +24,7 @@ int pk_py_to_cache(PyObject *handle, void *cache) {
     return *(plankey_cache **)cache != NULL;
 }
 
-static PyObject *cache_open(PyObject *module, PyObject *arguments) {
+static PyObject *cache_open(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache_options options = {.size = sizeof options};
     plankey_cache *cache = NULL;
     pk_span url;
@@ -32,7 +32,6 @@ static PyObject *cache_open(PyObject *module, PyObject *arguments) {
     unsigned long long max_size = 0;
     const char *mode = NULL;
     int locks = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&zpKdO&", pk_py_to_optional_bytes, &url, &mode, &locks,
                           &max_size, &options.timeout_seconds, pk_py_to_optional_bytes, &secret)) {
         return NULL;
@@ -57,33 +56,28 @@ static PyObject *cache_open(PyObject *module, PyObject *arguments) {
     return handle;
 }
 
-static PyObject *cache_location(PyObject *module, PyObject *handle) {
+static PyObject *cache_location(PyObject *Py_UNUSED(module), PyObject *handle) {
     plankey_cache *cache = NULL;
-    (void)module;
     return pk_py_to_cache(handle, &cache) ? PyUnicode_DecodeFSDefault(plankey_cache_location(cache))
                                           : NULL;
 }
 
-static PyObject *cache_mode(PyObject *module, PyObject *handle) {
+static PyObject *cache_mode(PyObject *Py_UNUSED(module), PyObject *handle) {
     plankey_cache *cache = NULL;
-    (void)module;
     return pk_py_to_cache(handle, &cache)
                ? PyUnicode_FromString(pk_mode_name(plankey_cache_mode(cache)))
                : NULL;
 }
 
-static PyObject *cache_get(PyObject *module, PyObject *arguments) {
+static PyObject *cache_get(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
     plankey_key key;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_key, &key)) {
         return NULL;
     }
     plankey_call_options options = pk_py_call_options();
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_get(cache, &key, &options, &result);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_cache_get(cache, &key, &options, &result));
     if (status == PLANKEY_MISS && !PyErr_Occurred()) {
         return Py_NewRef(Py_None);
     }
@@ -94,7 +88,7 @@ static PyObject *was_stored(const plankey_result *result) {
     return PyBool_FromLong(plankey_result_outcome(result) == PLANKEY_STORED);
 }
 
-static PyObject *cache_put(PyObject *module, PyObject *arguments) {
+static PyObject *cache_put(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
     PyObject *payload = NULL;
@@ -102,7 +96,6 @@ static PyObject *cache_put(PyObject *module, PyObject *arguments) {
     double seconds = 0;
     plankey_key key;
     pk_span data;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&Ozd", pk_py_to_cache, &cache, pk_py_to_key, &key,
                           &payload, &label, &seconds)) {
         return NULL;
@@ -114,9 +107,8 @@ static PyObject *cache_put(PyObject *module, PyObject *arguments) {
     plankey_call_options options = pk_py_call_options();
     options.label = label;
     options.compute_seconds = seconds;
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_put(cache, &key, data.data, data.size, &options, &result);
-    PyEval_RestoreThread(thread);
+    plankey_status status =
+        PK_PY_WITHOUT_GIL(plankey_cache_put(cache, &key, data.data, data.size, &options, &result));
     PyObject *value = pk_py_end_call(status, result, was_stored);
     Py_DECREF(owner);
     return value;
@@ -130,14 +122,13 @@ static PyObject *payload_and_warning(const plankey_result *result) {
                          expected ? NULL : plankey_result_reason(result));
 }
 
-static PyObject *cache_get_or_compute(PyObject *module, PyObject *arguments) {
+static PyObject *cache_get_or_compute(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_result *result = NULL;
     PyObject *compute = NULL;
     const char *label = NULL;
     double wait_seconds = 0;
     plankey_key key;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&Ozd", pk_py_to_cache, &cache, pk_py_to_key, &key,
                           &compute, &label, &wait_seconds)) {
         return NULL;
@@ -145,23 +136,18 @@ static PyObject *cache_get_or_compute(PyObject *module, PyObject *arguments) {
     plankey_call_options options = pk_py_call_options();
     options.label = label;
     options.wait_seconds = wait_seconds;
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status =
-        plankey_cache_get_or_compute(cache, &key, pk_py_compute, compute, &options, &result);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(
+        plankey_cache_get_or_compute(cache, &key, pk_py_compute, compute, &options, &result));
     return pk_py_end_call(status, result, payload_and_warning);
 }
 
-static PyObject *cache_remove(PyObject *module, PyObject *arguments) {
+static PyObject *cache_remove(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_key key;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_cache, &cache, pk_py_to_key, &key)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_remove(cache, &key);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_cache_remove(cache, &key));
     if (pk_py_check(status == PLANKEY_MISS ? PLANKEY_OK : status) < 0) {
         return NULL;
     }
@@ -179,10 +165,9 @@ static plankey_status append_entry(void *list, const plankey_key *key, uint64_t 
     return appended ? PLANKEY_OK : pk_py_callback_failed();
 }
 
-static PyObject *cache_list(PyObject *module, PyObject *arguments) {
+static PyObject *cache_list(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     const char *prefix = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&s", pk_py_to_cache, &cache, &prefix)) {
         return NULL;
     }
@@ -190,26 +175,22 @@ static PyObject *cache_list(PyObject *module, PyObject *arguments) {
     if (!list) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_list(cache, prefix, append_entry, list);
-    PyEval_RestoreThread(thread);
+    plankey_status status =
+        PK_PY_WITHOUT_GIL(plankey_cache_list(cache, prefix, append_entry, list));
     if (pk_py_check(status) < 0) {
         Py_CLEAR(list);
     }
     return list;
 }
 
-int pk_py_add_cache(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"cache_open", cache_open, METH_VARARGS, NULL},
-        {"cache_location", cache_location, METH_O, NULL},
-        {"cache_mode", cache_mode, METH_O, NULL},
-        {"cache_get", cache_get, METH_VARARGS, NULL},
-        {"cache_put", cache_put, METH_VARARGS, NULL},
-        {"cache_get_or_compute", cache_get_or_compute, METH_VARARGS, NULL},
-        {"cache_remove", cache_remove, METH_VARARGS, NULL},
-        {"cache_list", cache_list, METH_VARARGS, NULL},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_cache_functions[] = {
+    {"cache_open", cache_open, METH_VARARGS, NULL},
+    {"cache_location", cache_location, METH_O, NULL},
+    {"cache_mode", cache_mode, METH_O, NULL},
+    {"cache_get", cache_get, METH_VARARGS, NULL},
+    {"cache_put", cache_put, METH_VARARGS, NULL},
+    {"cache_get_or_compute", cache_get_or_compute, METH_VARARGS, NULL},
+    {"cache_remove", cache_remove, METH_VARARGS, NULL},
+    {"cache_list", cache_list, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,20 +1,18 @@
 /* The callbacks and the result of one call on a cache. */
 #include "ext/core.h"
 
-static bool interrupted(void *user) {
+static bool interrupted(void *Py_UNUSED(user)) {
     pk_py_scope scope = pk_py_enter();
     bool stop = scope.type || PyErr_CheckSignals() < 0;
-    (void)user;
     pk_py_leave(scope);
     return stop;
 }
 
-static void log_wait(void *user, const char *message) {
+static void log_wait(void *Py_UNUSED(user), const char *message) {
     pk_py_scope scope = pk_py_enter();
     PyObject *module = scope.type ? NULL : PyImport_ImportModule("plankey._call");
     Py_XDECREF(module ? PyObject_CallMethod(module, "log", "s", message) : NULL);
     Py_XDECREF(module);
-    (void)user;
     pk_py_leave(scope);
 }
 

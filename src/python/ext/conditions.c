@@ -6,24 +6,8 @@ static const char name_errors[] = "surrogateescape";
 
 /* The status of a callback that raised. UnfitError is an answer, and does not reach the caller. */
 static plankey_status raised(void) {
-    if (!PyErr_ExceptionMatches(pk_py_unfit_error)) {
-        return pk_py_callback_failed();
-    }
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    PyObject *text = PyObject_Str(value);
-    Py_XDECREF(type);
-    Py_XDECREF(value);
-    Py_XDECREF(traceback);
-    PyObject *reason = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
-    plankey_status status = reason ? plankey_error_set(PLANKEY_UNFIT, PyBytes_AsString(reason))
-                                   : pk_py_callback_failed();
-    Py_XDECREF(reason);
-    Py_XDECREF(text);
-    return status;
+    return PyErr_ExceptionMatches(pk_py_unfit_error) ? pk_py_take_exception(PLANKEY_UNFIT)
+                                                     : pk_py_callback_failed();
 }
 
 plankey_status pk_py_condition(PyObject *conditions, const char *name, plankey_key *digest) {
@@ -80,28 +64,21 @@ static PyObject *digest_path(PyObject *path, plankey_status (*rule)(const char *
         return NULL;
     }
     const char *text = PyBytes_AsString(bytes);
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = rule(text, &digest);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(rule(text, &digest));
     Py_DECREF(bytes);
     return pk_py_check(status) == 0 ? pk_py_from_key(&digest) : NULL;
 }
 
-static PyObject *digest_file(PyObject *module, PyObject *path) {
-    (void)module;
+static PyObject *digest_file(PyObject *Py_UNUSED(module), PyObject *path) {
     return digest_path(path, plankey_digest_file);
 }
 
-static PyObject *digest_folder(PyObject *module, PyObject *path) {
-    (void)module;
+static PyObject *digest_folder(PyObject *Py_UNUSED(module), PyObject *path) {
     return digest_path(path, plankey_digest_folder);
 }
 
-int pk_py_add_conditions(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"digest_file", digest_file, METH_O, NULL},
-        {"digest_folder", digest_folder, METH_O, NULL},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_conditions_functions[] = {
+    {"digest_file", digest_file, METH_O, NULL},
+    {"digest_folder", digest_folder, METH_O, NULL},
+    {0},
+};

@@ -103,9 +103,8 @@ static void context_dealloc(PyObject *self) {
     Py_DECREF(type);
 }
 
-static PyObject *context_key(PyObject *self, PyObject *unused) {
+static PyObject *context_key(PyObject *self, PyObject *Py_UNUSED(unused)) {
     plankey_key key;
-    (void)unused;
     return pk_py_check(plankey_context_key(context_of(self), &key)) == 0 ? pk_py_from_key(&key)
                                                                          : NULL;
 }
@@ -122,25 +121,18 @@ static PyObject *context_check(PyObject *self, PyObject *source) {
     return fits ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *context_bytes(PyObject *self, PyObject *unused) {
+static PyObject *context_bytes(PyObject *self, PyObject *Py_UNUSED(unused)) {
     plankey_bytes *source = NULL;
-    (void)unused;
-    if (pk_py_check(pk_context_export(context_of(self), &source)) < 0) {
-        return NULL;
-    }
-    pk_span span = pk_bytes_span(source);
-    PyObject *bytes = PyBytes_FromStringAndSize(span.data, (Py_ssize_t)span.size);
-    plankey_bytes_free(source);
-    return bytes;
+    plankey_status status = pk_context_export(context_of(self), &source);
+    return pk_py_take_bytes(status, source);
 }
 
 static PyObject *context_reduce(PyObject *self, PyObject *unused) {
     return Py_BuildValue("O(N)", Py_TYPE(self), context_bytes(self, unused));
 }
 
-static PyObject *context_survey(PyObject *self, PyObject *unused) {
+static PyObject *context_survey(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const pk_py_survey *survey = &((context_object *)self)->survey;
-    (void)unused;
     return survey->orders ? PyTuple_Pack(2, survey->orders, survey->classes) : Py_NewRef(Py_None);
 }
 

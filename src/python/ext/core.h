@@ -4,18 +4,13 @@
 
 #include "ext/ext.h"
 
+/* The functions of each file, and the classes. */
+extern PyMethodDef pk_py_array_functions[], pk_py_cache_functions[], pk_py_conditions_functions[],
+    pk_py_decode_functions[], pk_py_diff_functions[], pk_py_encode_functions[],
+    pk_py_manage_functions[], pk_py_pin_functions[], pk_py_planner_functions[];
 int pk_py_add_errors(PyObject *module);
 int pk_py_add_key(PyObject *module);
-int pk_py_add_encode(PyObject *module);
-int pk_py_add_array(PyObject *module);
-int pk_py_add_decode(PyObject *module);
-int pk_py_add_cache(PyObject *module);
-int pk_py_add_manage(PyObject *module);
-int pk_py_add_conditions(PyObject *module);
-int pk_py_add_diff(PyObject *module);
 int pk_py_add_context(PyObject *module);
-int pk_py_add_planner(PyObject *module);
-int pk_py_add_pin(PyObject *module);
 
 /* plankey.InvalidError. */
 extern PyObject *pk_py_invalid_error;

@@ -121,30 +121,37 @@ PyObject *pk_py_from_object(const msgpack_object *object) {
     return convert(object, NULL, false);
 }
 
-PyObject *pk_py_decode(pk_span data) {
+static PyObject *decode_with(plankey_status (*read)(pk_document *, pk_span), pk_span data) {
     pk_document document;
-    plankey_status status = pk_document_read_strict(&document, data);
+    plankey_status status = read(&document, data);
     PyObject *value =
         status == PLANKEY_OK ? pk_py_from_object(pk_document_root(&document)) : pk_py_raise(status);
     pk_document_free(&document);
     return value;
 }
 
-static PyObject *decode(PyObject *module, PyObject *data) {
+PyObject *pk_py_decode(pk_span data) {
+    return decode_with(pk_document_read_strict, data);
+}
+
+static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *data) {
     pk_span span;
     PyObject *owner = pk_py_borrow_bytes(data, &span);
     PyObject *value = owner ? pk_py_decode(span) : NULL;
-    (void)module;
     Py_XDECREF(owner);
     return value;
 }
 
-int pk_py_add_decode(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"decode", decode, METH_O,
-         "decode(data, /)\n--\n\n"
-         "The value of canonical bytes. Arrays become lists, and records become Record."},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
+/* The engine has read these bytes as a plan, which need not be canonical. */
+static PyObject *decode_plan(PyObject *Py_UNUSED(module), PyObject *data) {
+    pk_span span;
+    return pk_py_to_bytes(data, &span) ? decode_with(pk_document_read, span) : NULL;
 }
+
+PyMethodDef pk_py_decode_functions[] = {
+    {"decode", decode, METH_O,
+     "decode(data, /)\n--\n\n"
+     "The value of canonical bytes. Arrays become lists, and records become Record."},
+    {"decode_plan", decode_plan, METH_O, NULL},
+    {0},
+};

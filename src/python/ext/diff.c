@@ -26,25 +26,22 @@ static PyObject *end_diff(plankey_status status, plankey_diff *found) {
     return value;
 }
 
-static PyObject *diff(PyObject *module, PyObject *arguments) {
+static PyObject *diff(PyObject *Py_UNUSED(module), PyObject *arguments) {
     pk_span a;
     pk_span b;
     plankey_diff *found = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &a, pk_py_to_bytes, &b)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_diff_values(a.data, a.size, b.data, b.size, &found);
-    PyEval_RestoreThread(thread);
+    plankey_status status =
+        PK_PY_WITHOUT_GIL(plankey_diff_values(a.data, a.size, b.data, b.size, &found));
     return end_diff(status, found);
 }
 
-static PyObject *hide(PyObject *module, PyObject *arguments) {
+static PyObject *hide(PyObject *Py_UNUSED(module), PyObject *arguments) {
     pk_span value;
     pk_document document;
     pk_buffer hidden = {0};
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&", pk_py_to_bytes, &value)) {
         return NULL;
     }
@@ -56,18 +53,15 @@ static PyObject *hide(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-static PyObject *diff_contexts(PyObject *module, PyObject *arguments) {
+static PyObject *diff_contexts(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_context *a = NULL;
     plankey_context *b = NULL;
     plankey_diff *found = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_shared_context, &a, pk_py_to_shared_context,
                           &b)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_diff_contexts(a, b, &found);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_diff_contexts(a, b, &found));
     return end_diff(status, found);
 }
 
@@ -86,12 +80,11 @@ static PyObject *describe_explanation(const plankey_explanation *explanation) {
                : NULL;
 }
 
-static PyObject *cache_explain(PyObject *module, PyObject *arguments) {
+static PyObject *cache_explain(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_call_options options = pk_py_call_options();
     plankey_cache *cache = NULL;
     plankey_context *context = NULL;
     plankey_explanation *explanation = NULL;
-    (void)module;
     PyObject *subject = NULL;
     plankey_key key;
     if (!PyArg_ParseTuple(arguments, "O&O", pk_py_to_cache, &cache, &subject)) {
@@ -102,22 +95,18 @@ static PyObject *cache_explain(PyObject *module, PyObject *arguments) {
                                : !pk_py_to_shared_context(subject, (void *)&context)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = context ? plankey_explain(cache, context, &options, &explanation)
-                                    : plankey_explain_key(cache, &key, &options, &explanation);
-    PyEval_RestoreThread(thread);
+    plankey_status status =
+        PK_PY_WITHOUT_GIL(context ? plankey_explain(cache, context, &options, &explanation)
+                                  : plankey_explain_key(cache, &key, &options, &explanation));
     PyObject *value = pk_py_check(status) == 0 ? describe_explanation(explanation) : NULL;
     plankey_explanation_free(explanation);
     return value;
 }
 
-int pk_py_add_diff(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"diff", diff, METH_VARARGS, NULL},
-        {"hide", hide, METH_VARARGS, NULL},
-        {"diff_contexts", diff_contexts, METH_VARARGS, NULL},
-        {"cache_explain", cache_explain, METH_VARARGS, NULL},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_diff_functions[] = {
+    {"diff", diff, METH_VARARGS, NULL},
+    {"hide", hide, METH_VARARGS, NULL},
+    {"diff_contexts", diff_contexts, METH_VARARGS, NULL},
+    {"cache_explain", cache_explain, METH_VARARGS, NULL},
+    {0},
+};

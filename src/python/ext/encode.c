@@ -35,16 +35,12 @@ static plankey_writer *writer_holding(PyObject *value) {
 
 PyObject *pk_py_writer_bytes(const plankey_writer *writer) {
     pk_span value;
-    if (pk_py_check(pk_writer_span(writer, &value)) < 0) {
-        return NULL;
-    }
-    return PyBytes_FromStringAndSize(value.data, (Py_ssize_t)value.size);
+    return pk_py_check(pk_writer_span(writer, &value)) == 0 ? pk_py_from_bytes(value) : NULL;
 }
 
-static PyObject *encode(PyObject *module, PyObject *value) {
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *value) {
     plankey_writer *writer = writer_holding(value);
     PyObject *bytes = writer ? pk_py_writer_bytes(writer) : NULL;
-    (void)module;
     give_back(writer);
     return bytes;
 }
@@ -63,23 +59,20 @@ static int hash_value(PyObject *value, plankey_key *out) {
     return pk_py_check(status);
 }
 
-static PyObject *key(PyObject *module, PyObject *value) {
+static PyObject *key(PyObject *Py_UNUSED(module), PyObject *value) {
     plankey_key digest;
-    (void)module;
     return hash_value(value, &digest) < 0 ? NULL : pk_py_from_key(&digest);
 }
 
-static PyObject *hash_sha256_to_int(PyObject *module, PyObject *value) {
+static PyObject *hash_sha256_to_int(PyObject *Py_UNUSED(module), PyObject *value) {
     plankey_key digest;
-    (void)module;
     return hash_value(value, &digest) < 0 ? NULL : pk_py_key_to_int(&digest);
 }
 
-static PyObject *checksum(PyObject *module, PyObject *data) {
+static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *data) {
     uint8_t digest[PK_XXH128_SIZE];
     pk_span span;
     PyObject *owner = pk_py_borrow_bytes(data, &span);
-    (void)module;
     if (!owner) {
         return NULL;
     }
@@ -90,17 +83,14 @@ static PyObject *checksum(PyObject *module, PyObject *data) {
     return PyBytes_FromStringAndSize((const char *)digest, sizeof digest);
 }
 
-int pk_py_add_encode(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"encode", encode, METH_O,
-         "encode(value, /)\n--\n\nThe canonical bytes of a value: a strict subset of msgpack."},
-        {"key", key, METH_O, "key(value, /)\n--\n\nThe SHA-256 of a value's canonical bytes."},
-        {"hash_sha256_to_int", hash_sha256_to_int, METH_O,
-         "hash_sha256_to_int(value, /)\n--\n\nThe key of a value, as a 256-bit integer."},
-        {"checksum", checksum, METH_O,
-         "checksum(data, /)\n--\n\n"
-         "The XXH3-128 of bytes, to stand for a large file in a key. Not cryptographic."},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_encode_functions[] = {
+    {"encode", encode, METH_O,
+     "encode(value, /)\n--\n\nThe canonical bytes of a value: a strict subset of msgpack."},
+    {"key", key, METH_O, "key(value, /)\n--\n\nThe SHA-256 of a value's canonical bytes."},
+    {"hash_sha256_to_int", hash_sha256_to_int, METH_O,
+     "hash_sha256_to_int(value, /)\n--\n\nThe key of a value, as a 256-bit integer."},
+    {"checksum", checksum, METH_O,
+     "checksum(data, /)\n--\n\n"
+     "The XXH3-128 of bytes, to stand for a large file in a key. Not cryptographic."},
+    {0},
+};

@@ -52,6 +52,24 @@ int pk_py_check(plankey_status status) {
     return -1;
 }
 
+plankey_status pk_py_take_exception(plankey_status status) {
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *text = PyObject_Str(value);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    PyObject *cause = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
+    PyErr_Clear();
+    plankey_error_set(status, cause ? PyBytes_AsString(cause) : "Python raised an exception");
+    Py_XDECREF(cause);
+    Py_XDECREF(text);
+    return status;
+}
+
 pk_py_scope pk_py_enter(void) {
     pk_py_scope scope = {.gil = PyGILState_Ensure()};
     PyErr_Fetch(&scope.type, &scope.value, &scope.traceback);
@@ -77,10 +95,9 @@ static PyObject *add_class(PyObject *module, const char *name, PyObject *bases, 
     return type;
 }
 
-static PyObject *mask(PyObject *module, PyObject *text) {
+static PyObject *mask(PyObject *Py_UNUSED(module), PyObject *text) {
     pk_span message;
     pk_buffer masked = {0};
-    (void)module;
     PyObject *encoded = PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace");
     if (!encoded || !pk_py_to_bytes(encoded, &message)) {
         Py_XDECREF(encoded);

@@ -22,6 +22,15 @@ int pk_py_add_torchrec(PyObject *submodule);
 /* For the table of a type's slots: ISO C has no conversion from a function to `void *`. */
 #define PK_PY_SLOT(id, function) {(id), __extension__(void *)(function)}
 
+/* The status of a call into the library, during which other threads may run Python. */
+#define PK_PY_WITHOUT_GIL(call)                                                                    \
+    __extension__({                                                                                \
+        PyThreadState *pk_thread = PyEval_SaveThread();                                            \
+        plankey_status pk_status = (call);                                                         \
+        PyEval_RestoreThread(pk_thread);                                                           \
+        pk_status;                                                                                 \
+    })
+
 /* Errors. */
 
 /* Raises this thread's library error as the exception for `status`, and returns NULL. An exception
@@ -31,6 +40,9 @@ PyObject *pk_py_raise(plankey_status status);
 /* For the end of a library call: 0 if `status` is PLANKEY_OK and no callback left an exception,
  * which may happen even in a call that succeeds. Otherwise raises as above. */
 int pk_py_check(plankey_status status);
+
+/* The other way: clears the exception, makes its text this thread's error, and returns `status`. */
+plankey_status pk_py_take_exception(plankey_status status);
 
 /* Brackets the Python code of a callback, with or without the GIL held. Entering sets aside the
  * exception of an earlier callback; leaving brings it back, in preference to a new one. Whichever
@@ -73,6 +85,9 @@ int pk_py_to_optional_bytes(PyObject *bytes_or_none, void *span);
 /* A span whose data is NULL gives None. */
 PyObject *pk_py_from_text(pk_span text);
 PyObject *pk_py_from_bytes(pk_span bytes);
+
+/* Ends a call that gives bytes: checks `status` as pk_py_check does, and frees them. */
+PyObject *pk_py_take_bytes(plankey_status status, plankey_bytes *bytes);
 
 /* Keys. */
 

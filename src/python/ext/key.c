@@ -67,19 +67,13 @@ int pk_py_to_key(PyObject *object, void *key) {
     return pk_py_check(status) == 0;
 }
 
-static PyObject *key_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+static PyObject *key_new(PyTypeObject *Py_UNUSED(type), PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"", NULL};
     plankey_key key;
-    (void)type;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&:Key", names, pk_py_to_key, &key)) {
         return NULL;
     }
     return pk_py_from_key(&key);
-}
-
-static void key_dealloc(PyObject *self) {
-    PyObject_Free(self);
-    Py_DECREF(key_type);
 }
 
 static PyObject *key_str(PyObject *self) {
@@ -119,18 +113,15 @@ static PyObject *key_compare(PyObject *self, PyObject *other, int operation) {
     return PyBool_FromLong(holds[operation]);
 }
 
-static PyObject *key_hex(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *key_hex(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return key_str(self);
 }
 
-static PyObject *key_u64(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *key_u64(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return PyLong_FromUnsignedLongLong(plankey_key_to_u64(key_of(self)));
 }
 
-static PyObject *key_bytes(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *key_bytes(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return PyBytes_FromStringAndSize((const char *)key_of(self)->bytes, PLANKEY_KEY_SIZE);
 }
 
@@ -152,7 +143,6 @@ int pk_py_add_key(PyObject *module) {
                     "A SHA-256 digest, from 64 hex digits, 32 bytes or a 256-bit integer."},
         {Py_tp_methods, methods},
         PK_PY_SLOT(Py_tp_new, key_new),
-        PK_PY_SLOT(Py_tp_dealloc, key_dealloc),
         PK_PY_SLOT(Py_tp_str, key_str),
         PK_PY_SLOT(Py_tp_repr, key_repr),
         PK_PY_SLOT(Py_tp_hash, key_hash),

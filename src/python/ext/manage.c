@@ -8,16 +8,13 @@
 
 typedef unsigned long long count;
 
-static PyObject *cache_stats(PyObject *module, PyObject *handle) {
+static PyObject *cache_stats(PyObject *Py_UNUSED(module), PyObject *handle) {
     plankey_cache *cache = NULL;
     plankey_stats stats = {.size = sizeof stats};
-    (void)module;
     if (!pk_py_to_cache(handle, &cache)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_stats(cache, &stats);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_cache_stats(cache, &stats));
     if (pk_py_check(status) < 0) {
         return NULL;
     }
@@ -27,19 +24,16 @@ static PyObject *cache_stats(PyObject *module, PyObject *handle) {
                          (count)stats.unstored, (count)stats.bypasses);
 }
 
-static PyObject *cache_gc(PyObject *module, PyObject *arguments) {
+static PyObject *cache_gc(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_gc gc = {.size = sizeof gc};
     count max_size = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&Kd", pk_py_to_cache, &cache, &max_size,
                           &gc.max_age_seconds)) {
         return NULL;
     }
     gc.max_size = max_size;
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_gc(cache, &gc);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_cache_gc(cache, &gc));
     if (pk_py_check(status) < 0) {
         return NULL;
     }
@@ -47,9 +41,8 @@ static PyObject *cache_gc(PyObject *module, PyObject *arguments) {
                          (count)gc.removed_leftovers, (count)gc.kept_entries, (count)gc.kept_bytes);
 }
 
-static PyObject *cache_flush(PyObject *module, PyObject *handle) {
+static PyObject *cache_flush(PyObject *Py_UNUSED(module), PyObject *handle) {
     plankey_cache *cache = NULL;
-    (void)module;
     if (!pk_py_to_cache(handle, &cache)) {
         return NULL;
     }
@@ -73,7 +66,7 @@ static int to_planner_name(PyObject *object, void *buffer) {
 }
 
 /* Returns why the log cannot be written, or None. */
-static PyObject *cache_report(PyObject *module, PyObject *arguments) {
+static PyObject *cache_report(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_report report = {.size = sizeof report};
     plankey_cache *cache = NULL;
     PyObject *handle = NULL;
@@ -82,7 +75,6 @@ static PyObject *cache_report(PyObject *module, PyObject *arguments) {
     plankey_key key;
     int enumerated = 0;
     int stored = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "OsO&zsOddpp", &handle, &report.outcome, to_planner_name,
                           &planner, &report.label, &report.reason, &key_object, &report.seconds,
                           &report.seconds_saved, &enumerated, &stored) ||
@@ -95,9 +87,7 @@ static PyObject *cache_report(PyObject *module, PyObject *arguments) {
     report.key = key_object == Py_None ? NULL : &key;
     report.enumerated = enumerated;
     report.stored = stored;
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_cache_report(cache, &report);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_cache_report(cache, &report));
     pk_buffer_free(&planner);
     if (status == PLANKEY_STORE && !PyErr_Occurred()) {
         return PyUnicode_FromString(plankey_error_message());
@@ -105,13 +95,10 @@ static PyObject *cache_report(PyObject *module, PyObject *arguments) {
     return pk_py_check(status) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-int pk_py_add_manage(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"cache_stats", cache_stats, METH_O, NULL},
-        {"cache_report", cache_report, METH_VARARGS, NULL},
-        {"cache_gc", cache_gc, METH_VARARGS, NULL},
-        {"cache_flush", cache_flush, METH_O, NULL},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_manage_functions[] = {
+    {"cache_stats", cache_stats, METH_O, NULL},
+    {"cache_report", cache_report, METH_VARARGS, NULL},
+    {"cache_gc", cache_gc, METH_VARARGS, NULL},
+    {"cache_flush", cache_flush, METH_O, NULL},
+    {0},
+};

@@ -5,16 +5,6 @@
 #include "pin/pin.h"
 #include "plan/diff.h"
 
-/* Takes the bytes, which may be NULL after a failure. */
-static PyObject *take_bytes(plankey_status status, plankey_bytes *bytes) {
-    PyObject *copy = pk_py_check(status) == 0
-                         ? PyBytes_FromStringAndSize((const char *)plankey_bytes_data(bytes),
-                                                     (Py_ssize_t)plankey_bytes_size(bytes))
-                         : NULL;
-    plankey_bytes_free(bytes);
-    return copy;
-}
-
 /* Takes a pin, which is NULL after a failure. Gives its file's bytes, the msgpack of its plan and
  * of its context, its key or None, and the doubles of its ranks' times. */
 static PyObject *take_pin(plankey_status status, plankey_pin *pin) {
@@ -35,7 +25,7 @@ static PyObject *take_pin(plankey_status status, plankey_pin *pin) {
     return parts;
 }
 
-static PyObject *pin_new(PyObject *module, PyObject *arguments) {
+static PyObject *pin_new(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *source = NULL;
     PyObject *given_key = NULL;
     plankey_context *context = NULL;
@@ -43,7 +33,6 @@ static PyObject *pin_new(PyObject *module, PyObject *arguments) {
     plankey_pin *pin = NULL;
     plankey_key key;
     pk_span data;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "OO&O", &source, pk_py_to_context, &context, &given_key) ||
         (given_key != Py_None && !pk_py_to_key(given_key, &key))) {
         return NULL;
@@ -61,71 +50,60 @@ static PyObject *pin_new(PyObject *module, PyObject *arguments) {
     return take_pin(status, pin);
 }
 
-static PyObject *pin_load(PyObject *module, PyObject *arguments) {
+static PyObject *pin_load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *path = NULL;
     plankey_pin *pin = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "y", &path)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_pin_read(path, &pin);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_pin_read(path, &pin));
     return status == PLANKEY_MISS ? Py_NewRef(Py_None) : take_pin(status, pin);
 }
 
-static PyObject *pin_fetch(PyObject *module, PyObject *arguments) {
+static PyObject *pin_fetch(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_cache *cache = NULL;
     plankey_context *near = NULL;
     plankey_pin *pin = NULL;
     PyObject *given = NULL;
     const char *producer = NULL;
     plankey_key key;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&Oz", pk_py_to_cache, &cache, pk_py_to_key, &key, &given,
                           &producer) ||
         (given != Py_None && !pk_py_to_shared_context(given, (void *)&near))) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = plankey_pin_fetch(cache, &key, near, producer, &pin);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(plankey_pin_fetch(cache, &key, near, producer, &pin));
     return take_pin(status, pin);
 }
 
-static PyObject *pin_prepare(PyObject *module, PyObject *arguments) {
+static PyObject *pin_prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *path = NULL;
     plankey_cache *cache = NULL;
-    (void)module;
     return PyArg_ParseTuple(arguments, "yO&", &path, pk_py_to_cache, &cache) &&
                    pk_py_check(pk_pin_prepare(path, cache)) == 0
                ? Py_NewRef(Py_None)
                : NULL;
 }
 
-static PyObject *pin_publish(PyObject *module, PyObject *arguments) {
+static PyObject *pin_publish(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *path = NULL;
     pk_span file;
     pk_span replacing;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "yO&O&", &path, pk_py_to_bytes, &file, pk_py_to_optional_bytes,
                           &replacing)) {
         return NULL;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    plankey_status status = pk_pin_publish(path, file, replacing);
-    PyEval_RestoreThread(thread);
+    plankey_status status = PK_PY_WITHOUT_GIL(pk_pin_publish(path, file, replacing));
     return status == PLANKEY_EXISTS || pk_py_check(status) == 0
                ? PyBool_FromLong(status == PLANKEY_OK)
                : NULL;
 }
 
-static PyObject *pin_moved_bytes(PyObject *module, PyObject *arguments) {
+static PyObject *pin_moved_bytes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     pk_span data[2];
     plankey_plan *plans[2] = {0};
     plankey_diff *diff = NULL;
     pk_moves moves = {0};
-    (void)module;
     bool found =
         PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &data[0], pk_py_to_bytes, &data[1]) &&
         pk_py_check(plankey_plan_decode(data[0].data, data[0].size, &plans[0])) == 0 &&
@@ -137,27 +115,23 @@ static PyObject *pin_moved_bytes(PyObject *module, PyObject *arguments) {
     return found ? PyLong_FromLongLong(moves.bytes) : NULL;
 }
 
-static PyObject *context_outline(PyObject *module, PyObject *object) {
+static PyObject *context_outline(PyObject *Py_UNUSED(module), PyObject *object) {
     plankey_context *context = NULL;
     plankey_bytes *bytes = NULL;
-    (void)module;
     if (!pk_py_to_shared_context(object, (void *)&context)) {
         return NULL;
     }
     plankey_status status = pk_context_export_outline(context, &bytes);
-    return take_bytes(status, bytes);
+    return pk_py_take_bytes(status, bytes);
 }
 
-int pk_py_add_pin(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"pin_new", pin_new, METH_VARARGS, NULL},
-        {"pin_load", pin_load, METH_VARARGS, NULL},
-        {"pin_fetch", pin_fetch, METH_VARARGS, NULL},
-        {"pin_prepare", pin_prepare, METH_VARARGS, NULL},
-        {"pin_publish", pin_publish, METH_VARARGS, NULL},
-        {"pin_moved_bytes", pin_moved_bytes, METH_VARARGS, NULL},
-        {"context_outline", context_outline, METH_O, NULL},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_pin_functions[] = {
+    {"pin_new", pin_new, METH_VARARGS, NULL},
+    {"pin_load", pin_load, METH_VARARGS, NULL},
+    {"pin_fetch", pin_fetch, METH_VARARGS, NULL},
+    {"pin_prepare", pin_prepare, METH_VARARGS, NULL},
+    {"pin_publish", pin_publish, METH_VARARGS, NULL},
+    {"pin_moved_bytes", pin_moved_bytes, METH_VARARGS, NULL},
+    {"context_outline", context_outline, METH_O, NULL},
+    {0},
+};

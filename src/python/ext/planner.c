@@ -78,7 +78,7 @@ static PyObject *describe(const plankey_result *result) {
                          plankey_result_reason(result));
 }
 
-static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
+static PyObject *cache_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plankey_call_options options = pk_py_call_options();
     callbacks self = {0};
     plankey_cache *cache = NULL;
@@ -87,7 +87,6 @@ static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
     PyObject *request_object = NULL;
     pk_span pin = {0};
     int strict = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&OOOOzddp|OO&", pk_py_to_cache, &cache, &request_object,
                           &self.build, &self.make_plan, &self.accept, &options.label,
                           &options.wait_seconds, &options.explain_seconds, &strict,
@@ -120,25 +119,7 @@ static PyObject *cache_plan(PyObject *module, PyObject *arguments) {
     return answer;
 }
 
-/* The engine has read these bytes as a plan, which need not be canonical. */
-static PyObject *decode_plan(PyObject *module, PyObject *data) {
-    pk_document document = {0};
-    pk_span span;
-    PyObject *owner = pk_py_borrow_bytes(data, &span);
-    PyObject *plan = owner && pk_py_check(pk_document_read(&document, span)) == 0
-                         ? pk_py_from_object(pk_document_root(&document))
-                         : NULL;
-    (void)module;
-    pk_document_free(&document);
-    Py_XDECREF(owner);
-    return plan;
-}
-
-int pk_py_add_planner(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"cache_plan", cache_plan, METH_VARARGS, NULL},
-        {"decode_plan", decode_plan, METH_O, NULL},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
-}
+PyMethodDef pk_py_planner_functions[] = {
+    {"cache_plan", cache_plan, METH_VARARGS, NULL},
+    {0},
+};

@@ -32,22 +32,9 @@ static void write_by_type(encoder *self, PyObject *value);
 /* Makes the Python exception the writer's error. An InvalidError is cleared and only its text kept,
  * so that it is raised again with the path of the value. */
 static void fail_from_python(plankey_writer *writer) {
-    if (!PyErr_ExceptionMatches(pk_py_invalid_error)) {
-        pk_writer_fail(writer, pk_py_callback_failed());
-        return;
-    }
-    PyObject *type = NULL;
-    PyObject *exception = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &exception, &traceback);
-    PyObject *text = PyObject_Str(exception);
-    PyObject *cause = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
-    pk_writer_fail(writer, pk_invalid(NULL, "%s", cause ? PyBytes_AsString(cause) : ""));
-    Py_XDECREF(cause);
-    Py_XDECREF(text);
-    Py_XDECREF(type);
-    Py_XDECREF(exception);
-    Py_XDECREF(traceback);
+    pk_writer_fail(writer, PyErr_ExceptionMatches(pk_py_invalid_error)
+                               ? pk_py_take_exception(PLANKEY_INVALID)
+                               : pk_py_callback_failed());
 }
 
 static void write_bigint(plankey_writer *writer, PyObject *value, bool negative) {
@@ -117,7 +104,7 @@ static void write_new(encoder *self, PyObject *value) {
 
 /* A hook may change a list, so its size is read anew each time. */
 static void write_array(encoder *self, PyObject *array, pk_py_item_fn item_at) {
-    pk_write_array_of(self->writer, (size_t)Py_SIZE(array));
+    plankey_write_array(self->writer);
     for (Py_ssize_t i = 0; pk_writer_ok(self->writer); i++) {
         i = pk_py_write_plain_items(self->writer, array, item_at, i);
         if (i >= Py_SIZE(array)) {

@@ -109,12 +109,11 @@ static PyObject *make_plan(const maker *self, const plankey_plan *plan, const ch
                   : NULL;
 }
 
-static PyObject *read_tables(PyObject *module, PyObject *arguments) {
+static PyObject *read_tables(PyObject *Py_UNUSED(module), PyObject *arguments) {
     maker self = {0};
     plankey_plan *plan = NULL;
     pk_span data;
     const char *replicated = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&sO!O!O", pk_py_to_bytes, &data, &replicated, &PyType_Type,
                           &self.metadata_class, &PyType_Type, &self.device_class,
                           &self.device_state)) {

@@ -20,20 +20,7 @@ static plankey_status from_exception(plankey_status status) {
         PyErr_Clear();
         return pk_no_memory();
     }
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    PyObject *text = PyObject_Str(value);
-    Py_XDECREF(type);
-    Py_XDECREF(value);
-    Py_XDECREF(traceback);
-    const char *message = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
-    PyErr_Clear();
-    pk_error_format(NULL, "%s", message ? message : "the store failed");
-    Py_XDECREF(text);
-    return status;
+    return pk_py_take_exception(status);
 }
 
 /* One operation of the back end. Its arguments are a name and either `limit` or `data`, or with
@@ -51,16 +38,13 @@ typedef struct call {
     const plankey_bytes *old;
 } call;
 
-static PyObject *bytes_of(pk_span data) {
-    return PyBytes_FromStringAndSize(data.data, (Py_ssize_t)data.size);
-}
-
 static PyObject *argument_of(const call *self) {
+    pk_span data = self->data.data ? self->data : pk_span_of("");
     if (self->old) {
-        return Py_BuildValue("nNN", (Py_ssize_t)*self->limit, bytes_of(pk_bytes_span(self->old)),
-                             bytes_of(self->data));
+        return Py_BuildValue("nNN", (Py_ssize_t)*self->limit,
+                             pk_py_from_bytes(pk_bytes_span(self->old)), pk_py_from_bytes(data));
     }
-    return self->limit ? PyLong_FromSize_t(*self->limit) : bytes_of(self->data);
+    return self->limit ? PyLong_FromSize_t(*self->limit) : pk_py_from_bytes(data);
 }
 
 static plankey_status try_with_gil(const call *self, pk_attempt *attempt) {

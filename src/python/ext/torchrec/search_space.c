@@ -304,8 +304,7 @@ static void end(reader *self) {
     }
 }
 
-static PyObject *add_search_space(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *add_search_space(PyObject *Py_UNUSED(module), PyObject *arguments) {
     reader self = {0};
     PyObject *options = NULL;
     PyObject *perf_names = NULL;
