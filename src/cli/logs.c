@@ -134,6 +134,14 @@ static plankey_status add_line(summary *self, pk_span text) {
     return status;
 }
 
+static bool is_blank(pk_span line) {
+    size_t size = 0;
+    while (size < line.size && line.data[size] && strchr(" \t\r\n", line.data[size])) {
+        size++;
+    }
+    return size == line.size;
+}
+
 /* A writer that died or ran out of disk leaves a cut line, which is stepped over. But a file with
  * no whole line is no log, unless all that it holds is the start of one. */
 static plankey_status add_lines(summary *self, pk_span rest) {
@@ -142,12 +150,9 @@ static plankey_status add_lines(summary *self, pk_span rest) {
         !rest.size || memcmp(rest.data, start.data, pk_smaller(rest.size, start.size)) == 0;
     uint64_t skipped = 0;
     while (rest.size) {
-        pk_span line = {rest.data, find(rest, "\n")};
-        size_t taken = pk_smaller(line.size + 1, rest.size);
-        rest = (pk_span){rest.data + taken, rest.size - taken};
-        while (line.size && strchr(" \t\r", line.data[line.size - 1])) {
-            line.size--;
-        }
+        pk_span line = {rest.data, pk_smaller(find(rest, "\n") + 1, rest.size)};
+        rest = (pk_span){line.data + line.size, rest.size - line.size};
+        line.size = is_blank(line) ? 0 : line.size;
         plankey_status status = line.size ? add_line(self, line) : PLANKEY_OK;
         PK_TRY(status == PLANKEY_INVALID ? PLANKEY_OK : status);
         skipped += status != PLANKEY_OK;

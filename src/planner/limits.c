@@ -200,7 +200,7 @@ plankey_status pk_range_widen(pk_range *range, const pk_limits *own, const plank
 
 static plankey_status refuse(const pk_limits *own, size_t index, int64_t had) {
     int64_t has = PK_ITEMS(&own->sizes, int64_t)[index];
-    size_t ranks = own->names.size ? 1 : pk_limits_count(own) / PK_TIERS;
+    size_t ranks = own->names.size ? 1 : (pk_limits_count(own) + PK_TIERS - 1) / PK_TIERS;
     const pk_path *rank =
         PK_INDEX(PK_FIELD(PK_FIELD(NULL, "reservation"), "available"), index % ranks);
     const pk_path *path = own->names.size ? PK_SPAN_FIELD(PK_FIELD(NULL, "budgets"),
