@@ -81,7 +81,8 @@ template <class T, void (*Free)(T *)> class Handle {
     }
 
     /* Calls `make(arguments..., &object)`, throws if that fails, and returns the object. */
-    template <class Make, class... Arguments> static T *create(Make make, Arguments... arguments) {
+    template <class Make, class... Arguments>
+    static T *create(Make make, Arguments &&...arguments) {
         T *object = nullptr;
         check(make(arguments..., &object));
         return object;

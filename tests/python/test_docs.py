@@ -61,6 +61,8 @@ def compile_and_run(run, executable, source):
 
 @pages_with("c")
 def test_c(run, executable, tmp_path, page):
+    if page.name == "c.md":  # its command writes a program's input
+        run("bash", "-c", blocks(page, "console")[0].removeprefix("$ "))
     for block in blocks(page, "c"):
         (tmp_path / "example.c").write_text(block)
         assert compile_and_run(run, executable, "example.c")
