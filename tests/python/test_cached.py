@@ -103,6 +103,7 @@ def test_arguments_count_by_content_type_and_order():
     things = [1, 1.0, True, [1], (1,), {1}, frozenset({1}), {"a": 1, "b": 2}, {"b": 2, "a": 1}]
     things += [np.ones(2), np.zeros(2), np.ones(2, "f4"), torch.ones(2), torch.zeros(2)]
     things += [np.float32(1), np.float64(1), torch.ones(2, requires_grad=True), torch.ones(1, 2)]
+    things += [{1: 2}.values(), {1: 3}.values(), {3: 1}.keys()]
     for thing in things:
         assert spelled(same(thing)) == spelled(thing) and not same.last.hit
 
@@ -212,6 +213,40 @@ def test_a_local_class_comes_back():
 
     plan = plankey.cached(lambda count: Stage((count,)))
     assert plan(1) == plan(1) == Stage((1,)) and plan.last.hit
+
+
+class Node:
+    def __init__(self, *after):
+        self.name, self.after = "node", after
+
+    @functools.cached_property
+    def count(self):
+        return len(self.after)
+
+
+NOWHERE = Node()
+
+
+def test_a_plain_class_comes_back_but_no_copy_stands_for_a_global():
+    chain, nowhere = plankey.cached(lambda end: Node(end)), plankey.cached(lambda: [NOWHERE])
+    for is_hit in (False, True):
+        end = Node()
+        assert list(vars(chain(end)).items()) == [("name", "node"), ("after", (end,))]
+        assert chain.last.hit == is_hit
+        assert nowhere() == [NOWHERE] and "global" in nowhere.last.reason
+
+
+def test_filling_a_cached_property_is_no_change_and_a_filled_one_counts():
+    count, edited = plankey.cached(lambda node: node.count), Node(1)
+    assert count(Node(1)) == count(Node(1)) == 1 and count.last.hit
+    edited.count = 5
+    assert count(edited) == 5
+
+
+def test_a_random_state_is_cached_only_with_a_seed():
+    draw = plankey.cached(lambda seed: np.random.RandomState(seed).rand())
+    assert draw(1) == draw(1) == np.random.RandomState(1).rand() and draw.last.hit
+    assert draw(None) != draw(None) and "without a seed" in draw.last.reason
 
 
 class Planner:
@@ -326,6 +361,20 @@ def test_of_several_processes_one_computes(tmp_path):
     with multiprocessing.get_context("fork").Pool(3) as pool:
         assert len(set(pool.map(slow, [tmp_path / "log"] * 3, chunksize=1))) == 1
     assert (tmp_path / "log").read_text() == "x"
+
+
+def test_a_restart_with_another_hash_seed_hits():
+    script = """import attrs, plankey
+@attrs.frozen(cache_hash=True)
+class Table:
+    name: str
+count = plankey.cached(lambda tables: len(tables))
+count({Table("users"), Table("items"), "a", "b"})
+print(count.last.hit)"""
+    for seed, is_hit in [("1", False), ("2", True)]:
+        env = os.environ | {"PYTHONHASHSEED": seed}
+        printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+        assert printed == f"{is_hit}\n"
 
 
 def test_the_example_with_a_learned_cost_model_hits_after_a_restart():

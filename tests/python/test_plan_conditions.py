@@ -148,14 +148,17 @@ def test_racers_share_a_plan_whatever_their_closures_hold(cache):
     [
         ("{{'stages': {0}, 'rank': {1}}}", "held['stages']"),
         ("Namespace(stages={0}, rank={1})", "held.stages"),
+        ("Namespace(sort={0}, seen=[{1}])", "[held.sort, held.seen.pop()][0]"),
+        ("{0}; rank = {1}", "held"),
         ("[0, {0}]", "sum(held)"),
         ("dict.fromkeys(range(99), abs) | {{99: lambda: {0}}}", "held[99]()"),
     ],
 )
 def test_what_the_planner_uses_of_a_global_counts(cache, module, held, used):
     def run(stages, rank):
-        source = f"from argparse import Namespace\nheld = {held.format(stages, rank)}\n"
-        source += f"calls = [{rank}]\ndef plan():\n  calls.append(1)\n  return {{'value': {used}}}"
+        source = f"from argparse import Namespace\nrank = 0\nheld = {held.format(stages, rank)}\n"
+        source += f"calls = [{rank}]\ndef plan():\n  calls.append(1)\n  print(rank)\n"
+        source += f"  return {{'value': {used}}}"
         outcome = cache.plan(job(), module(source).plan)
         return outcome.plan["value"], outcome.hit
 

@@ -222,7 +222,7 @@ class _CachedCall:
 
     def _through_cache(self, call: Call, context: Context) -> Outcome:
         self._watch = Watch(identity=self._identity)
-        self._codec = ResultCodec(self._arguments, self._identity.classes)
+        self._codec = ResultCodec(self._arguments, self._identity)
         try:
             outcome = call.plan(context, self._make, decode=self._load, conditions=self._watch)
         except _NotStored as refusal:

@@ -100,17 +100,22 @@ def slots_of(cls: type) -> dict[str, Any]:
     }
 
 
-def attribute_reader(cls: type, skip: Collection[str] = ()) -> Callable[[Any], dict[str, object]]:
-    """A function that gives all that an instance holds in its `__dict__` and its slots."""
-    slots = {name: member for name, member in slots_of(cls).items() if name not in skip}
-    # These come and go with the way an instance was made and used, and add nothing to it.
-    derived = {"__orig_class__", *skip} | {
+@functools.lru_cache(maxsize=1024)
+def cached_properties(cls: type) -> frozenset[str]:
+    return frozenset(
         name
         for base in cls.__mro__
         for name, member in vars(base).items()
         if isinstance(member, functools.cached_property)
         and isinstance(inspect.getattr_static(cls, name), functools.cached_property)
-    }
+    )
+
+
+def attribute_reader(cls: type, skip: Collection[str] = ()) -> Callable[[Any], dict[str, object]]:
+    """A function that gives all that an instance holds in its `__dict__` and its slots."""
+    slots = {name: member for name, member in slots_of(cls).items() if name not in skip}
+    # These come and go with the way an instance was made and used, and add nothing to it.
+    derived = {"__orig_class__", *skip, *cached_properties(cls)}
 
     def read(instance: Any) -> dict[str, object]:
         held = vars(instance) if cls.__dictoffset__ else {}

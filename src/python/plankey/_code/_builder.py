@@ -10,7 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from . import _bytecode, _instructions, _libraries, _logs, _outside, _settings, _state, _usage
-from ._bytecode import digest
+from ._bytecode import cell_contents, digest
 from ._classes import CONSTRUCTORS, HANDED_ON
 from ._configs import MISSING
 from ._identity import Identity
@@ -189,7 +189,8 @@ class IdentityBuilder(Uses):
             name = f"{_libraries.module_of(function)}.{code.co_name}"
             pieces = [self.library_object(name, label, function)]
             pieces += [
-                self.text(_contents(cell), f"{label}.{name}") for name, cell in cells.items()
+                self.text(cell_contents(cell, MISSING), f"{label}.{name}")
+                for name, cell in cells.items()
             ]
         else:
             self._defined.append((label, function))
@@ -240,15 +241,15 @@ class IdentityBuilder(Uses):
             if use.is_global:
                 sources.append((function.__globals__, global_of(function, use.name)))
             elif use.name in cells:
-                sources.append((cells[use.name], _contents(cells[use.name])))
+                sources.append((cells[use.name], cell_contents(cells[use.name], MISSING)))
             if use.name != "__class__" or use.is_global:
                 pieces += [self._use(use, *source, function, label) for source in sources]
         # What the code sets counts, so that a run which sets it is seen to change it.
         for is_global, name in sorted(scan.stores) if self.watched else ():
             holder = function.__globals__ if is_global else cells[name]
-            held = global_of(function, name) if is_global else _contents(cells[name])
+            held = global_of(function, name) if is_global else cell_contents(cells[name], MISSING)
             pieces.append(self.add_paths(holder, name, held, {(_usage.WRITTEN,)}))
-        if "__class__" in cells and isinstance(owner := _contents(cells["__class__"]), type):
+        if "__class__" in cells and isinstance(owner := cell_contents(cells["__class__"]), type):
             pieces.append(self.class_text(owner, label))
         return pieces
 
@@ -266,13 +267,6 @@ class _BuilderWithoutCachedResults(IdentityBuilder):
         )
         is_open = identity.unknown or identity.trusted or self._classes or self.reached
         return not (is_open or reads_state or reads_data)
-
-
-def _contents(cell: Any) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def _cached_results(cached: Any) -> list[object]:

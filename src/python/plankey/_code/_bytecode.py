@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Container, Iterator
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 from ._instructions import (
@@ -14,7 +14,7 @@ from ._instructions import (
     LOCAL,
     STORE,
     WRITES,
-    Call,
+    CallSite,
     Op,
     attributes_after,
     call_at,
@@ -40,7 +40,7 @@ class Use(NamedTuple):
     end: int
     code: CodeType
 
-    def call(self) -> Call | None:
+    def call(self) -> CallSite | None:
         return call_at(self.ops, self.end)
 
     def key(self) -> Op | None:
@@ -122,6 +122,13 @@ class Scan(NamedTuple):
     """Whether it may call an object's `__class__`."""
 
 
+def cell_contents(cell: CellType, empty: object = None) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # It has no value yet.
+        return empty
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
@@ -151,6 +158,8 @@ def scan(code: CodeType) -> Scan:
     if any(op[0] == "IMPORT_NAME" for op in ops):
         found += _imports(ops)
     outside = {*code.co_freevars, *(item.variable for item in found)}
+    # attrs writes the hash of a string into its `__hash__`, and that differs between processes.
+    is_salted = code.co_name == "__hash__" and code.co_filename.startswith("<attrs generated")
     steps = []
     for index, (name, arg, value) in enumerate(ops):
         if name in GLOBAL or (name in LOCAL and value in outside):
@@ -168,7 +177,9 @@ def scan(code: CodeType) -> Scan:
         elif name in ("LOAD_CONST", "RETURN_CONST", "KW_NAMES"):
             # The body of a class notes its line number.
             is_line = name == "LOAD_CONST" and ops[index + 1][2] == "__firstlineno__"
-            value = None if is_line else _constant(value, strings)
+            value = (
+                None if is_line or (is_salted and type(value) is int) else _constant(value, strings)
+            )
         steps.append(f"{name} {arg} {value}")
     for other in inner:
         uses += [use for use in other.uses if use.is_global or use.name in outside]

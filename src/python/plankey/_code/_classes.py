@@ -8,10 +8,10 @@ import io
 from types import FunctionType
 from typing import Any
 
-from plankey._rules import class_name
+from plankey._rules import class_name, is_native_enum
 
 from . import _bytecode, _configs, _libraries, _outside
-from ._objects import Objects, is_native_enum
+from ._objects import Objects
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
@@ -152,7 +152,7 @@ class Classes(Objects):
         if _configs.is_message(cls):
             found.members["(fields)"] = self.text(cls.DESCRIPTOR, label)  # type: ignore[attr-defined]
             return
-        if _libraries.native_base(cls) is cls:
+        if _libraries.compiled_base(cls) is cls:
             self.refuse(label, f"the native class {class_name(cls)}")
             return
         only_named_members = self.only_named_members(cls)
@@ -246,7 +246,7 @@ class Classes(Objects):
                 self.class_text(base, found.label, may_construct=True)
 
         cls = found.cls
-        is_native = _libraries.native_base(cls) is cls or is_native_enum(cls)
+        is_native = _libraries.compiled_base(cls) is cls or is_native_enum(cls)
         if not (is_native or _configs.is_message(cls)):
             self._tasks.append((found.under_hook, follow))
 

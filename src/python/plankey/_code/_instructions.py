@@ -100,7 +100,7 @@ def is_subscript(op: Op) -> bool:
     return op[0] == "BINARY_SUBSCR" or op[:2] == ("BINARY_OP", 26)  # The second is from 3.14.
 
 
-class Call(NamedTuple):
+class CallSite(NamedTuple):
     arguments: list[Op | None]
     """The instruction that made each argument, where that is certain."""
 
@@ -110,7 +110,7 @@ class Call(NamedTuple):
     is_certain: bool = True
 
 
-def call_at(ops: list[Op], start: int) -> Call | None:
+def call_at(ops: list[Op], start: int) -> CallSite | None:
     """The call, if there may be one, of the value that the instruction before `start` loaded."""
     made: list[Op | None] = []
     if ops[start][0] == "PUSH_NULL" and sys.version_info >= (3, 13):
@@ -121,12 +121,12 @@ def call_at(ops: list[Op], start: int) -> Call | None:
             has_names = name.endswith("_KW") or ops[index - 1][0] == "KW_NAMES"
             # Arguments with keywords may come in any order, unless there is only one.
             in_order = arg - len(ops[index - 1][2]) if has_names and arg > 1 else arg
-            return Call(made[:in_order], index + (2 if name == "PRECALL" else 1))
+            return CallSite(made[:in_order], index + (2 if name == "PRECALL" else 1))
         has_keywords = arg & 1 or sys.version_info >= (3, 14)
         if name == "CALL_FUNCTION_EX" and len(made) == 1 + has_keywords:
-            return Call([None], index + 1)
+            return CallSite([None], index + 1)
         if dis.opmap[name] in _JUMPS:
-            return None if not made and name.startswith("POP_") else Call([None], index, False)
+            return None if not made and name.startswith("POP_") else CallSite([None], index, False)
         depth = len(made) + _stack_effect(op)
         if depth <= 0:
             break

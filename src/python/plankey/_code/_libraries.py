@@ -91,8 +91,8 @@ def _is_native(cls: type) -> bool:
     )
 
 
-def native_base(cls: type) -> type:
-    """The nearest class written in C, whose instances may hold state that no attribute shows."""
+def compiled_base(cls: type) -> type:
+    """The nearest class written in C. It finds more than `native_base`, which keys have fixed."""
     return next(filter(_is_native, cls.__mro__))
 
 
@@ -142,7 +142,7 @@ def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
     """The full name of a library's own function or class, or None for anything else."""
     kind = type(thing)
     is_class = issubclass(kind, type)
-    is_native = native_base(kind) is kind and kind is not functools.partial
+    is_native = compiled_base(kind) is kind and kind is not functools.partial
     if not (is_class or is_native):
         return None
     module = getattr(thing, "__module__", None)
@@ -155,7 +155,7 @@ def name_of(thing: Any, libraries: Container[str] = ALL) -> str | None:
     if module not in libraries:
         return None
     if is_class:
-        is_own = native_base(thing) is thing or seen_through(find_loaded(module, path)) is thing
+        is_own = compiled_base(thing) is thing or seen_through(find_loaded(module, path)) is thing
         return f"{module}.{path}" if is_own else None
     for layer in layers(thing):
         if type(layer) is FunctionType and not is_own_function(layer, libraries):

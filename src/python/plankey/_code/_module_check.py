@@ -185,7 +185,7 @@ class ModuleCheck:
                 module = layer.__module__
             elif type(layer) is property:
                 return self._is_own(layer.fget, package)
-            elif _libraries.native_base(type(layer)) is type(layer):
+            elif _libraries.compiled_base(type(layer)) is type(layer):
                 # A partial or a bound method holds more than its type says.
                 if hasattr(layer, "func") or type(layer).__name__ == "method":
                     return False

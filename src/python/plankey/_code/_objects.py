@@ -12,11 +12,12 @@ import operator
 import threading
 import types
 import weakref
+from collections.abc import MappingView
 from typing import Any, NamedTuple
 
 from plankey import _core
 from plankey._forms._hooks import has_hook
-from plankey._rules import class_name, slots_of
+from plankey._rules import class_name, is_native_enum, slots_of
 
 from . import _configs, _libraries, _outside, _settings
 from ._configs import MISSING, WHOLE
@@ -63,7 +64,7 @@ class Objects(Values):
         return attributes
 
     def _layout(self, cls: type) -> _Layout:
-        native, is_hooked = _libraries.native_base(cls), has_hook(cls)
+        native, is_hooked = _libraries.compiled_base(cls), has_hook(cls)
         is_librarys = _libraries.name_of(cls, self.libraries) is not None
         owners = {next((b for b in cls.__mro__ if n in vars(b)), object) for n in _PICKLING}
         is_usual = {class_name(owner) for owner in owners} <= _KEEP_ATTRIBUTES
@@ -89,6 +90,7 @@ class Objects(Values):
         for name, member in layout.slots.items():
             with contextlib.suppress(AttributeError):
                 found[name] = member.__get__(thing)
+        found.pop("_attrs_cached_hash", None)
         is_narrow = is_called and layout.native is object and not layout.is_librarys
         if is_narrow:
             # Other code may yet be handed all of it, so it does not count as met.
@@ -174,6 +176,8 @@ class Objects(Values):
         if native in (*MAPPINGS, *SEQUENCES, set, frozenset):
             more = getattr(thing, "default_factory" if native in MAPPINGS else "maxlen", None)
             return self._contents(thing, native, place) + self.text(more, place)
+        if issubclass(native, MappingView):
+            return self.text(list(thing), place)
         if native in WRAPPERS:
             return ",".join(self.text(getattr(thing, name), place) for name in WRAPPERS[native])
         if native is types.SimpleNamespace or name in ("_thread.lock", "_thread.RLock"):
@@ -243,7 +247,3 @@ def _run_hook(thing: object) -> str:
         return _core.key(thing).hex()[:32]
     finally:
         thread.in_hook = outer
-
-
-def is_native_enum(cls: type) -> bool:
-    return type(cls).__name__ == "pybind11_type" and "__entries" in vars(cls)

@@ -7,14 +7,14 @@ import contextlib
 import functools
 import itertools
 import sys
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from plankey._core import key
 from plankey._rules import class_name, module_name
 
 from . import _bytecode, _libraries, _usage
-from ._bytecode import digest
+from ._bytecode import cell_contents, digest
 from ._classes import BOOKKEEPING
 from ._values import ATOMS, is_constant
 
@@ -38,9 +38,8 @@ class _Outline:
                 self._seen[id(thing)] = thing
                 self._visit(thing, depth)
         for (module, name), (item, paths) in self._globals.items():
-            # What the code itself changes, such as a counter or a memo, is no setting.
-            if (module, name) not in self._stored and not _usage.may_change(paths):
-                self.entries[name] += sorted(_text(_part(item, path)) for path in paths)
+            if (module, name) not in self._stored:
+                self.entries[name] += _settings_in(item, paths)
 
     def _visit(self, thing: Any, depth: int) -> None:
         if type(thing) is not FunctionType or thing.__dict__:
@@ -72,7 +71,9 @@ class _Outline:
         cells: dict[str, Any] = {}
         defaults: list[Any] = []
         if function.__closure__:
-            cells = dict(zip(code.co_freevars, map(_contents, function.__closure__), strict=True))
+            cells = dict(
+                zip(code.co_freevars, map(cell_contents, function.__closure__), strict=True)
+            )
             self._queue += [(item, 0) for item in cells.values()]
         if function.__defaults__ or function.__kwdefaults__:
             defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
@@ -109,7 +110,7 @@ class _Outline:
             if owner == module or not self._is_library(owner):
                 if is_global and not is_variable and name[:2] != "__" and _is_data(item):
                     paths = self._globals.setdefault((owner, name), (item, set()))[1]
-                    paths |= {()} if is_constant(item) else _paths(places, taken)
+                    paths |= _paths(places, taken)
                 self._queue.append((item, 0))
 
     def _class(self, cls: type) -> None:
@@ -143,23 +144,29 @@ def _is_data(thing: object) -> bool:
     return is_constant(thing) or not (callable(thing) or isinstance(thing, ModuleType))
 
 
-def _part(thing: Any, path: _usage.Path) -> object:
-    """As far as a path leads through plain data, so that a config's rank need not count."""
-    for step in path:
-        is_item = isinstance(step, _usage.Item)
-        held = thing if is_item else _libraries.own_attributes(thing)
-        name = step.key if isinstance(step, _usage.Item) else step
-        if type(held) is not dict or name not in held:
-            break
-        thing = held[name]
-    return thing
+def _settings_in(thing: Any, paths: set[_usage.Path]) -> list[str]:
+    """The text of each part of a global that code uses, so that a config's rank need not count.
 
-
-def _contents(cell: CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:  # It has no value yet.
-        return None
+    What is only logged is no setting. Nor is what the code changes, such as a counter or a memo.
+    """
+    used, changed = {}, []
+    for path in paths:
+        part, taken = thing, 0
+        for step in path:
+            name: Any = step.key if isinstance(step, _usage.Item) else step
+            held = _libraries.own_attributes(part) if name is step else part
+            if type(held) is not dict or name not in held:
+                break
+            part, taken = held[name], taken + 1
+        if _usage.may_change({path[taken:]}):
+            changed.append(path[:taken])
+        elif _usage.LOGGED not in path[-1:]:
+            used[path[:taken]] = part
+    return sorted(
+        f"{path} {_text(part)}"
+        for path, part in used.items()
+        if not any(path[: len(other)] == other[: len(path)] for other in changed)
+    )
 
 
 def _imported(item: _bytecode.Import, space: dict[str, Any]) -> object:

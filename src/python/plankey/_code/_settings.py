@@ -115,7 +115,7 @@ class Search:
     def _visit(self, item: Any, names: Collection[str], cls: type | None = None) -> bool:
         """Queues the code in `item`, and returns whether it is data."""
         if isinstance(item, type):
-            if self._function and _libraries.native_base(item) is item:
+            if self._function and _libraries.compiled_base(item) is item:
                 self.calls.setdefault(f"{item.__module__}.{item.__name__}", self._function)
             self._visit_class(item, names)
             return False
@@ -124,7 +124,7 @@ class Search:
             if id(function) not in self._seen and is_searched(_libraries.module_of(function)):
                 self._seen.add(id(function))
                 self._queue.append((function, cls))
-        is_routine = callable(item) and _libraries.native_base(type(item)) is type(item)
+        is_routine = callable(item) and _libraries.compiled_base(type(item)) is type(item)
         if is_routine and self._function:
             name = _libraries.name_of(item) or f"{getattr(item, '__module__', '')}."
             self.calls.setdefault(name, self._function)
@@ -154,7 +154,7 @@ def may_open_a_file(cls: type) -> bool:
     if not is_searched(cls.__module__):
         return False
     names = [_names(f.__code__) for f in _functions(getattr(cls, "__init__", None))]
-    is_native = _libraries.native_base(cls) is cls and not hasattr(cls, "__members__")
+    is_native = _libraries.compiled_base(cls) is cls and not hasattr(cls, "__members__")
     return is_native or any("open" in found for found in names) or cls.__name__.endswith("File")
 
 

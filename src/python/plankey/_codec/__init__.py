@@ -87,6 +87,10 @@ class Codec:
         """The object that `stand_in` gave this name."""
         raise Unstorable(f"it needs the caller's {name!r}")
 
+    def may_build(self, cls: Any) -> bool:
+        """Whether an entry may name this class."""
+        return is_data_class(cls)
+
     def dump(self, thing: Any) -> Any:
         self._parts = 0
         return self._dump(thing, 0)
@@ -140,7 +144,7 @@ class Codec:
             parts = KINDS[kind].parts
             return lambda thing, depth: {kind: self._items(parts(thing), depth)}
         name = class_name(cls)
-        if not is_data_class(cls):
+        if not self.may_build(cls):
             raise Unstorable(
                 f"it holds a {name.removeprefix('builtins.')}, which is not plain data"
             )
@@ -187,7 +191,7 @@ class Codec:
 
     def _reader(self, name: str) -> Callable[[Any], Any]:
         cls = self._classes(name)
-        if not is_data_class(cls):
+        if not self.may_build(cls):
             raise Unstorable(f"it names {name!r}, which is no class of data that this call knows")
         if _is_enum(cls):
             return lambda stored: _member(cls, self._load(stored["value"]))

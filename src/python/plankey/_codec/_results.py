@@ -6,34 +6,49 @@ argument is stored as the way to it, and a part that appears twice is stored onc
 
 from __future__ import annotations
 
+import abc
 import collections
 import functools
 import types
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic
 
-from plankey._codec import _ATOMS, Codec, Unstorable, loaded_class
-from plankey._rules import attributes, class_name
+from plankey._code import Identity
+from plankey._codec import _ATOMS, _MAX_DEPTH, Codec, Unstorable, loaded_class
+from plankey._origin import is_users_module
+from plankey._rules import attributes, class_name, native_base
 
 _TWICE = "#"  # begins the name of a part that appears twice
+_SPECIAL = {"__new__", "__del__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
 _IN_SET = "?"  # a step that another process could not take, since a set has no order
 
 
 class ResultCodec(Codec):
-    """For one call. `classes` are those that it reaches, which a function may have defined."""
+    """For one call, whose `identity` has the classes and the objects that it reaches."""
 
     keeps_order = True
 
-    def __init__(self, arguments: Mapping[str, Any], classes: Collection[type]) -> None:
-        def find(name: str) -> Any:
-            reached = [cls for cls in classes if class_name(cls) == name]
+    def __init__(self, arguments: Mapping[str, Any], identity: Identity) -> None:
+        def find(name: str) -> Any:  # A class that a function defines is known only in this way.
+            reached = [cls for cls in identity.classes if class_name(cls) == name]
             return reached[0] if len(reached) == 1 else loaded_class(name)
 
         super().__init__(find)
-        self._arguments = arguments
+        self._arguments, self._identity = arguments, identity
         self._met: dict[int, Any] = {}
         self._open: set[int] = set()
         self._twice: dict[int, int] = {}  # by id, its place in the table
+
+    def may_build(self, cls: Any) -> bool:
+        """Also a class of the user's that the call reaches, if attributes are all that it holds."""
+        return super().may_build(cls) or (
+            cls in self._identity.classes
+            and all(
+                is_users_module(base.__module__) and _SPECIAL.isdisjoint(vars(base))
+                for base in set(cls.__mro__) - {object, abc.ABC, Generic}
+            )
+            and native_base(cls) is object
+        )
 
     @functools.cached_property
     def _given(self) -> dict[str, Any]:
@@ -43,7 +58,7 @@ class ResultCodec(Codec):
         while queue:
             path, thing = queue.popleft()
             found[path] = thing
-            if id(thing) not in met:
+            if id(thing) not in met and path.count(".") < _MAX_DEPTH:
                 met.add(id(thing))
                 parts = _parts_of(thing)
                 queue += [(f"{path}.{step}", one) for step, one in parts if type(one) not in _ATOMS]
@@ -77,6 +92,9 @@ class ResultCodec(Codec):
             if paths := [path for path in self._paths[number] if _IN_SET not in path]:
                 return {"live": " ".join(paths)}
             raise Unstorable("it holds an object from a set in its arguments; pass a list")
+        cls: Any = type(thing)
+        if number in self._identity.met and cls.__eq__ is object.__eq__ and self.may_build(cls):
+            raise Unstorable(f"it holds a global {class_name(cls)}, which equals no copy")
         if number in self._open:
             raise Unstorable("it contains itself")
         if number in self._met or number in self._twice:
@@ -105,7 +123,10 @@ def _is_value(thing: Any) -> bool:
 def _parts_of(thing: Any) -> Iterable[tuple[object, Any]]:
     if isinstance(thing, type | types.ModuleType):
         return ()
-    held: list[tuple[object, Any]] = list(attributes(thing).items())
+    held: list[tuple[object, Any]] = [
+        (name if str(name).isidentifier() else f"-{place}", item)
+        for place, (name, item) in enumerate(attributes(thing).items())
+    ]
     if isinstance(thing, dict):
         held += enumerate(part for pair in thing.items() for part in pair)
     elif isinstance(thing, list | tuple | collections.deque):

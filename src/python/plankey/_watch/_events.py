@@ -123,6 +123,11 @@ def _timed(real: Any, /, *args: Any) -> Any:
     return _clock.reading(real(*args)) if is_users else real(*args)
 
 
+def _entropy(*args: object) -> None:
+    if not _generators.is_making_a_seeded_one():
+        note_unseen(_UNSEEDED)
+
+
 def _seeded(generator: object, seed: object = None, *more: object) -> None:
     is_time = _clock.plain(seed) is not seed
     if (seed is None or is_time) and type(generator).__name__ != "SystemRandom":
@@ -189,7 +194,7 @@ _HANDLERS: dict[str, Handler] = {
     **{f"time:{name}{unit}": _timed for name in _CLOCKS for unit in ("", "_ns")},
     "timeit:default_timer": _timed,
     **{f"time:{name}": _by_user("the date") for name in _DATES},
-    **dict.fromkeys(("os:urandom", "random:_urandom"), _before(_uses(_UNSEEDED))),
+    **dict.fromkeys(("os:urandom", "random:_urandom"), _before(_entropy)),
     "random:Random.seed": _before(_seeded),
     "os:statvfs": _before(_uses("a disk's free space")),
     "resource:getrusage": _by_user("resource.getrusage"),

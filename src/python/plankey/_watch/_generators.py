@@ -94,6 +94,25 @@ def _used(name: str, seeds: bool, real: Any, /, *args: Any, **kwargs: Any) -> An
     return real(*args, **kwargs)
 
 
+def is_making_a_seeded_one() -> bool:
+    """Whether the caller is in NumPy's `RandomState(seed)`, which draws entropy and drops it."""
+    from plankey._code._instructions import ATTRIBUTE, KNOWN_PYTHON, call_at, decode, ops_of
+
+    frame = _scope.caller()
+    if frame.f_globals.get("__name__") == "random" and frame.f_back:
+        frame = frame.f_back
+    if not (KNOWN_PYTHON and "RandomState" in frame.f_code.co_names):
+        return False
+    ops, now = ops_of(frame.f_code), len(decode(frame.f_code, frame.f_lasti))
+    calls = (call_at(ops, at + 1) for at, op in enumerate(ops[:now]) if op[2] == "RandomState")
+    for call in calls:
+        if call and now < call.end and len(call.arguments) == 1 and (op := call.arguments[0]):
+            variables = frame.f_globals | dict(frame.f_locals)
+            seed = op[2] if op[0] == "LOAD_CONST" else variables.get(op[2])
+            return op[0] not in ATTRIBUTE and type(seed) is int
+    return False
+
+
 def handlers() -> dict[str, Handler]:
     found: dict[str, Handler] = {"torch:manual_seed": functools.partial(_used, "torch", True)}
     for name in ("random", "numpy.random"):
