@@ -64,22 +64,22 @@ plankey_status pk_read_fields(const msgpack_object *map, const pk_path *path,
 }
 
 plankey_status pk_read_int(const msgpack_object *object, const pk_path *path, int64_t *out) {
-    pk_type type = pk_object_type(object);
+    plankey_type type = pk_object_type(object);
     *out = 0;
-    if (type == PK_TYPE_INT && (object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER ||
-                                object->via.u64 <= (uint64_t)INT64_MAX)) {
+    if (type == PLANKEY_TYPE_INT && (object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER ||
+                                     object->via.u64 <= (uint64_t)INT64_MAX)) {
         *out = object->via.i64;
         return PLANKEY_OK;
     }
-    if (type == PK_TYPE_FLOAT && object->via.f64 != floor(object->via.f64)) {
+    if (type == PLANKEY_TYPE_FLOAT && object->via.f64 != floor(object->via.f64)) {
         return pk_invalid(path, "must be a whole number, not %s",
                           pk_format_float(object->via.f64, false).text);
     }
-    if (type == PK_TYPE_FLOAT && fabs(object->via.f64) < 0x1p63) {
+    if (type == PLANKEY_TYPE_FLOAT && fabs(object->via.f64) < 0x1p63) {
         *out = (int64_t)object->via.f64;
         return PLANKEY_OK;
     }
-    if (type == PK_TYPE_INT || type == PK_TYPE_BIGINT || type == PK_TYPE_FLOAT) {
+    if (type == PLANKEY_TYPE_INT || type == PLANKEY_TYPE_BIGINT || type == PLANKEY_TYPE_FLOAT) {
         return pk_invalid(path, "the number is out of range");
     }
     return wrong_type(object, path, "an integer");
@@ -93,8 +93,8 @@ plankey_status pk_read_string(const msgpack_object *object, const pk_path *path,
 plankey_status pk_read_array(const msgpack_object *object, const pk_path *path,
                              const msgpack_object **items, size_t *count) {
     *items = pk_object_items(object, count);
-    return pk_object_type(object) == PK_TYPE_ARRAY ? PLANKEY_OK
-                                                   : wrong_type(object, path, "an array");
+    return pk_object_type(object) == PLANKEY_TYPE_ARRAY ? PLANKEY_OK
+                                                        : wrong_type(object, path, "an array");
 }
 
 plankey_status pk_read_writer(const plankey_writer *writer, const pk_path *path,

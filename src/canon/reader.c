@@ -53,44 +53,48 @@ pk_span pk_encoded_field(pk_span map, const char *name) {
     return (pk_span){"", 0};
 }
 
-static pk_type extension_type(int code) {
-    return code == PK_EXT_POSITIVE || code == PK_EXT_NEGATIVE ? PK_TYPE_BIGINT : PK_TYPE_FOREIGN;
+static plankey_type extension_type(int code) {
+    return code == PK_EXT_POSITIVE || code == PK_EXT_NEGATIVE ? PLANKEY_TYPE_BIGINT
+                                                              : PLANKEY_TYPE_NONE;
 }
 
 /* `items` is all that follows the head of an array of `count` items. */
-static pk_type encoded_array_type(pk_span items, uint64_t count) {
+static plankey_type encoded_array_type(pk_span items, uint64_t count) {
     pk_span name;
     if (!count || items.size < PK_MARKER_SIZE || (uint8_t)items.data[0] != 0xd4 || items.data[2]) {
-        return PK_TYPE_ARRAY;
+        return PLANKEY_TYPE_ARRAY;
     }
     if (items.data[1] == PK_EXT_SET) {
-        return PK_TYPE_SET;
+        return PLANKEY_TYPE_SET;
     }
     pk_span rest = {items.data + PK_MARKER_SIZE, items.size - PK_MARKER_SIZE};
     bool record = count == 3 && items.data[1] == PK_EXT_RECORD && pk_encoded_string(rest, &name);
-    return record ? PK_TYPE_RECORD : PK_TYPE_ARRAY;
+    return record ? PLANKEY_TYPE_RECORD : PLANKEY_TYPE_ARRAY;
 }
 
-pk_type pk_encoded_type(pk_span encoded) {
+plankey_type pk_encoded_type(pk_span encoded) {
     pk_head first;
     if (!encoded.size || !pk_read_head(encoded, &first) || first.body > encoded.size - first.size) {
-        return PK_TYPE_FOREIGN;
+        return PLANKEY_TYPE_NONE;
     }
     unsigned tag = (uint8_t)encoded.data[0];
     pk_span rest = {encoded.data + first.size, encoded.size - first.size};
     if (first.string) {
-        return PK_TYPE_STRING;
+        return PLANKEY_TYPE_STRING;
     }
     if (first.container) {
-        return tag < 0x90 || tag >= 0xde ? PK_TYPE_MAP : encoded_array_type(rest, first.children);
+        return tag < 0x90 || tag >= 0xde ? PLANKEY_TYPE_MAP
+                                         : encoded_array_type(rest, first.children);
     }
     if (tag < 0x80 || tag >= 0xe0 || (tag >= 0xcc && tag <= 0xd3)) {
-        return PK_TYPE_INT;
+        return PLANKEY_TYPE_INT;
     }
     if (tag <= 0xc6) {
-        return tag == 0xc0 ? PK_TYPE_NIL : tag <= 0xc3 ? PK_TYPE_BOOL : PK_TYPE_BYTES;
+        return tag == 0xc0   ? PLANKEY_TYPE_NIL
+               : tag <= 0xc3 ? PLANKEY_TYPE_BOOL
+                             : PLANKEY_TYPE_BYTES;
     }
-    return tag == 0xca || tag == 0xcb ? PK_TYPE_FLOAT : extension_type(rest.data[0]);
+    return tag == 0xca || tag == 0xcb ? PLANKEY_TYPE_FLOAT : extension_type(rest.data[0]);
 }
 
 plankey_status pk_document_read(pk_document *document, pk_span data) {
@@ -154,41 +158,41 @@ static bool is_marker(const msgpack_object *object, int type) {
            object->via.ext.size == 1 && object->via.ext.ptr[0] == 0;
 }
 
-static pk_type array_type(const msgpack_object_array *array) {
+static plankey_type array_type(const msgpack_object_array *array) {
     if (array->size && is_marker(&array->ptr[0], PK_EXT_SET)) {
-        return PK_TYPE_SET;
+        return PLANKEY_TYPE_SET;
     }
     bool record = array->size == 3 && is_marker(&array->ptr[0], PK_EXT_RECORD) &&
                   array->ptr[1].type == MSGPACK_OBJECT_STR;
-    return record ? PK_TYPE_RECORD : PK_TYPE_ARRAY;
+    return record ? PLANKEY_TYPE_RECORD : PLANKEY_TYPE_ARRAY;
 }
 
-pk_type pk_object_type(const msgpack_object *object) {
+plankey_type pk_object_type(const msgpack_object *object) {
     switch (object->type) {
     case MSGPACK_OBJECT_NIL:
-        return PK_TYPE_NIL;
+        return PLANKEY_TYPE_NIL;
     case MSGPACK_OBJECT_BOOLEAN:
-        return PK_TYPE_BOOL;
+        return PLANKEY_TYPE_BOOL;
     case MSGPACK_OBJECT_POSITIVE_INTEGER:
     case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        return PK_TYPE_INT;
+        return PLANKEY_TYPE_INT;
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
-        return PK_TYPE_FLOAT;
+        return PLANKEY_TYPE_FLOAT;
     case MSGPACK_OBJECT_STR:
-        return PK_TYPE_STRING;
+        return PLANKEY_TYPE_STRING;
     case MSGPACK_OBJECT_BIN:
-        return PK_TYPE_BYTES;
+        return PLANKEY_TYPE_BYTES;
     case MSGPACK_OBJECT_ARRAY:
         return array_type(&object->via.array);
     case MSGPACK_OBJECT_MAP:
-        return PK_TYPE_MAP;
+        return PLANKEY_TYPE_MAP;
     default:
         return extension_type(object->via.ext.type);
     }
 }
 
-const char *pk_type_name(pk_type type) {
+const char *pk_type_name(plankey_type type) {
     static const char *const names[] = {
         "null",    "a boolean", "an integer", "an integer past 64 bits",
         "a float", "a string",  "bytes",      "an array",
@@ -209,13 +213,13 @@ pk_span pk_object_span(const msgpack_object *object) {
 }
 
 const msgpack_object *pk_object_items(const msgpack_object *object, size_t *count) {
-    pk_type type = object ? pk_object_type(object) : PK_TYPE_NIL;
+    plankey_type type = object ? pk_object_type(object) : PLANKEY_TYPE_NIL;
     *count = 0;
-    if (type == PK_TYPE_SET) {
+    if (type == PLANKEY_TYPE_SET) {
         *count = object->via.array.size - 1;
         return object->via.array.ptr + 1;
     }
-    if (type == PK_TYPE_ARRAY) {
+    if (type == PLANKEY_TYPE_ARRAY) {
         *count = object->via.array.size;
         return object->via.array.ptr;
     }
@@ -235,30 +239,31 @@ const msgpack_object *pk_object_field(const msgpack_object *map, const char *nam
 }
 
 bool pk_object_number(const msgpack_object *object, double *out) {
-    pk_type type = object ? pk_object_type(object) : PK_TYPE_NIL;
-    if (type == PK_TYPE_FLOAT) {
+    plankey_type type = object ? pk_object_type(object) : PLANKEY_TYPE_NIL;
+    if (type == PLANKEY_TYPE_FLOAT) {
         *out = object->via.f64;
-    } else if (type == PK_TYPE_INT) {
+    } else if (type == PLANKEY_TYPE_INT) {
         *out = object->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? (double)object->via.u64
                                                                : (double)object->via.i64;
     }
-    return type == PK_TYPE_FLOAT || type == PK_TYPE_INT;
+    return type == PLANKEY_TYPE_FLOAT || type == PLANKEY_TYPE_INT;
 }
 
-static void write_container(plankey_writer *writer, const msgpack_object *object, pk_type type) {
-    if (type == PK_TYPE_MAP) {
+static void write_container(plankey_writer *writer, const msgpack_object *object,
+                            plankey_type type) {
+    if (type == PLANKEY_TYPE_MAP) {
         plankey_write_map(writer);
         for (size_t i = 0; i < object->via.map.size; i++) {
             pk_write_object(writer, &object->via.map.ptr[i].key);
             pk_write_object(writer, &object->via.map.ptr[i].val);
         }
-    } else if (type == PK_TYPE_RECORD) {
+    } else if (type == PLANKEY_TYPE_RECORD) {
         pk_write_record_n(writer, pk_object_span(&object->via.array.ptr[1]));
         pk_write_object(writer, &object->via.array.ptr[2]);
     } else {
         size_t count = 0;
         const msgpack_object *items = pk_object_items(object, &count);
-        (type == PK_TYPE_SET ? plankey_write_set : plankey_write_array)(writer);
+        (type == PLANKEY_TYPE_SET ? plankey_write_set : plankey_write_array)(writer);
         for (size_t i = 0; i < count; i++) {
             pk_write_object(writer, &items[i]);
         }
@@ -267,38 +272,38 @@ static void write_container(plankey_writer *writer, const msgpack_object *object
 }
 
 void pk_write_object(plankey_writer *writer, const msgpack_object *object) {
-    pk_type type = pk_object_type(object);
+    plankey_type type = pk_object_type(object);
     pk_span span = pk_object_span(object);
     if (!pk_writer_ok(writer)) {
         return;
     }
     switch (type) {
-    case PK_TYPE_NIL:
+    case PLANKEY_TYPE_NIL:
         plankey_write_nil(writer);
         break;
-    case PK_TYPE_BOOL:
+    case PLANKEY_TYPE_BOOL:
         plankey_write_bool(writer, object->via.boolean);
         break;
-    case PK_TYPE_INT:
+    case PLANKEY_TYPE_INT:
         if (object->type == MSGPACK_OBJECT_POSITIVE_INTEGER) {
             plankey_write_uint(writer, object->via.u64);
         } else {
             plankey_write_int(writer, object->via.i64);
         }
         break;
-    case PK_TYPE_BIGINT:
+    case PLANKEY_TYPE_BIGINT:
         plankey_write_bigint(writer, object->via.ext.type == PK_EXT_NEGATIVE, span.data, span.size);
         break;
-    case PK_TYPE_FLOAT:
+    case PLANKEY_TYPE_FLOAT:
         plankey_write_float(writer, object->via.f64);
         break;
-    case PK_TYPE_STRING:
+    case PLANKEY_TYPE_STRING:
         pk_write_span(writer, span);
         break;
-    case PK_TYPE_BYTES:
+    case PLANKEY_TYPE_BYTES:
         plankey_write_bytes(writer, span.data, span.size);
         break;
-    case PK_TYPE_FOREIGN:
+    case PLANKEY_TYPE_NONE:
         pk_writer_fail(writer, pk_invalid(NULL, "msgpack extension %d has no canonical form here",
                                           object->via.ext.type));
         break;

@@ -46,28 +46,15 @@ pk_span pk_cursor_next(pk_cursor *cursor);
 /* The encoded value under a string key of an encoded map, or an empty span. */
 pk_span pk_encoded_field(pk_span map, const char *name);
 
-typedef enum pk_type {
-    PK_TYPE_NIL = PLANKEY_TYPE_NIL,
-    PK_TYPE_BOOL = PLANKEY_TYPE_BOOL,
-    PK_TYPE_INT = PLANKEY_TYPE_INT,
-    PK_TYPE_BIGINT = PLANKEY_TYPE_BIGINT,
-    PK_TYPE_FLOAT = PLANKEY_TYPE_FLOAT,
-    PK_TYPE_STRING = PLANKEY_TYPE_STRING,
-    PK_TYPE_BYTES = PLANKEY_TYPE_BYTES,
-    PK_TYPE_ARRAY = PLANKEY_TYPE_ARRAY,
-    PK_TYPE_MAP = PLANKEY_TYPE_MAP,
-    PK_TYPE_SET = PLANKEY_TYPE_SET,       /* an array whose items follow a marker */
-    PK_TYPE_RECORD = PLANKEY_TYPE_RECORD, /* an array of a marker, a name and a value */
-    PK_TYPE_FOREIGN = PLANKEY_TYPE_NONE   /* an extension that has no canonical form */
-} pk_type;
+/* A set is an array whose items follow a marker, and a record an array of a marker, a name and a
+ * value. An extension that has no canonical form is PLANKEY_TYPE_NONE. */
+plankey_type pk_object_type(const msgpack_object *object);
 
-pk_type pk_object_type(const msgpack_object *object);
-
-/* The type of the value that starts `encoded`; PK_TYPE_FOREIGN if none does. */
-pk_type pk_encoded_type(pk_span encoded);
+/* The type of the value that starts `encoded`; PLANKEY_TYPE_NONE if none does. */
+plankey_type pk_encoded_type(pk_span encoded);
 
 /* For messages: "a map", "an integer". */
-const char *pk_type_name(pk_type type);
+const char *pk_type_name(plankey_type type);
 
 /* The contents of a string, bytes or big integer. */
 pk_span pk_object_span(const msgpack_object *object);

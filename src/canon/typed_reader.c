@@ -17,17 +17,17 @@ _Static_assert(sizeof(state) <= sizeof(plankey_reader), "the public struct canno
 /* A scalar, or the start of a container. After a failure its body is empty and it has no children.
  */
 typedef struct token {
-    pk_type type;
+    plankey_type type;
     size_t at;
     uint8_t tag;
     pk_span body;
     size_t children;
 } token;
 
-static const token nothing = {.type = PK_TYPE_FOREIGN, .body = {"", 0}};
+static const token nothing = {.type = PLANKEY_TYPE_NONE, .body = {"", 0}};
 
 #define ONLY(type) (1U << (type))
-#define ANY_VALUE (~ONLY(PK_TYPE_FOREIGN))
+#define ANY_VALUE (~ONLY(PLANKEY_TYPE_NONE))
 
 __attribute__((format(printf, 3, 4))) static token fail(state *self, size_t at, const char *format,
                                                         ...) {
@@ -57,7 +57,7 @@ plankey_status plankey_reader_status(const plankey_reader *reader) {
     return self->cause[0] ? pk_invalid_at_byte(self->failed_at, "%s", self->cause) : PLANKEY_OK;
 }
 
-static pk_type next_type(const pk_scan *scan) {
+static plankey_type next_type(const pk_scan *scan) {
     return pk_encoded_type((pk_span){scan->data.data + scan->at, scan->data.size - scan->at});
 }
 
@@ -65,7 +65,7 @@ plankey_type plankey_reader_type(const plankey_reader *reader) {
     PK_NEED_OR(PLANKEY_TYPE_NONE, reader);
     const state *self = (const state *)reader;
     bool stopped = self->cause[0] || pk_scan_done(&self->scan);
-    return stopped ? PLANKEY_TYPE_NONE : (plankey_type)next_type(&self->scan);
+    return stopped ? PLANKEY_TYPE_NONE : next_type(&self->scan);
 }
 
 /* Moves past the next head, if its type is in the bit mask `types`. `expected` names those types
@@ -81,7 +81,7 @@ static token take_head(state *self, unsigned types, const char *expected) {
     if (fault) {
         return fail(self, at, "%s", fault);
     }
-    pk_type type = next_type(scan);
+    plankey_type type = next_type(scan);
     if (!(types & ONLY(type))) {
         return fail(self, at, "expected %s, not %s", expected, pk_type_name(type));
     }
@@ -98,14 +98,14 @@ static token take_head(state *self, unsigned types, const char *expected) {
 static token take(state *self, unsigned types, const char *expected) {
     PK_NEED_OR(nothing, self);
     token next = take_head(self, types, expected);
-    if (next.type == PK_TYPE_SET || next.type == PK_TYPE_RECORD) {
-        take_head(self, ONLY(PK_TYPE_FOREIGN), "a marker");
+    if (next.type == PLANKEY_TYPE_SET || next.type == PLANKEY_TYPE_RECORD) {
+        take_head(self, ONLY(PLANKEY_TYPE_NONE), "a marker");
         next.children--;
     }
     return self->cause[0] ? nothing : next;
 }
 
-static token take_one(plankey_reader *reader, pk_type type) {
+static token take_one(plankey_reader *reader, plankey_type type) {
     return take((state *)reader, ONLY(type), pk_type_name(type));
 }
 
@@ -127,11 +127,11 @@ static uint64_t integer_bits(token integer) {
 }
 
 bool plankey_read_bool(plankey_reader *reader) {
-    return take_one(reader, PK_TYPE_BOOL).tag == 0xc3;
+    return take_one(reader, PLANKEY_TYPE_BOOL).tag == 0xc3;
 }
 
 int64_t plankey_read_int(plankey_reader *reader) {
-    token next = take_one(reader, PK_TYPE_INT);
+    token next = take_one(reader, PLANKEY_TYPE_INT);
     if (!is_negative(next) && integer_bits(next) > INT64_MAX) {
         next = fail((state *)reader, next.at, "the integer is over 2^63 - 1");
     }
@@ -139,7 +139,7 @@ int64_t plankey_read_int(plankey_reader *reader) {
 }
 
 uint64_t plankey_read_uint(plankey_reader *reader) {
-    token next = take_one(reader, PK_TYPE_INT);
+    token next = take_one(reader, PLANKEY_TYPE_INT);
     if (is_negative(next)) {
         next = fail((state *)reader, next.at, "the integer is negative");
     }
@@ -147,8 +147,9 @@ uint64_t plankey_read_uint(plankey_reader *reader) {
 }
 
 double plankey_read_float(plankey_reader *reader) {
-    token next = take((state *)reader, ONLY(PK_TYPE_FLOAT) | ONLY(PK_TYPE_INT), "a number");
-    if (next.type != PK_TYPE_FLOAT) {
+    token next =
+        take((state *)reader, ONLY(PLANKEY_TYPE_FLOAT) | ONLY(PLANKEY_TYPE_INT), "a number");
+    if (next.type != PLANKEY_TYPE_FLOAT) {
         return is_negative(next) ? (double)(int64_t)integer_bits(next) : (double)integer_bits(next);
     }
     union {
@@ -160,19 +161,19 @@ double plankey_read_float(plankey_reader *reader) {
 }
 
 const char *plankey_read_string(plankey_reader *reader, size_t *size) {
-    pk_span text = take_one(reader, PK_TYPE_STRING).body;
+    pk_span text = take_one(reader, PLANKEY_TYPE_STRING).body;
     PK_SET(size, text.size);
     return text.data;
 }
 
 const uint8_t *plankey_read_bytes(plankey_reader *reader, size_t *size) {
-    pk_span bytes = take_one(reader, PK_TYPE_BYTES).body;
+    pk_span bytes = take_one(reader, PLANKEY_TYPE_BYTES).body;
     PK_SET(size, bytes.size);
     return (const uint8_t *)bytes.data;
 }
 
 const uint8_t *plankey_read_bigint(plankey_reader *reader, bool *negative, size_t *size) {
-    pk_span body = take_one(reader, PK_TYPE_BIGINT).body;
+    pk_span body = take_one(reader, PLANKEY_TYPE_BIGINT).body;
     size_t skipped = body.size ? 1 : 0; /* the extension's type comes first */
     PK_SET(negative, body.data[0] == PK_EXT_NEGATIVE);
     PK_SET(size, body.size - skipped);
@@ -180,15 +181,16 @@ const uint8_t *plankey_read_bigint(plankey_reader *reader, bool *negative, size_
 }
 
 size_t plankey_read_array(plankey_reader *reader) {
-    return take((state *)reader, ONLY(PK_TYPE_ARRAY) | ONLY(PK_TYPE_SET), "an array").children;
+    return take((state *)reader, ONLY(PLANKEY_TYPE_ARRAY) | ONLY(PLANKEY_TYPE_SET), "an array")
+        .children;
 }
 
 size_t plankey_read_map(plankey_reader *reader) {
-    return take_one(reader, PK_TYPE_MAP).children / 2;
+    return take_one(reader, PLANKEY_TYPE_MAP).children / 2;
 }
 
 const char *plankey_read_record(plankey_reader *reader, size_t *size) {
-    take_one(reader, PK_TYPE_RECORD);
+    take_one(reader, PLANKEY_TYPE_RECORD);
     return plankey_read_string(reader, size);
 }
 

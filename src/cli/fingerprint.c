@@ -66,7 +66,7 @@ static pk_span text_field(pk_span map, const char *name) {
 
 bool pk_is_saved_fingerprint(pk_span value) {
     return pk_span_equal(text_field(value, "format"), pk_span_of(PK_FINGERPRINT_FORMAT)) &&
-           pk_encoded_type(pk_encoded_field(value, "tensors")) == PK_TYPE_MAP;
+           pk_encoded_type(pk_encoded_field(value, "tensors")) == PLANKEY_TYPE_MAP;
 }
 
 static plankey_status check_digest(pk_span saved, const char *part, const char *digest) {

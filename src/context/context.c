@@ -255,7 +255,7 @@ bool pk_constraint_is_set(pk_span field) {
 static void write_constraint_field(plankey_writer *writer, const msgpack_object_kv *field) {
     pk_span name = pk_object_span(&field->key);
     pk_write_span(writer, name);
-    if (!pk_constraint_is_set(name) || pk_object_type(&field->val) != PK_TYPE_ARRAY) {
+    if (!pk_constraint_is_set(name) || pk_object_type(&field->val) != PLANKEY_TYPE_ARRAY) {
         pk_write_object(writer, &field->val);
         return;
     }

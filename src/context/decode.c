@@ -262,7 +262,7 @@ plankey_status pk_context_of_writer(const plankey_writer *writer, plankey_contex
     /* `inputs` sorts first among the fields of a general context. The context is decoded with null
      * in their place, and then they are copied in. */
     pk_cursor fields = pk_cursor_open(source);
-    if (pk_encoded_type(source) != PK_TYPE_MAP ||
+    if (pk_encoded_type(source) != PLANKEY_TYPE_MAP ||
         !pk_span_equal(pk_cursor_next(&fields), pk_span_of("\xa6inputs"))) {
         return plankey_context_decode(source.data, source.size, out);
     }

@@ -166,7 +166,7 @@ static int compare_options(const void *a, const void *b) {
 
 static pk_cursor open_options(pk_span options) {
     pk_cursor cursor = pk_cursor_open(options);
-    if (pk_encoded_type(options) == PK_TYPE_SET) {
+    if (pk_encoded_type(options) == PLANKEY_TYPE_SET) {
         pk_cursor_next(&cursor);
     }
     return cursor;

@@ -297,7 +297,7 @@ static void write_source_constraint(plankey_writer *writer, pk_span constraint) 
     for (size_t i = 0; i < map->size; i++) {
         msgpack_object value = map->ptr[i].val;
         if (pk_constraint_is_set(pk_object_span(&map->ptr[i].key)) &&
-            pk_object_type(&value) == PK_TYPE_SET) {
+            pk_object_type(&value) == PLANKEY_TYPE_SET) {
             value.via.array.ptr++; /* without its marker, a set is an array */
             value.via.array.size--;
         }

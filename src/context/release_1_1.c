@@ -18,7 +18,7 @@ static void learn_text(pk_span value, pk_hider *hider) {
     if (pk_encoded_string(value, &text) && pk_is_distinctive(text)) {
         pk_hider_add(hider, text);
     }
-    bool is_map = pk_encoded_type(value) == PK_TYPE_MAP;
+    bool is_map = pk_encoded_type(value) == PLANKEY_TYPE_MAP;
     for (pk_cursor children = pk_cursor_open(value); children.left;) {
         bool skipped =
             is_map && pk_encoded_string(pk_cursor_next(&children), &text) && is_the_adapters(text);

@@ -130,38 +130,38 @@ static void render_record(const renderer *self, const msgpack_object *items) {
 }
 
 static void render(const renderer *self, const msgpack_object *value) {
-    pk_type type = pk_object_type(value);
+    plankey_type type = pk_object_type(value);
     switch (type) {
-    case PK_TYPE_NIL:
+    case PLANKEY_TYPE_NIL:
         pk_buffer_puts(self->out, "null");
         break;
-    case PK_TYPE_BOOL:
+    case PLANKEY_TYPE_BOOL:
         pk_buffer_puts(self->out, value->via.boolean ? "true" : "false");
         break;
-    case PK_TYPE_INT:
+    case PLANKEY_TYPE_INT:
         if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER) {
             pk_buffer_printf(self->out, "%" PRIu64, value->via.u64);
         } else {
             pk_buffer_printf(self->out, "%" PRId64, value->via.i64);
         }
         break;
-    case PK_TYPE_BIGINT:
+    case PLANKEY_TYPE_BIGINT:
         render_bigint(self, value);
         break;
-    case PK_TYPE_FLOAT:
+    case PLANKEY_TYPE_FLOAT:
         render_float(self, value->via.f64);
         break;
-    case PK_TYPE_STRING:
+    case PLANKEY_TYPE_STRING:
         render_string(self, pk_object_span(value));
         break;
-    case PK_TYPE_ARRAY:
-    case PK_TYPE_SET:
-        render_items(self, value, type == PK_TYPE_SET);
+    case PLANKEY_TYPE_ARRAY:
+    case PLANKEY_TYPE_SET:
+        render_items(self, value, type == PLANKEY_TYPE_SET);
         break;
-    case PK_TYPE_MAP:
+    case PLANKEY_TYPE_MAP:
         render_map(self, value);
         break;
-    case PK_TYPE_RECORD:
+    case PLANKEY_TYPE_RECORD:
         render_record(self, value->via.array.ptr);
         break;
     default:
@@ -180,23 +180,23 @@ void pk_render(pk_buffer *out, const msgpack_object *value, pk_notation notation
 static bool needs_tags(const msgpack_object *value, pk_notation notation) {
     bool needs = false;
     switch (pk_object_type(value)) {
-    case PK_TYPE_ARRAY:
+    case PLANKEY_TYPE_ARRAY:
         for (size_t i = 0; !needs && i < value->via.array.size; i++) {
             needs = needs_tags(&value->via.array.ptr[i], notation);
         }
         return needs;
-    case PK_TYPE_MAP:
+    case PLANKEY_TYPE_MAP:
         for (size_t i = 0; !needs && i < value->via.map.size; i++) {
             needs = needs_tags(&value->via.map.ptr[i].val, notation);
         }
         return needs || pk_renders_as_pairs(value, notation);
-    case PK_TYPE_FLOAT:
+    case PLANKEY_TYPE_FLOAT:
         return notation >= PK_JSON_STRICT && isnan(value->via.f64);
-    case PK_TYPE_BIGINT:
+    case PLANKEY_TYPE_BIGINT:
         return pk_object_span(value).size > MAX_DECIMAL_BYTES;
-    case PK_TYPE_BYTES:
-    case PK_TYPE_SET:
-    case PK_TYPE_RECORD:
+    case PLANKEY_TYPE_BYTES:
+    case PLANKEY_TYPE_SET:
+    case PLANKEY_TYPE_RECORD:
         return true;
     default:
         return false;

@@ -104,7 +104,7 @@ static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {
 
 pk_merge pk_merge_open(pk_span a, pk_span b) {
     pk_merge merge = {{pk_cursor_open(a), pk_cursor_open(b)},
-                      .maps = pk_encoded_type(a) == PK_TYPE_MAP};
+                      .maps = pk_encoded_type(a) == PLANKEY_TYPE_MAP};
     for (size_t side = 0; side < 2; side++) {
         merge.keys[side] = pk_cursor_next(&merge.cursors[side]);
     }
@@ -248,16 +248,16 @@ void pk_diff_values(plankey_diff *diff, pk_span a, pk_span b) {
     if (pk_span_equal(a, b)) {
         return;
     }
-    pk_type type = pk_encoded_type(a);
-    switch (type == pk_encoded_type(b) ? type : PK_TYPE_NIL) {
-    case PK_TYPE_MAP:
-    case PK_TYPE_SET:
+    plankey_type type = pk_encoded_type(a);
+    switch (type == pk_encoded_type(b) ? type : PLANKEY_TYPE_NIL) {
+    case PLANKEY_TYPE_MAP:
+    case PLANKEY_TYPE_SET:
         diff_members(diff, a, b);
         break;
-    case PK_TYPE_ARRAY:
+    case PLANKEY_TYPE_ARRAY:
         diff_arrays(diff, a, b);
         break;
-    case PK_TYPE_RECORD:
+    case PLANKEY_TYPE_RECORD:
         diff_records(diff, a, b);
         break;
     default:

@@ -140,11 +140,11 @@ static void print_members(pk_buffer *out, const msgpack_object *value, int inden
 }
 
 static void print(pk_buffer *out, const msgpack_object *value, int indent) {
-    pk_type type = pk_object_type(value);
-    const msgpack_object *inner = type == PK_TYPE_RECORD ? &value->via.array.ptr[2] : NULL;
+    plankey_type type = pk_object_type(value);
+    const msgpack_object *inner = type == PLANKEY_TYPE_RECORD ? &value->via.array.ptr[2] : NULL;
     if (inner && inner->type == MSGPACK_OBJECT_BIN) {
         pk_buffer_append(out, inner->via.bin.ptr, inner->via.bin.size);
-    } else if (inner || type == PK_TYPE_MAP || type == PK_TYPE_ARRAY) {
+    } else if (inner || type == PLANKEY_TYPE_MAP || type == PLANKEY_TYPE_ARRAY) {
         print_members(out, inner ? inner : value, indent, inner);
     } else {
         pk_render(out, value, PK_JSON_STRICT);

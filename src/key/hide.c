@@ -95,9 +95,9 @@ static void walk_value(walk *self, pk_span name, pk_marking marking, const pk_pa
     encoded.size = head.size + (size_t)head.body;
     /* Numbers, which most values consist of, have a head of one byte and are not strings. */
     bool may_hold_text = head.children || (head.body && (head.string || head.size > 1));
-    pk_type type = may_hold_text ? pk_encoded_type(self->rest) : PK_TYPE_NIL;
+    plankey_type type = may_hold_text ? pk_encoded_type(self->rest) : PLANKEY_TYPE_NIL;
     self->rest = (pk_span){encoded.data + encoded.size, self->rest.size - encoded.size};
-    bool is_text = type == PK_TYPE_STRING || type == PK_TYPE_BYTES;
+    bool is_text = type == PLANKEY_TYPE_STRING || type == PLANKEY_TYPE_BYTES;
     if (!is_text && !head.children) {
         return;
     }
@@ -108,9 +108,9 @@ static void walk_value(walk *self, pk_span name, pk_marking marking, const pk_pa
     if (is_text) {
         pk_span text = {encoded.data + head.size, (size_t)head.body};
         self->visit(self, &(leaf){text, encoded, head.string, marking, path});
-    } else if (type == PK_TYPE_MAP) {
+    } else if (type == PLANKEY_TYPE_MAP) {
         walk_map(self, head.children / 2, marking, path);
-    } else if (type == PK_TYPE_RECORD && head.children == 3) {
+    } else if (type == PLANKEY_TYPE_RECORD && head.children == 3) {
         walk_items(self, 2, PK_UNMARKED, path, false); /* the marker and the class */
         walk_value(self, (pk_span){NULL, 0}, marking, path, false);
     } else {

@@ -43,7 +43,7 @@ static plankey_status add_entry(json_t *weight_map, pk_span name, pk_span encode
 
 plankey_status pk_model_index_parse(pk_span index, json_t *weight_map) {
     pk_span map = pk_encoded_field(index, "weight_map");
-    if (pk_encoded_type(index) != PK_TYPE_MAP || pk_encoded_type(map) != PK_TYPE_MAP) {
+    if (pk_encoded_type(index) != PLANKEY_TYPE_MAP || pk_encoded_type(map) != PLANKEY_TYPE_MAP) {
         return pk_invalid(NULL, "not a safetensors index: it lacks the object \"weight_map\"");
     }
     pk_cursor cursor = pk_cursor_open(map);

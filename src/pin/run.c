@@ -100,18 +100,14 @@ plankey_status plankey_pin_run(const char *path, plankey_cache *cache, plankey_c
     if (status == PLANKEY_OK || (status == PLANKEY_MISS && !self.result)) {
         pk_report_call(&facts, &self.result);
     }
-    if (plan) {
-        *plan = status == PLANKEY_OK ? self.pin->plan : NULL;
-    }
-    if (result) {
-        *result = status == PLANKEY_OK ? self.result : NULL;
-    }
-    if (plan && *plan) {
+    if (status == PLANKEY_OK && plan) {
+        *plan = self.pin->plan;
         self.pin->plan = NULL;
     }
-    if (result && *result) {
+    if (status == PLANKEY_OK && result) {
         plankey_bytes_free(self.result->bytes);
         self.result->bytes = self.payload;
+        *result = self.result;
     } else {
         plankey_result_free(self.result);
         plankey_bytes_free(self.payload);

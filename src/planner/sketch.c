@@ -68,16 +68,18 @@ static void add_leaf(uint64_t *sums, place at, uint64_t value) {
 }
 
 static void add_value(uint64_t *sums, place at, pk_span value) {
-    pk_type type = pk_encoded_type(value);
+    plankey_type type = pk_encoded_type(value);
     pk_cursor cursor = pk_cursor_open(value);
-    bool fork = type != PK_TYPE_RECORD && cursor.left > (type == PK_TYPE_ARRAY ? 1 : 2);
+    bool fork = type != PLANKEY_TYPE_RECORD && cursor.left > (type == PLANKEY_TYPE_ARRAY ? 1 : 2);
     if (!cursor.left) {
         add_leaf(sums, at, hash_span(value, 0));
     }
     for (uint64_t index = 0; cursor.left; index++) {
         pk_span item = pk_cursor_next(&cursor);
-        uint64_t name = type == PK_TYPE_MAP || type == PK_TYPE_SET ? hash_span(item, 0) : index;
-        add_value(sums, step(at, name, fork), type == PK_TYPE_MAP ? pk_cursor_next(&cursor) : item);
+        uint64_t name =
+            type == PLANKEY_TYPE_MAP || type == PLANKEY_TYPE_SET ? hash_span(item, 0) : index;
+        add_value(sums, step(at, name, fork),
+                  type == PLANKEY_TYPE_MAP ? pk_cursor_next(&cursor) : item);
     }
 }
 
@@ -175,8 +177,8 @@ static bool is_scalar(pk_span value) {
 }
 
 static bool is_number(pk_span value) {
-    pk_type type = pk_encoded_type(value);
-    return type == PK_TYPE_INT || type == PK_TYPE_FLOAT;
+    plankey_type type = pk_encoded_type(value);
+    return type == PLANKEY_TYPE_INT || type == PLANKEY_TYPE_FLOAT;
 }
 
 /* Whether both are numbers, or lists of one length that start with numbers. */
@@ -190,23 +192,23 @@ static bool are_figures(pk_span a, pk_span b) {
 /* Counts the fields of two values, of which one may be absent. A list of scalars is one field. */
 static void count_fields(pk_span a, pk_span b, tally *out) {
     pk_span some = a.size ? a : b;
-    pk_type type = pk_encoded_type(some);
+    plankey_type type = pk_encoded_type(some);
     pk_cursor items[] = {pk_cursor_open(a), pk_cursor_open(b)};
     pk_cursor first = pk_cursor_open(some);
     bool alike = !a.size || !b.size || pk_encoded_type(b) == type;
-    if (alike && type == PK_TYPE_MAP && first.left) {
+    if (alike && type == PLANKEY_TYPE_MAP && first.left) {
         pk_span key;
         pk_span values[2];
         for (pk_merge merge = pk_merge_open(a.size ? a : empty_map, b.size ? b : empty_map);
              pk_merge_next(&merge, &key, values);) {
             count_fields(values[0], values[1], out);
         }
-    } else if (alike && (type == PK_TYPE_RECORD ||
-                         (type == PK_TYPE_ARRAY && !is_scalar(pk_cursor_next(&first))))) {
+    } else if (alike && (type == PLANKEY_TYPE_RECORD ||
+                         (type == PLANKEY_TYPE_ARRAY && !is_scalar(pk_cursor_next(&first))))) {
         for (size_t i = 0; items[0].left || items[1].left; i++) {
             pk_span left = pk_cursor_next(&items[0]);
             pk_span right = pk_cursor_next(&items[1]);
-            if (type == PK_TYPE_ARRAY ||
+            if (type == PLANKEY_TYPE_ARRAY ||
                 i == 2) { /* a record's value follows its marker and name */
                 count_fields(left, right, out);
             }

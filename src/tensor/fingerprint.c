@@ -137,8 +137,8 @@ static bool is_count(const msgpack_object *object, uint64_t limit) {
 static bool read_counts(const msgpack_object *array, size_t ndim, int64_t *out) {
     size_t count = 0;
     const msgpack_object *items = pk_object_items(array, &count);
-    bool ok =
-        pk_object_type(array) == PK_TYPE_ARRAY && count == ndim && ndim <= PLANKEY_TENSOR_MAX_DIMS;
+    bool ok = pk_object_type(array) == PLANKEY_TYPE_ARRAY && count == ndim &&
+              ndim <= PLANKEY_TENSOR_MAX_DIMS;
     for (size_t i = 0; ok && i < count; i++) {
         ok = is_count(&items[i], INT64_MAX);
         out[i] = ok ? (int64_t)items[i].via.u64 : 0;
@@ -156,7 +156,7 @@ static plankey_status merge_box(plankey_fingerprint *fingerprint, const msgpack_
     if (count == ITEMS) {
         pk_object_items(&items[SHAPE], &ndim);
     }
-    if (pk_object_type(object) != PK_TYPE_ARRAY || count != ITEMS ||
+    if (pk_object_type(object) != PLANKEY_TYPE_ARRAY || count != ITEMS ||
         items[NAME].type != MSGPACK_OBJECT_STR || items[DTYPE].type != MSGPACK_OBJECT_STR ||
         !read_counts(&items[SHAPE], ndim, shape) || !read_counts(&items[OFFSET], ndim, offset) ||
         !read_counts(&items[SIZE], ndim, size) || !is_count(&items[RANK], UINT32_MAX) ||
@@ -176,7 +176,7 @@ static plankey_status merge_box(plankey_fingerprint *fingerprint, const msgpack_
 static plankey_status merge_boxes(plankey_fingerprint *fingerprint, const msgpack_object *root) {
     size_t count = 0;
     const msgpack_object *items = pk_object_items(root, &count);
-    if (pk_object_type(root) != PK_TYPE_ARRAY || !count || items->type != MSGPACK_OBJECT_STR ||
+    if (pk_object_type(root) != PLANKEY_TYPE_ARRAY || !count || items->type != MSGPACK_OBJECT_STR ||
         !pk_span_equal(pk_object_span(items), pk_span_of(EXPORT_FORMAT))) {
         return pk_invalid(NULL, "not an exported fingerprint in the format " EXPORT_FORMAT);
     }

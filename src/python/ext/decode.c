@@ -88,29 +88,29 @@ static PyObject *convert_record(const msgpack_object *object, const pk_path *pat
 
 static PyObject *convert(const msgpack_object *object, const pk_path *path, bool hashable) {
     switch (pk_object_type(object)) {
-    case PK_TYPE_NIL:
+    case PLANKEY_TYPE_NIL:
         return Py_NewRef(Py_None);
-    case PK_TYPE_BOOL:
+    case PLANKEY_TYPE_BOOL:
         return PyBool_FromLong(object->via.boolean);
-    case PK_TYPE_INT:
+    case PLANKEY_TYPE_INT:
         return object->type == MSGPACK_OBJECT_POSITIVE_INTEGER
                    ? PyLong_FromUnsignedLongLong(object->via.u64)
                    : PyLong_FromLongLong(object->via.i64);
-    case PK_TYPE_BIGINT:
+    case PLANKEY_TYPE_BIGINT:
         return convert_bigint(object);
-    case PK_TYPE_FLOAT:
+    case PLANKEY_TYPE_FLOAT:
         return PyFloat_FromDouble(object->via.f64);
-    case PK_TYPE_STRING:
+    case PLANKEY_TYPE_STRING:
         return PyUnicode_FromStringAndSize(pk_object_span(object).data, object->via.str.size);
-    case PK_TYPE_BYTES:
+    case PLANKEY_TYPE_BYTES:
         return PyBytes_FromStringAndSize(pk_object_span(object).data, object->via.bin.size);
-    case PK_TYPE_ARRAY:
+    case PLANKEY_TYPE_ARRAY:
         return convert_array(object, path, hashable);
-    case PK_TYPE_MAP:
+    case PLANKEY_TYPE_MAP:
         return convert_map(object, path, hashable);
-    case PK_TYPE_SET:
+    case PLANKEY_TYPE_SET:
         return convert_set(object, path, hashable);
-    case PK_TYPE_RECORD:
+    case PLANKEY_TYPE_RECORD:
         return convert_record(object, path);
     default:
         return pk_py_raise(pk_invalid(path, "this msgpack extension has no canonical form"));

@@ -13,9 +13,8 @@
 #include <plankey/cache.h>
 #include <plankey/context.h>
 
-/* Each folder here fills the submodule plankey._<folder>. */
+/* Each fills the submodule of its name, such as plankey._tensor. */
 int pk_py_add_placed(PyObject *submodule);
-int pk_py_add_store(PyObject *submodule);
 int pk_py_add_tensor(PyObject *submodule);
 int pk_py_add_torchrec(PyObject *submodule);
 

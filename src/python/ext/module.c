@@ -3,6 +3,7 @@
 
 #include "cli/cli.h"
 #include "ext/store/opener.h"
+#include "store/remote.h"
 
 #include <limits.h>
 
@@ -37,13 +38,15 @@ static bool fill(PyObject *module) {
         pk_py_array_functions,  pk_py_cache_functions, pk_py_conditions_functions,
         pk_py_decode_functions, pk_py_diff_functions,  pk_py_encode_functions,
         pk_py_manage_functions, pk_py_pin_functions,   pk_py_planner_functions};
-    bool ok = PyModule_AddStringConstant(module, "version", plankey_version()) == 0;
+    bool ok = PyModule_AddStringConstant(module, "version", plankey_version()) == 0 &&
+              PyModule_AddIntConstant(module, "PASSING", PK_FAULT_PASSING) == 0 &&
+              PyModule_AddIntConstant(module, "LASTING", PK_FAULT_LASTING) == 0 &&
+              PyModule_AddIntConstant(module, "REQUEST", PK_FAULT_REQUEST) == 0;
     for (size_t i = 0; ok && i < PK_COUNT(tables); i++) {
         ok = PyModule_AddFunctions(module, tables[i]) == 0;
     }
     return ok && pk_py_add_errors(module) == 0 && pk_py_add_key(module) == 0 &&
            pk_py_add_context(module) == 0 && add_submodule("plankey._placed", pk_py_add_placed) &&
-           add_submodule("plankey._store", pk_py_add_store) &&
            add_submodule("plankey._tensor", pk_py_add_tensor) &&
            add_submodule("plankey._torchrec", pk_py_add_torchrec);
 }

@@ -10,6 +10,11 @@ _Diff: TypeAlias = tuple[str, list[tuple[str, str | None, str | None, str | None
 
 version: str
 
+# The kinds of failure in store/remote.h.
+PASSING: int
+LASTING: int
+REQUEST: int
+
 class Error(Exception):
     path: str
 

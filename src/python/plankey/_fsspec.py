@@ -11,7 +11,7 @@ import weakref
 from datetime import datetime
 from typing import Any
 
-from plankey import _core, _store
+from plankey import _core
 
 # The result; or else why there is none, and what kind of failure that is.
 _Answer = tuple[object, str | None, int]
@@ -82,7 +82,7 @@ class Backend:
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
             try:
                 result = getattr(self, f"_{operation}")(self._connect(deadline), name, argument)
-                answers.put((result, None, _store.PASSING))
+                answers.put((result, None, _core.PASSING))
             except Exception as error:
                 # Clients quote URLs and headers in their errors.
                 cause = _core.mask(self._describe(error).replace("\0", " "))
@@ -91,11 +91,11 @@ class Backend:
         try:
             threading.Thread(target=work, name="plankey-store", daemon=True).start()
         except RuntimeError as error:
-            return None, str(error), _store.LASTING
+            return None, str(error), _core.LASTING
         try:
             return answers.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
         except queue.Empty:
-            return None, _TIMED_OUT, _store.PASSING
+            return None, _TIMED_OUT, _core.PASSING
 
     def _connect(self, deadline: float) -> "_Calls":
         if not self._connecting.acquire(timeout=_time_left(deadline)):
@@ -379,10 +379,10 @@ def _fault(error: Exception) -> int:
     status, code = _answer(error)
     # 409 is what S3 tells the second of two conditional writes that overlap.
     if status in (408, 409, 429) or status >= 500 or code == "RequestTimeout":
-        return _store.PASSING
+        return _core.PASSING
     if status or isinstance(error, _Refused) or _is_forbidden(error):
-        return _store.REQUEST
-    return _store.LASTING if "Credential" in type(error).__name__ else _store.PASSING
+        return _core.REQUEST
+    return _core.LASTING if "Credential" in type(error).__name__ else _core.PASSING
 
 
 _backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
