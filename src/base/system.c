@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -57,6 +58,17 @@ unsigned pk_fork_generation(void) {
 const char *pk_environment(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
+}
+
+int pk_lock_briefly(int fd, int operation) {
+    enum { ATTEMPTS = 500 };
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        if (flock(fd, operation | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+            return 0;
+        }
+        pk_sleep(0.0005);
+    }
+    return EWOULDBLOCK;
 }
 
 int pk_read_fully(int fd, void *data, size_t size, size_t *got) {

@@ -24,6 +24,10 @@ const char *pk_environment(const char *name);
 
 /* These return 0 or an errno value, and carry on after a signal. */
 
+/* flock, for a quarter of a second at most, since the holder may have been stopped. Where locks do
+ * not work at all it returns 0, so that the caller goes on without one. */
+int pk_lock_briefly(int fd, int operation);
+
 /* Reads until `size` bytes or the end, and says how many it got. */
 int pk_read_fully(int fd, void *data, size_t size, size_t *got);
 int pk_write_fully(int fd, const void *data, size_t size);

@@ -106,18 +106,10 @@ static plankey_status read_names(DIR *folder, const char *path, pk_names *names)
     }
 }
 
-static int by_name(const void *a, const void *b) {
-    return pk_span_compare(*(const pk_span *)a, *(const pk_span *)b);
-}
-
 static plankey_status hash_names(const pk_names *names, plankey_key *out) {
     pk_buffer sorted = {0};
     pk_sha256 hash;
-    for (size_t i = 0; i < pk_names_count(names); i++) {
-        pk_span name = pk_names_get(names, i);
-        pk_buffer_append(&sorted, &name, sizeof name);
-    }
-    pk_buffer_sort(&sorted, sizeof(pk_span), by_name);
+    pk_names_sorted(names, &sorted);
     pk_sha256_begin(&hash);
     for (size_t i = 0; i < PK_LENGTH(&sorted, pk_span); i++) {
         pk_span name = PK_ITEMS(&sorted, pk_span)[i];

@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LONGEST_TEXT = 2000, LOCK_TRIES = 200 };
+enum { LONGEST_TEXT = 2000 };
 
 static void add_text(pk_buffer *line, const char *name, const char *text) {
     pk_buffer masked = {0};
@@ -57,15 +57,12 @@ static void format_line(const plankey_report *report, pk_buffer *line) {
 }
 
 /* One write keeps a line whole on a local disk, and the lock does so on NFS, where appends can
- * overlap. The lock is not waited for long, since its holder may have been stopped. `line` starts
- * with a line end, which is written only after a line that was cut. Returns 0 or an errno value. */
+ * overlap. `line` starts with a line end, which is written only after a line that was cut. Returns
+ * 0 or an errno value. */
 static int append(int fd, pk_span line) {
     struct stat info;
     char last = '\n';
-    for (int i = 0; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && i < LOCK_TRIES;
-         i++) {
-        pk_sleep(0.001);
-    }
+    (void)pk_lock_briefly(fd, LOCK_EX);
     if (fstat(fd, &info) == 0 && info.st_size > 0 && pread(fd, &last, 1, info.st_size - 1) != 1) {
         last = '\n';
     }

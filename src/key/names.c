@@ -60,3 +60,15 @@ void pk_names_free(pk_names *names) {
     free(names->slots);
     *names = (pk_names){0};
 }
+
+static int by_bytes(const void *a, const void *b) {
+    return pk_span_compare(*(const pk_span *)a, *(const pk_span *)b);
+}
+
+void pk_names_sorted(const pk_names *names, pk_buffer *out) {
+    for (size_t i = 0; i < pk_names_count(names); i++) {
+        pk_span name = pk_names_get(names, i);
+        pk_buffer_append(out, &name, sizeof name);
+    }
+    pk_buffer_sort(out, sizeof(pk_span), by_bytes);
+}

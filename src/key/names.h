@@ -26,6 +26,10 @@ size_t pk_names_find(const pk_names *names, pk_span name);
 
 /* Appends a name; PLANKEY_EXISTS, with no error set, if it is there already. */
 plankey_status pk_names_add(pk_names *names, pk_span name);
+
+/* Fills `out` with a pk_span for each name, in the order of their bytes. */
+void pk_names_sorted(const pk_names *names, pk_buffer *out);
+
 void pk_names_free(pk_names *names);
 
 #endif

@@ -8,17 +8,9 @@
 /* More memory than both of these might have led the planner to a better plan. */
 enum { ROOM_BYTES = 16 << 20, ROOM_FRACTION = 1024 };
 
-static int by_name(const void *a, const void *b) {
-    return pk_span_compare(*(const pk_span *)a, *(const pk_span *)b);
-}
-
 plankey_status pk_limits_of(const plankey_context *context, pk_limits *out) {
     const pk_amounts *budgets = &context->budgets;
-    for (size_t i = 0; i < pk_amounts_count(budgets); i++) {
-        pk_span name = pk_names_get(&budgets->names, i);
-        pk_buffer_append(&out->names, &name, sizeof name);
-    }
-    pk_buffer_sort(&out->names, sizeof(pk_span), by_name);
+    pk_names_sorted(&budgets->names, &out->names);
     for (size_t i = 0; i < PK_LENGTH(&out->names, pk_span); i++) {
         int64_t size = pk_amounts_find(budgets, PK_ITEMS(&out->names, pk_span)[i]);
         pk_buffer_append(&out->sizes, &size, sizeof size);

@@ -9,23 +9,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-enum { MAX_COUNTERS = 16, LOCK_ATTEMPTS = 500 };
+enum { MAX_COUNTERS = 16 };
 
 typedef struct counter_file {
     uint64_t values[MAX_COUNTERS];
     uint8_t checksum[PK_XXH128_SIZE];
 } counter_file;
-
-/* Where locks do not work at all, counts may be lost, which is better than having none. */
-static int lock_briefly(int fd, int operation) {
-    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
-        if (flock(fd, operation | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
-            return 0;
-        }
-        pk_sleep(0.0005);
-    }
-    return EWOULDBLOCK;
-}
 
 static int update(int fd, const int64_t *deltas, int64_t *totals, size_t count) {
     counter_file file = {0};
@@ -60,11 +49,9 @@ plankey_status pk_directory_count(void *self, const char *name, const int64_t *d
     memset(totals, 0, count * sizeof *totals);
     int fd = deltas ? pk_directory_create(&path, O_RDWR)
                     : open(path.text, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    int code = fd < 0 ? errno : lock_briefly(fd, deltas ? LOCK_EX : LOCK_SH);
-    if (code == 0) {
-        code = update(fd, deltas, totals, count);
-    }
+    int code = fd < 0 ? errno : pk_lock_briefly(fd, deltas ? LOCK_EX : LOCK_SH);
     if (fd >= 0) {
+        code = code ? code : update(fd, deltas, totals, count);
         flock(fd, LOCK_UN); /* a child forked meanwhile would keep the lock past close */
         close(fd);
     }
