@@ -63,10 +63,10 @@ class Greedy(GreedyProposer):
 
 
 def watching(cache, device):
-    """Planning under a watch and without one. Python keeps an audit hook once it has had one."""
+    """Prints the CPU seconds of a miss, which is watched unless all is stock."""
     from plankey.torchrec import CachedPlanner
 
-    configs = [EmbeddingBagConfig(999 + i, 64, f"t{i}", feature_names=[f"f{i}"]) for i in range(30)]
+    configs = [EmbeddingBagConfig(999 + i, 64, f"t{i}", feature_names=[f"f{i}"]) for i in range(16)]
     model = EmbeddingBagCollection(configs, device=torch.device(device))
     kind = GreedyProposer if cache.endswith("stock") else Greedy
     planner = CachedPlanner(EmbeddingShardingPlanner(Topology(16, "cuda"), proposer=kind()), cache)
@@ -117,7 +117,7 @@ def call(kind, cache):
         planner.plan(model, [sharder])
         assert planner.last.key is None, planner.last
         return print(sum(identifying))
-    _audit.AUDIT.loaded, _audit.constants = timed(_audit.AUDIT.loaded), timed(_audit.constants)
+    _audit.AUDIT.loaded = timed(_audit.AUDIT.loaded)
     start = time.process_time()
     planner.plan(model, [sharder])
     seconds = time.process_time() - start
@@ -145,7 +145,7 @@ def main():
                 for n in range(ROUNDS)
             ]
             times = map(statistics.median, zip(*pairs, strict=True))
-            at_most(f"30x16 with weights on {device}, watched miss / unwatched", *times, 1.1)
+            at_most(f"16x16 with weights on {device}, watched miss / unwatched", *times, 1.1)
     assert all(result[0] for pair in rounds for result in pair)
     on_import, identifying, stock = (
         statistics.median(pair[0][index] for pair in rounds) for index in (1, 2, 3)

@@ -393,6 +393,15 @@ def test_what_a_part_never_calls_or_reads_does_not_count(tmp_path):
     assert (outcome.hit, outcome.reason, other.enumerated) == (True, "", False)
 
 
+def test_weights_that_torchrec_only_prints_do_not_count(tmp_path):
+    def job():
+        return Job(model(bags((4, 4), device=torch.device("cpu"))), [HashSharder()])
+
+    job().run(tmp_path)
+    other = job()
+    assert (other.run(tmp_path).hit, other.enumerated) == (True, False)
+
+
 def test_a_registered_function_is_a_hook(tmp_path):
     class Timed:
         def __call__(self, options):

@@ -78,6 +78,7 @@ static PyObject *digest_folder(PyObject *Py_UNUSED(module), PyObject *path) {
 }
 
 PyMethodDef pk_py_conditions_functions[] = {
+    {"audit", pk_py_audit, METH_O, NULL},
     {"digest_file", digest_file, METH_O, NULL},
     {"digest_folder", digest_folder, METH_O, NULL},
     {0},

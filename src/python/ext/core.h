@@ -43,6 +43,9 @@ plankey_status pk_py_condition(PyObject *conditions, const char *name, plankey_k
 plankey_status pk_py_record(PyObject *conditions, const char *method, bool optional,
                             plankey_conditions *out);
 
+/* plankey._core.audit: sets the function that gets audit events, or None. */
+PyObject *pk_py_audit(PyObject *module, PyObject *function);
+
 /* A plankey_compute_fn whose `user` is a Python function that returns bytes. Needs no GIL. */
 plankey_status pk_py_compute(void *function, plankey_bytes **out);
 

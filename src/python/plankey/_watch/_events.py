@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from plankey import _core
+
 from . import _clock, _files, _generators, _scope
 from ._conditions import FACTS
 from ._hooks import Handler, Hooks
@@ -72,7 +74,6 @@ _AUDITED: dict[str, Callable[..., None]] = {
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    # Python calls this for every `id()` from now on, so the usual way out comes first.
     if event in _AUDITED and thread.watches:
         try:
             _AUDITED[event](*args)
@@ -225,16 +226,11 @@ _hooks = Hooks()
 _open: list[Watch] = []
 
 
-@functools.cache
-def _start_auditing() -> None:
-    sys.addaudithook(_audit)  # Python has no way to take it out again.
-
-
 @contextlib.contextmanager
 def watching(watch: Watch, libraries: Collection[str]) -> Iterator[None]:
     """libraries: the modules of installed libraries that the run may call."""
     with _lock, _scope.unwatched():
-        _start_auditing()
+        _core.audit(_audit)
         draws = _generators.Draws(watch)
         _open.append(watch)
         _hooks.place(handlers(), libraries)
@@ -252,4 +248,5 @@ def watching(watch: Watch, libraries: Collection[str]) -> Iterator[None]:
             _open.remove(watch)
             draws.close()
             if not _open:
+                _core.audit(None)
                 _hooks.remove()

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from plankey import _core
 
+from . import _scope
 from ._conditions import digest_of
 
 if TYPE_CHECKING:
@@ -55,6 +56,14 @@ def _flat(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _is_printed_by_the_user() -> bool:
+    """TorchRec prints the arguments of its methods for its log, tensors among them."""
+    frame = _scope.caller()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("torch."):
+        frame = frame.f_back
+    return _scope.is_users(frame)
+
+
 class Elements(TorchFunctionMode):
     def __init__(self, watch: Watch) -> None:
         super().__init__()
@@ -69,6 +78,8 @@ class Elements(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             name = getattr(func.__self__, "__name__", "")  # type: ignore[attr-defined]
         if name in _FACTS and verb != "__set__":
+            return func(*args, **(kwargs or {}))
+        if name == "__repr__" and not _is_printed_by_the_user():
             return func(*args, **(kwargs or {}))
         given = _flat([args, [*kwargs.values()]] if kwargs else args)
         used = [self._names[key] for key in map(id, given) if key in self._names]
