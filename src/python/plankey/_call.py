@@ -61,12 +61,13 @@ class Call:
         self._found: Outcome | None = None  # what the engine said
         self._enumerated = False
         self._start = time.perf_counter()
-        self._logger, self._strict, self._label, self._wait = logger, strict, label, wait
+        self._logger, self._strict, self._wait = logger, strict, wait
         self._is_borrowed = isinstance(cache, Cache)
         self._cache: Cache | None = None
         self._store_failed = False
         try:
             with unwatched():  # This call may be part of another's planning.
+                self._label = job_id() if label is None else label
                 self._cache = cache if isinstance(cache, Cache) else Cache(cache)
         except Error as error:
             if strict:
@@ -109,7 +110,7 @@ class Call:
         options = {"strict": self._strict, "wait": self._wait, **options}
         try:
             outcome = self.cache._plan(
-                build, make_plan, request=request, label=self._label_in_force(), **options
+                build, make_plan, request=request, label=self._label, **options
             )
         except MissError as error:
             self._record("miss", None, str(error))
@@ -118,17 +119,13 @@ class Call:
         self._store_failed |= outcome.error is not None
         return outcome
 
-    def _label_in_force(self) -> str | None:
-        with unwatched():
-            return job_id() if self._label is None else self._label
-
     def _record(self, name: str, key: Key | None, reason: str, saved: float = 0) -> None:
         """Counts a bypass, and writes the line in PLANKEY_LOG."""
         failure = cache_report(
             self._cache and self._cache._open,
             name,
             self._planner,
-            _as_text(self._label_in_force() or "") or None,
+            _as_text(self._label or "") or None,
             _as_text(reason),
             key,
             self.seconds,

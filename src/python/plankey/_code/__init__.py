@@ -17,7 +17,7 @@ from plankey._watch import unwatched
 
 from ._builder import IdentityBuilder
 from ._bytecode import digest
-from ._identity import Identity, Unidentified, Unknown
+from ._identity import Identity, UnidentifiedCode, Unknown
 from ._libraries import layers
 from ._module_check import ModuleCheck
 from ._outline import code_only
@@ -30,7 +30,7 @@ __all__ = [
     "Identity",
     "IdentityBuilder",
     "ModuleCheck",
-    "Unidentified",
+    "UnidentifiedCode",
     "Unknown",
     "code",
     "code_only",
@@ -69,7 +69,7 @@ def identify_call(
     """The identity of a call that `Watch(identity=...)` will see, and whose effects do not matter.
 
     Arguments count whole, but of `self` only what code reads. To learn what the call changed, take
-    the identity again with the first as `before`. Raises Unidentified beyond a limit.
+    the identity again with the first as `before`. Raises UnidentifiedCode beyond a limit.
     """
     builder = _CallBuilder(watched=True, before=before)
     builder.ignores_writes = True

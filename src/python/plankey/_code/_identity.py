@@ -19,7 +19,7 @@ class Unknown(NamedTuple):
         return f"{self.what} in {self.place}"
 
 
-class Unidentified(InvalidError):
+class UnidentifiedCode(InvalidError):
     def __init__(self, unknown: Unknown, remedy: str = "") -> None:
         super().__init__(unknown, remedy)
         self.unknown = unknown
@@ -65,9 +65,9 @@ class Identity(NamedTuple):
     """The ids of the mutable objects and the functions that count."""
 
     def value(self) -> dict[str, str]:
-        """The entries. Raises Unidentified if anything is unknown."""
+        """The entries. Raises UnidentifiedCode if anything is unknown."""
         if self.unknown:
-            raise Unidentified(self.unknown[0])
+            raise UnidentifiedCode(self.unknown[0])
         return self.entries
 
     def changes(self, after: Identity) -> list[str]:

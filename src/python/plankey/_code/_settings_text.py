@@ -11,7 +11,7 @@ from typing import Any
 from . import _libraries, _settings
 from ._builder import IdentityBuilder
 from ._bytecode import digest
-from ._identity import Unidentified
+from ._identity import UnidentifiedCode
 from ._outline import code_only
 from ._values import rough_order
 
@@ -55,10 +55,10 @@ def _text_of(settings: dict[str, object]) -> str:
     for path, item in settings.items():
         # A registry lists all of the job's code, so the data that this reaches is left out.
         builder.is_registry, builder._count = "registry" in path.lower(), 0
-        with contextlib.suppress(Unidentified):
+        with contextlib.suppress(UnidentifiedCode):
             builder.add(path, _without_chance(item))
     builder.is_registry = False
-    with contextlib.suppress(Unidentified):
+    with contextlib.suppress(UnidentifiedCode):
         builder.finish()
     return digest(repr([item for item in builder.entries.items() if item[0][:10] != "(the state"]))
 

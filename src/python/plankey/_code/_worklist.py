@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable, Iterable
 
 from ._bytecode import digest
-from ._identity import Unidentified, Unknown
+from ._identity import UnidentifiedCode, Unknown
 
 _Task = tuple[bool, Callable[[], None]]
 """Work to do, with the value that `under_hook` had when it was put off."""
@@ -61,7 +61,7 @@ class Worklist:
     @staticmethod
     def too_much(place: str, what: str) -> Exception:
         """The error for a limit or a failure, which no hook or salt lifts."""
-        return Unidentified(Unknown(place, what), "keep it out of the code's reach")
+        return UnidentifiedCode(Unknown(place, what), "keep it out of the code's reach")
 
     def treat_as_named(self, names: Iterable[str], place: str) -> None:
         """Notes that code at `place` may read these attributes, though its bytecode hides it."""

@@ -81,7 +81,7 @@ class ResultCodec(Codec):
     def load_result(self, stored: Any) -> Any:
         if type(stored) is not list or not stored:
             raise Unstorable("it holds no result")
-        self._from_table = functools.cache(lambda place: self._load(stored[1 + place]))
+        self._table, self._rebuilt = stored[1:], dict[str, Any]()
         return self.load(stored[0])
 
     def _dump(self, thing: Any, depth: int) -> Any:
@@ -107,7 +107,9 @@ class ResultCodec(Codec):
 
     def live(self, name: str) -> Any:
         if name.startswith(_TWICE):
-            return self._from_table(int(name[1:]))
+            if name not in self._rebuilt:
+                self._rebuilt[name] = self._load(self._table[int(name[1:])])
+            return self._rebuilt[name]
         first, *others = (self._given[path] for path in name.split())
         if any(other is not first for other in others):
             raise Unstorable("it was made for arguments that shared a part, and these do not")

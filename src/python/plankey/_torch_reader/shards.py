@@ -19,7 +19,7 @@ class Box(NamedTuple):
     tensor: torch.Tensor
 
 
-class Held(NamedTuple):
+class Share(NamedTuple):
     dtype: torch.dtype | None  # None where this rank cannot know it
     shape: tuple[int, ...]
     local: list[torch.Tensor]  # as this rank stores them
@@ -39,11 +39,11 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
 
-def _from_shards(shape: Iterable[int], shards: Iterable[tuple[Iterable[int], Any]]) -> Held:
+def _from_shards(shape: Iterable[int], shards: Iterable[tuple[Iterable[int], Any]]) -> Share:
     """Takes the dtype from the shards, since TorchRec's wrapper always claims float32."""
     boxes = [Box(tuple(offset), readable(tensor)) for offset, tensor in shards]
     local = [box.tensor for box in boxes]
-    return Held(local[0].dtype if local else None, tuple(shape), local, boxes, True)
+    return Share(local[0].dtype if local else None, tuple(shape), local, boxes, True)
 
 
 def _cut(spans: list[range], parts: int, index: int) -> list[range]:
@@ -114,16 +114,16 @@ def local_of(tensor: Any) -> Any:
         return awaited(tensor.to_local())
 
 
-def _from_dtensor(tensor: Any) -> Held:
+def _from_dtensor(tensor: Any) -> Share:
     local, shape = local_of(tensor), tuple(tensor.shape)
     # TorchRec's wrapper, which may hold any boxes whatever the placements say.
     if hasattr(local, "local_offsets"):
         return _from_shards(shape, zip(local.local_offsets(), local.local_shards(), strict=False))
     local, coordinate = readable(local), tensor.device_mesh.get_coordinate()
     if coordinate is None:
-        return Held(local.dtype, shape, [], [], True)
+        return Share(local.dtype, shape, [], [], True)
     sharded = not all(placement.is_replicate() for placement in tensor.placements)
-    return Held(local.dtype, shape, [local], _boxes(local, _spans(tensor, coordinate)), sharded)
+    return Share(local.dtype, shape, [local], _boxes(local, _spans(tensor, coordinate)), sharded)
 
 
 def is_checkpointable(tensor: object) -> bool:
@@ -140,7 +140,7 @@ def gradient_of(parameter: Any) -> Any:
     return gradient
 
 
-def _from_checkpointable(tensor: Any) -> Held:
+def _from_checkpointable(tensor: Any) -> Share:
     """Whatever lies outside its shards is padding."""
     local, boxes = readable(tensor), []
     if not len(tensor.global_offsets) == len(tensor.local_offsets) == len(tensor.local_sizes):
@@ -154,7 +154,7 @@ def _from_checkpointable(tensor: Any) -> Held:
     nothing = local.new_empty([0] * len(tensor.global_shape))  # which tells the dtype and shape
     if not boxes and nothing.ndim:
         boxes.append(Box(nothing.shape, nothing))
-    return Held(local.dtype, tuple(tensor.global_shape), [local], boxes, True)
+    return Share(local.dtype, tuple(tensor.global_shape), [local], boxes, True)
 
 
 def _require_inside(offset: Any, size: Any, shape: Any, what: str) -> None:
@@ -167,7 +167,7 @@ def _require_inside(offset: Any, size: Any, shape: Any, what: str) -> None:
         )
 
 
-def held_of(value: Any) -> Held:
+def held_of(value: Any) -> Share:
     if type(value) not in TENSORS:
         if is_dtensor(value):
             return _from_dtensor(value)
@@ -175,11 +175,11 @@ def held_of(value: Any) -> Held:
             shards = [(one.metadata.shard_offsets, one.tensor) for one in value.local_shards()]
             return _from_shards(value.metadata().size, shards)
     local = readable(value)
-    return Held(local.dtype, tuple(local.shape), [local], [Box((0,) * local.ndim, local)], False)
+    return Share(local.dtype, tuple(local.shape), [local], [Box((0,) * local.ndim, local)], False)
 
 
-def held(name: str, value: object) -> Held:
-    if type(value) is Held:
+def held(name: str, value: object) -> Share:
+    if type(value) is Share:
         return value
     try:
         return _from_checkpointable(value) if is_checkpointable(value) else held_of(value)

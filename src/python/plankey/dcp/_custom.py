@@ -16,7 +16,7 @@ from plankey._code import Identity, IdentityBuilder
 from plankey._rules import attributes
 from plankey.dcp._entry import Uncacheable
 from plankey.dcp._layouts import Layouts
-from plankey.dcp._loaded import Loaded
+from plankey.dcp._loaded import LoadedModules
 from plankey.dcp._metadata import is_lazy
 
 _TORCH = "torch's planner"
@@ -31,7 +31,7 @@ class PlannerCode(IdentityBuilder):
     """
 
     def __init__(
-        self, planner: LoadPlanner, loaded: Loaded, layouts: Layouts, before: Identity | None
+        self, planner: LoadPlanner, loaded: LoadedModules, layouts: Layouts, before: Identity | None
     ) -> None:
         super().__init__(loaded.modules, watched=True, before=before)
         self.tensors: dict[str, torch.Tensor] = {}

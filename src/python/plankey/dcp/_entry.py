@@ -28,7 +28,7 @@ class Uncacheable(Exception):
 
 
 @dataclasses.dataclass
-class Entry:
+class StoredLoad:
     plan: LoadPlan
     places: Mapping[MetadataIndex, Any]
     old_names: bool  # the planner fell back on the flattening of torch before 2.4
@@ -71,7 +71,7 @@ def _pack_place(place: Any) -> object:
     return place.relative_path, place.offset, place.length, transforms
 
 
-def encode(entry: Entry) -> dict[str, Any]:
+def encode(entry: StoredLoad) -> dict[str, Any]:
     """Raises Uncacheable or Unstorable for what would not come back the same."""
     _require_known(entry.plan, LoadPlan)
     reads = []
@@ -90,7 +90,7 @@ def encode(entry: Entry) -> dict[str, Any]:
     return {"producer": FORMAT, "value": value}
 
 
-def _unpack(stored: dict[str, Any]) -> Entry:
+def _unpack(stored: dict[str, Any]) -> StoredLoad:
     if stored["producer"] != FORMAT:
         raise ValueError("another format")
     fields = stored["value"]
@@ -109,10 +109,10 @@ def _unpack(stored: dict[str, Any]) -> Entry:
             _require_inside(place[0])
             places[item.storage_index] = _StorageInfo(*(place[:3] if place[3] is None else place))
     own_data = Codec().load(_upgraded([fields["storage_data"], fields["planner_data"]]))
-    return Entry(LoadPlan(items, *own_data), places, fields["old_names"])
+    return StoredLoad(LoadPlan(items, *own_data), places, fields["old_names"])
 
 
-def decode(stored: dict[str, Any]) -> Entry:
+def decode(stored: dict[str, Any]) -> StoredLoad:
     """Raises Uncacheable for anything but an entry."""
     try:
         return _unpack(stored)

@@ -19,7 +19,7 @@ from plankey.dcp._layouts import Layouts, old_leaves
 from plankey.dcp._metadata import Source
 
 
-class Inputs:
+class LoadInputs:
     """The inputs of a planner that has been set up. Making them may raise."""
 
     def __init__(self, planner: LoadPlanner, source: Source) -> None:

@@ -7,7 +7,7 @@ from torch.distributed.checkpoint import default_planner, planner_helpers
 from torch.distributed.checkpoint._traverse import traverse_state_dict_v_2_3
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from plankey.dcp._loaded import Loaded, is_shipped
+from plankey.dcp._loaded import LoadedModules, is_shipped
 
 Path = tuple[str | int, ...]
 
@@ -46,7 +46,7 @@ class Layouts:
     """Asks each value once. Torch is slow to work out a DTensor's chunk, and a model's tensors have
     few shapes, so those share an answer where no code but torch's own has a say in it."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedModules) -> None:
         self._is_helper_patched = "planner_helpers._create_chunk_list" in loaded.functions
         self._may_share = (
             not loaded.functions

@@ -25,7 +25,7 @@ _checks: dict[str, ModuleCheck] = {}
 _files: dict[str, object] = {}
 
 
-class Loaded(NamedTuple):
+class LoadedModules(NamedTuple):
     modules: list[str]
     """The full names of the modules that plan."""
 
@@ -70,7 +70,7 @@ def _own(items: dict[str, Any]) -> dict[str, Any]:
     return {k.removeprefix(prefix): item for k, item in items.items() if k.startswith(prefix)}
 
 
-def planning_code() -> Loaded:
+def planning_code() -> LoadedModules:
     with _lock:
         checks = _check_modules(_PLANNING)
         patches = _own({k: item for check in checks for k, item in check.patches.items()})
@@ -79,7 +79,7 @@ def planning_code() -> Loaded:
     builder = IdentityBuilder(modules)
     # A planner's settings count where the planner does, and the save planner keeps caches there.
     builder.add("constants", {k: item for k, item in data.items() if not _PLANNER_MEMBER.match(k)})
-    return Loaded(
+    return LoadedModules(
         modules,
         frozenset().union(*(check.names for check in checks)),
         plankey.key([[_files[name] for name in modules], builder.finish().entries]),

@@ -14,8 +14,8 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 import plankey
 from plankey._call import Bypass, CacheLike, Call, collector_paused
 from plankey.dcp import _entry
-from plankey.dcp._entry import Entry, Uncacheable
-from plankey.dcp._key import Inputs
+from plankey.dcp._entry import StoredLoad, Uncacheable
+from plankey.dcp._key import LoadInputs
 from plankey.dcp._loaded import is_checked_release
 from plankey.dcp._metadata import Source, source_of
 from plankey.dcp._run import Run, with_old_names
@@ -55,7 +55,7 @@ def _storable(plan: LoadPlan, source: Source, run: Run) -> bytes:
         reason = f"a plan that reads {len(plan.items)} of {len(places)} chunks would not pay"
         raise _NotStored(reason, logging.INFO)
     try:
-        return plankey.encode(_entry.encode(Entry(plan, places, run.fell_back())))
+        return plankey.encode(_entry.encode(StoredLoad(plan, places, run.fell_back())))
     except Exception as error:  # a user's plan may hold anything, and the load must go on
         raise _NotStored(str(error)) from None
 
@@ -105,7 +105,7 @@ class CachedLoadPlanner(LoadPlanner):
                 reason = str(bypass)
             return self._bypass(call, reason)
 
-    def _inputs(self, source: Source | None) -> Inputs:
+    def _inputs(self, source: Source | None) -> LoadInputs:
         if not is_checked_release():
             raise Bypass("plankey has not been checked against this release of torch")
         if source is None:
@@ -113,7 +113,7 @@ class CachedLoadPlanner(LoadPlanner):
         if getattr(self._planner, "metadata", self._metadata) is not self._metadata:
             raise Bypass("the planner uses other metadata than the checkpoint's")
         try:
-            return Inputs(self._planner, source)
+            return LoadInputs(self._planner, source)
         except Exception as error:  # if the state dict is at fault, torch says so next
             raise Bypass(str(error)) from None
 
@@ -128,10 +128,10 @@ class CachedLoadPlanner(LoadPlanner):
         self._report(call, Outcome(False, None, reason), level)
         return plan
 
-    def _through_cache(self, call: Call, inputs: Inputs) -> LoadPlan:
+    def _through_cache(self, call: Call, inputs: LoadInputs) -> LoadPlan:
         context, source, run = inputs.context, inputs.source, Run(inputs)
         own: list[LoadPlan] = []
-        accepted: list[Entry] = []
+        accepted: list[StoredLoad] = []
 
         def make_plan() -> bytes:
             own.append(run.plan())

@@ -10,7 +10,7 @@ from torch.distributed.checkpoint.planner import LoadPlan
 import plankey
 from plankey._watch import Watch
 from plankey.dcp._entry import Uncacheable
-from plankey.dcp._key import Inputs
+from plankey.dcp._key import LoadInputs
 from plankey.dcp._layouts import old_leaves
 
 
@@ -28,7 +28,7 @@ def with_old_names(planner: Any) -> dict[str, Any]:
 class Run:
     """Its `watch` has the conditions. Torch's own planner has none, and runs unwatched."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: LoadInputs) -> None:
         self._inputs, code = inputs, inputs.code
         self.watch = Watch(identity=code.identity, tensors=code.tensors) if code else Watch()
 

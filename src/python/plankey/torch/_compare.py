@@ -12,7 +12,7 @@ import torch
 import plankey
 from plankey import InvalidError
 from plankey._codec import Codec
-from plankey._torch_reader.shards import Held, held, refuse
+from plankey._torch_reader.shards import Share, held, refuse
 from plankey.torch import _digests, _files
 from plankey.torch._elements import is_numeric, worst_element
 from plankey.torch._packed import dequantized
@@ -52,15 +52,15 @@ class _Wire(Codec):
         return plankey.decode(name)
 
 
-def _held(name: str, item: Any) -> Held:
+def _held(name: str, item: Any) -> Share:
     try:
-        item = item.mapped() if type(item) is _files.Stored else item
+        item = item.mapped() if type(item) is _files.SavedTensor else item
     except InvalidError as error:
         raise refuse(name, error) from None
     return held(name, item)
 
 
-def _error(a: Held, b: Held) -> float | None:
+def _error(a: Share, b: Share) -> float | None:
     """The largest distance between two elements, where there is a way to tell."""
     if a.dtype and b.dtype and is_numeric(a.dtype) and is_numeric(b.dtype):
         with contextlib.suppress(InvalidError):  # they are sharded differently
@@ -79,7 +79,7 @@ def _packing(item: Any) -> object:
 def _packing_difference(name: str, a: Any, b: Any) -> Difference:
     """Of two tensors that are packed differently, such as before and after quantization."""
 
-    def side(item: Any) -> tuple[object, list[int], Held | None]:
+    def side(item: Any) -> tuple[object, list[int], Share | None]:
         if packing := _packing(item):
             plain = dequantized(item.describes)
             return packing, item.value["shape"], None if plain is None else held(name, plain)
@@ -116,7 +116,7 @@ def _compare_entry(found: _Findings, name: str, a: Any, b: Any, rtol: float, ato
 
 
 def _tensors(
-    found: _Findings, name: str, a: Held, b: Held, rtol: float, atol: float
+    found: _Findings, name: str, a: Share, b: Share, rtol: float, atol: float
 ) -> tuple[Difference | None, float]:
     if a.shape != b.shape:
         return Difference("shape", list(a.shape), list(b.shape)), 0

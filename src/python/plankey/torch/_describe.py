@@ -42,7 +42,7 @@ _MARKS = frozenset(
 )
 
 
-class Reach(enum.Enum):
+class Detail(enum.Enum):
     """What becomes of an object that has no canonical form."""
 
     ARGUMENT = enum.auto()  # it is refused, since all of an operator's argument matters
@@ -115,12 +115,12 @@ def _importable_name(item: Any) -> str | None:
     return None
 
 
-class Describer:
+class ModelDescriber:
     """Gives a canonical value for an object. `place` is its path, for errors and references."""
 
     def __init__(self) -> None:
         # Where each module, tensor, storage and object was first met, by its id. An object that was
-        # met with a Reach is under that and its id, since each Reach tells more or less of it.
+        # met with a Detail is under that and its id, since each Detail tells more or less of it.
         self.places: MutableMapping[object, str] = {}
         self.alive: list[object] = []  # so that no other object takes one of those ids
         self.classes: dict[type, None] = {}  # whose data counts, in the order that they were met
@@ -139,7 +139,7 @@ class Describer:
         """Describes a graph that is held as any other attribute is."""
         raise NotImplementedError
 
-    def first_place(self, item: object, place: str, reach: Reach | None = None) -> str | None:
+    def first_place(self, item: object, place: str, reach: Detail | None = None) -> str | None:
         """Where the item was met before. If nowhere, it is now known to be at `place`."""
         identity = id(item) if reach is None else (id(item), reach)
         first = self.places.get(identity)
@@ -152,7 +152,7 @@ class Describer:
         if cls not in self.classes and not issubclass(cls, enum.Enum) and not has_hook(cls):
             self.classes[cls] = None
 
-    def value(self, item: Any, place: str, reach: Reach) -> object:
+    def value(self, item: Any, place: str, reach: Detail) -> object:
         if type(item) in PLAIN:
             return item
         if self._depth == _MAX_DEPTH:
@@ -163,21 +163,21 @@ class Describer:
         finally:
             self._depth -= 1
 
-    def items(self, items: Iterable[object], place: str, reach: Reach) -> list[object]:
+    def items(self, items: Iterable[object], place: str, reach: Detail) -> list[object]:
         return [
             item if type(item) in PLAIN else self.value(item, f"{place}[{index}]", reach)
             for index, item in enumerate(items)
         ]
 
-    def attributes(self, held: dict[str, Any], place: str, reach: Reach) -> dict[str, object]:
+    def attributes(self, held: dict[str, Any], place: str, reach: Detail) -> dict[str, object]:
         prefix = f"{place}." if place else ""
-        private = reach if reach is Reach.POLICY else Reach.PRIVATE
+        private = reach if reach is Detail.POLICY else Detail.PRIVATE
         return {
             name: self.value(item, prefix + name, private if name[:1] == "_" else reach)
             for name, item in held.items()
         }
 
-    def _compound(self, item: Any, place: str, reach: Reach) -> object:
+    def _compound(self, item: Any, place: str, reach: Detail) -> object:
         cls = type(item)
         if cls is torch.fx.Node:
             return Record("node", item.name)
@@ -186,7 +186,7 @@ class Describer:
         if cls is tuple:
             items = self.items(item, place, reach)
             # `x[0, 1]` is not `x[[0, 1]]`.
-            return Record("tuple", items) if reach is Reach.ARGUMENT else items
+            return Record("tuple", items) if reach is Detail.ARGUMENT else items
         if cls is dict or cls is immutable_dict:
             return self._map(item, place, reach)
         if cls is set or cls is frozenset:
@@ -204,7 +204,7 @@ class Describer:
         if isinstance(item, _SYMBOLIC):
             return self._symbolic(item.node)
         if isinstance(item, torch.Tensor):
-            if reach is Reach.ARGUMENT:
+            if reach is Detail.ARGUMENT:
                 return self.constant(item, place)
             return self.held_tensor(item, place)
         if isinstance(item, torch.nn.Module):
@@ -221,24 +221,24 @@ class Describer:
         if isinstance(item, types.ModuleType):
             return Record("import", item.__name__)
         found = self._instance(item, place, reach)
-        if reach is Reach.POLICY and callable(item) and _is_users(cls.__module__):
+        if reach is Detail.POLICY and callable(item) and _is_users(cls.__module__):
             return Record("method", [self.value(cls.__call__, place, reach), found])
         return found
 
-    def _map(self, items: dict[Any, Any], place: str, reach: Reach) -> object:
-        if reach is not Reach.ARGUMENT and PLAIN.issuperset(map(type, items)):
+    def _map(self, items: dict[Any, Any], place: str, reach: Detail) -> object:
+        if reach is not Detail.ARGUMENT and PLAIN.issuperset(map(type, items)):
             found = {key: self.value(item, f"{place}.{key}", reach) for key, item in items.items()}
             # A map has no order, but lets a diff name the entry that changed.
             return Record("dict", {"order": list(found), "items": found}) if found else found
         return Record("dict", self.items(map(list, items.items()), place, reach))
 
-    def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
+    def _sorted(self, members: Iterable[object], place: str, reach: Detail) -> list[object]:
         """A set's members, in an order that other processes find too."""
         return sorted(
             members, key=lambda item: encode(_SortingDescriber(self).value(item, place, reach))
         )
 
-    def _instance(self, item: Any, place: str, reach: Reach) -> object:
+    def _instance(self, item: Any, place: str, reach: Detail) -> object:
         if (first := self.places.get((id(item), reach))) is not None:
             return Record("same", first)
         self.meet(type(item))
@@ -248,13 +248,13 @@ class Describer:
         except InvalidError as error:
             if callable(item) and (function := self._function(item, place, reach)):
                 return function
-            if reach is Reach.ARGUMENT:
+            if reach is Detail.ARGUMENT:
                 raise InvalidError(f"{place}: {error}") from None
             return self._formless(item, place, reach)
 
         if type(form) is dict and all(type(name) is str for name in form):
             # Thousands of modules may hold one large config, which is described only once.
-            if reach is not Reach.ARGUMENT and not (rule.name or "").startswith("torch."):
+            if reach is not Detail.ARGUMENT and not (rule.name or "").startswith("torch."):
                 self.first_place(item, place, reach)
             fields = _fields(item, form).items()
             form = {name: self.value(part, f"{place}.{name}", reach) for name, part in fields}
@@ -262,13 +262,13 @@ class Describer:
             form = self.value(form, place, reach)
         return form if rule.name is None else Record(rule.name, form)
 
-    def _formless(self, item: object, place: str, reach: Reach) -> Record:
+    def _formless(self, item: object, place: str, reach: Detail) -> Record:
         cls = type(item)
         native = native_base(cls)
         is_container = native in BUILT_IN or isinstance(item, _CONTAINERS)
         # Loggers, locks and the like belong to the process, and not to the model.
         standard = _package(cls) in sys.stdlib_module_names
-        bookkeeping = reach is Reach.PRIVATE and _package(cls) == "torch"
+        bookkeeping = reach is Detail.PRIVATE and _package(cls) == "torch"
         if not is_container and (bookkeeping or standard or native is not object):
             return Record("object", class_name(cls))
         self.first_place(item, place, reach)
@@ -277,16 +277,16 @@ class Describer:
             return Record(class_name(cls), [self.value(BUILT_IN[native](item), place, reach), held])
         return Record(class_name(cls), held)
 
-    def _function(self, item: Any, place: str, reach: Reach) -> Record | None:
+    def _function(self, item: Any, place: str, reach: Detail) -> Record | None:
         # What selective checkpointing saves is up to code that no graph shows.
-        decides = reach is Reach.POLICY and isinstance(item, types.FunctionType)
+        decides = reach is Detail.POLICY and isinstance(item, types.FunctionType)
         decides = decides and _is_users(item.__module__)
         if not decides and (name := _importable_name(item)):
             return Record("function", name)
         if isinstance(item, functools.partial):
             keywords = dict(item.keywords)
             if callable(keywords.get("context_fn")):  # an argument of `checkpoint`
-                keywords["context_fn"] = self.value(keywords["context_fn"], place, Reach.POLICY)
+                keywords["context_fn"] = self.value(keywords["context_fn"], place, Detail.POLICY)
             parts = (item.func, list(item.args), keywords)
             return Record("partial", self.items(parts, place, reach))
         if isinstance(item, types.MethodType):
@@ -342,15 +342,15 @@ class Describer:
         found = {"dtype": dtype_name(tensor.dtype), "requires_grad": tensor.requires_grad}
         if torch.nn.parameter.is_lazy(tensor):
             return found | {"shape": None}
-        found["shape"] = shape = self.items(tensor.shape, place, Reach.PUBLIC)
+        found["shape"] = shape = self.items(tensor.shape, place, Detail.PUBLIC)
         if tensor.layout is not torch.strided:
             found["layout"] = tensor.layout
         elif not all(type(size) is int for size in shape) or not _is_contiguous(tensor):
-            found["strides"] = self.items(tensor.stride(), place, Reach.PUBLIC)
+            found["strides"] = self.items(tensor.stride(), place, Detail.PUBLIC)
 
         if is_subclass(cls, "tensor", "DTensor"):  # its local part differs between ranks
             spec = {"mesh": tensor.device_mesh, "placements": tensor.placements}
-            found |= self.attributes(spec, place, Reach.PUBLIC)
+            found |= self.attributes(spec, place, Detail.PUBLIC)
         elif not isinstance(tensor, _STAND_INS):
             if cls not in TENSORS:
                 found["class"] = class_name(cls)
@@ -358,7 +358,7 @@ class Describer:
             if "_is_buffer" in vars(tensor):  # its module knows this too, and a loader drops it
                 held.pop("persistent", None)
             if held:
-                found["attributes"] = self.attributes(held, place, Reach.PUBLIC)
+                found["attributes"] = self.attributes(held, place, Detail.PUBLIC)
         return found
 
     def held_tensor(self, tensor: torch.Tensor, place: str) -> object:
@@ -371,7 +371,7 @@ class Describer:
             first = self.first_place(tensor.untyped_storage(), place)
             if first is not None:
                 found["storage"] = first
-            offset = self.value(tensor.storage_offset(), place, Reach.PUBLIC)
+            offset = self.value(tensor.storage_offset(), place, Detail.PUBLIC)
             if offset != 0:
                 found["offset"] = offset
         return found
@@ -388,13 +388,13 @@ class Describer:
         return found
 
 
-class _SortingDescriber(Describer):
+class _SortingDescriber(ModelDescriber):
     """Describes one member of a set for sorting, and leaves the real describer as it was.
 
     Members that it describes alike may come in either order, which can only cause a miss.
     """
 
-    def __init__(self, outer: Describer) -> None:
+    def __init__(self, outer: ModelDescriber) -> None:
         super().__init__()
         self.places = collections.ChainMap({}, outer.places)
         self.home, self._depth = outer.home, outer._depth
@@ -409,7 +409,7 @@ class _SortingDescriber(Describer):
     def graph(self, graph: torch.fx.Graph, place: str) -> object:
         return [node.name for node in graph.nodes]
 
-    def _sorted(self, members: Iterable[object], place: str, reach: Reach) -> list[object]:
+    def _sorted(self, members: Iterable[object], place: str, reach: Detail) -> list[object]:
         # With no limit, objects that hold sets of one another would be visited by every path.
         return super()._sorted(members, place, reach) if self._nesting < 2 else []
 

@@ -9,7 +9,7 @@ import torch
 
 from plankey import InvalidError, _tensor
 from plankey._torch_reader.contents import chunks, dtype_name, is_in_place, pieces
-from plankey._torch_reader.shards import Box, Held
+from plankey._torch_reader.shards import Box, Share
 
 # Elements. On more, PyTorch wakes its threads for each operator, which is slow on a busy host.
 _CHUNK = 1 << 15
@@ -96,10 +96,10 @@ def _float_faults(
     return excess > 0, excess
 
 
-def _pairs(a: Held, b: Held) -> list[tuple[tuple[int, ...], torch.Tensor, torch.Tensor]]:
+def _pairs(a: Share, b: Share) -> list[tuple[tuple[int, ...], torch.Tensor, torch.Tensor]]:
     """The offset of each box that this rank can compare, and its contents on either side."""
 
-    def part(whole: Held, box: Box) -> torch.Tensor:
+    def part(whole: Share, box: Box) -> torch.Tensor:
         edges = zip(box.offset, box.tensor.shape, strict=True)
         tensor = whole.local[0].to_dense()
         return tensor[tuple(slice(start, start + size) for start, size in edges)]
@@ -122,7 +122,7 @@ def _index(flat: int, offset: tuple[int, ...], shape: torch.Size) -> tuple[int, 
     )
 
 
-def worst_element(a: Held, b: Held, rtol: float, atol: float) -> Worst | None:
+def worst_element(a: Share, b: Share, rtol: float, atol: float) -> Worst | None:
     """Among those that this rank holds. Elements of two dtypes are compared as floats."""
     worst, highest, count = None, -math.inf, 0
     for offset, first, second in _pairs(a, b):

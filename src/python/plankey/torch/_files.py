@@ -15,7 +15,7 @@ from plankey.torch._wrappers import without_wrappers
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # or a tensor must fit in memory
 
 
-class Stored(NamedTuple):
+class SavedTensor(NamedTuple):
     """A tensor in a file."""
 
     dtype: str
@@ -64,7 +64,7 @@ def digests(path: object, unwrap: bool) -> dict[str, Any]:
     return _read(path, True, unwrap)
 
 
-def stored(path: object, unwrap: bool) -> dict[str, Stored]:
+def stored(path: object, unwrap: bool) -> dict[str, SavedTensor]:
     """In the order of their data, which reads fastest."""
-    found = {name: Stored(*entry) for name, entry in _read(path, False, unwrap).items()}
+    found = {name: SavedTensor(*entry) for name, entry in _read(path, False, unwrap).items()}
     return dict(sorted(found.items(), key=lambda item: (item[1].file, item[1].offset)))

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from plankey import InvalidError
 from plankey._torch_reader.contents import readable
-from plankey._torch_reader.shards import Box, Held
+from plankey._torch_reader.shards import Box, Share
 from plankey.torch._ranks import is_distributed
 
 _PASS_BOTH = (
@@ -78,7 +78,7 @@ class _Part(NamedTuple):
         for offset, size in _blocks([shape[dim] for dim in dims], start, start + count):
             block, rest = rest[: math.prod(size)], rest[math.prod(size) :]
             boxes.append(Box(tuple(offset[dim] for dim in back), block.view(size).permute(back)))
-        return Held(local.dtype, shape, [local], boxes, True)
+        return Share(local.dtype, shape, [local], boxes, True)
 
 
 class Flats:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from plankey import InvalidError
-from plankey.torch._describe import Describer, Reach
+from plankey.torch._describe import Detail, ModelDescriber
 
 # These say where a node came from, by file names, addresses and the state of the tracer.
 _PROVENANCE = frozenset(
@@ -28,7 +28,7 @@ _COUNTERS = ("seq_nr", "ac_graph_id")
 _MODULE_STACKS = ("nn_module_stack", "fwd_nn_module_stack")
 
 
-def describe_graph(describer: Describer, owner: object, graph: Any, place: str) -> object:
+def describe_graph(describer: ModelDescriber, owner: object, graph: Any, place: str) -> object:
     prefix = f"{place}." if place else ""
     if describer.home is None:
         describer.home = _home(graph)
@@ -38,10 +38,10 @@ def describe_graph(describer: Describer, owner: object, graph: Any, place: str) 
         at = f"{prefix}graph.{node.name}"
         nodes[node.name] = found = {
             "op": node.op,
-            "target": describer.value(node.target, f"{at}.target", Reach.ARGUMENT),
-            "args": describer.items(node.args, f"{at}.args", Reach.ARGUMENT),
+            "target": describer.value(node.target, f"{at}.target", Detail.ARGUMENT),
+            "args": describer.items(node.args, f"{at}.args", Detail.ARGUMENT),
             "kwargs": {
-                name: describer.value(item, f"{at}.kwargs.{name}", Reach.ARGUMENT)
+                name: describer.value(item, f"{at}.kwargs.{name}", Detail.ARGUMENT)
                 for name, item in node.kwargs.items()
             },
             "meta": _meta(describer, node, at, numbers),
@@ -53,11 +53,11 @@ def describe_graph(describer: Describer, owner: object, graph: Any, place: str) 
         described["call"] = describe_call(describer, calling, f"{prefix}graph.call")
     meta = vars(owner).get("meta") if isinstance(owner, torch.fx.GraphModule) else None
     if meta and (context_fn := meta.get("_checkpoint_context_fn")):
-        described["policy"] = describer.value(context_fn, f"{prefix}graph.policy", Reach.POLICY)
+        described["policy"] = describer.value(context_fn, f"{prefix}graph.policy", Detail.POLICY)
     return described
 
 
-def describe_call(describer: Describer, calling: Any, place: str) -> object:
+def describe_call(describer: ModelDescriber, calling: Any, place: str) -> object:
     """How a graph's flat inputs and outputs nest in the tuples, dicts and objects of a call."""
 
     def nesting(spec: Any) -> object:
@@ -67,7 +67,7 @@ def describe_call(describer: Describer, calling: Any, place: str) -> object:
         return [spec.type, spec.context, list(map(nesting, children))]
 
     specs = {"inputs": nesting(calling.in_spec), "outputs": nesting(calling.out_spec)}
-    return describer.attributes(specs, place, Reach.PUBLIC)
+    return describer.attributes(specs, place, Detail.PUBLIC)
 
 
 def _home(graph: Any) -> torch.device | None:
@@ -80,7 +80,7 @@ def _home(graph: Any) -> torch.device | None:
     return None
 
 
-def _meta(describer: Describer, node: Any, place: str, numbers: dict[object, int]) -> object:
+def _meta(describer: ModelDescriber, node: Any, place: str, numbers: dict[object, int]) -> object:
     found = {}
     has_result = any(node.meta.get(name) is not None for name in _RESULTS)
     for name, item in node.meta.items():
@@ -92,25 +92,25 @@ def _meta(describer: Describer, node: Any, place: str, numbers: dict[object, int
         elif name in _COUNTERS:
             found[name] = numbers.setdefault((name, item), len(numbers))
         elif name in _MODULE_STACKS and item:  # its keys may hold addresses
-            found[name] = describer.items(item.values(), at, Reach.PRIVATE)
+            found[name] = describer.items(item.values(), at, Detail.PRIVATE)
         else:
-            found[name] = describer.value(item, at, Reach.PUBLIC)
+            found[name] = describer.value(item, at, Detail.PUBLIC)
     return found
 
 
-def _result(describer: Describer, item: object, place: str, is_input: bool) -> object:
+def _result(describer: ModelDescriber, item: object, place: str, is_input: bool) -> object:
     if isinstance(item, (list, tuple)):
         return [_result(describer, part, place, is_input) for part in item]
     if not isinstance(item, torch.Tensor):
-        return describer.value(item, place, Reach.PRIVATE)
+        return describer.value(item, place, Detail.PRIVATE)
     # The operators decide which results share memory. Nothing else shows which inputs do.
     found = describer.held_tensor(item, place) if is_input else describer.tensor(item, place)
     if isinstance(found, dict):
-        found["device"] = describer.value(item.device, place, Reach.PUBLIC)
+        found["device"] = describer.value(item.device, place, Detail.PUBLIC)
     return found
 
 
-def _attribute(describer: Describer, owner: object, target: str, place: str) -> object:
+def _attribute(describer: ModelDescriber, owner: object, target: str, place: str) -> object:
     *path, name = target.split(".")
     try:
         holder = functools.reduce(getattr, path, owner)
@@ -121,4 +121,4 @@ def _attribute(describer: Describer, owner: object, target: str, place: str) -> 
     is_buffer = name in getattr(holder, "_buffers", ()) and not name.startswith("_tensor_constant")
     if is_buffer or isinstance(item, torch.nn.Parameter):
         return describer.held_tensor(item, place)
-    return describer.value(item, place, Reach.ARGUMENT)
+    return describer.value(item, place, Detail.ARGUMENT)

@@ -10,7 +10,7 @@ from plankey import InvalidError, Record, encode
 from plankey._forms import rules
 from plankey._torch_reader.contents import TENSORS
 from plankey._torch_reader.shards import (
-    Held,
+    Share,
     awaited,
     gradient_of,
     held,
@@ -145,7 +145,7 @@ class _Flattener:
 
     def _leaves(self, item: Any, name: str | None, depth: int = 0) -> Named:
         """`name` is None for the outermost item."""
-        if isinstance(item, torch.Tensor) or type(item) in PLAIN or type(item) is Held:
+        if isinstance(item, torch.Tensor) or type(item) in PLAIN or type(item) is Share:
             yield name or "", item
             return
         if depth >= _DEEPEST:
@@ -221,7 +221,7 @@ def _at(name: str, function: Any, item: object) -> Any:
 
 
 def _taken_apart(name: str, item: Any) -> Named:
-    if type(item) is Held or (type(item) in TENSORS and not item.is_quantized):
+    if type(item) is Share or (type(item) in TENSORS and not item.is_quantized):
         yield name, item
     elif not isinstance(item, torch.Tensor):
         yield name, Value(item, _at(name, encode, item))

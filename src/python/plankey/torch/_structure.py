@@ -12,8 +12,8 @@ from plankey._rules import class_name
 from plankey.torch._describe import (
     BOOKKEEPING,
     PLAIN,
-    Describer,
-    Reach,
+    Detail,
+    ModelDescriber,
     class_data,
     without_marks,
 )
@@ -37,7 +37,7 @@ def structure(module: "torch.nn.Module | torch.export.ExportedProgram") -> dict[
 def described(item: object, place: str) -> object:
     """Anything at all, as it would count if it were a module's attribute."""
     describer = _ModuleDescriber(None)
-    found = describer.value(item, place, Reach.PUBLIC)
+    found = describer.value(item, place, Detail.PUBLIC)
     describer.finish()
     more = describer.modules | describer.class_data
     return [found, more] if more else found
@@ -70,7 +70,7 @@ def _structure(module: object, repeats: Repeats | None) -> dict[str, Any]:
     return found
 
 
-class _ModuleDescriber(Describer):
+class _ModuleDescriber(ModelDescriber):
     """Visits the tree of modules first, so that any attribute can refer to any part of it.
 
     A module's *precedent* is the one that it would repeat in a regular model: the child with its
@@ -103,8 +103,10 @@ class _ModuleDescriber(Describer):
         constants = set(signature.lifted_tensor_constants)
         for name, item in {**program.state_dict, **program.constants}.items():
             weight = isinstance(item, torch.Tensor) and name not in constants
-            self.tensors[name] = self.value(item, name, Reach.PUBLIC if weight else Reach.ARGUMENT)
-        return self.value(signature, "signature", Reach.PUBLIC)
+            self.tensors[name] = self.value(
+                item, name, Detail.PUBLIC if weight else Detail.ARGUMENT
+            )
+        return self.value(signature, "signature", Detail.PUBLIC)
 
     def _tree(self, module: torch.nn.Module, place: str, before: Tree | None) -> Tree:
         """`before` is the module's precedent."""
@@ -185,7 +187,7 @@ class _ModuleDescriber(Describer):
                     name = class_name(cls)
                     while name in self.class_data:  # a function makes a new class at each call
                         name += "'"
-                    self.class_data[name] = self.attributes(data, name, Reach.PUBLIC)
+                    self.class_data[name] = self.attributes(data, name, Detail.PUBLIC)
 
     def _finish_modules(self) -> None:
         for module, place, found in self._unfinished:  # which may grow meanwhile
@@ -195,17 +197,17 @@ class _ModuleDescriber(Describer):
                 found["graph"] = describe_graph(self, module, graph, place)
             if has_hook(type(module)):
                 form = rules[type(module)].reduce(module)
-                found["attributes"] = self.value(form, place, Reach.ARGUMENT)
+                found["attributes"] = self.value(form, place, Detail.ARGUMENT)
             elif "graph" in found or found["class"] == _COMPILED:
                 # The graph or the child is the model, and the attributes are the tracer's.
                 found["attributes"] = {"training": module.training}
             else:
-                found["attributes"] = self.attributes(settings, place, Reach.PUBLIC)
+                found["attributes"] = self.attributes(settings, place, Detail.PUBLIC)
             # The keys of these dicts come from a counter of the process.
             if hooks := {
                 name.strip("_"): list(held[name].values()) for name in HOOKS if held[name]
             }:
-                found["hooks"] = self.attributes(hooks, place, Reach.PRIVATE)
+                found["hooks"] = self.attributes(hooks, place, Detail.PRIVATE)
         self._unfinished.clear()
 
 
