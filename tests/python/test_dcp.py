@@ -320,7 +320,7 @@ def test_a_global_step_may_ask_for_more_than_the_entry_holds(saved, cache):
     ("make_planner", "reason", "level"),
     [
         (lambda: Picking(data=re.compile("w")), "not plain data", "WARNING"),
-        (lambda: Remembering(data={}), "changes the planner's data", "WARNING"),
+        (lambda: Remembering(data={}), "changes planner.data", "WARNING"),
         (Inspecting, "read the metadata already", "INFO"),
     ],
 )

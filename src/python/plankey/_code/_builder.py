@@ -107,14 +107,14 @@ class IdentityBuilder(Uses):
         """With no watcher to do so, finds what installed libraries may read."""
         from ._settings_text import settings_text
 
-        search = _settings.Search(self.reached.values(), self.named)
+        search = _settings.Survey(self.reached.values(), self.named)
         for module, paths in search.settings.items():
             self.entries[f"(the settings of {module})"] = settings_text(module, paths)
         for name in sorted(search.variables & os.environ.keys()):
             self.entries[f"os.environ[{name}]"] = digest(os.environ[name])
         # A class's methods lead to much that they never run, so those go by their names.
         called = [item for item in self.reached.values() if not isinstance(item, type)]
-        for name, function in _settings.Search(called, ()).calls.items():
+        for name, function in _settings.Survey(called, ()).calls.items():
             if _outside.FILES.match(name):
                 what = f"what {name.removeprefix('builtins.')} gives"
                 self.refuse(function.__qualname__, what, under_hook=bool(self._codes[True]))

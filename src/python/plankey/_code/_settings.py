@@ -59,7 +59,7 @@ def _functions(member: Any) -> Iterator[FunctionType]:
     )
 
 
-class Search:
+class Survey:
     """Starts at a library's functions, and at the members of its classes that have these names."""
 
     def __init__(self, starts: Iterable[Any], names: Collection[str]) -> None:

@@ -29,7 +29,7 @@ class Reach:
         from plankey._code import _settings
         from plankey._code._settings_text import setting_text
 
-        for module, paths in _settings.Search(identity.reached, identity.names).settings.items():
+        for module, paths in _settings.Survey(identity.reached, identity.names).settings.items():
             self._settings[module] = {path: setting_text(module, path) for path in paths}
         if identity.reached or any(name in identity.names for name in _NATIVE_READERS):
             self._files = {path: stamp(path) for path in _files_named(identity.texts)}
