@@ -14,11 +14,17 @@ import torch
 from test_torchrec_plans import tower
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec.distributed.embedding_tower_sharding import EmbeddingTowerCollectionSharder
-from torchrec.distributed.planner import ParameterConstraints, proposers, types
+from torchrec.distributed.planner import (
+    EmbeddingShardingPlanner,
+    ParameterConstraints,
+    enumerators,
+    proposers,
+    types,
+)
 from torchrec.distributed.types import CacheParams
 from torchrec.modules.embedding_tower import EmbeddingTower, EmbeddingTowerCollection
 from torchrec_growing import with_placeholders
-from torchrec_jobs import GIB, META, Job, Then, bags, constrain, logged, model, topology
+from torchrec_jobs import GIB, META, Job, Then, bags, constrain, logged, model, scale_up, topology
 from torchrec_launch import launch
 
 import plankey
@@ -86,6 +92,21 @@ def test_a_new_table_is_planned_alone_and_the_old_pin_is_kept(adapt, pin, caplog
     assert len(os.listdir(pin.parent)) == 3
 
 
+def test_a_few_new_tables_get_no_grid_search_that_the_whole_job_would_skip(adapt):
+    def job(count):
+        def note(options):
+            tried.append(len(options))
+            return options
+
+        both = [proposers.GridSearchProposer(max_proposals=30), proposers.GreedyProposer()]
+        return whole([1] * count, kinds=[TW, RW, CW], proposer=both, partitioner=Then(note))
+
+    tried = []
+    adapt(job(1))
+    adapt(job(4))
+    assert 0 < tried.count(3) < 3**3
+
+
 def fresh(job):
     job.plan = job.uncached()
     return job
@@ -101,6 +122,25 @@ def test_a_resized_table_keeps_its_type_if_it_can(adapt, caplog):
     [(level, line)] = logged(caplog)
     assert level == "WARNING" and "resharded sparse.t0 (table_wise -> row_wise)" in line
     assert "optimizer state" in line
+
+
+def test_a_table_that_changes_its_size_or_kernel_keeps_its_rank(adapt):
+    first = adapt(whole([1, 2, 3], world_size=8))
+    for sizes in [1, 2, 4], [0.5, 2, 4]:
+        job = adapt(whole(sizes, world_size=8))
+        assert "resized sparse.t" in job.last.reason and "moved" not in job.last.reason
+    job = whole([0.5, 2, 4], world_size=8)
+    job.planner._constraints["t1"].compute_kernels = ["fused_uvm"]
+    assert "allow only fused_uvm" in adapt(job).last.reason
+    assert [t.ranks for t in tables(job).values()] == [t.ranks for t in tables(first).values()]
+
+
+def test_other_columns_are_a_warning_even_in_as_many_blocks(adapt, caplog):
+    for width in 64, 48:
+        constraints = constrain(sharding_types=[CW], min_partition=width)
+        adapt(Job(model(bags([1000], dim=2 * width)), constraints=constraints))
+    [(level, line)] = logged(caplog)
+    assert level == "WARNING" and "64 columns -> column_wise in 2 blocks of 48 columns" in line
 
 
 def test_as_few_tables_as_possible_make_room(adapt):
@@ -172,6 +212,59 @@ def test_callbacks_run_once_and_edit_each_table_once(adapt):
         assert {table.cache_params.load_factor for table in tables(found).values()} == {0.2}
         assert "overrules" not in found.last.reason
     assert calls == [4, 5, 5, 5] and found.last.hit
+
+
+def test_a_callback_does_not_move_a_new_table_onto_a_full_rank(adapt):
+    def mirror(options):
+        for option in options:
+            option.shards[0].rank = 3 - option.shards[0].rank
+        return options
+
+    first = adapt(whole([8, 8, 8], callbacks=[mirror]))
+    for hit in False, True:
+        job = adapt(whole([8] * 4, callbacks=[mirror]))
+        assert (changed(first, job), tables(job)["t3"].ranks, job.last.hit) == ([], [0], hit)
+
+
+def test_a_subclass_that_places_by_the_world_size_adapts(adapt):
+    class Last(EmbeddingShardingPlanner):
+        def plan(self, module, sharders):
+            made = super().plan(module, sharders)
+            made.plan["sparse"]["t0"].ranks = [self._topology.world_size - 1]
+            return made
+
+    adapt(whole([1], kind=Last))
+    job = adapt(whole([1], world_size=6, kind=Last))
+    assert tables(job)["t0"].ranks == [5] and "moved sparse.t0" in job.last.reason
+    assert adapt(whole([1], world_size=6, kind=Last)).last.hit
+
+
+def test_the_order_of_an_enumerators_options_does_not_decide(tmp_path):
+    class Ordering(enumerators.EmbeddingEnumerator):
+        def enumerate(self, module, sharders):
+            return sorted(super().enumerate(module, sharders), key=order)
+
+    def run(sizes, name):
+        job = whole(sizes, world_size=2, kinds=[TW, CW])
+        job.planner._enumerator.__class__ = Ordering
+        job.run(plankey.Cache(tmp_path, mode="off"), pin=tmp_path / name, adapt=True)
+        return tables(job)["t1"].sharding_type if len(sizes) > 1 else None
+
+    found = set()
+    for first in TW, CW:
+
+        def order(option, first=first):
+            return option.name, option.sharding_type != first
+
+        run([1], first)
+        found.add(run([1, 1], first))
+    assert len(found) == 1
+
+
+def test_a_smaller_cache_is_reported_with_both_costs(adapt):
+    adapt(scale_up(hbm=GIB))
+    reason = adapt(scale_up(hbm=GIB * 3 // 4)).last.reason
+    assert "changed the settings of sparse.t0" in reason and "unknown" not in reason
 
 
 def test_a_table_joins_its_tower_on_that_host(adapt):

@@ -273,6 +273,11 @@ def test_what_release_1_1_stored_is_not_edited_twice(name, root, tmp_path):
     found, outcome = run(verify=True)
     assert (found, outcome.hit, outcome.key.hex()) == (expected, True, stock)
     assert run(pin=pin)[0] == run(pin=own)[0] == expected
+    assert "planner.code" not in run(pin=pin)[1].reason
+    for world_size in 6, 8:
+        planner, *inputs = release_1_1_torchrec.job(world_size, **release_1_1_torchrec.JOBS[name])
+        made = CachedPlanner(planner, tmp_path / "cache", pin=pin, adapt=True).plan(*inputs)
+        assert made.plan[""]["users"].cache_params.load_factor == (0.4 if name == "stock" else 0.2)
 
 
 @contextlib.contextmanager
@@ -308,6 +313,19 @@ def test_a_patch_around_the_search_runs_once_and_keeps_the_key(way, patched, tmp
             made, outcome = way(tmp_path, job)
         assert (made, outcome.hit, outcome.key, calls.total()) == (expected, hit, key, 1)
         assert job.enumerated != hit
+
+
+def test_a_patch_finds_what_it_keeps_for_the_planner(tmp_path):
+    job, original = Job(), EmbeddingShardingPlanner.plan
+    calls = {job.planner: 0}
+
+    def plan(self, module, sharders):
+        calls[self] += 1
+        return original(self, module, sharders)
+
+    with mock.patch.object(EmbeddingShardingPlanner, "plan", plan):
+        job.run(tmp_path)
+    assert calls == {job.planner: 1}
 
 
 def test_a_plan_method_that_never_searches_is_run_and_not_pinned(tmp_path):

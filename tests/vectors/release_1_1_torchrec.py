@@ -33,7 +33,7 @@ class Halving(EmbeddingShardingPlanner):
 JOBS = {"stock": {}, "callback": {"callbacks": [halve]}, "subclass": {"kind": Halving}}
 
 
-def job(kind=EmbeddingShardingPlanner, **more):
+def job(world_size=4, kind=EmbeddingShardingPlanner, **more):
     tables = [
         torchrec.EmbeddingBagConfig(rows, embedding_dim=64, name=name, feature_names=[name])
         for name, rows in {"users": 9_000_000, "films": 2_000_000}.items()
@@ -46,7 +46,7 @@ def job(kind=EmbeddingShardingPlanner, **more):
         "users": ParameterConstraints(["row_wise"], **cached),
         "films": ParameterConstraints(["table_wise"], ["fused"]),
     }
-    topology = Topology(4, "cuda", hbm_cap=16 << 30, ddr_cap=64 << 30, local_world_size=2)
+    topology = Topology(world_size, "cuda", hbm_cap=16 << 30, ddr_cap=64 << 30, local_world_size=2)
     model = torchrec.EmbeddingBagCollection(tables, device=torch.device("meta"))
     return kind(topology, constraints=constraints, **more), model, [EmbeddingBagCollectionSharder()]
 

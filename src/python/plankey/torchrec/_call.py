@@ -86,7 +86,7 @@ class PlannerCall:
             choose = functools.partial(self._choose, is_bare=bare is not None)
             self._plan = around(bare or method, planner, module, sharders, choose)
         if self._choice is None:
-            reason = "the planner's plan() has been replaced, and did not run TorchRec's search"
+            reason = "the planner's plan() has been replaced, and did not finish TorchRec's search"
             self._choice = Choice(bypassed(self.call, self._place, reason))
         if self._pinning and self._choice.converted is None:
             self._pinning.follow(self._plan, CONVERTED)
@@ -195,10 +195,10 @@ class PlannerCall:
         reason = "; ".join(filter(None, [*pinning.notes, outcome.reason]))
         name = outcome.pin or pinning.name
         outcome = dataclasses.replace(outcome, reason=reason, shared=True, pin=name)
-        if pinning.refused and not pinning.held:
-            self.call.report(outcome, served_pin=name, warning=pinning.warning, level=logging.INFO)
-        elif pinning.held:
+        if pinning.held:
             self.call.report(outcome, served_pin=name)
+        elif pinning.refused:
+            self.call.report(outcome, served_pin=name, warning=pinning.warning, level=logging.INFO)
         else:
             self.call.report(outcome, wrote_pin=name)
         return outcome

@@ -63,6 +63,13 @@ class _View:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(_state(self, "planner"), name, value)
 
+    # A patch of `plan` gets the view as its `self`, and may look the planner up by it.
+    def __eq__(self, other: object) -> bool:
+        return self is other or bool(_state(self, "planner") == other)
+
+    def __hash__(self) -> int:
+        return hash(_state(self, "planner"))
+
 
 class _Once:
     """Stands for a component until its `method` is called, and has `answer` take that call."""

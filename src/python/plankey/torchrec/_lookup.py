@@ -59,7 +59,6 @@ class Choice(NamedTuple):
     converted: ShardingPlan | None = None
     stored: plan.Stored | None = None  # if the plan is the stored one
     searched: bool = False  # whether this call's own search chose them
-    context: plankey.Context | None = None  # if the call has made one, which was before the search
 
 
 class _WrongRequest(Exception):
@@ -172,7 +171,7 @@ class Lookup:
             outcome = Outcome(
                 False, self._context.key(), self._noted(f"not stored: {error}"), False
             )
-            return Choice(outcome, self._found, searched=True, context=self._context)
+            return Choice(outcome, self._found, searched=True)
 
         if found.shared and verify and self._context is None:
             self._verify(found.key, found.plan[0])
@@ -190,12 +189,12 @@ class Lookup:
             verdict=found.verdict,
         )
         if not found.shared:
-            return Choice(outcome, self._found, searched=True, context=self._context)
+            return Choice(outcome, self._found, searched=True)
         stored, options, converted = found.plan
         # Another process may have stored its plan first.
         if not found.hit and plankey.decode(found.data)["tables"] == self._found_tables:
-            return Choice(outcome, self._found, None, stored, True, self._context)
-        return Choice(outcome, options, converted, stored, False, self._context)
+            return Choice(outcome, self._found, None, stored, searched=True)
+        return Choice(outcome, options, converted, stored)
 
     def _verify(self, served: plankey.Key, stored: plan.Stored) -> None:
         self._before_slow_work()

@@ -14,6 +14,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import enum
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from .._halves import Search
 from ..plan import Snapshot, storage_of
 from . import _ranks, _views
 from ._options import Offer, shapes
-from ._partial import Partial, Placed, Room, group_of, with_ranks_in_order
+from ._partial import Partial, Placed, Room, are_placed, by_tower, on_ranks
 
 # Each of this many tables is tried without its new freedom, which takes a search.
 _MOST_RETRIED = 24
@@ -59,20 +60,21 @@ def columns(shards: Sequence[Any]) -> list[tuple[int, ...]]:
 
 class Adaptation:
     def __init__(self, pin: Pin, search: Search, first: Snapshot) -> None:
-        self._search, self._partial = search, Partial(search, first)
+        self._search = search
         self._pinned: dict[str, dict[str, Any]] = {
             table["fqn"]: table for table in pin.plan["tables"]
         }
         self._shapes = shapes(pin.plan["tables"], pin.planned_for["tables"])
-        # Release 1.1 kept no record of what callbacks changed, and they must not do it again.
-        self._hides_edits = bool(pin.planned_for["planner"].get("settings", {}).get("callbacks"))
+        self._hides_edits = _views.hides_edits(pin)
         then, today = pin.planned_for["topology"], search.planner._topology
         hosts = then["world_size"], then["intra_group_size"]
         self._has_same_hosts = hosts == (today.world_size, _ranks.host_size(today))
         self.offer = Offer(search, pin.planned_for, None)
         self._offered = self.offer.offered
+        self._partial = Partial(search, first, self._offered)
         self._choices: dict[tuple[str, Freedom], list[Any]] = {}
         self._attempts: dict[tuple[Freedom, ...], Placed | None] = {}
+        self._placed: Placed = {}
         self._kept_tables: dict[str, dict[str, Any]] = {}
         self._kept = self._still_placeable()
 
@@ -93,19 +95,14 @@ class Adaptation:
 
     def _still_placeable(self) -> Placed:
         """The pinned options that could stay where they are, if the memory is enough."""
-        topology = self._search.planner._topology
-        groups: dict[str, list[Any]] = {}
+        settled = []
         for fqn in self._offered:
             with contextlib.suppress(plankey.UnfitError):
                 if fqn in self._pinned and not self._is_resized(fqn):
                     self._kept_tables[fqn], option = self.offer.settle(self._pinned[fqn])
-                    groups.setdefault(group_of(option), []).append(option)
-        kept: Placed = {}
-        for options in groups.values():
-            with contextlib.suppress(plankey.UnfitError):
-                _ranks.check(options, topology)
-                if all(s.rank < topology.world_size for option in options for s in option.shards):
-                    kept |= {option.fqn: option for option in options}
+                    settled.append(option)
+        groups = [group for group in by_tower(settled) if are_placed(group, self._search.reserved)]
+        kept = {option.fqn: option for group in groups for option in group}
         self.offer.estimate(list(kept.values()))
         return kept
 
@@ -144,12 +141,9 @@ class Adaptation:
     def _as_searched(self, fqn: str) -> dict[str, Any]:
         """The callbacks will run on a table that is placed anew, so it goes back to before them."""
         table = self._pinned[fqn]
-        if not self._search.planner._callbacks:
-            return table
-        table = _views.as_searched(table)
-        return (
-            {**table, "params": {**table["params"], "fields": {}}} if self._hides_edits else table
-        )
+        if self._hides_edits:
+            return {**table, "params": {**table["params"], "fields": {}}}
+        return _views.as_searched(table) if self._search.planner._callbacks else table
 
     def _attempt(self, freedoms: Freedoms) -> Placed | None:
         key = tuple(freedoms.values())
@@ -166,7 +160,7 @@ class Adaptation:
         for fqn, options in list(free.items()):
             is_uniform = options[0].partition_by == PartitionByType.UNIFORM.value
             if freedoms[fqn] is Freedom.RANKS and is_uniform:
-                fixed[fqn] = with_ranks_in_order(free.pop(fqn))
+                fixed[fqn] = on_ranks(free.pop(fqn)[0], itertools.count())
         return fixed, free
 
     def _raised(self, freedoms: Freedoms, fqns: Any, least: Freedom) -> Freedoms:
@@ -222,10 +216,8 @@ class Adaptation:
     def _in_the_way(self, fixed: Placed) -> list[list[str]]:
         """The tables that could move, by tower. First come those that relieve an overfull rank,
         and then those that add to the most room."""
-        groups: dict[str, list[Any]] = {}
-        for option in fixed.values():
-            if option.partition_by != PartitionByType.UNIFORM.value:
-                groups.setdefault(group_of(option), []).append(option)
+        movable = (o for o in fixed.values() if o.partition_by != PartitionByType.UNIFORM.value)
+        groups = dict(enumerate(by_tower(movable)))
         room, order = Room(self._search.reserved, fixed.values()), []
         while shortfall := room.shortfall():
             rank, tier, missing = shortfall
@@ -259,33 +251,57 @@ class Adaptation:
         return sorted(self._offered, key=size, reverse=True)
 
     def _undone(self, placed: Placed) -> Placed:
-        """Puts back each table that fits its pinned place beside the others as they now are."""
+        """Puts back each tower or table that fits its pinned place beside the others."""
         placed, room = dict(placed), Room(self._search.reserved, placed.values())
-        groups: dict[str, list[str]] = {}
-        for fqn, option in placed.items():
-            groups.setdefault(group_of(option), []).append(fqn)
-        pending = [
-            fqns
-            for fqns in groups.values()
-            if all(fqn in self._kept for fqn in fqns)
-            and any(placed[fqn] is not self._kept[fqn] for fqn in fqns)
-        ]
+        towers = {o.fqn: [other.fqn for other in g] for g in by_tower(placed.values()) for o in g}
+
+        def put(*options: Any) -> bool:
+            now, then = [placed[o.fqn] for o in options], {o.fqn: o for o in options}
+            tower = [then.get(fqn, placed[fqn]) for fqn in towers[options[0].fqn]]
+            if not are_placed(tower, self._search.reserved) or not room.exchange(now, options):
+                return False
+            placed.update(then)
+            return True
+
         count = -1
-        while count != len(pending):
-            count = len(pending)
-            for fqns in list(pending):
-                now, then = [placed[fqn] for fqn in fqns], [self._kept[fqn] for fqn in fqns]
-                room.take(now, -1)
-                room.take(then)
-                if room.shortfall():
-                    room.take(then, -1)
-                    room.take(now)
-                else:
-                    placed |= dict(zip(fqns, then, strict=True))
-                    pending.remove(fqns)
+        while count != len(away := [o for fqn, o in self._kept.items() if placed[fqn] is not o]):
+            count = len(away)
+            for group in by_tower(away):
+                if not put(*group):
+                    for option in group:
+                        put(option)
+        # A table with another size or kernel need not also move, unless that is quicker.
+        rate = self._search.planner._perf_model.rate
+        for fqn, option in list(placed.items()):
+            if (back := self._on_its_ranks(option)) is None:
+                continue
+            if rate(plan=[*(placed | {fqn: back}).values()]) <= rate(plan=[*placed.values()]):
+                put(back)
         return placed
 
+    def _on_its_ranks(self, option: Any) -> Any:
+        """A changed table's option on the ranks that it had, if it has left them and could stay."""
+        fqn = option.fqn
+        if fqn not in self._pinned or option is self._kept.get(fqn):
+            return None
+        ranks = [shard["rank"] for shard in self._as_searched(fqn)["shards"]]
+        if len(ranks) != len(option.shards) or ranks == [shard.rank for shard in option.shards]:
+            return None
+        is_gone = max(ranks) >= self._search.reserved.world_size
+        return None if is_gone else on_ranks(option, ranks)
+
+    def options(self, options: list[Any]) -> list[Any]:
+        """A callback. The earlier ones may have moved a table onto the ranks of those that stay,
+        which they could not move away. It then goes back to where the planner put it."""
+        given = {option.fqn: option for option in options}
+        if self._search.planner._callbacks and not self._partial.holds(given):
+            for fqn in given.keys() & self._placed.keys():
+                for shard, placed in zip(given[fqn].shards, self._placed[fqn].shards, strict=False):
+                    shard.rank = placed.rank
+        return options
+
     def _adapted(self, placed: Placed) -> Adapted:
+        self._placed = placed
         order = [fqn for fqn in self._pinned | self._offered if fqn in placed]
         kept = [fqn for fqn in order if placed[fqn] is self._kept.get(fqn)]
         tables = [self._kept_tables[fqn] for fqn in kept]

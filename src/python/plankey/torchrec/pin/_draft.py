@@ -28,13 +28,13 @@ class Draft:
         assert choice.options is not None
         self._name, self._search, self._salt = name, search, salt
         self._fields, self._key, options = fields, choice.outcome.key, choice.options
-        self._context = choice.context or _drift.context(search, salt, options)
+        self._context = _drift.context(search, salt, options)
         self._order = [option.fqn for option in options]
         self._leaves = {option.fqn: _variants.leaves(option) for option in options}
         with self._writing():
             self._searched = encode(options, fields, None)["tables"]
         self._tables = self._searched
-        self._params: dict[str, Any] = {}
+        self.params: dict[str, Any] = {}
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -53,7 +53,7 @@ class Draft:
             if changed := _views.differences(before.get(table["fqn"], {}), _views.of_table(table)):
                 table["params"][_views.SEARCHED] = changed
         if self._order != [table["fqn"] for table in self._tables]:
-            self._params[_views.SEARCHED] = self._order
+            self.params[_views.SEARCHED] = self._order
         return options
 
     def plan(self, made: Any, stage: str) -> None:
@@ -62,7 +62,7 @@ class Draft:
             if changed := _views.differences(_views.of_plan(made, table, self._fields), before):
                 table["params"][stage] = changed
         if stage == _views.RETURNED:
-            self._params[stage] = True
+            self.params[stage] = True
 
     def pin(self) -> Pin:
         with self._writing():
@@ -78,5 +78,5 @@ class Draft:
     def _pin(self) -> Pin:
         stored = {"producer": PRODUCER, "tables": self._tables}
         return Pin(
-            stored | ({"params": self._params} if self._params else {}), self._context, self._key
+            stored | ({"params": self.params} if self.params else {}), self._context, self._key
         )

@@ -14,6 +14,7 @@ from .._halves import Search
 from .._lookup import keys_of
 from ..key import VERSION, memory_of
 from ..plan import TIERS, storage_of
+from . import _views
 from ._messages import size
 
 _NAMED = 8  # changes, in the one line that is logged
@@ -95,6 +96,7 @@ def describe(pin: Pin, stored: dict[str, Any], today: plankey.Context) -> list[s
     now = plankey.decode(_core.context_outline(today))
     is_upgrade = pin.planned_for["planner"]["version"] != now["planner"]["version"]
     left_out = _NOT_COMPARED + _OF_THE_RELEASE * is_upgrade
+    left_out += ("code",) * bool(_views.keyed_with(pin))
     diff = plankey.diff_contexts(_without(pin.planned_for, left_out), _without(now, left_out))
     lines = [line for line in str(diff).splitlines() if not line.startswith(" ")][:_NAMED]
     if len(diff) > _NAMED:

@@ -17,19 +17,27 @@ _PLACEMENT = dict(zip(PLACED, ("sharding", "kernels", "ranks", "shards"), strict
 
 
 class Hold:
-    """`tables` are all of the pin's or some, and `options` are theirs."""
+    """`tables` are the pin's, and `options` are theirs.
+
+    is_adapting: they are only those that stay, and the new pin takes what the job makes of them.
+    """
 
     def __init__(
-        self, name: str, pin: Pin, tables: list[dict[str, Any]], options: list[Any], fields: Fields
+        self,
+        name: str,
+        pin: Pin,
+        tables: list[dict[str, Any]],
+        options: list[Any],
+        fields: Fields,
+        *,
+        is_adapting: bool = False,
     ) -> None:
+        self._is_adapting = is_adapting
         self._name, self._options, self._fields = name, options, fields
         params = pin.plan.get("params", {})
         # A plan from the cache is only what a search chose.
         self._tables = None if BEFORE_CALLBACKS in params else tables
-        # Release 1.1 kept what a subclass returned as the tables, and then named the subclass.
-        settings = pin.planned_for["planner"].get("settings", {})
-        is_subclass = not str(settings.get("class", "torchrec.")).startswith("torchrec.")
-        self._has_result = is_subclass or _views.RETURNED in params
+        self._has_result = "class" in _views.keyed_with(pin) or _views.RETURNED in params
         self.notes: list[str] = []
         """Where the pin has overruled the job."""
 
@@ -71,7 +79,8 @@ class Hold:
                 got = _views.of_plan(plan, table, self._fields)
                 wanted = _views.expected(table, _views.CONVERTED, stage)
                 wrong = _views.differences({k: v for k, v in wanted.items() if k in got}, got)
-                if placed := [_PLACEMENT[name] for name in wrong if name in PLACED]:
+                placed = [_PLACEMENT[name] for name in wrong if name in PLACED]
+                if placed and not self._is_adapting:
                     raise Unstorable(f"{who} gives it other {placed[0]} than the pin has")
                 wrong = {name: item for name, item in wrong.items() if name in FIELDS}
                 for name, item in self._fields.of(*place_of(table)).load_fields(wrong).items():

@@ -45,16 +45,16 @@ class Offer:
         self._stale: dict[int, Any] = {}  # for `estimate`, by id
         if tables is not None:
             space = self._search_space(tables)
-        elif _is_stock(planner._enumerator, "enumerate"):
-            # Racing jobs should break ties alike, and the hash seed has ordered these.
-            space = self._enumerate()
-            places = {fqn: index for index, fqn in enumerate(first_options(space))}
-            space.sort(
-                key=lambda o: (places[o.fqn], _KINDS.get(o.sharding_type, 0), o.compute_kernel)
-            )
-            self._stale = {id(option): option for option in space}
         else:
-            space = search.enumerate()
+            is_stock = _is_stock(planner._enumerator, "enumerate")
+            space = self._enumerate() if is_stock else search.enumerate()
+            self._stale = {id(option): option for option in space if is_stock}
+            # Racing jobs must break ties alike, and the hash seed may have ordered these.
+            places = {fqn: index for index, fqn in enumerate(first_options(space))}
+            space = sorted(
+                space,
+                key=lambda o: (places[o.fqn], _KINDS.get(o.sharding_type, 0), o.compute_kernel),
+            )
         self.fields = Fields(Holdings(planner._enumerator, planner._constraints, lambda: space))
         self.offered: dict[str, list[Any]] = {}
         for option in space:

@@ -14,7 +14,7 @@ from .._halves import Search
 from .._lookup import Choice, Outcome, require_cacheable
 from .._settings import Place
 from ..plan import PRODUCER, Fields, Snapshot
-from . import _changes, _drift
+from . import _changes, _drift, _views
 from ._adapt import Adaptation
 from ._check import Held, is_ours
 from ._draft import Draft
@@ -38,6 +38,8 @@ class Pinning:
 
         self.notes: list[str] = []
         self.warning = ""
+        self._refusal = ""
+        self._adaptation: Adaptation | None = None  # unless the job is planned afresh
         self._hold: Hold | None = None
         self._draft: Draft | None = None
 
@@ -56,9 +58,10 @@ class Pinning:
             if not (self._adapts and is_ours(pin)):
                 raise
             self._call.refuse_if_required(str(error))
-            self.refused = pin
+            self.refused, self._refusal = pin, str(error).removeprefix(f"the pin {name}: ")
             return None
-        self._hold, self._draft, self.notes = self.held.hold, None, self.held.hold.notes
+        self._hold, self.notes = self.held.hold, self.held.hold.notes
+        self._adaptation = self._draft = None
         return self.held
 
     def adapt(self) -> Choice | None:
@@ -69,18 +72,20 @@ class Pinning:
             if (adapted := adaptation.run()) is None:
                 return None
         kept = adapted.kept_tables, adapted.kept_options
-        self._hold = Hold(self.name, self.refused, *kept, adaptation.offer.fields)
-        self.notes = self._hold.notes
+        self._hold = Hold(self.name, self.refused, *kept, adaptation.offer.fields, is_adapting=True)
+        self._adaptation, self.notes = adaptation, self._hold.notes
         return Choice(Outcome(False, None, "", True), adapted.options)
 
     def begin_draft(self, choice: Choice, fields: Fields) -> None:
         with self._first.restored():  # What a search leaves in its components is no drift.
             self._draft = Draft(self.name, self._search, self._salt, choice, fields)
+        if self._adaptation and self.refused and _views.hides_edits(self.refused):
+            self._draft.params[_views.HIDES_EDITS] = True
 
     @property
     def callbacks(self) -> list[Callable[[list[Any]], list[Any]]]:
         """To run after the planner's own."""
-        return [step.options for step in (self._hold, self._draft) if step]
+        return [step.options for step in (self._hold, self._adaptation, self._draft) if step]
 
     def follow(self, plan: Any, stage: str, *, only_hold: bool = False) -> None:
         for step in (self._hold, None if only_hold else self._draft):
@@ -97,7 +102,8 @@ class Pinning:
                 return held.pin.plan == pin.plan
         if self.refused:
             changes, self.warning = _changes.describe(self.refused, pin)
-            self.notes.insert(0, changes)
+            verb = "adapted it" if self._adaptation else "planned it afresh"
+            self.notes[:0] = f"{verb}: {changes}", f"it was refused since {self._refusal}"
         return True
 
     def _read(self) -> Pin | None:

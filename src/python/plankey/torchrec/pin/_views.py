@@ -16,12 +16,28 @@ from typing import Any
 from torchrec.distributed import types
 
 import plankey
+from plankey._pin import Pin
 
 from ..plan import FIELDS, MALFORMED, PLACED, Fields, place_of
 
 SEARCHED, CONVERTED, RETURNED = "searched", "converted", "returned"
 
+HIDES_EDITS = "hides_edits"  # in the plan's params
+
 View = dict[str, Any]
+
+
+def keyed_with(pin: Pin) -> set[str]:
+    """Which of "callbacks" and "class" release 1.1 counted among the inputs of this pin. It kept
+    what they made of the plan as the tables."""
+    settings = pin.planned_for["planner"].get("settings", {})
+    is_subclass = not str(settings.get("class", "torchrec.")).startswith("torchrec.")
+    return {*["callbacks"] * bool(settings.get("callbacks")), *["class"] * is_subclass}
+
+
+def hides_edits(pin: Pin) -> bool:
+    """Whether its tables may have edits that it has no record of, and that must not be repeated."""
+    return bool(keyed_with(pin)) or HIDES_EDITS in pin.plan.get("params", {})
 
 
 def differences(view: View, other: View) -> View:
