@@ -279,6 +279,22 @@ def test_a_table_joins_its_tower_on_that_host(adapt):
     assert len({rank // 2 for name in ("a0", "a1") for rank in tables(second)[name].ranks}) == 1
 
 
+def test_the_tables_of_a_tower_do_not_all_move_for_one(adapt):
+    def job(full=None):
+        sparse = bags([size * GIB_OF_ROWS for size in (3, 2, 2, 1)])
+        towers = EmbeddingTowerCollection([EmbeddingTower(sparse, torch.nn.Identity(), META)])
+        host = topology(4, local_world_size=4, hbm_cap=9 * GIB)
+        if full is not None:
+            host.devices[full].storage.hbm = GIB // 2
+        whole = constrain("t0", "t1", "t2", "t3", sharding_types=["table_column_wise"])
+        return Job(
+            model(towers), [EmbeddingTowerCollectionSharder()], topology=host, constraints=whole
+        )
+
+    first = adapt(job())
+    assert changed(first, adapt(job(full=tables(first)["t0"].ranks[0]))) == ["t0"]
+
+
 def test_placeholders_adapt(adapt):
     first, second = adapt(with_placeholders()), with_placeholders()
     second.module["sparse"] = bags((5_000_000, 30_000, 3, 77))

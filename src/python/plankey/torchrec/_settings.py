@@ -10,6 +10,7 @@ from typing import Any
 
 import plankey
 from plankey._call import settled
+from plankey._pin import path_of
 
 Place = Path | plankey.Key | str
 """Where a pin is. Text is hex digits: a file's name if there is one, and else a key's start."""
@@ -78,18 +79,11 @@ class Settings:
         return cls(cache=cache, **options)
 
 
-def _place_of(pin: object) -> Place:
+def _place_of(pin: Any) -> Place:
     """A relative path is fixed now, since the program may change its directory."""
     if isinstance(pin, plankey.Key) or (isinstance(pin, str) and _HEX.fullmatch(pin)):
         return pin
-    path = os.fsdecode(pin) if isinstance(pin, str | os.PathLike) else ""
-    if not path or "\0" in path:
-        raise plankey.InvalidError(
-            f"pin: expected a path or a plankey.Key, not {type(pin).__name__}"
-        )
-    if re.match(r"[\w+]+://", path):
-        raise plankey.InvalidError("pin: expected a path, not a URL; copy the file to this host")
-    return Path(os.path.expanduser(path)).absolute()
+    return Path(os.fsdecode(path_of(pin)))
 
 
 def for_call(place: Place, number: int) -> Place:
