@@ -56,7 +56,7 @@ class Held:
     @property
     def is_plain(self) -> bool:
         """Whether TorchRec's conversion of its tables is all there is to it."""
-        more = {_views.CONVERTED, _views.RETURNED, "shape"}
+        more = {_views.CONVERTED, _views.RETURNED}
         return all(more.isdisjoint(table["params"]) for table in self.tables)
 
     def for_callbacks(self) -> list[Any]:
