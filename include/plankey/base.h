@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PLANKEY_VERSION "1.1.0"
+#define PLANKEY_VERSION "1.2.0"
 
 /* The largest value, context, plan or payload: 512 MiB. */
 #define PLANKEY_MAX_BYTES ((size_t)1 << 29)

@@ -50,6 +50,17 @@ def test_one_key_and_one_plan_for_all(cli, save, start, tmp_path, first):
     assert cache.plan(CONTEXT, pytest.fail).plan == plan_by(first)
 
 
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_check_reports_a_planted_plan(cli, save, start, monkeypatch, language):
+    key = cli("put", save(CONTEXT), save(plan_by("nobody"))).stdout.strip()
+    monkeypatch.setenv("PLANKEY_MODE", "check")
+    assert start(f"tests/peer_in_{language}").stdout == f"{key} differs {language} 0 300"
+    assert json.loads(cli("get", key).stdout) == plan_by("nobody")
+    cli("rm", key)
+    for outcome in "stored", "agrees":
+        assert start(f"tests/peer_in_{language}").stdout == f"{key} {outcome} {language} 0 300"
+
+
 def test_the_pipeline_example(start):
     def plan(batch, *memory):
         done = start("examples/pipeline_planner", batch, *memory)

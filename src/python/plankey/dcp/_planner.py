@@ -45,6 +45,9 @@ class Outcome:
     reason: str
     """Why the cache was bypassed, why the plan was not stored, or what was taken on trust."""
 
+    verdict: str | None = None
+    """In the mode `check`, "agrees" or "differs" if the cache would have served a plan."""
+
 
 def _storable(plan: LoadPlan, source: Source, run: Run) -> bytes:
     """A fresh plan as the cache takes it. Raises _NotStored for one that should not go there."""
@@ -151,8 +154,10 @@ class CachedLoadPlanner(LoadPlanner):
             self._report(call, Outcome(False, context.key(), str(refusal)), refusal.level)
             return own[0]
         if not outcome.hit:
-            reason = inputs.trust(run.watch.trusted) if outcome.shared else outcome.reason
-            self._report(call, Outcome(False, outcome.key, reason), None, outcome.reason)
+            is_plain = outcome.shared and not outcome.verdict
+            reason = inputs.trust(run.watch.trusted) if is_plain else outcome.reason
+            planned = Outcome(False, outcome.key, reason, outcome.verdict)
+            self._report(call, planned, None, outcome.reason)
             return own[0]
         entry = accepted[-1]
         if entry.old_names:
