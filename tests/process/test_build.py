@@ -60,7 +60,7 @@ def test_pkg_config(root, prefix, tmp_path, compiler):
 
 
 def test_the_cpp_in_the_docs_builds_from_the_installed_headers(root, prefix, tmp_path):
-    page = (root / "docs/c.md").read_text()
+    page = (root / "docs/guide/own-planner.md").read_text()
     (tmp_path / "main.cpp").write_text(page.split("```cpp\n")[1].split("```")[0])
     folder = next(prefix.rglob("libplankey.so")).parent
     flags = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{prefix}/include", f"-L{folder}"]

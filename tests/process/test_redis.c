@@ -39,7 +39,7 @@ START_TEST(bad_urls_are_refused_without_their_passwords) {
 }
 END_TEST
 
-/* The commands and keys that docs/deployment.md lists. */
+/* The commands and keys that docs/stores.md lists. */
 #define ACCOUNT                                                                                    \
     "user ann on >p@ss/word ~team:* +get +getrange +set +del +strlen +scan +select +eval "         \
     "+pexpire +hget +hincrby\n"

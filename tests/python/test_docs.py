@@ -1,6 +1,7 @@
-"""The Python, C and console examples in the docs run as written, and the links lead somewhere."""
+"""The Python, C and console examples in the docs run as written, and their links and names exist."""
 
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 # Times, dates, and sizes that hold a host's name.
 VARYING = re.compile(
@@ -22,9 +23,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
 def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return each_of([page for page in PAGES if blocks(page, language)])
 
 
 @pytest.fixture
@@ -43,39 +47,19 @@ def run(executable, tmp_path):
 
 @pages_with("python")
 def test_python(run, tmp_path, page):
-    script = "\n".join(blocks(page, "python"))
-    if page.name == "torchrec.md":  # the README's fragment goes on from this page's example
-        script += "import torch.distributed as dist\n"
-        script += "dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)\n"
-        script += "process_group = dist.group.WORLD\n" + blocks(PAGES[0], "py")[0]
-    (tmp_path / "example.py").write_text(script)
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
     run(sys.executable, "example.py")
-
-
-def compile_and_run(run, executable, source):
-    build = executable.parent
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include", f"-Wl,-rpath,{build}"]
-    run("cc", *flags, source, f"-L{build}", "-lplankey", "-o", "example")
-    return run("./example")
 
 
 @pages_with("c")
 def test_c(run, executable, tmp_path, page):
-    if page.name == "c.md":  # its command writes a program's input
-        run("bash", "-c", blocks(page, "console")[0].removeprefix("$ "))
+    run("bash", "-c", blocks(page, "console")[0].splitlines()[0].removeprefix("$ "))  # its input
+    build = executable.parent
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include", f"-Wl,-rpath,{build}"]
     for block in blocks(page, "c"):
         (tmp_path / "example.c").write_text(block)
-        assert compile_and_run(run, executable, "example.c")
-
-
-def test_the_readmes_c_fragment(run, executable, tmp_path):
-    """It takes the place of the calls in the C guide's program."""
-    program = blocks(ROOT / "docs/c.md", "c")[0]
-    start, end = program.index("    plankey_status status ="), program.index("    if (status != ")
-    fragment = blocks(PAGES[0], "cpp")[0].replace("describe(inputs, ", "describe(")
-    middle = f"void *inputs = NULL;\n{fragment}int status = !plan;\n"
-    (tmp_path / "example.c").write_text(program[:start] + middle + program[end:])
-    assert compile_and_run(run, executable, "example.c") == "users is table_wise\n"
+        run("cc", *flags, "example.c", f"-L{build}", "-lplankey", "-o", "example")
+        assert run("./example")
 
 
 @pages_with("console")
@@ -90,14 +74,28 @@ def test_console(run, samples, tmp_path, page):
 
 
 def anchors(page):
+    """A title that comes again gets a number, as on GitHub."""
     titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    plain = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    return {*plain, *(f"{name}-{n}" for name in plain for n in range(1, plain.count(name)))}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_of(PAGES)
 def test_links(page):
     prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@each_of(PAGES)
+def test_names(page):
+    """The names of C and of the Python package, in the text as in the examples."""
+    sources = [*ROOT.glob("include/plankey/*"), *ROOT.glob("src/cmake/*"), ROOT / "CMakeLists.txt"]
+    known = "".join(path.read_text() for path in [*sources, ROOT / "docs/plankey.1"])
+    for name in re.findall(r"\b(?:plankey|PLANKEY)_[^\W_]\w*", page.read_text()):
+        assert re.search(rf"\b{name}\b", known), name
+    for name in re.findall(r"`@?(plankey(?:\.\w+)+)", page.read_text()):
+        if not name.endswith((".h", ".hpp", ".notes")):  # headers, and a field of a plan
+            assert pkgutil.resolve_name(name), name
