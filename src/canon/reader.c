@@ -113,7 +113,6 @@ plankey_status pk_document_read(pk_document *document, pk_span data) {
     }
     if (msgpack_unpack_next(&document->unpacked, data.data, size, &offset) !=
         MSGPACK_UNPACK_SUCCESS) {
-        pk_document_free(document);
         return pk_no_memory(); /* the scan has ruled out every other cause */
     }
     return PLANKEY_OK;

@@ -289,7 +289,8 @@ plankey_status pk_context_pack(plankey_context *context, bool with_key, plankey_
 /* Writes a constraint with its sets as plain arrays, so that JSON can hold it. */
 static void write_source_constraint(plankey_writer *writer, pk_span constraint) {
     pk_document document;
-    if (!pk_error_keep(&writer->error, pk_document_read(&document, constraint))) {
+    if (!pk_writer_ok(writer) ||
+        !pk_error_keep(&writer->error, pk_document_read(&document, constraint))) {
         return;
     }
     const msgpack_object_map *map = &pk_document_root(&document)->via.map;
@@ -332,7 +333,8 @@ static void write_source_option(plankey_writer *writer, const plankey_context *c
                                 size_t index) {
     size_t table = PK_ITEMS(&context->space.tables, size_t)[index];
     pk_document document;
-    if (!pk_error_keep(
+    if (!pk_writer_ok(writer) ||
+        !pk_error_keep(
             &writer->error,
             pk_document_read(&document, pk_values_get(&context->space.options, index)))) {
         return;

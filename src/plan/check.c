@@ -173,6 +173,6 @@ plankey_status pk_plan_check(const plankey_plan *plan, const plankey_context *li
 }
 
 plankey_status plankey_plan_check(const plankey_plan *plan, const plankey_context *limits) {
-PK_NEED(plan, limits);
+    PK_NEED(plan, limits);
     return pk_plan_check(plan, limits, false);
 }

@@ -75,7 +75,7 @@ static struct world {
     unsigned sizes;
     unsigned variants; /* with 1, there are no conditions */
     bool offloading;   /* contexts have a table, which plans keep partly in host memory */
-    bool steady;       /* the planner gives one small plan whatever the size, and not a new, full one */
+    bool steady; /* the planner gives one small plan whatever the size, and not a new, full one */
     origin origins[MOST_PLANS];
     uint64_t max_size;
     int64_t plans_made;
@@ -161,8 +161,9 @@ static plankey_status make_plan(void *user, plankey_plan *plan) {
     PK_TRY(plankey_writer_new(&writer));
     self->own_plan = world.steady ? 1 + (self->key * VARIANTS) + self->variant : ++world.plans_made;
     origin *made = &world.origins[self->own_plan];
-    *made = (origin){self->key, self->variant, made->most && made->least < size ? made->least : size,
-                     made->most > size ? made->most : size};
+    *made =
+        (origin){self->key, self->variant, made->most && made->least < size ? made->least : size,
+                 made->most > size ? made->most : size};
     world.agreed[self->key][self->variant][self->size].planners +=
         self->connection.store == &world.store;
     sim_pause(0.01 * sim_pick(100));
@@ -170,7 +171,8 @@ static plankey_status make_plan(void *user, plankey_plan *plan) {
     plankey_plan_set_producer(plan, number);
     if (world.offloading) {
         plankey_plan_add_table(plan, "t", 1, "whole", "cached", NULL);
-        plankey_plan_add_shard(plan, 0, &(plankey_shard){{8}, {0}, {world.steady ? 1 : size, 1, 0}});
+        plankey_plan_add_shard(plan, 0,
+                               &(plankey_shard){{8}, {0}, {world.steady ? 1 : size, 1, 0}});
     } else {
         plankey_write_nil(writer);
         plankey_plan_set_value(plan, writer);
@@ -195,7 +197,8 @@ static int64_t check_plan(const client *self, const plankey_plan *plan) {
 }
 
 static plankey_outcome plan_once(client *self) {
-    plankey_call_options options = {.size = sizeof options, .explain_seconds = sim_one_in(4), .user = self};
+    plankey_call_options options = {
+        .size = sizeof options, .explain_seconds = sim_one_in(4), .user = self};
     options.condition = world.variants > 1 ? condition : NULL;
     options.record = world.variants > 1 ? record : NULL;
     plankey_context *request =
@@ -215,7 +218,8 @@ static plankey_outcome plan_once(client *self) {
         disturbances == world.disturbances[self->key]) {
         require(!agreed->plan || agreed->disturbances != disturbances || agreed->plan == served,
                 STABLE_PLAN);
-        require(world.steady || (served == self->own_plan) == (outcome == PLANKEY_STORED), OWN_WRITE);
+        require(world.steady || (served == self->own_plan) == (outcome == PLANKEY_STORED),
+                OWN_WRITE);
         agreed->plan = served;
         agreed->disturbances = disturbances;
     }
@@ -266,7 +270,8 @@ static void act(client *self) {
         plan_once(self);
     }
     bool no_cache = status == PLANKEY_INVALID && strstr(plankey_error_message(), "no cache at");
-    require(status == PLANKEY_OK || status == PLANKEY_MISS || status == PLANKEY_STORE || no_cache, CALLS_END);
+    require(status == PLANKEY_OK || status == PLANKEY_MISS || status == PLANKEY_STORE || no_cache,
+            CALLS_END);
 }
 
 static void live(void *user) {
@@ -381,7 +386,8 @@ static void run_schedule(uint64_t seed) {
     unsigned disturbances[KEYS];
     choose_world(seed);
     memcpy(disturbances, world.disturbances, sizeof disturbances);
-    bool had_plan = world.agreed[0][0][0].plan && world.agreed[0][0][0].disturbances == disturbances[0];
+    bool had_plan =
+        world.agreed[0][0][0].plan && world.agreed[0][0][0].disturbances == disturbances[0];
     unsigned count = sim_one_in(32) ? MOST_CLIENTS : 2 + sim_pick(5);
     for (unsigned i = 0; i < count; i++) {
         connect_to(&clients[i], &world.store, i, world.max_size);

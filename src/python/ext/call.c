@@ -48,3 +48,9 @@ PyObject *pk_py_end_call(plankey_status status, plankey_result *result,
     plankey_result_free(result);
     return value;
 }
+
+PyObject *pk_py_take_bytes(plankey_status status, plankey_bytes *bytes) {
+    PyObject *copy = pk_py_check(status) == 0 ? pk_py_from_bytes(pk_bytes_span(bytes)) : NULL;
+    plankey_bytes_free(bytes);
+    return copy;
+}

@@ -45,9 +45,3 @@ PyObject *pk_py_from_bytes(pk_span bytes) {
     return bytes.data ? PyBytes_FromStringAndSize(bytes.data, (Py_ssize_t)bytes.size)
                       : Py_NewRef(Py_None);
 }
-
-PyObject *pk_py_take_bytes(plankey_status status, plankey_bytes *bytes) {
-    PyObject *copy = pk_py_check(status) == 0 ? pk_py_from_bytes(pk_bytes_span(bytes)) : NULL;
-    plankey_bytes_free(bytes);
-    return copy;
-}
