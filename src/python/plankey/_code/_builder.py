@@ -114,7 +114,7 @@ class IdentityBuilder(Uses):
             self.entries[f"os.environ[{name}]"] = digest(os.environ[name])
         # A class's methods lead to much that they never run, so those go by their names.
         called = [item for item in self.reached.values() if not isinstance(item, type)]
-        for name, function in _settings.Survey(called, ()).calls.items():
+        for name, function in _settings.Survey(called, (), for_calls=True).calls.items():
             if _outside.FILES.match(name):
                 what = f"what {name.removeprefix('builtins.')} gives"
                 self.refuse(function.__qualname__, what, under_hook=bool(self._codes[True]))

@@ -21,6 +21,9 @@ _MAX_FUNCTIONS = 2000
 _ENTRY_POINTS = ("__new__", "__init__", "__post_init__", "__call__", "__enter__", "__getattr__")
 _ENTRY_POINTS += ("__getattribute__", "__getitem__", "__iter__")  # type: ignore[assignment]
 
+# It keeps all its options in one place, and has hundreds of tables that never change.
+_PANDAS_OPTIONS = "pandas._config.config", "_global_config"
+
 # These show a run, and decide nothing in it.
 _DISPLAYS = ("plankey", "rich", "loguru", "structlog", "absl.logging")
 
@@ -62,7 +65,10 @@ def _functions(member: Any) -> Iterator[FunctionType]:
 class Survey:
     """Starts at a library's functions, and at the members of its classes that have these names."""
 
-    def __init__(self, starts: Iterable[Any], names: Collection[str]) -> None:
+    def __init__(
+        self, starts: Iterable[Any], names: Collection[str], *, for_calls: bool = False
+    ) -> None:
+        self._for_calls = for_calls
         self.settings: dict[str, dict[str, None]] = {}
         """For each module that was reached, the paths to the data in it that may be read."""
 
@@ -86,6 +92,9 @@ class Survey:
     def _read(self, function: FunctionType, cls: type | None) -> None:
         self._function = function
         names, module = _names(function.__code__), _libraries.module_of(function)
+        if module.startswith("pandas.") and not self._for_calls:
+            self.settings.setdefault(_PANDAS_OPTIONS[0], {})[_PANDAS_OPTIONS[1]] = None
+            return
         self._look_in(module, function.__globals__, names, set())
         if "open" in names and "open" not in function.__globals__:
             self.calls.setdefault("builtins.open", function)
