@@ -30,6 +30,10 @@ LIBRARIES = {
     "def it(): return int(t.set_index('k').loc['b', 'n'] + t['n'].sum())",
     "pandas option": "import pandas as pd\npd.set_option('display.precision', $)\n"
     "def it(): return pd.get_option('display.precision')",
+    "pandas query": "import pandas as pd\nN = $\nt = pd.DataFrame({'n': [0, 1, 2]})\n"
+    "def it(): return len(t.query('n < @N'))",
+    "gradient": "import torch\nw = torch.ones(1); w.grad = torch.full([1], $.0)\n"
+    "def it(): return float(w.grad)",
     "pydantic model": "import pydantic\nclass M(pydantic.BaseModel):\n n: int = 0\n"
     " @pydantic.field_validator('n')\n def twice(cls, n): return 2 * n\n"
     "m = M(n=$)\ndef it(): return m.model_dump()['n']",
@@ -127,6 +131,9 @@ HANDED_ON = [
     "return json.dumps(self, default=vars)",
     "return self.args == argparse.Namespace(n=1, run='a')",
     "return self.args._get_kwargs()",
+    "a = self.args; return '{a}'.format(**locals())",
+    "import contextlib, io\n  with contextlib.redirect_stdout(out := io.StringIO()):\n"
+    "   print(self.args)\n  return out.getvalue()",
     "match self:\n   case Part(args=a): return str(a)",
 ]
 CASES = LIBRARIES | CONFIGS
@@ -136,8 +143,8 @@ CASES |= {
     for body in HANDED_ON
 }
 
-# The first three are slow to import, and the last shares its globals with the case before it.
-SLOW = ("autocast", "graph", "spline", "gin query")
+# The first four are slow to import, and the last shares its globals with the case before it.
+SLOW = ("autocast", "gradient", "graph", "spline", "gin query")
 
 TRAINER = """
 import argparse
@@ -282,6 +289,8 @@ def test_what_no_watcher_would_see_is_unknown(source, what):
     [
         "N = $\ndef it(): return eval('N')",
         "import threading\nclass T(threading.Thread): pass\nit = T(); it.n = $",
+        "import threading\ne = threading.Event(); $ == 1 or e.set()\nit = lambda: e.is_set()",
+        "g = (n for n in 'abc'); [next(g) for _ in range($)]\nit = lambda: next(g)",
         "f = open(os.devnull); n = $\ndef it(): return f.read(), n",
     ],
 )

@@ -68,6 +68,18 @@ def read():
     return pathlib.Path("data/a").read_text()
 
 
+def time_by_descriptor():
+    with open("data/a") as file:
+        return os.fstat(file.fileno()).st_mtime
+
+
+def read_inside_descriptor():
+    with unwatched():
+        folder = os.open("data", os.O_RDONLY)
+    os.close(os.open("a", os.O_RDONLY, dir_fd=folder))
+    os.close(folder)
+
+
 READS = {
     "open": (read, edit),
     "numpy": (lambda: np.loadtxt("data/a"), edit),
@@ -82,6 +94,15 @@ READS = {
     "thread": (lambda: in_thread(read), edit),
     "pool": (lambda: in_pool(read), edit),
     "inside a bar": (lambda: list(tqdm((read() for _ in "a"), disable=True)), edit),
+    "a bar's own loop": (
+        lambda: list(tqdm(glob.iglob("data/*"), disable=True)),
+        lambda: edit("data/b"),
+    ),
+    "entries' sizes": (lambda: [item.stat().st_size for item in os.scandir("data")], edit),
+    "permission": (lambda: os.access("data/a", os.X_OK), lambda: os.chmod("data/a", 0o700)),
+    "descriptor": (time_by_descriptor, lambda: os.utime("data/a", (1, 1))),
+    "inside a descriptor": (read_inside_descriptor, edit),
+    "printed variables": (lambda: repr(os.environ), lambda: os.environ.update(KIND="b")),
     "inner watch": (lambda: watched(read), edit),
     "inner hit": (lambda: Watch().digest("file data/a"), edit),
 }
@@ -157,6 +178,11 @@ def hurried():
     return 2
 
 
+def forked_draw():
+    with torch.random.fork_rng(devices=[]):
+        return torch.rand(1)
+
+
 def connect():
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
@@ -176,6 +202,7 @@ def connect():
         (lambda: np.random.rand(), "without a seed"),
         (lambda: np.random.default_rng(), "without a seed"),
         (lambda: torch.nn.Linear(1, 1), "without a seed"),
+        (forked_draw, "without a seed"),
         (uuid.uuid4, "without a seed"),
         (lambda: os.getpid(), "os.getpid"),
         (lambda: subprocess.run("true"), "a child process"),
@@ -195,6 +222,8 @@ def test_what_cannot_be_seen_needs_a_salt(function, what):
     [
         edit,
         lambda: np.save("b", [1]),
+        lambda: torch.save(1, "b"),
+        lambda: safetensors.torch.save_file({"w": torch.ones(1)}, "b"),
         lambda: os.makedirs("b/c"),
         lambda: os.environ.update(KIND="a"),
         lambda: (random.seed(1), random.random()),
@@ -206,6 +235,14 @@ def test_an_effect_is_told_apart_and_no_salt_hides_it(function):
     watch = watched(function)
     assert "planning changes" in watch.refusal(salted=True)
     assert watch.refusal(effects=False) == ""
+
+
+def test_a_salt_does_not_hide_the_file_of_a_database():
+    sqlite3.connect("b").executescript("create table t(n)").connection.close()
+    watch = watched(lambda: sqlite3.connect("b").close())
+    assert holds(watch)
+    sqlite3.connect("b").executescript("insert into t values (1)").connection.close()
+    assert not holds(watch)
 
 
 def test_an_input_that_changes_during_the_run_is_not_stored_under():

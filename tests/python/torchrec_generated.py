@@ -152,6 +152,11 @@ PUT_BACK = {
         "self.loaded = json.loads((DIR / 't').read_text())",
         "part.loaded",
     ),
+    "reference": (
+        "Base.given = lambda s: vars(s).update(a=[1], b=None)",
+        "self.b = self.a",
+        "part.b is part.a",
+    ),
     "new generator": (
         "Base.rng = None",
         "self.rng = numpy.random.default_rng(1); self.rng.random()",
@@ -180,6 +185,12 @@ LOST = {
         "bool(sparse._forward_hooks)",
     ),
     "shared generator": ("random.seed(1)", "random.random()", "random.random()"),
+    "setting": (
+        "torch.set_float32_matmul_precision('highest')",
+        "torch.set_float32_matmul_precision('high')",
+        "[torch.get_float32_matmul_precision(), torch.set_float32_matmul_precision('highest')]",
+    ),
+    "object for the caller": ("Base.last = None", "self.last = lambda: 1", "part.last is None"),
     "torch's generator": ("torch.manual_seed(1)", "torch.rand(1)", "torch.rand(1).item()"),
     "model": (
         "",

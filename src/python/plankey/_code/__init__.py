@@ -10,9 +10,7 @@
 """
 
 from collections.abc import Mapping
-from typing import Any
 
-from plankey._rules import cached_properties
 from plankey._watch import unwatched
 
 from ._builder import IdentityBuilder
@@ -54,15 +52,6 @@ def code(thing: object) -> dict[str, str]:
     return builder.finish().value()
 
 
-class _CallBuilder(IdentityBuilder):
-    def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-        """A cached property that the call fills, as NetworkX's graphs have, is no change."""
-        if lazy := cached_properties(type(thing)):  # type: ignore[arg-type]
-            lazy = lazy.difference(self._results.setdefault(id(thing), [*attributes]))
-            return {name: item for name, item in attributes.items() if name not in lazy}
-        return attributes
-
-
 def identify_call(
     function: object, arguments: Mapping[str, object], before: Identity | None = None
 ) -> Identity:
@@ -71,7 +60,7 @@ def identify_call(
     Arguments count whole, but of `self` only what code reads. To learn what the call changed, take
     the identity again with the first as `before`. Raises UnidentifiedCode beyond a limit.
     """
-    builder = _CallBuilder(watched=True, before=before)
+    builder = IdentityBuilder(watched=True, before=before)
     builder.ignores_writes = True
     with unwatched():
         for name, argument in arguments.items():

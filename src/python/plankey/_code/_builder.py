@@ -101,6 +101,7 @@ class IdentityBuilder(Uses):
             self.texts,
             self._results,
             {key[0] for key in self._seen},
+            {name for _, scan in self.followed for name in scan.sets} - self._readers.keys(),
         )
 
     def _add_settings(self) -> None:
@@ -244,6 +245,9 @@ class IdentityBuilder(Uses):
                 sources.append((cells[use.name], cell_contents(cells[use.name], MISSING)))
             if use.name != "__class__" or use.is_global:
                 pieces += [self._use(use, *source, function, label) for source in sources]
+        for name in _usage.named_in_queries(function.__code__):
+            held = global_of(function, name)
+            pieces.append(self.add_paths(function.__globals__, name, held, {()}))
         # What the code sets counts, so that a run which sets it is seen to change it.
         for is_global, name in sorted(scan.stores) if self.watched else ():
             holder = function.__globals__ if is_global else cells[name]

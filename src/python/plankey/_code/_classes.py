@@ -10,7 +10,7 @@ from typing import Any
 
 from plankey._rules import class_name, is_native_enum
 
-from . import _bytecode, _configs, _libraries, _outside
+from . import _bytecode, _configs, _libraries, _logs, _outside
 from ._objects import Objects
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
@@ -164,6 +164,8 @@ class Classes(Objects):
         if not only_named_members:
             self.treat_as_named(self._overrides(cls), label)
         members = dict(vars(cls))
+        if any(type(_method(members.get(name))) is FunctionType for name in _logs.LEVELS):
+            self.treat_as_named([_logs.READ_BACK], label)
         if issubclass(cls, enum.Enum):
             members = {k: v for k, v in members.items() if _is_enum_code(cls, k, v)}
             values = [(name, _enum_data(item)) for name, item in cls.__members__.items()]

@@ -99,7 +99,8 @@ def contents(thing: Any) -> object:
         return thing.name, getattr(file, "serialized_pb", None)
     if cls.__module__.startswith("omegaconf.") and hasattr(cls, "__len__"):
         keys = thing.keys() if hasattr(cls, "keys") else range(len(thing))
-        return {key: _asked(thing.__getitem__, key) for key in keys}
+        resolved = {key: _asked(thing.__getitem__, key) for key in keys}
+        return resolved, str(thing), thing._metadata.flags, thing._metadata.object_type
     if cls.__module__.startswith("absl.flags.") and cls.__name__ == "FlagValues":
         return dict(sorted(thing.flag_values_dict().items()))
     if cls.__module__.startswith("absl.flags.") and cls.__name__ == "FlagHolder":

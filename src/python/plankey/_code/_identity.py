@@ -64,6 +64,9 @@ class Identity(NamedTuple):
     met: Collection[int] = ()
     """The ids of the mutable objects and the functions that count."""
 
+    outputs: Collection[str] = ()
+    """The attributes that the code sets and never reads, so that they are for its caller."""
+
     def value(self) -> dict[str, str]:
         """The entries. Raises UnidentifiedCode if anything is unknown."""
         if self.unknown:

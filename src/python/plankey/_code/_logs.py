@@ -8,7 +8,11 @@ from types import CodeType
 
 from ._instructions import ATTRIBUTE, GLOBAL, call_at, consumer, decode, nested, ops_of
 
-_LEVELS = frozenset({"debug", "info", "warning", "warn", "error", "exception", "critical"})
+LEVELS = frozenset({"debug", "info", "warning", "warn", "error", "exception", "critical"})
+
+READ_BACK = "what is logged"
+"""Counts as an attribute that code names, if the user's code may get at the text of a log line."""
+
 _JOINS = ("BUILD_STRING", "BUILD_TUPLE", "BINARY_OP", "BINARY_MODULO", "BINARY_ADD", "FORMAT_")
 
 
@@ -17,7 +21,7 @@ def _lines(code: CodeType) -> list[range]:
     """For each statement that prints or logs, the instructions from its arguments to its end."""
     ops, found = ops_of(code), []
     for start, (name, _, value) in enumerate(ops):
-        is_level = name in ATTRIBUTE and value in _LEVELS
+        is_level = name in ATTRIBUTE and value in LEVELS
         back = 5 if ops[start - 1][0].startswith("CALL") else 1  # As in `getLogger(name).info`.
         is_logger = is_level and "log" in str(ops[max(start - back, 0) : start]).lower()
         if not (is_logger or (name in GLOBAL and value == "print")):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import abc
+import concurrent.futures
 import contextlib
 import contextvars
 import copyreg
 import functools
+import io
 import itertools
 import operator
+import queue
 import threading
 import types
 import weakref
@@ -17,7 +20,7 @@ from typing import Any, NamedTuple
 
 from plankey import _core
 from plankey._forms._hooks import has_hook
-from plankey._rules import class_name, is_native_enum, slots_of
+from plankey._rules import cached_properties, class_name, is_native_enum, slots_of
 
 from . import _configs, _libraries, _outside, _settings
 from ._configs import MISSING, WHOLE
@@ -41,6 +44,7 @@ class _Layout(NamedTuple):
 
     native: type
     slots: dict[str, Any]
+    lazy: frozenset[str]
     has_hook: bool
     is_librarys: bool
     is_pickled: bool  # Whether a library's own way to pickle them says what they hold.
@@ -50,9 +54,13 @@ class _Layout(NamedTuple):
 
 
 class Objects(Values):
+    ignores_writes = False
+    """Whether what code only adds to is left out, as it is if effects do not matter."""
+
     def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__(libraries, watched)
         self._layouts: dict[type, _Layout] = {}
+        self._results: dict[int, list[Any]] = {}  # What each cache held before a run, by its id.
         self._called: dict[tuple[int, bool], tuple[str, object]] = {}
 
     @abc.abstractmethod
@@ -78,7 +86,7 @@ class Objects(Values):
         is_mutable = native is object or cls.__hash__ is None or hasattr(native, "is_meta")
         has_contents = _configs.may_have_contents(cls)
         facts = is_hooked, is_librarys, is_pickled, has_contents, is_mutable, is_plain
-        layout = self._layouts[cls] = _Layout(native, slots_of(cls), *facts)
+        layout = self._layouts[cls] = _Layout(native, slots_of(cls), cached_properties(cls), *facts)
         if is_plain:
             self._plain.add(cls)
         return layout
@@ -102,6 +110,9 @@ class Objects(Values):
         pieces: list[str] = []
         if not layout.is_plain and (text := self._unusual(thing, layout, found, pieces, place)):
             return text
+        if layout.lazy:  # A cached property that a run fills is filled again when it is needed.
+            filled = layout.lazy.difference(self._results.setdefault(id(thing), [*found]))
+            found = {name: item for name, item in found.items() if name not in filled}
         found = self.state(thing, found)
         if (is_entry or is_narrow) and len(found) > 1:
             self.add_order(place, found)
@@ -140,7 +151,7 @@ class Objects(Values):
         if self.watched and class_name(cls) == "concurrent.futures.thread.ThreadPoolExecutor":
             return "threads"  # The watcher follows the work that it is handed.
         if handle := _handle_among(cls.__mro__):
-            pieces.append(self.refuse(place, f"a {handle}"))
+            pieces.append(self.refuse(place, f"a {handle}") + self._visible(thing, place))
             return pieces[0] if layout.is_librarys or handle.startswith("unittest") else ""
         if layout.has_contents and (contents := _configs.contents(thing)) is not WHOLE:
             return f"{self.class_text(cls, place)}({self.text(contents, place)})"
@@ -194,6 +205,8 @@ class Objects(Values):
             return self._contents(thing, tuple, place)
         if name.startswith("torch._C.") and hasattr(native, "is_meta"):
             facts = f"{thing.dtype} {list(thing.shape)} {thing.device.type} {thing.requires_grad}"
+            if thing.is_leaf and thing.grad is not None:
+                facts += self.text(thing.grad, f"{place}.grad")
             return facts if thing.is_meta else f"{facts} {self._by_form(thing.detach(), place)}"
         if name == "numpy.ndarray" and not thing.dtype.hasobject:
             data = _core.key(native.tobytes(thing)).hex()
@@ -209,7 +222,28 @@ class Objects(Values):
                 return _core.key(thing).hex()
         if callable(thing) and isinstance(name := getattr(thing, "__name__", None), str):
             return self.refuse(place, f"the native function {name}")
-        return self.refuse(place, f"a {class_name(type(thing))}")
+        return self.refuse(place, f"a {class_name(type(thing))}") + self._visible(thing, place)
+
+    def _visible(self, thing: Any, place: str) -> str:
+        """What can be seen of an object that is refused. A salt stands only for the rest."""
+        cls = type(thing)
+        seen: object = None
+        if not self.watched:
+            return ""
+        if issubclass(cls, threading.Event):
+            seen = thing.is_set()
+        elif issubclass(cls, concurrent.futures.Future):
+            seen = thing._result
+        elif cls is types.GeneratorType and (frame := thing.gi_frame):
+            seen = frame.f_lasti, dict(frame.f_locals)
+        elif self.ignores_writes:
+            return ""
+        elif issubclass(cls, queue.Queue):
+            seen = thing.qsize()
+        elif issubclass(cls, io.IOBase):
+            with contextlib.suppress(OSError, ValueError):  # It is a pipe, or closed.
+                seen = thing.writable() and thing.tell()
+        return self.text(seen, place)
 
 
 def _recipe(thing: Any) -> tuple[object, object, list[list[object]]] | None:

@@ -16,7 +16,8 @@ def _words(text: str) -> frozenset[str]:
 
 UNWATCHABLE = re.compile(
     r"""builtins\.(eval|exec|compile|__import__|breakpoint)$ | importlib\.import_module$
-    | runpy\. | gc\.get | ctypes\. | sys\._(getframe|current) | inspect\.(stack|currentframe)$
+    | runpy\. | linecache\. | gc\.get | ctypes\. | sys\._(getframe|current)
+    | inspect\.(stack|currentframe)$
     | (platform|pwd|grp|_?locale|getpass|_?tracemalloc|syslog|_?signal|atexit)\.""",
     re.VERBOSE,
 )

@@ -11,6 +11,7 @@ from . import _libraries, _usage
 from ._classes import CONSTRUCTORS, Classes
 from ._configs import MISSING, WHOLE, step_into
 from ._instructions import nested
+from ._logs import READ_BACK
 from ._usage import CALLED, LOGGED, WRITTEN, Item, Path
 
 _LISTS_ATTRIBUTES = frozenset({"__dict__", "vars", "dir", "fields", "asdict", "__getattribute__"})
@@ -26,9 +27,6 @@ class _Attribute(NamedTuple):
 
 
 class Reads(Classes):
-    ignores_writes = False
-    """Whether a variable that code only adds to is left out, as it is if effects do not matter."""
-
     def __init__(self, libraries: _libraries.Libraries, watched: bool) -> None:
         super().__init__(libraries, watched)
         self._readers: dict[str, list[FunctionType]] = {}  # The code that names each attribute.
@@ -52,6 +50,7 @@ class Reads(Classes):
             name += f"[{step.key!r}]" if isinstance(step, Item) else f".{step}"
             thing, path = inner, path[1:]
         if path == (LOGGED,) and self.watched:
+            self.when_named(READ_BACK, functools.partial(self.add, name, thing), computed=False)
             return "logged"
         is_plain = thing is MISSING or type(thing).__module__ in _PLAIN
         if path == (WRITTEN,) and self.ignores_writes and is_plain:

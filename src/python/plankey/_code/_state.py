@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -27,6 +28,7 @@ def _torch(torch: Any) -> object:
 
 IMPLICIT: dict[str, Callable[[Any], object]] = {
     "torch": _torch,
+    "numpy": lambda numpy: numpy.geterr(),
     "decimal": lambda decimal: (decimal.getcontext().prec, decimal.getcontext().rounding),
 }
 """What any use of these packages depends on."""
@@ -49,7 +51,20 @@ READERS: dict[str, Callable[[], object]] = {
 }
 """Calls whose results count in their place, where no watcher sees them made."""
 
-TESTS_LEVEL = ("isEnabledFor", "getEffectiveLevel", "level")
+_SWITCH = re.compile(r"(torch(\._C)?|numpy(\._core\.\w+)?|sys|absl\.logging)\.[gs]et(\w+)$")
+
+
+def switch(name: str) -> object:
+    """The plain setting that a library's `get_x()` reads or `set_x(...)` sets, or None."""
+    if not (found := _SWITCH.match(name)) or "allocated" in name or "rng" in name:
+        return None
+    try:
+        return getattr(sys.modules[found[1].removesuffix("._C")], f"get{found[4]}")()
+    except (AttributeError, KeyError, TypeError):  # There is none, or it takes arguments.
+        return None
+
+
+TESTS_LEVEL = ("isEnabledFor", "getEffectiveLevel", "level", "setLevel", "level_debug")
 
 
 def levels(names: Iterable[str]) -> object:

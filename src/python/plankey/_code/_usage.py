@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -49,6 +50,7 @@ LOGGED = "log line"
 
 _ADDS = frozenset({"append", "appendleft", "add", "extend", "insert", "update", "clear"})
 _CHANGES = _ADDS | {"pop", "popitem", "popleft", "remove", "discard", "setdefault", "sort", WRITTEN}
+_FRAME = frozenset({"locals", "vars", "eval", "exec"})
 _TURNS = ("SWAP", "ROT_TWO", "ROT_THREE")  # They come before the store of `a[k] += 1`.
 
 
@@ -123,8 +125,26 @@ def _callee(function: FunctionType, passed: Passed) -> Any:
     return None
 
 
+@functools.lru_cache(maxsize=8192)
+def named_in_queries(code: CodeType) -> list[str]:
+    """The variables that pandas takes from its caller's frame, for `query("n < @limit")`."""
+    texts = [item for item in code.co_consts if type(item) is str]
+    found = re.findall(r"@(\w+)", " ".join(texts)) if {"query", "eval"} & {*code.co_names} else []
+    return found + [name for item in nested(code) for name in named_in_queries(item)]
+
+
+def _is_read_unseen(code: CodeType, variable: str) -> bool:
+    """Whether code may get at a variable of its frame with no instruction that loads it."""
+    ops = ops_of(code)
+    return variable in named_in_queries(code) or any(
+        value != "vars" or not ((call := call_at(ops, index + 1)) and call.arguments)
+        for index, (name, _, value) in enumerate(ops if _FRAME & {*code.co_names} else ())
+        if name in GLOBAL and value in _FRAME
+    )
+
+
 def _paths_of_local(code: CodeType, variable: str, aliases: tuple[str, ...]) -> set[Path]:
-    found = set[Path]()
+    found: set[Path] = {()} if _is_read_unseen(code, variable) else set()
     for index, (name, _, value) in enumerate(ops_of(code)):
         if name in LOCAL and value == variable:
             found |= paths_from(code, index + 1, aliases) if len(aliases) < 4 else {()}
@@ -147,6 +167,8 @@ def paths_of_attribute(code: CodeType, attribute: str) -> frozenset[Path]:
 def paths_of_variable(code: CodeType, index: int) -> frozenset[Path]:
     """How code uses the variable that the instruction `index` loads."""
     ops = ops_of(code)
+    if _is_read_unseen(code, ops[index][2]):
+        return frozenset({()})
     name, _, value = ops[consumer(ops, index + 1)[0]]
     is_tally = name in ("STORE_GLOBAL", "STORE_DEREF") and value == ops[index][2]
     if is_tally and ops[index + 1][0] not in ATTRIBUTE:  # `count += 1`

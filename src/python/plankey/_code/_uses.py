@@ -37,8 +37,8 @@ _PLAIN_BUILTINS = {
     and f"builtins.{name}" not in _outside.COMPUTES_NAMES
 }
 
-# `"{0.name}".format(thing)` reads an attribute.
-FORMATS = ("format", "format_map")
+# `"{0.name}".format(thing)` reads an attribute, and so does pandas' `query("n < @self.limit")`.
+FORMATS = ("format", "format_map", "query", "eval")
 FIELD = re.compile(r"\.(\w+)")
 
 

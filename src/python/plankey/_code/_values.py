@@ -17,7 +17,7 @@ from typing import Any
 from plankey._forms._hooks import has_hook
 from plankey._rules import class_name
 
-from . import _libraries, _outside, _settings, _state
+from . import _libraries, _logs, _outside, _settings, _state
 from ._bytecode import digest
 from ._configs import MISSING
 from ._worklist import Worklist
@@ -152,8 +152,12 @@ class Values(Worklist, abc.ABC):
             if package in _state.IMPLICIT:
                 state = _state.IMPLICIT[package](sys.modules[package])
                 self.entries[f"(the state of {package})"] = digest(repr(state))
+        if name.startswith(("contextlib.redirect_", "logging.StreamHandler")):
+            self.treat_as_named([_logs.READ_BACK], place)
         if is_pure is None and _libraries.module_in(name) in self.libraries.also:
             return name
+        if self.watched and (setting := _state.switch(name)) is not None:
+            self.entry(f"{name}()", setting)
         if name in _state.READERS and not self.watched:
             self.entries[f"{name}()"] = str(_state.READERS[name]())
         elif is_pure is None and self.watched:

@@ -65,6 +65,7 @@ KINDS: dict[str, Callable[[str], bytes | None]] = {
     "file": _by_engine(_core.digest_file),
     "folder": _by_engine(_core.digest_folder),
     "path": _status(),
+    "mode": _status("st_mode", "st_uid", "st_gid"),
     "size": _status("st_size"),
     "status": _status("st_size", "st_mtime_ns", "st_mode"),
     "variable": lambda name: digest_of(
@@ -74,7 +75,7 @@ KINDS: dict[str, Callable[[str], bytes | None]] = {
     "settings": _settings,
 }
 
-PATHS = frozenset({"file", "folder", "path", "size", "status"})
+PATHS = frozenset({"file", "folder", "path", "mode", "size", "status"})
 """The kinds whose subject is a path. A relative one is kept so, and follows the working folder."""
 
 SYSTEM = ("/proc/", "/sys/", "/dev/")

@@ -39,7 +39,7 @@ def _moved_away(path: object) -> None:
 _AUDITED: dict[str, Callable[..., None]] = {
     "open": _files.opened,
     "os.listdir": functools.partial(_files.read, "folder"),
-    "os.scandir": functools.partial(_files.read, "folder"),
+    "os.scandir": _files.scanned,
     "os.mkdir": _files.made_folder,
     "tempfile.mkdtemp": _files.made_temporary,
     "tempfile.mkstemp": _files.made_temporary,
@@ -67,7 +67,7 @@ _AUDITED: dict[str, Callable[..., None]] = {
         ],
         _uses("a socket"),
     ),
-    "sqlite3.connect": _uses("a database"),
+    "sqlite3.connect": _files.connected,
     "ctypes.dlopen": _uses("a native library"),
     "builtins.input": _uses("the terminal's input"),
 }
@@ -167,6 +167,7 @@ def _imported(real: Any, name: str, /, *args: Any) -> Any:
 
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")
+_SAFETENSORS = ("safetensors", "safetensors.torch", "safetensors.numpy")
 _DATES = ("localtime", "gmtime", "ctime", "strftime")
 _COLLECTIVES = """all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all barrier
     all_to_all_single broadcast broadcast_object_list gather gather_object irecv isend new_group
@@ -176,7 +177,7 @@ _COLLECTIVES = """all_gather all_gather_into_tensor all_gather_object all_reduce
 _PLAIN_OS = frozenset(
     """open close read write lseek fstat fsync fspath isatty strerror listdir scandir mkdir remove
     unlink rmdir rename replace link symlink truncate ftruncate chmod chown utime putenv unsetenv
-    get_terminal_size sched_yield""".split()  # noqa: SIM905
+    get_terminal_size sched_yield dup""".split()  # noqa: SIM905
 )
 
 _HANDLERS: dict[str, Handler] = {
@@ -185,12 +186,15 @@ _HANDLERS: dict[str, Handler] = {
         for name, item in vars(os).items()
         if type(item) is types.BuiltinFunctionType and name not in _PLAIN_OS and name[0] != "_"
     },
-    **dict.fromkeys(("os:stat", "os:lstat", "os:access", "os:readlink"), _files.examined),
+    **{f"os:{name}": _files.examined for name in ("stat", "lstat", "fstat", "access", "readlink")},
+    "os:open": _files.opened_inside,
     # Some releases of Python hold those in a class.
     **dict.fromkeys(("pathlib:_NormalAccessor.stat", "glob:_StringGlobber.lstat"), _files.examined),
     "os:_Environ.__getitem__": _before(lambda _, name: _read("variable", os.fsdecode(name))),
-    "os:_Environ.__iter__": _before(lambda _: _read("variable", "*")),
-    "os:_Environ.__len__": _before(lambda _: _read("variable", "*")),
+    **dict.fromkeys(
+        [f"os:_Environ.__{verb}__" for verb in ("iter", "len", "repr")],
+        _before(lambda _: _read("variable", "*")),
+    ),
     **{":".join(name.rsplit(".", 1)): _fact(name) for name in FACTS},
     **{f"time:{name}{unit}": _timed for name in _CLOCKS for unit in ("", "_ns")},
     "timeit:default_timer": _timed,
@@ -207,8 +211,15 @@ _HANDLERS: dict[str, Handler] = {
     },
     "torch.cuda:_lazy_init": _before(_uses("a GPU")),
     **{f"torch.distributed:{name}": _before(_collective) for name in _COLLECTIVES.split()},
+    # These open a file outside Python.
     **dict.fromkeys(
-        [f"safetensors{part}:safe_open" for part in ("", ".torch", ".numpy")], _files.read_natively
+        [f"{module}:safe_open" for module in _SAFETENSORS],
+        _before(lambda path, *more: _files.read("file", path)),
+    ),
+    **dict.fromkeys(
+        [f"{module}:serialize_file" for module in _SAFETENSORS]
+        + ["torch.serialization:_open_zipfile_writer_file.__init__"],
+        _before(lambda _, path, *more: _files.write(path)),
     ),
     "threading:Thread.start": _started,
     "concurrent.futures.thread:ThreadPoolExecutor.submit": _submitted,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import CodeType
@@ -12,10 +13,11 @@ from plankey._origin import is_users_file, is_users_module
 from . import _scope
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty")
-_TESTS = frozenset(
-    """exists lexists isfile isdir islink is_file is_dir is_symlink realpath _joinrealpath resolve
-    """.split()  # noqa: SIM905
-)
+_TESTS = """exists lexists isfile isdir islink is_file is_dir is_symlink realpath _joinrealpath
+    resolve readlink"""
+
+# The kind of condition for a function that uses only a part of a file's status.
+_ASKS = dict.fromkeys(_TESTS.split(), "path") | {"getsize": "size", "access": "mode"}
 
 
 def _text(path: Any) -> str | None:
@@ -76,16 +78,45 @@ def examined(real: Any, /, path: Any, *args: Any, **kwargs: Any) -> Any:
         if frame.f_code.co_name in ("stat", "lstat") and frame.f_back:  # A method of a path.
             frame = frame.f_back
         asker = "" if _scope.is_users(frame) else frame.f_code.co_name
-        is_test = asker in _TESTS or real.__name__ in ("access", "readlink")
-        read("path" if is_test else "size" if asker == "getsize" else "status", path)
+        kind = _ASKS.get(real.__name__) or _ASKS.get(asker, "status")
+        read(kind, path if asker else _by_descriptor(path, kwargs.get("dir_fd")))
     return real(path, *args, **kwargs)
 
 
-def read_natively(real: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For a library's function that opens the file, its first argument, outside Python."""
-    for path in (*args, *kwargs.values())[:1]:
-        read("file", path)
-    return real(*args, **kwargs)
+def _by_descriptor(path: Any, folder: int | None) -> Any:
+    """The path that the user's code means by a descriptor, or by a name inside one."""
+    with _scope.unwatched(), contextlib.suppress(OSError, TypeError):
+        if type(path) is int and path > 2:
+            return os.readlink(f"/proc/self/fd/{path}")
+        if folder is not None:
+            return os.path.join(os.readlink(f"/proc/self/fd/{folder}"), os.fsdecode(path))
+    return path
+
+
+def opened_inside(real: Any, /, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+    """For `os.open`, whose audit event leaves out `dir_fd`."""
+    if _scope.thread.watches and "dir_fd" in kwargs and _scope.is_users(_scope.caller()):
+        opened(_by_descriptor(path, kwargs["dir_fd"]), None, flags)
+    return real(path, flags, *args, **kwargs)
+
+
+def scanned(path: Any) -> None:
+    """An entry from `os.scandir` gives its size and times with no further event."""
+    read("folder", path)
+    if _scope.is_users(_scope.caller()) and (folder := _text("." if path is None else path)):
+        with _scope.unwatched():
+            names = os.listdir(folder) if os.path.isdir(folder) else []
+        for watch in _scope.watches():
+            for name in names if not watch.identity or "stat" in watch.identity.names else ():
+                watch.read("status", os.path.join(folder, name))
+
+
+def connected(path: Any) -> None:
+    """SQLite may also attach other files and write, so this is only a part of what it uses."""
+    _scope.note_unseen("a database")
+    if name := _text(path):
+        read("file", name)
+        read("file", f"{name}-wal")
 
 
 def executed(code: object) -> None:

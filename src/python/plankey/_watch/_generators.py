@@ -96,6 +96,7 @@ def _used(name: str, seeds: bool, real: Any, /, *args: Any, **kwargs: Any) -> An
 
 def is_making_a_seeded_one() -> bool:
     """Whether the caller is in NumPy's `RandomState(seed)`, which draws entropy and drops it."""
+    from plankey._code._configs import step_into
     from plankey._code._instructions import ATTRIBUTE, KNOWN_PYTHON, call_at, decode, ops_of
 
     frame = _scope.caller()
@@ -107,14 +108,26 @@ def is_making_a_seeded_one() -> bool:
     calls = (call_at(ops, at + 1) for at, op in enumerate(ops[:now]) if op[2] == "RandomState")
     for call in calls:
         if call and now < call.end and len(call.arguments) == 1 and (op := call.arguments[0]):
-            variables = frame.f_globals | dict(frame.f_locals)
-            seed = op[2] if op[0] == "LOAD_CONST" else variables.get(op[2])
-            return op[0] not in ATTRIBUTE and type(seed) is int
+            start = end = next(at for at, other in enumerate(ops) if other is op)
+            while ops[start][0] in ATTRIBUTE:
+                start -= 1
+            name, _, value = ops[start]
+            seed = (
+                value if name == "LOAD_CONST" else {**frame.f_globals, **frame.f_locals}.get(value)
+            )
+            for step in ops[start + 1 : end + 1]:
+                seed = step_into(seed, step[2])
+            return type(seed) is int
     return False
 
 
 def handlers() -> dict[str, Handler]:
-    found: dict[str, Handler] = {"torch:manual_seed": functools.partial(_used, "torch", True)}
+    # Code that saves PyTorch's state and puts it back, as `fork_rng` does, may draw in between.
+    found: dict[str, Handler] = {
+        f"{module}:{member}": functools.partial(_used, "torch", member == "manual_seed")
+        for module in ("torch", "torch.random")
+        for member in ("manual_seed", "initial_seed", "get_rng_state")
+    }
     for name in ("random", "numpy.random"):
         for member, item in vars(sys.modules[name]).items() if is_loaded(name) else ():
             owner = type(getattr(item, "__self__", None)).__name__

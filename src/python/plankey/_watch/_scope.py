@@ -45,12 +45,19 @@ def watches() -> list[Watch]:
     frame: FrameType | None = sys._getframe(1) if found else None
     while frame is not None and not is_users(frame):
         module = str(frame.f_globals.get("__name__"))
-        if module in _HOUSEKEEPING or module.partition(".")[0] in _HOUSEKEEPING:
+        is_housekeeping = module in _HOUSEKEEPING or module.partition(".")[0] in _HOUSEKEEPING
+        if is_housekeeping and not _runs_work(module, frame.f_code.co_name):
             return []
         if module == "plankey._watch._watch" and frame.f_code.co_name == "inside":
             break
         frame = frame.f_back
     return found
+
+
+def _runs_work(module: str, function: str) -> bool:
+    """Whether this is where a progress bar runs the work that it shows, as in `tqdm(glob(...))`."""
+    is_loop = function in ("__iter__", "track", "inner", "wrapper") or ".contrib" in module
+    return is_loop and module.startswith(("tqdm", "rich"))
 
 
 def is_users(frame: FrameType) -> bool:

@@ -45,7 +45,7 @@ class _Half:
                     self.watch.changed += self._code.identity.changes(self._code.again())
             if reason := self.watch.refusal(salted=salted):
                 raise Unstorable(reason)
-            return self._before.changes(space, self.watch.recorded())
+            return self._before.changes(space, self.watch.recorded(), self._code.identity.outputs)
 
 
 class Watched:

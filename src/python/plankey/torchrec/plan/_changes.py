@@ -31,6 +31,7 @@ from ._texts import Texts, UnknownText, revealed
 
 _MAX_OBJECTS = 100_000
 _MAX_DEPTH = 8
+_REFERENCE = "reference"
 
 # They run around the search, or are inputs that it must leave alone.
 _NOT_OWN = ("_callbacks", "_storage_reservation", "_topology", "_constraints")
@@ -145,10 +146,16 @@ class Snapshot:
             for kind, thing, now in undo:
                 kind.put(thing, now)
 
-    def changes(self, space: list[Any], sources: Iterable[str]) -> list[Any]:
-        """Raises Unstorable for a change that cannot be put back. `sources` are conditions."""
+    def changes(
+        self, space: list[Any], sources: Iterable[str], outputs: Collection[str]
+    ) -> list[Any]:
+        """Raises Unstorable for a change that cannot be put back.
+
+        sources: the conditions. outputs: the attributes that the search sets and never reads.
+        """
         names = {text for o in space for text in (o.fqn, o.sharding_type, o.compute_kernel)}
-        writer = _Writer(Texts([*names, *self._names, *AUDIT.names], sources))
+        paths = {number: found[0] for number, found in self._objects.items()}
+        writer = _Writer(Texts([*names, *self._names, *AUDIT.names], sources), paths, outputs)
         found = []
         for path, thing, kind, old, new in self._changed():
             if kind is _OBJECT:  # The job gets plain numbers for the times that the search kept.
@@ -192,9 +199,9 @@ class _Scratch(Exception):
 
 
 class _Writer(Codec):
-    def __init__(self, texts: Texts) -> None:
+    def __init__(self, texts: Texts, paths: dict[int, list[Any]], outputs: Collection[str]) -> None:
         super().__init__()
-        self._texts = texts
+        self._texts, self._paths, self._outputs = texts, paths, outputs
 
     def stand_in(self, thing: Any) -> Any:
         cls = type(thing)
@@ -206,8 +213,12 @@ class _Writer(Codec):
     def _checked(self, thing: Any) -> Any:
         return self._texts.hide(thing, self.dump(thing))
 
-    def change(self, thing: Any, kind: _Kind, old: Any, new: Any, path: list[Any]) -> list[Any]:
+    def _path(self, path: list[Any]) -> Any:
         self._texts.require_known([step for step in path if not str(step).isidentifier()])
+        return Codec().dump(path)
+
+    def change(self, thing: Any, kind: _Kind, old: Any, new: Any, path: list[Any]) -> list[Any]:
+        self._path(path)
         if type(thing) in _NUMBERS:
             return [["all", self.dump(new)]]
         if kind is _OBJECT:
@@ -223,12 +234,14 @@ class _Writer(Codec):
 
     def _attributes(self, old: dict[str, Any], new: dict[str, Any]) -> list[Any]:
         stored, lazy = {}, None
-        made = {}  # New generators.
+        made = {}  # New generators, and new references to objects that were there before.
         for name, item in new.items():
             try:
                 if old.get(name, self) is item:
                     continue
-                if type(item) in _GENERATORS.values():
+                if path := self._paths.get(id(item)):
+                    made[name] = [_REFERENCE, self._path(path)]
+                elif type(item) in _GENERATORS.values():
                     made[name] = [class_name(type(item)), self.dump(_NUMBERS[type(item)].get(item))]
                 else:
                     stored[name] = self._checked(item)
@@ -237,7 +250,7 @@ class _Writer(Codec):
             except Unstorable as error:
                 # Something that is loaded on first use is loaded again when it is next needed.
                 is_result = isinstance(error, UnknownText) and not name.startswith("_")
-                if is_result or old.get(name) is not None:
+                if is_result or name in self._outputs or old.get(name) is not None:
                     raise Unstorable(f"{name}: {error}") from None
                 lazy = Unstorable(f"{name}: {error}")
         if lazy and any(type(new[name]) is bool for name in stored):  # It may say "loaded".
@@ -246,7 +259,19 @@ class _Writer(Codec):
         return [["attributes", [stored, gone, made]]] if stored or gone or made else []
 
 
-def _generator(name: str, stored: Any) -> Any:
+def _at(planner: Any, path: Any) -> tuple[Any, _Kind]:
+    thing, kind = planner, _OBJECT
+    for step in Codec().load(path):
+        thing = _owner((vars(thing) if kind is _OBJECT else thing)[step])
+        if (inner := _kind(thing)) is None:
+            raise Unstorable("it changes something that is not a component's own data")
+        kind = inner
+    return thing, kind
+
+
+def _made(planner: Any, name: str, stored: Any) -> Any:
+    if name == _REFERENCE:
+        return _at(planner, stored)[0]
     cls, state = _GENERATORS[name], Codec().load(stored)
     if cls is numpy.random.Generator:
         kinds = {kind.__name__: kind for kind in numpy.random.BitGenerator.__subclasses__()}
@@ -261,16 +286,11 @@ def put_back(planner: Any, changes: Iterable[Any]) -> Callable[[], None]:
     """Gives a function that makes the changes. Raises Unstorable if they do not fit."""
     codec, steps = Codec(), list[Callable[[], object]]()
     for path, how, data in changes:
-        thing, kind = planner, _OBJECT
-        for step in codec.load(path):
-            thing = _owner((vars(thing) if kind is _OBJECT else thing)[step])
-            if (inner := _kind(thing)) is None:
-                raise Unstorable("it changes something that is not a component's own data")
-            kind = inner
+        thing, kind = _at(planner, path)
         if how == "attributes":
             held = {k: v for k, v in vars(thing).items() if k not in data[1]}
             new: Any = held | codec.load_fields(revealed(data[0]))
-            new |= {name: _generator(*made) for name, made in data[2].items()}
+            new |= {name: _made(planner, *made) for name, made in data[2].items()}
         else:
             new = codec.load(revealed(data))
             new = dict(thing) | new if how == "items" else [*thing, *new] if how == "more" else new
