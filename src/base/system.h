@@ -4,6 +4,8 @@
 
 #include "base/buffer.h"
 
+#include <sys/stat.h>
+
 /* Seconds on a clock that never goes back. */
 double pk_clock(void);
 
@@ -21,6 +23,10 @@ unsigned pk_fork_generation(void);
 
 /* The variable's value, or NULL if it is unset or empty. */
 const char *pk_environment(const char *name);
+
+static inline bool pk_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
 /* These return 0 or an errno value, and carry on after a signal. */
 

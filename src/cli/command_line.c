@@ -30,14 +30,10 @@ static size_t count_of(char **argv) {
     return count;
 }
 
-static bool same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 static bool is_own_output(const struct stat *file) {
     struct stat own;
-    return (fstat(STDOUT_FILENO, &own) == 0 && same_file(&own, file)) ||
-           (fstat(STDERR_FILENO, &own) == 0 && same_file(&own, file));
+    return (fstat(STDOUT_FILENO, &own) == 0 && pk_same_file(&own, file)) ||
+           (fstat(STDERR_FILENO, &own) == 0 && pk_same_file(&own, file));
 }
 
 /* `kind` sets the meanings of an argument apart. `content` may be NULL. */
@@ -70,7 +66,7 @@ static plankey_status digest_of_path(const pk_command_line *self, argument at, p
         is_own_output(&info)) {
         return PLANKEY_MISS;
     }
-    if (same_file(&info, &self->context_info)) {
+    if (pk_same_file(&info, &self->context_info)) {
         return digest_of('c', lead_in, NULL, out);
     }
     PK_TRY(plankey_digest_file(path, &content));
@@ -136,7 +132,7 @@ static plankey_status digest_of_argument(const pk_command_line *self, argument a
 static plankey_status digest_of_input(const pk_command_line *self, plankey_key *out) {
     struct stat info;
     bool counts = fstat(STDIN_FILENO, &info) == 0 && S_ISREG(info.st_mode) &&
-                  strcmp(self->context, "-") != 0 && !same_file(&info, &self->context_info);
+                  strcmp(self->context, "-") != 0 && !pk_same_file(&info, &self->context_info);
     return counts ? plankey_digest_file("/dev/stdin", out) : digest_of_text("", out);
 }
 
@@ -193,7 +189,7 @@ static bool context_has_changed(const pk_command_line *self) {
     plankey_key digest;
     look_at_context(self->context, &now, &digest);
     return before->st_mode &&
-           (!same_file(&now, before) || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
+           (!pk_same_file(&now, before) || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
             now.st_mtim.tv_nsec != before->st_mtim.tv_nsec ||
             memcmp(&digest, &self->context_digest, sizeof digest) != 0);
 }

@@ -122,12 +122,28 @@ static plankey_status write_status(int code) {
     return code ? pk_fail_errno(PLANKEY_INVALID, code, "cannot write it") : PLANKEY_OK;
 }
 
+/* The standard stream that `path` stands for, as "-" and /dev/stdout do, or NULL. */
+static FILE *stream_named(const char *path) {
+    FILE *const streams[] = {stdout, stderr};
+    struct stat named;
+    struct stat own;
+    bool is_link = lstat(path, &named) == 0 && S_ISLNK(named.st_mode) && stat(path, &named) == 0;
+    for (size_t i = 0; is_link && i < PK_COUNT(streams); i++) {
+        if (fstat(fileno(streams[i]), &own) == 0 && pk_same_file(&own, &named)) {
+            return streams[i];
+        }
+    }
+    return strcmp(path, "-") == 0 ? stdout : NULL;
+}
+
 static int overwrite(const char *path, pk_span data) {
     struct stat info;
     path_text real;
     path_text staged;
-    if (strcmp(path, "-") == 0) {
-        return pk_write_fully(STDOUT_FILENO, data.data, data.size);
+    /* A stream may lead to a job's log, which must keep what the program has printed so far. */
+    FILE *stream = stream_named(path);
+    if (stream) {
+        return fflush(stream) == 0 ? pk_write_fully(fileno(stream), data.data, data.size) : errno;
     }
     /* A device, a pipe or a link that leads nowhere yet must stay what it is. */
     if (stat(path, &info) == 0 ? !S_ISREG(info.st_mode) : lstat(path, &info) == 0) {

@@ -130,8 +130,7 @@ static int publish(const pk_file_path *from, const pk_file_path *to, const struc
     struct stat found;
     int code = link(from->text, to->text) == 0 ? 0 : errno;
     /* Over NFS, link() may report a failure after it succeeded. */
-    if (code && lstat(to->text, &found) == 0 && found.st_ino == written->st_ino &&
-        found.st_dev == written->st_dev) {
+    if (code && lstat(to->text, &found) == 0 && pk_same_file(&found, written)) {
         return 0;
     }
     /* A file system without hard links may still rename without replacing. */

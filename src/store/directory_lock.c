@@ -74,7 +74,7 @@ static bool still_named(const lock_file *self) {
     struct stat held;
     struct stat named;
     return self->fd >= 0 && fstat(self->fd, &held) == 0 && lstat(self->path.text, &named) == 0 &&
-           held.st_ino == named.st_ino && held.st_dev == named.st_dev;
+           pk_same_file(&held, &named);
 }
 
 plankey_status pk_directory_lock_path(const pk_file_path *path, void **lease) {

@@ -81,6 +81,21 @@ START_TEST(a_plan_that_is_written_reads_back) {
 }
 END_TEST
 
+START_TEST(a_plan_on_standard_output_keeps_its_place_in_the_log) {
+    static const char *const names[] = {"-", "/dev/stdout", "/dev/fd/1"};
+    plankey_plan *plan = load_plan("vectors/general.plan.json");
+    ck_assert_int_eq(chdir(scratch_directory()), 0);
+    ck_assert(freopen("log", "w", stdout) && fputs("before\n", stdout) >= 0);
+    assert_ok(plankey_plan_write(plan, names[_i]));
+    ck_assert(fputs("after\n", stdout) >= 0 && fflush(stdout) == 0);
+    pk_buffer log = read_file("log");
+    ck_assert(strstr(pk_buffer_string(&log), "before\n{\"value\":"));
+    ck_assert(strstr(pk_buffer_string(&log), "}\nafter\n"));
+    pk_buffer_free(&log);
+    plankey_plan_free(plan);
+}
+END_TEST
+
 static plankey_status plan_number(void *user, plankey_plan *plan) {
     char text[16];
     (void)snprintf(text, sizeof text, "%d", *(int *)user);
@@ -163,5 +178,6 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_general_context_is_read_with_its_inputs_and_budgets);
     tcase_add_test(tests, a_plan_that_is_written_reads_back);
+    tcase_add_loop_test(tests, a_plan_on_standard_output_keeps_its_place_in_the_log, 0, 3);
     tcase_add_loop_test(tests, racers_end_with_one_plan_and_the_earlier_pin_stays, 0, 4);
 }
