@@ -44,6 +44,15 @@ plankey_status pk_file_contents(const char *path, pk_buffer *out) {
     return code ? pk_read_failure(code) : PLANKEY_OK;
 }
 
+plankey_status pk_json_require_reader(void) {
+#ifdef PK_HAVE_JANSSON
+    return PLANKEY_OK;
+#else
+    return pk_invalid(NULL,
+                      "this plankey was built without Jansson, so it reads msgpack and no JSON");
+#endif
+}
+
 plankey_status pk_file_to_msgpack(pk_buffer *data, pk_file_format format, bool layout) {
     if (data->size == 0) {
         return pk_invalid(NULL, "it is empty");
@@ -58,9 +67,7 @@ plankey_status pk_file_to_msgpack(pk_buffer *data, pk_file_format format, bool l
 #ifdef PK_HAVE_JANSSON
     return pk_json_to_msgpack(data, layout);
 #else
-    (void)layout;
-    return pk_invalid(NULL,
-                      "this plankey was built without Jansson, so it reads msgpack and no JSON");
+    return pk_json_require_reader();
 #endif
 }
 

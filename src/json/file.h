@@ -18,6 +18,9 @@ plankey_status pk_read_failure(int code);
 /* Appends a file's bytes, or those of standard input for "-". Errors do not name the file. */
 plankey_status pk_file_contents(const char *path, pk_buffer *out);
 
+/* An error in a library that was built without Jansson. */
+plankey_status pk_json_require_reader(void);
+
 /* Replaces a file's bytes with one msgpack value, which need not be canonical. With PK_FILE_ANY,
  * their first byte tells the format. `layout` is as for pk_json_to_msgpack. */
 plankey_status pk_file_to_msgpack(pk_buffer *data, pk_file_format format, bool layout);

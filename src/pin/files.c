@@ -74,6 +74,9 @@ static path_text folder_of(const char *path) {
 static int make_folders(const char *path) {
     path_text folder = folder_of(path);
     int code = 0;
+    if (strcmp(folder.text, path) == 0) {
+        return EISDIR;
+    }
     for (char *slash = folder.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         code = mkdir(folder.text, 0777) == 0 || errno == EEXIST ? 0 : code ? code : errno;
@@ -289,6 +292,7 @@ plankey_status pk_pin_prepare(const char *path, const plankey_cache *cache) {
                        "the pin %.300s does not exist, and the mode require does not make one",
                        path);
     }
+    PK_TRY(pk_in_pin(path, pk_json_require_reader()));
     int code = *path ? make_folders(path) : EINVAL;
     return pk_in_pin(path,
                      code ? pk_fail_errno(PLANKEY_INVALID, code,

@@ -150,12 +150,18 @@ def test_a_parent_embeds_it_without_options_and_exports_its_own_library(root, tm
     needed = run("readelf", "-d", embedded / "libplankey.so")
     assert "hiredis" not in needed and "jansson" not in needed
 
-    library, out = ctypes.CDLL(str(embedded / "libplankey.so")), ctypes.byref(ctypes.c_void_p())
+    library = ctypes.CDLL(str(embedded / "libplankey.so"))
+    context, cache, out = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.byref(ctypes.c_void_p())
     library.plankey_error_message.restype = ctypes.c_char_p
     (packed := tmp_path / "context.msgpack").write_bytes(msgpack.packb(general))
-    assert library.plankey_context_read(bytes(packed), out) == 0
+    assert library.plankey_context_read(bytes(packed), ctypes.byref(context)) == 0
     assert library.plankey_plan_read(bytes(root / "tests/vectors/small.pin.json"), out) != 0
     assert b"built without Jansson" in library.plankey_error_message()
+    assert library.plankey_cache_open(bytes(tmp_path / "cache"), None, ctypes.byref(cache)) == 0
+    planned, pin = [], bytes(tmp_path / "pin.json")
+    planner = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: planned.append(True) or 0)
+    assert library.plankey_pin_run(pin, cache, context, planner, None, None, None, None) != 0
+    assert b"built without Jansson" in library.plankey_error_message() and not planned
 
     run("cmake", "--install", tree, "--prefix", tmp_path / "alone")
     assert not list((tmp_path / "alone").rglob("*plankey*"))

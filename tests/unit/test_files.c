@@ -77,6 +77,8 @@ START_TEST(a_plan_that_is_written_reads_back) {
     assert_ok(plankey_plan_write(first, "link"));
     ck_assert_int_eq(access("target", R_OK), 0);
     assert_error(plankey_plan_write(first, "plan/inside"), PLANKEY_INVALID, "", "cannot write it");
+    assert_error(plankey_plan_write(first, "out/"), PLANKEY_INVALID, "", "Is a directory");
+    ck_assert_int_ne(access("out", F_OK), 0);
     plankey_plan_free(first);
 }
 END_TEST
