@@ -83,7 +83,7 @@ def test_leases_need_no_scripts_and_a_repair_says_that_it_does(cli, caplog):
         assert f"pid {os.getpid()}" in caplog.text and not server.ask("KEYS", "*:lease")
         store.write(store.names()[0], b"junk")
         done = cli("verify", "--repair", "--cache", store.url, status=1)
-        assert "'eval'" in done.stderr and "that an account needs" in done.stderr
+        assert "'eval'" in done.stderr and "docs/stores.md lists the commands" in done.stderr
 
 
 @pytest.mark.parametrize("password", [True, False])

@@ -41,7 +41,7 @@ plankey_status pk_redis_expect(const redisReply *reply, int type) {
     }
     if (pk_redis_is_error(reply, "NOPERM")) {
         return pk_fail(PLANKEY_STORE,
-                       "the server refused: %.*s; plankey's guide to deployment lists the commands "
+                       "the server refused: %.*s; plankey's docs/stores.md lists the commands "
                        "that an account needs",
                        PK_SPAN_ARGS(pk_redis_text(reply)));
     }
