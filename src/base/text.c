@@ -168,6 +168,14 @@ void pk_decimal_encode(uint8_t *magnitude, size_t size, char *out) {
     }
 }
 
+void pk_print_dims(pk_buffer *out, const int64_t *values, size_t dims) {
+    pk_buffer_puts(out, "[");
+    for (size_t i = 0; i < dims; i++) {
+        pk_buffer_printf(out, "%s%" PRId64, i ? ", " : "", values[i]);
+    }
+    pk_buffer_puts(out, "]");
+}
+
 /* Replaces the locale's decimal separator, which may take several bytes, with a point. */
 static void use_point(char *number) {
     char *separator = number + strspn(number, "-0123456789");

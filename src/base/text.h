@@ -32,6 +32,9 @@ bool pk_hex_decode(const char *hex, size_t size, uint8_t *out);
  * as many as the number needs. */
 void pk_decimal_encode(uint8_t *magnitude, size_t size, char *out);
 
+/* Appends "[1000, 64]". */
+void pk_print_dims(pk_buffer *out, const int64_t *values, size_t dims);
+
 typedef struct pk_short_text {
     char text[40];
 } pk_short_text;

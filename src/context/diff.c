@@ -126,15 +126,12 @@ static void enter_table(const comparison *self, const char *field, size_t side, 
 }
 
 static void add_unmatched_table(const comparison *self, size_t side, size_t index, pk_span table) {
-    pk_buffer text = {0};
-    pk_buffer_puts(&text, "a table of shape ");
-    pk_render_encoded(&text, pk_encoded_field(table, "shape"), PK_FOR_PEOPLE);
+    pk_buffer texts[2] = {0};
+    pk_buffer_puts(&texts[side], "a table of shape ");
+    pk_render_encoded(&texts[side], pk_encoded_field(table, "shape"), PK_FOR_PEOPLE);
     enter_table(self, "tables", side, index);
-    pk_diff_add(self->diff, side ? NULL : pk_buffer_string(&text),
-                side ? pk_buffer_string(&text) : NULL);
+    pk_diff_add_buffers(self->diff, texts);
     pk_diff_leave(self->diff, 0);
-    self->diff->strings.failed |= text.failed;
-    pk_buffer_free(&text);
 }
 
 /* Adds a change for the first table that both contexts have, but in a different order among the
@@ -353,7 +350,6 @@ static plankey_status diff_contexts(plankey_context *a, plankey_context *b, plan
 plankey_status plankey_diff_contexts(plankey_context *a, plankey_context *b, plankey_diff **out) {
     PK_NEED_OUT(out, a, b);
     plankey_context *hidden[2] = {0};
-    *out = NULL;
     plankey_status status = pk_contexts_hidden(a, b, hidden);
     if (status == PLANKEY_OK) {
         status = diff_contexts(hidden[0] ? hidden[0] : a, hidden[1] ? hidden[1] : b, out);

@@ -65,17 +65,11 @@ static bool compare_ints(plankey_diff *diff, const char *name, const int64_t *a,
                          size_t dims, bool list) {
     bool differ = memcmp(a, b, dims * sizeof *a) != 0;
     if (differ && list) {
-        char texts[2][24 * PLANKEY_MAX_DIMS];
-        for (size_t side = 0; side < 2; side++) {
-            int used = 0;
-            for (size_t i = 0; i < dims; i++) {
-                used += snprintf(texts[side] + used, sizeof texts[side] - (size_t)used,
-                                 "%s%" PRId64 "%s", i ? ", " : "[", (side ? b : a)[i],
-                                 i + 1 == dims ? "]" : "");
-            }
-        }
+        pk_buffer texts[2] = {0};
+        pk_print_dims(&texts[0], a, dims);
+        pk_print_dims(&texts[1], b, dims);
         size_t mark = pk_diff_enter(diff, pk_span_of(name));
-        pk_diff_add(diff, texts[0], texts[1]);
+        pk_diff_add_buffers(diff, texts);
         pk_diff_leave(diff, mark);
     }
     return differ;

@@ -138,10 +138,3 @@ void pk_write_shard_fields(plankey_writer *writer, const plankey_shard *shard, s
     plankey_write_string(writer, "storage");
     pk_write_memory(writer, &shard->storage, false);
 }
-
-void pk_print_dims(pk_buffer *out, const int64_t *values, size_t dims) {
-    for (size_t i = 0; i < dims; i++) {
-        pk_buffer_printf(out, "%s%" PRId64, i ? ", " : "[", values[i]);
-    }
-    pk_buffer_puts(out, "]");
-}

@@ -72,7 +72,4 @@ void pk_write_memory(plankey_writer *writer, const plankey_memory *memory, bool 
 /* Writes the entries size, offset and storage into the map that the writer has open. */
 void pk_write_shard_fields(plankey_writer *writer, const plankey_shard *shard, size_t dims);
 
-/* Appends "[1000, 64]". */
-void pk_print_dims(pk_buffer *out, const int64_t *values, size_t dims);
-
 #endif

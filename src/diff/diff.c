@@ -64,6 +64,14 @@ void pk_diff_add(plankey_diff *diff, const char *a, const char *b) {
     pk_buffer_append(&diff->changes, &change, sizeof change);
 }
 
+void pk_diff_add_buffers(plankey_diff *diff, pk_buffer texts[2]) {
+    pk_diff_add(diff, texts[0].size ? pk_buffer_string(&texts[0]) : NULL,
+                texts[1].size ? pk_buffer_string(&texts[1]) : NULL);
+    diff->strings.failed |= texts[0].failed || texts[1].failed;
+    pk_buffer_free(&texts[0]);
+    pk_buffer_free(&texts[1]);
+}
+
 void pk_diff_set_effects(plankey_diff *diff, size_t index, const char *effects) {
     if (index < plankey_diff_count(diff)) {
         PK_ITEMS(&diff->changes, pk_change)[index].effects = keep(diff, effects);

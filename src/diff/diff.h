@@ -43,6 +43,10 @@ static inline void pk_diff_leave(plankey_diff *diff, size_t mark) {
  * value. */
 void pk_diff_add(plankey_diff *diff, const char *a, const char *b);
 
+/* The same for two texts that were built for it, which it frees. An empty one is a side that lacks
+ * the value. */
+void pk_diff_add_buffers(plankey_diff *diff, pk_buffer texts[2]);
+
 /* Sets the text of the effects of the change at `index`. */
 void pk_diff_set_effects(plankey_diff *diff, size_t index, const char *effects);
 

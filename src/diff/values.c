@@ -61,6 +61,9 @@ static void add_change(plankey_diff *diff, pk_span a, pk_span b, const look_alik
     }
     bool skipped = skip_common_start(&objects[0], &objects[1]);
     for (size_t i = 0; i < 2; i++) {
+        if (!sides[i].size) {
+            continue;
+        }
         pk_buffer_puts(&texts[i], skipped ? "..." : "");
         pk_render(&texts[i], &objects[i], diff->notation);
         if (alike) {
@@ -70,11 +73,7 @@ static void add_change(plankey_diff *diff, pk_span a, pk_span b, const look_alik
         }
         pk_document_free(&documents[i]);
     }
-    pk_diff_add(diff, a.size ? pk_buffer_string(&texts[0]) : NULL,
-                b.size ? pk_buffer_string(&texts[1]) : NULL);
-    diff->strings.failed |= texts[0].failed || texts[1].failed;
-    pk_buffer_free(&texts[0]);
-    pk_buffer_free(&texts[1]);
+    pk_diff_add_buffers(diff, texts);
 }
 
 /* What has taken a secret's place is one too, even if only the process that hid the other can tell.
@@ -85,10 +84,7 @@ static void add_secrets(plankey_diff *diff, const pk_span texts[2]) {
         pk_text_quote(&shown[i],
                       pk_is_hidden(texts[i]) ? texts[i] : pk_span_of(pk_hidden(texts[i]).text));
     }
-    pk_diff_add(diff, pk_buffer_string(&shown[0]), pk_buffer_string(&shown[1]));
-    diff->strings.failed |= shown[0].failed || shown[1].failed;
-    pk_buffer_free(&shown[0]);
-    pk_buffer_free(&shown[1]);
+    pk_diff_add_buffers(diff, shown);
 }
 
 static void add_pair(plankey_diff *diff, pk_span a, pk_span b) {

@@ -1,5 +1,6 @@
 #include "plan/tiling.h"
 
+#include "base/text.h"
 #include "plan/boxes.h"
 
 /* Comparing every pair of boxes would take quadratic time, so this works on their corners, with one

@@ -104,7 +104,7 @@ static const pk_shard *most_common(group rest, order *compare) {
 
 static void describe(pk_buffer *out, const pk_shard *shard) {
     pk_buffer_printf(out, "%s ", shard->dtype->name);
-    pk_shape_format(out, shard->shape, shard->ndim);
+    pk_print_dims(out, shard->shape, shard->ndim);
 }
 
 /* Sets the error that says which `ranks` differ from `usual`, and how `odd`, their first, does. */
@@ -127,7 +127,7 @@ static void explain(const pk_shard *usual, const pk_shard *odd, const pk_buffer 
         describe(&text, usual);
     } else if (by_numbers(odd->size, odd->shape, odd->ndim) != 0) {
         pk_buffer_puts(&text, " in the box at ");
-        pk_shape_format(&text, odd->offset, odd->ndim);
+        pk_print_dims(&text, odd->offset, odd->ndim);
     }
     pk_error_format(PK_SPAN_FIELD(NULL, usual->name), "replicas have diverged: %s",
                     pk_buffer_string(&text));

@@ -88,11 +88,3 @@ plankey_status pk_view_init(pk_view *view, const plankey_tensor *tensor) {
     view->data = given.data;
     return PLANKEY_OK;
 }
-
-void pk_shape_format(pk_buffer *out, const int64_t *shape, size_t ndim) {
-    pk_buffer_puts(out, "[");
-    for (size_t i = 0; i < ndim; i++) {
-        pk_buffer_printf(out, "%s%" PRId64, i ? ", " : "", shape[i]);
-    }
-    pk_buffer_puts(out, "]");
-}

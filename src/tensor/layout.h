@@ -36,7 +36,4 @@ typedef struct pk_view {
 
 plankey_status pk_view_init(pk_view *view, const plankey_tensor *tensor);
 
-/* Appends "[3, 4]". */
-void pk_shape_format(pk_buffer *out, const int64_t *shape, size_t ndim);
-
 #endif

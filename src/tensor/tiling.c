@@ -5,6 +5,8 @@
  * a gap and an overlap of equal volume cancel only by a chance of under 2^-55. */
 #include "tensor/fingerprint.h"
 
+#include "base/text.h"
+
 #include <stdlib.h>
 
 static const uint64_t prime = (UINT64_C(1) << 61) - 1;
@@ -80,7 +82,7 @@ static size_t keep_those_at(const pk_shard **shards, size_t count, size_t dim, i
 static plankey_status report(const int64_t *element, size_t ndim, const pk_shard **holders,
                              size_t count) {
     pk_buffer place = {0};
-    pk_shape_format(&place, element, ndim);
+    pk_print_dims(&place, element, ndim);
     if (count < 2) {
         pk_error_format(NULL, "a gap: no rank holds the element %s", pk_buffer_string(&place));
     } else {

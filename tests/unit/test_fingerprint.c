@@ -1,4 +1,5 @@
 #include "base/spread.h"
+#include "base/text.h"
 #include "canon/writer.h"
 #include "support/suite.h"
 #include "support/tensors.h"
@@ -137,7 +138,7 @@ static void first_fault(const dense *whole, const tiling *tiles, pk_buffer *out)
         if (holders != 1) {
             pk_buffer_puts(out, holders ? "overlap: " : "gap: no rank holds ");
             pk_buffer_puts(out, "the element ");
-            pk_shape_format(out, element, whole->ndim);
+            pk_print_dims(out, element, whole->ndim);
         }
     }
 }
