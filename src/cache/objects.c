@@ -108,8 +108,7 @@ plankey_status pk_cache_read_for(plankey_cache *cache, const pk_place *place, co
                                  pk_object *out) {
     pk_interrupt outer = pk_interrupt_swap(
         (pk_interrupt){.asked = call->options.interrupted, .user = call->options.user});
-    *out = (pk_object){.state = PK_EMPTY};
-    plankey_status status = set_state(cache, out, read_whole(cache, place, out));
+    plankey_status status = pk_cache_read(cache, place, PK_READ_WHOLE, out);
     pk_interrupt_swap(outer);
     return status;
 }

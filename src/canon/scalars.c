@@ -98,10 +98,8 @@ plankey_status pk_check_text(pk_span text, const pk_path *path) {
 
 /* Makes a failed check the writer's error, and says whether writing can go on. */
 static bool passes(plankey_writer *writer, plankey_status check) {
-    if (check != PLANKEY_OK) {
-        pk_writer_fail(writer, check);
-    }
-    return check == PLANKEY_OK && pk_writer_ok(writer);
+    pk_writer_check(writer, check);
+    return pk_writer_ok(writer);
 }
 
 void plankey_write_bigint(plankey_writer *writer, bool negative, const void *magnitude,

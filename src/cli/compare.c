@@ -168,7 +168,6 @@ plankey_status pk_cli_diff(pk_cli *cli) {
 }
 
 static void print_explanation(pk_cli *cli, const plankey_key *key, const plankey_explanation *why) {
-    static const char *const findings[] = {"hit", "empty", "differs", "damaged", "unfit"};
     const plankey_diff *diff = plankey_explanation_diff(why);
     pk_buffer *out = &cli->out;
     pk_hex nearest = diff ? pk_key_hex(plankey_explanation_nearest(why)) : (pk_hex){""};
@@ -177,7 +176,7 @@ static void print_explanation(pk_cli *cli, const plankey_key *key, const plankey
         plankey_writer *json = &cli->json;
         plankey_write_map(json);
         pk_report_key(json, "key", key);
-        pk_report_text(json, "finding", pk_span_of(findings[plankey_explanation_finding(why)]));
+        pk_report_text(json, "finding", pk_span_of(pk_finding_name(why)));
         pk_report_text(json, "summary", pk_span_of(plankey_explanation_summary(why)));
         pk_report_key(json, "nearest", plankey_explanation_nearest(why));
         pk_report_changes(json, diff);

@@ -73,7 +73,8 @@ static plankey_status free_on_failure(plankey_status status, plankey_context **c
     return status;
 }
 
-plankey_status pk_context_hidden(plankey_context *context, pk_hider *hider, plankey_context **out) {
+static plankey_status hidden_copy(plankey_context *context, pk_hider *hider,
+                                  plankey_context **out) {
     plankey_bytes *whole = NULL;
     *out = NULL;
     if (!hider->found) {
@@ -89,6 +90,13 @@ plankey_status pk_context_hidden(plankey_context *context, pk_hider *hider, plan
     return free_on_failure(status, out);
 }
 
+plankey_status pk_context_hidden(plankey_context *context, plankey_context **out) {
+    pk_hider hider;
+    pk_hider_init(&hider);
+    pk_context_learn(context, &hider);
+    return pk_hider_finish(&hider, hidden_copy(context, &hider, out));
+}
+
 plankey_status pk_contexts_hidden(plankey_context *a, plankey_context *b, plankey_context *out[2]) {
     plankey_key key;
     pk_hider hider;
@@ -98,8 +106,8 @@ plankey_status pk_contexts_hidden(plankey_context *a, plankey_context *b, planke
     pk_hider_init(&hider);
     pk_context_learn(a, &hider);
     pk_context_learn(b, &hider);
-    plankey_status status = pk_context_hidden(a, &hider, &out[0]);
-    status = status == PLANKEY_OK ? pk_context_hidden(b, &hider, &out[1]) : status;
+    plankey_status status = hidden_copy(a, &hider, &out[0]);
+    status = status == PLANKEY_OK ? hidden_copy(b, &hider, &out[1]) : status;
     return pk_hider_finish(&hider, status);
 }
 
@@ -112,14 +120,11 @@ plankey_status pk_context_hide(plankey_context **context) {
 }
 
 plankey_status pk_context_save(plankey_context *context, plankey_bytes **out) {
-    pk_hider hider;
     plankey_key key;
     plankey_context *hidden = NULL;
     *out = NULL;
     PK_TRY(plankey_context_key(context, &key));
-    pk_hider_init(&hider);
-    pk_context_learn(context, &hider);
-    plankey_status status = pk_hider_finish(&hider, pk_context_hidden(context, &hider, &hidden));
+    plankey_status status = pk_context_hidden(context, &hidden);
     if (status == PLANKEY_OK) {
         status = pk_context_pack(hidden ? hidden : context, hidden, out);
     }

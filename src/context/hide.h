@@ -10,9 +10,9 @@
  * context's key must have been taken. */
 void pk_context_learn(const plankey_context *context, pk_hider *hider);
 
-/* Sets *out to a copy in which the hider's secrets are hidden, or to NULL if it has found none. The
- * copy gives the original's key. */
-plankey_status pk_context_hidden(plankey_context *context, pk_hider *hider, plankey_context **out);
+/* Sets *out to a copy in which its secrets are hidden, or to NULL if it has none. The copy gives
+ * the original's key, which must have been taken. Free it even on failure. */
+plankey_status pk_context_hidden(plankey_context *context, plankey_context **out);
 
 /* The same for two that are to be compared, with the secrets of both. Free them even on failure. */
 plankey_status pk_contexts_hidden(plankey_context *a, plankey_context *b, plankey_context *out[2]);

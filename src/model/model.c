@@ -162,18 +162,17 @@ static plankey_status list_file(plankey_writer *writer, const pk_model_reader *r
 
 plankey_status pk_model_list(const pk_model_request *request, plankey_bytes **out) {
     model self = {.request = request};
-    plankey_writer *writer = NULL;
-    PK_TRY(plankey_writer_new(&writer));
+    plankey_writer writer = {0};
     plankey_status status = open_model(&self);
-    plankey_write_map(writer);
+    plankey_write_map(&writer);
     for (size_t i = 0; status == PLANKEY_OK && i < self.opened; i++) {
-        status = list_file(writer, &self.readers[i]);
+        status = list_file(&writer, &self.readers[i]);
     }
-    plankey_write_end(writer);
+    plankey_write_end(&writer);
     if (status == PLANKEY_OK) {
-        status = pk_writer_finish(writer, out);
+        status = pk_writer_finish(&writer, out);
     }
-    plankey_writer_free(writer);
+    pk_writer_release(&writer);
     close_model(&self);
     return status;
 }

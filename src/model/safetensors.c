@@ -132,9 +132,7 @@ static int by_place(const void *first, const void *second) {
 static plankey_status order_tensors(pk_safetensors *header) {
     pk_safetensor *tensors = PK_ITEMS(&header->tensors, pk_safetensor);
     size_t count = PK_LENGTH(&header->tensors, pk_safetensor);
-    if (count) {
-        qsort(tensors, count, sizeof *tensors, by_place);
-    }
+    pk_buffer_sort(&header->tensors, sizeof *tensors, by_place);
     for (size_t i = 0; i < count; i++) {
         const pk_path *path = PK_FIELD(NULL, tensors[i].name);
         if (tensors[i].start < header->data_size) {

@@ -116,11 +116,8 @@ static plankey_status refuse_secrets(const plankey_plan *plan, const plankey_con
 }
 
 static plankey_status export_hidden(plankey_context *context, plankey_bytes **outline) {
-    pk_hider hider;
     plankey_context *hidden = NULL;
-    pk_hider_init(&hider);
-    pk_context_learn(context, &hider);
-    plankey_status status = pk_hider_finish(&hider, pk_context_hidden(context, &hider, &hidden));
+    plankey_status status = pk_context_hidden(context, &hidden);
     if (status == PLANKEY_OK) {
         status = pk_context_export_outline(hidden ? hidden : context, outline);
     }

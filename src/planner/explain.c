@@ -249,6 +249,11 @@ plankey_finding plankey_explanation_finding(const plankey_explanation *explanati
     return explanation ? explanation->finding : PLANKEY_FINDING_EMPTY;
 }
 
+const char *pk_finding_name(const plankey_explanation *explanation) {
+    static const char *const names[] = {"hit", "empty", "differs", "damaged", "unfit"};
+    return names[explanation->finding];
+}
+
 const char *plankey_explanation_summary(const plankey_explanation *explanation) {
     return explanation ? (const char *)explanation->summary.data : "";
 }

@@ -7,6 +7,9 @@
 
 #include <plankey/explain.h>
 
+/* "hit", "empty", "differs", "damaged" or "unfit". */
+const char *pk_finding_name(const plankey_explanation *explanation);
+
 /* plankey_explain_key and plankey_explain, with their progress reported. `progress` may be NULL. */
 plankey_status pk_explain_key(plankey_cache *cache, const plankey_key *key,
                               const plankey_call_options *options, const pk_progress *progress,

@@ -2,8 +2,7 @@
 #include "ext/core.h"
 
 #include "key/hide.h"
-
-#include <plankey/explain.h>
+#include "planner/explain.h"
 
 /* The text, and a list of (path, a, b, effects). */
 static PyObject *describe_diff(const plankey_diff *diff) {
@@ -67,8 +66,7 @@ static PyObject *diff_contexts(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 /* The finding, the summary, the nearest key and the diff. */
 static PyObject *describe_explanation(const plankey_explanation *explanation) {
-    static const char *const findings[] = {"hit", "empty", "differs", "damaged", "unfit"};
-    const char *finding = findings[plankey_explanation_finding(explanation)];
+    const char *finding = pk_finding_name(explanation);
     const char *summary = plankey_explanation_summary(explanation);
     const plankey_key *nearest = plankey_explanation_nearest(explanation);
     if (!nearest) {
