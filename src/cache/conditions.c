@@ -63,9 +63,7 @@ static plankey_status add(plankey_conditions *conditions, pk_span name, const pl
 
 plankey_status plankey_conditions_add(plankey_conditions *conditions, const char *name,
                                       const plankey_key *digest) {
-    if (!conditions) {
-        return pk_invalid(NULL, "the conditions are NULL");
-    }
+    PK_NEED(conditions);
     /* A failure sticks, so that a callback which ignores it stores nothing without the condition.
      */
     if (conditions->status == PLANKEY_OK) {

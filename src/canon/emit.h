@@ -22,10 +22,6 @@ PK_INLINE bool pk_reserve(pk_buffer *buffer, size_t extra) {
            pk_buffer_grow(buffer, extra);
 }
 
-/* Makes room in the writer for a head and `size` more bytes. On failure the writer has the
- * error. */
-bool pk_emit_reserve(plankey_writer *writer, size_t size);
-
 /* The rare cases of pk_emit_begin: the outermost value, too little room, or a writer that has
  * failed. */
 uint8_t *pk_emit_begin_slowly(plankey_writer *writer, size_t size);

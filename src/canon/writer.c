@@ -153,9 +153,10 @@ void pk_writer_fail(plankey_writer *writer, plankey_status status) {
     fail_here(writer, true, status);
 }
 
-/* The capacity is capped just past the size limit. So a value that outgrows the limit runs out of
- * room and comes here, and pk_emit_begin needs no check of its own. */
-bool pk_emit_reserve(plankey_writer *writer, size_t size) {
+/* Makes room for a head and `size` more bytes. The capacity is capped just past the size limit. So
+ * a value that outgrows the limit runs out of room and comes here, and pk_emit_begin needs no check
+ * of its own. */
+static bool make_room(plankey_writer *writer, size_t size) {
     if (size > PLANKEY_MAX_BYTES || writer->out.size > PLANKEY_MAX_BYTES - size) {
         return pk_error_keep(&writer->error, too_large());
     }
@@ -172,7 +173,7 @@ uint8_t *pk_emit_begin_slowly(plankey_writer *writer, size_t size) {
     if (pk_writer_ok(writer) && writer->depth == 0 && writer->started) {
         pk_writer_fail(writer, pk_invalid(NULL, "a writer holds one value: reset it first"));
     }
-    if (!pk_writer_ok(writer) || !pk_emit_reserve(writer, size)) {
+    if (!pk_writer_ok(writer) || !make_room(writer, size)) {
         return NULL;
     }
     if (writer->depth == 0) {
@@ -337,7 +338,7 @@ void plankey_write_end(plankey_writer *writer) {
         return;
     }
     /* Room for the head to grow, and for the sort to read past the last key. */
-    if (writer->out.capacity - writer->out.size < PK_HEAD_ROOM && !pk_emit_reserve(writer, 0)) {
+    if (writer->out.capacity - writer->out.size < PK_HEAD_ROOM && !make_room(writer, 0)) {
         return;
     }
     const pk_frame *frame = &writer->frames[writer->depth - 1];

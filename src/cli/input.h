@@ -10,8 +10,7 @@
 plankey_status pk_read_value(pk_cli *cli, const char *path, pk_buffer *out);
 plankey_status pk_read_context(pk_cli *cli, const char *path, plankey_context **out);
 
-/* Takes a pin too. `context` may be NULL, and only makes an error more exact. Free *out even if
- * this fails. */
+/* Takes a pin too. `context` may be NULL, and only makes an error more exact. */
 plankey_status pk_read_plan(pk_cli *cli, const char *path, const plankey_context *context,
                             plankey_plan **out);
 

@@ -232,9 +232,8 @@ plankey_status pk_explain_key(plankey_cache *cache, const plankey_key *key,
 
 plankey_status plankey_explain_key(plankey_cache *cache, const plankey_key *key,
                                    const plankey_call_options *options, plankey_explanation **out) {
-    PK_NEED_OUT(out, cache);
-    return key ? pk_explain_key(cache, key, options, NULL, out)
-               : pk_invalid(NULL, "the key is NULL");
+    PK_NEED_OUT(out, cache, key);
+    return pk_explain_key(cache, key, options, NULL, out);
 }
 
 void plankey_explanation_free(plankey_explanation *explanation) {

@@ -146,9 +146,7 @@ static plankey_status open_remote(const char *url, const pk_store_opener *opener
     }
     if (is_redis(url)) {
 #ifdef PK_HAVE_REDIS
-        return pk_redis_open(url,
-                             opener ? (pk_interrupt){opener->interrupted, opener->user, false}
-                                    : (pk_interrupt){0},
+        return pk_redis_open(url, (pk_interrupt){.asked = opener ? opener->interrupted : NULL},
                              out);
 #else
         return pk_invalid(NULL,
@@ -156,7 +154,7 @@ static plankey_status open_remote(const char *url, const pk_store_opener *opener
 #endif
     }
     if (opener) {
-        return opener->open(opener->user, url, out);
+        return opener->open(url, out);
     }
     pk_span scheme = pk_url_scheme(url);
     return pk_invalid(NULL,

@@ -6,11 +6,10 @@
 
 /* Opens a URL whose scheme the library does not know, without contacting anything. */
 typedef struct pk_store_opener {
-    plankey_status (*open)(void *user, const char *url, pk_store *out);
-    void *user;
+    plankey_status (*open)(const char *url, pk_store *out);
 
     /* Polled while any call waits for a Redis server; true ends the wait. May be NULL. */
-    bool (*interrupted)(void *user);
+    bool (*interrupted)(void *unused);
 } pk_store_opener;
 
 /* `url` NULL means the default cache, and `opener` may be NULL. Appends the store's location,

@@ -22,7 +22,7 @@ plankey_status plankey_fingerprint_new(uint32_t rank, plankey_fingerprint **out)
     return PLANKEY_OK;
 }
 
-void pk_fingerprint_truncate(plankey_fingerprint *fingerprint, size_t count) {
+static void keep_first_boxes(plankey_fingerprint *fingerprint, size_t count) {
     for (size_t i = count; i < PK_LENGTH(&fingerprint->shards, pk_shard *); i++) {
         free(PK_ITEMS(&fingerprint->shards, pk_shard *)[i]);
     }
@@ -31,7 +31,7 @@ void pk_fingerprint_truncate(plankey_fingerprint *fingerprint, size_t count) {
 
 void plankey_fingerprint_free(plankey_fingerprint *fingerprint) {
     if (fingerprint) {
-        pk_fingerprint_truncate(fingerprint, 0);
+        keep_first_boxes(fingerprint, 0);
         pk_buffer_free(&fingerprint->shards);
         free(fingerprint);
     }
@@ -200,7 +200,7 @@ plankey_status plankey_fingerprint_merge(plankey_fingerprint *fingerprint, const
         status = merge_boxes(fingerprint, pk_document_root(&document));
     }
     if (status != PLANKEY_OK) {
-        pk_fingerprint_truncate(fingerprint, before);
+        keep_first_boxes(fingerprint, before);
     }
     pk_document_free(&document);
     return status;

@@ -37,9 +37,6 @@ void pk_sum_bytes(pk_shared_sum *sum, const void *data, size_t size, uint64_t of
 plankey_status pk_fingerprint_add_sum(plankey_fingerprint *fingerprint, pk_span name,
                                       const pk_layout *layout, const pk_shared_sum *sum);
 
-/* Forgets all but the first `count` boxes. */
-void pk_fingerprint_truncate(plankey_fingerprint *fingerprint, size_t count);
-
 /* plankey_fingerprint_finish. To `diverged`, unless NULL, it writes the array
  * [name, ranks, message] for each set of replicas in which those ranks differ from the majority. */
 plankey_status pk_fingerprint_finish(const plankey_fingerprint *fingerprint,

@@ -26,7 +26,7 @@ static const pk_dtype dtypes[] = {
     {"uint6", 1},          {"uint7", 1},
 };
 
-plankey_status pk_dtype_find(pk_span name, const pk_dtype **out) {
+static plankey_status find_dtype(pk_span name, const pk_dtype **out) {
     for (size_t i = 0; i < PK_COUNT(dtypes); i++) {
         if (pk_span_equal(name, pk_span_of(dtypes[i].name))) {
             *out = &dtypes[i];
@@ -40,7 +40,7 @@ plankey_status pk_dtype_find(pk_span name, const pk_dtype **out) {
 }
 
 plankey_status pk_layout_init(pk_layout *layout, pk_span dtype, size_t ndim, const int64_t *shape) {
-    PK_TRY(pk_dtype_find(dtype, &layout->dtype));
+    PK_TRY(find_dtype(dtype, &layout->dtype));
     if (ndim > PLANKEY_TENSOR_MAX_DIMS) {
         return pk_invalid(NULL, "%zu dimensions is over the limit of %d", ndim,
                           PLANKEY_TENSOR_MAX_DIMS);

@@ -6,13 +6,11 @@
 
 #include <plankey/tensor.h>
 
+/* Each dtype has one address, so that they compare as pointers. */
 typedef struct pk_dtype {
     const char *name;
     size_t size; /* of an element */
 } pk_dtype;
-
-/* Each dtype has one address, so that they compare as pointers. */
-plankey_status pk_dtype_find(pk_span name, const pk_dtype **out);
 
 /* A dtype and a shape. Its sizes other than 0 multiply to under 2^63 bytes. */
 typedef struct pk_layout {

@@ -117,15 +117,11 @@ static PyObject *convert(const msgpack_object *object, const pk_path *path, bool
     }
 }
 
-PyObject *pk_py_from_object(const msgpack_object *object) {
-    return convert(object, NULL, false);
-}
-
 static PyObject *decode_with(plankey_status (*read)(pk_document *, pk_span), pk_span data) {
     pk_document document;
     plankey_status status = read(&document, data);
-    PyObject *value =
-        status == PLANKEY_OK ? pk_py_from_object(pk_document_root(&document)) : pk_py_raise(status);
+    PyObject *value = status == PLANKEY_OK ? convert(pk_document_root(&document), NULL, false)
+                                           : pk_py_raise(status);
     pk_document_free(&document);
     return value;
 }

@@ -63,10 +63,8 @@ int pk_py_write(plankey_writer *writer, PyObject *value);
 /* The finished value of a writer, as bytes. */
 PyObject *pk_py_writer_bytes(const plankey_writer *writer);
 
-/* Arrays become lists and records plankey.Record. Raises where keys would collapse in Python. */
-PyObject *pk_py_from_object(const msgpack_object *object);
-
-/* The same, from canonical bytes. */
+/* The value of canonical bytes. Arrays become lists and records plankey.Record. Raises where keys
+ * would collapse in Python. */
 PyObject *pk_py_decode(pk_span data);
 
 /* Borrows the contents of a bytes-like object, for as long as the returned object lives. They do

@@ -226,8 +226,7 @@ static plankey_status open_backend(pk_span url, PyObject **out) {
     return status;
 }
 
-static plankey_status open_store(void *user, const char *url, pk_store *out) {
-    (void)user;
+static plankey_status open_store(const char *url, pk_store *out) {
     pk_buffer plain = {0};
     object_store *store = malloc(sizeof *store);
     plankey_status status = store ? plain_url(url, &plain) : pk_no_memory();
@@ -247,11 +246,10 @@ static plankey_status open_store(void *user, const char *url, pk_store *out) {
 }
 
 /* After a planner's own exception, the call still waits to give its lease back. */
-static bool interrupted(void *user) {
+static bool interrupted(void *Py_UNUSED(user)) {
     pk_py_scope scope = pk_py_enter();
     bool stop = scope.type ? !PyErr_GivenExceptionMatches(scope.type, PyExc_Exception)
                            : PyErr_CheckSignals() < 0;
-    (void)user;
     pk_py_leave(scope);
     return stop;
 }
