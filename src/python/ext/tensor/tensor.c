@@ -1,5 +1,5 @@
 /* plankey._tensor: digests of memory that plankey.torch describes. The stub has the signatures. */
-#include "ext/ext.h"
+#include "ext/core.h"
 
 #include "base/text.h"
 #include "ext/tensor/modules.h"
@@ -33,10 +33,44 @@ static int to_address(PyObject *number, void *out) {
     return !PyErr_Occurred();
 }
 
-/* The status of a step in which Python raised. pk_py_check then keeps that exception. */
-static plankey_status python_failed(void) {
-    return pk_fail(PLANKEY_FAILED, "Python raised an exception");
+/* A tensor, and the memory for its shape and strides. */
+typedef struct described {
+    plankey_tensor tensor;
+    numbers shape, strides;
+} described;
+
+/* Reads the tuple (dtype, shape, strides, address). */
+static bool read_described(PyObject *tuple, described *out) {
+    plankey_tensor *tensor = &out->tensor;
+    *tensor = (plankey_tensor){
+        .size = sizeof *tensor, .shape = out->shape.values, .strides = out->strides.values};
+    bool ok = PyArg_ParseTuple(tuple, "sO&O&O&", &tensor->dtype, to_numbers, &out->shape,
+                               to_numbers, &out->strides, to_address, &tensor->data);
+    tensor->ndim = ok ? out->shape.count : 0;
+    return ok;
 }
+
+/* Takes the finished value of a writer as bytes, and releases the writer. */
+static PyObject *take_value(plankey_writer *writer) {
+    PyObject *bytes = pk_py_writer_bytes(writer);
+    pk_writer_release(writer);
+    return bytes;
+}
+
+/* plankey._core.encode_array: the record that stands for an array. */
+static PyObject *encode_array(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    described array;
+    plankey_writer writer = {0};
+    if (!read_described(arguments, &array)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    plankey_write_tensor(&writer, &array.tensor);
+    PyEval_RestoreThread(thread);
+    return take_value(&writer);
+}
+
+PyMethodDef pk_py_array_functions[] = {{"encode_array", encode_array, METH_VARARGS, NULL}, {0}};
 
 typedef plankey_status visitor(PyObject *item, void *user);
 
@@ -52,7 +86,7 @@ static plankey_status for_each(PyObject *iterable, visitor *visit, void *user) {
         Py_DECREF(item);
     }
     Py_XDECREF(iterator);
-    return PyErr_Occurred() ? python_failed() : status;
+    return PyErr_Occurred() ? pk_py_callback_failed() : status;
 }
 
 typedef struct consumer {
@@ -63,23 +97,17 @@ typedef struct consumer {
 
 static plankey_status consume_piece(PyObject *piece, void *user) {
     const consumer *to = user;
-    plankey_tensor tensor = {.size = sizeof tensor};
-    numbers shape;
-    numbers strides;
+    described given;
     pk_view view;
     if (PyBytes_Check(piece)) {
         size_t size = (size_t)PyBytes_Size(piece);
         to->sink(to->user, (pk_rows){(const uint8_t *)PyBytes_AsString(piece), size, 1, 0});
         return PLANKEY_OK;
     }
-    if (!PyArg_ParseTuple(piece, "sO&O&O&", &tensor.dtype, to_numbers, &shape, to_numbers, &strides,
-                          to_address, &tensor.data)) {
-        return python_failed();
+    if (!read_described(piece, &given)) {
+        return pk_py_callback_failed();
     }
-    tensor.ndim = shape.count;
-    tensor.shape = shape.values;
-    tensor.strides = strides.values;
-    PK_TRY(pk_view_init(&view, &tensor));
+    PK_TRY(pk_view_init(&view, &given.tensor));
     PyThreadState *thread = PyEval_SaveThread();
     plankey_status status =
         to->is_box ? pk_box_add_view(to->user, &view) : pk_view_read(&view, to->sink, to->user);
@@ -91,14 +119,13 @@ static plankey_status consume(PyObject *pieces, pk_sink *sink, void *user) {
     return for_each(pieces, consume_piece, &(consumer){sink, user, false});
 }
 
-static PyObject *encode(PyObject *module, PyObject *arguments) {
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *dtype = NULL;
     PyObject *pieces = NULL;
     numbers shape;
     pk_layout layout;
     pk_sha256 hash;
     uint8_t digest[PLANKEY_KEY_SIZE];
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "sO&O", &dtype, to_numbers, &shape, &pieces) ||
         pk_py_check(pk_layout_init(&layout, pk_span_of(dtype), shape.count, shape.values)) < 0) {
         return NULL;
@@ -110,16 +137,13 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     }
     plankey_writer writer = {0};
     pk_write_hashed_tensor(&writer, &layout, digest);
-    PyObject *encoded = pk_py_writer_bytes(&writer);
-    pk_writer_release(&writer);
-    return encoded;
+    return take_value(&writer);
 }
 
-static PyObject *xxh128(PyObject *module, PyObject *pieces) {
+static PyObject *xxh128(PyObject *Py_UNUSED(module), PyObject *pieces) {
     XXH128_canonical_t digest;
     char hex[(2 * sizeof digest) + 1];
     XXH3_state_t *state = XXH3_createState();
-    (void)module;
     if (!state) {
         return PyErr_NoMemory();
     }
@@ -143,20 +167,18 @@ static void feed_rows(void *update, pk_rows rows) {
     pk_py_leave(scope);
 }
 
-static PyObject *feed(PyObject *module, PyObject *arguments) {
+static PyObject *feed(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *pieces = NULL;
     PyObject *update = NULL;
-    (void)module;
     bool ok = PyArg_ParseTuple(arguments, "OO", &pieces, &update) &&
               pk_py_check(consume(pieces, feed_rows, update)) == 0;
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *same(PyObject *module, PyObject *arguments) {
+static PyObject *same(PyObject *Py_UNUSED(module), PyObject *arguments) {
     void *a = NULL;
     void *b = NULL;
     Py_ssize_t size = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&n", to_address, &a, to_address, &b, &size)) {
         return NULL;
     }
@@ -186,7 +208,7 @@ static plankey_status sum_box(plankey_fingerprint *fingerprint, box_arguments *g
     for (Py_ssize_t i = 0; i < PyList_Size(given->names); i++) {
         PK_TRY(pk_py_to_text(PyList_GetItem(given->names, i), &given->name)
                    ? pk_fingerprint_keep(fingerprint, given->name, fingerprint->rank, &box)
-                   : python_failed());
+                   : pk_py_callback_failed());
     }
     return PLANKEY_OK;
 }
@@ -198,7 +220,7 @@ static plankey_status add_box(PyObject *tuple, void *fingerprint) {
                           &given.pieces) ||
         !PyList_GetItem(given.names, 0) ||
         !pk_py_to_text(PyList_GetItem(given.names, 0), &given.name)) {
-        return python_failed();
+        return pk_py_callback_failed();
     }
     plankey_status status = sum_box(fingerprint, &given);
     if (status != PLANKEY_OK) {
@@ -207,19 +229,17 @@ static plankey_status add_box(PyObject *tuple, void *fingerprint) {
     return status;
 }
 
-static PyObject *export_boxes(PyObject *module, PyObject *arguments) {
+static PyObject *export_boxes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     unsigned rank = 0;
     PyObject *boxes = NULL;
     PyObject *result = NULL;
     plankey_fingerprint *fingerprint = NULL;
     plankey_bytes *part = NULL;
-    (void)module;
     if (PyArg_ParseTuple(arguments, "IO", &rank, &boxes) &&
         pk_py_check(plankey_fingerprint_new(rank, &fingerprint)) == 0 &&
         pk_py_check(for_each(boxes, add_box, fingerprint)) == 0 &&
         pk_py_check(plankey_fingerprint_export(fingerprint, &part)) == 0) {
-        pk_span bytes = pk_bytes_span(part);
-        result = PyBytes_FromStringAndSize(bytes.data, (Py_ssize_t)bytes.size);
+        result = pk_py_from_bytes(pk_bytes_span(part));
     }
     plankey_bytes_free(part);
     plankey_fingerprint_free(fingerprint);
@@ -229,8 +249,8 @@ static PyObject *export_boxes(PyObject *module, PyObject *arguments) {
 static plankey_status merge_part(PyObject *part, void *fingerprint) {
     pk_span bytes;
     PyObject *owner = pk_py_borrow_bytes(part, &bytes);
-    plankey_status status =
-        owner ? plankey_fingerprint_merge(fingerprint, bytes.data, bytes.size) : python_failed();
+    plankey_status status = owner ? plankey_fingerprint_merge(fingerprint, bytes.data, bytes.size)
+                                  : pk_py_callback_failed();
     Py_XDECREF(owner);
     return status;
 }
@@ -260,10 +280,9 @@ static PyObject *finish_merged(const plankey_fingerprint *fingerprint) {
     return result;
 }
 
-static PyObject *finish(PyObject *module, PyObject *parts) {
+static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *parts) {
     PyObject *result = NULL;
     plankey_fingerprint *fingerprint = NULL;
-    (void)module;
     if (pk_py_check(plankey_fingerprint_new(0, &fingerprint)) == 0 &&
         pk_py_check(for_each(parts, merge_part, fingerprint)) == 0) {
         result = finish_merged(fingerprint);
@@ -272,11 +291,10 @@ static PyObject *finish(PyObject *module, PyObject *parts) {
     return result;
 }
 
-static PyObject *digest(PyObject *module, PyObject *tensors) {
+static PyObject *digest(PyObject *Py_UNUSED(module), PyObject *tensors) {
     char hex[PLANKEY_HEX_SIZE];
     pk_span canonical;
     plankey_writer writer = {0};
-    (void)module;
     bool ok = pk_py_write(&writer, tensors) == 0 &&
               pk_py_check(pk_writer_span(&writer, &canonical)) == 0 &&
               pk_py_check(pk_fingerprint_digest(canonical, hex)) == 0;
@@ -284,13 +302,12 @@ static PyObject *digest(PyObject *module, PyObject *tensors) {
     return ok ? PyUnicode_FromString(hex) : NULL;
 }
 
-static PyObject *renames(PyObject *module, PyObject *arguments) {
+static PyObject *renames(PyObject *Py_UNUSED(module), PyObject *arguments) {
     pk_span a;
     pk_span b;
     pk_renames found = {0};
     plankey_writer writer = {0};
     PyObject *result = NULL;
-    (void)module;
     if (PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &a, pk_py_to_bytes, &b) &&
         pk_py_check(pk_renames_find(a, b, &found)) == 0) {
         plankey_write_array(&writer);
@@ -306,24 +323,20 @@ static PyObject *renames(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-static PyObject *comparable(PyObject *module, PyObject *arguments) {
+static PyObject *comparable(PyObject *Py_UNUSED(module), PyObject *arguments) {
     pk_span part;
     pk_span other;
     plankey_writer writer = {0};
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &part, pk_py_to_bytes, &other)) {
         return NULL;
     }
     pk_write_comparable(&writer, part, other);
-    PyObject *result = pk_py_writer_bytes(&writer);
-    pk_writer_release(&writer);
-    return result;
+    return take_value(&writer);
 }
 
-static PyObject *place(PyObject *module, PyObject *name) {
+static PyObject *place(PyObject *Py_UNUSED(module), PyObject *name) {
     pk_buffer text = {0};
     PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace");
-    (void)module;
     if (!bytes) {
         return NULL;
     }
@@ -336,22 +349,19 @@ static PyObject *place(PyObject *module, PyObject *name) {
     return result;
 }
 
-static plankey_status check_signals(size_t done, size_t total) {
-    (void)done;
-    (void)total;
+static plankey_status check_signals(size_t Py_UNUSED(done), size_t Py_UNUSED(total)) {
     pk_py_scope scope = pk_py_enter();
     int failed = PyErr_CheckSignals();
     pk_py_leave(scope);
-    return failed ? python_failed() : PLANKEY_OK;
+    return failed ? pk_py_callback_failed() : PLANKEY_OK;
 }
 
-static PyObject *read_model(PyObject *module, PyObject *arguments) {
+static PyObject *read_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
     char *path = NULL;
     int summed = 0;
     plankey_bytes *tensors = NULL;
     pk_buffer note = {0};
     char hex[PLANKEY_HEX_SIZE];
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "yp", &path, &summed)) {
         return NULL;
     }
