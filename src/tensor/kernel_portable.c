@@ -1,5 +1,7 @@
-/* The kernel for any CPU. */
+/* The kernel for any CPU, and the powers that every kernel uses. */
 #include "tensor/kernel.h"
+
+#include <pthread.h>
 
 #define TARGET
 
@@ -37,4 +39,31 @@ pk_gf pk_sum_portable(const pk_rows *rows, uint64_t position, uint64_t pitch) {
 
 pk_gf pk_gf_multiply(pk_gf a, pk_gf b) {
     return multiply(a, b);
+}
+
+static pk_powers powers;
+
+static void fill_powers(void) {
+    /* The first 16 bytes of the SHA-256 of "fingerprint/1". Its order is 2^128 - 1. */
+    const pk_gf h = {0x15b2c5b361e640d1, 0x060029f2c95761d0};
+    pk_gf power = {1, 0};
+    for (size_t i = 0; i < PK_PAGE_BLOCKS; i++) {
+        power = pk_gf_multiply(power, h);
+        powers.key[i] = power;
+        powers.folded[i] = (pk_gf){power[0] ^ power[1], 0};
+    }
+    for (size_t level = 0; level < PK_LEVELS; level++) {
+        pk_gf step = power;
+        power = (pk_gf){1, 0};
+        for (size_t i = 0; i < PK_COUNT(powers.weight[level]); i++) {
+            powers.weight[level][i] = power;
+            power = pk_gf_multiply(power, step);
+        }
+    }
+}
+
+const pk_powers *pk_powers_get(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_powers);
+    return &powers;
 }
