@@ -35,5 +35,5 @@ PyObject *pk_py_audit(PyObject *Py_UNUSED(module), PyObject *function) {
     PyObject *old = listener;
     listener = function == Py_None ? NULL : Py_NewRef(function);
     Py_XDECREF(old);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
