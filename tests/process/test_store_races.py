@@ -18,7 +18,9 @@ def race(url, count, seconds):
     """Returns how many computed, after checking that all, and the parent, got one result."""
     done = subprocess.run([*RACERS, url, str(count), str(seconds)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert all(line.startswith("waiting for ") for line in done.stderr.splitlines()), done.stderr
+    assert all(line.startswith("plankey: waiting for ") for line in done.stderr.splitlines()), (
+        done.stderr
+    )
     results = [line for line in done.stdout.splitlines() if line != "computed"]
     assert results == [results[0]] * (count + 1)
     return done.stdout.count("computed")

@@ -12,6 +12,7 @@ import pytest
 
 import plankey
 from plankey._code import identify_call
+from plankey._origin import is_users_file
 from plankey._watch import Watch
 
 HEAD = """
@@ -312,6 +313,15 @@ def test_what_only_a_log_line_uses_does_not_count(line, tmp_path):
     source = f"class P(Part):\n def __call__(self):\n  {line}\n  return self.args.n\n"
     source += f"it = P({NARROW['namespace']})"
     assert [call(load(source, run=run), tmp_path)[1] for run in "ab"] == [False, True]
+
+
+@pytest.mark.parametrize(("record", "is_users"), [("dist-info", False), ("egg-info", True)])
+def test_a_library_in_any_folder_on_the_path(record, is_users, tmp_path, monkeypatch):
+    """As `pip install --target` leaves one. A source tree has the other kind of record."""
+    (tmp_path / f"costs-1.0.{record}").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert is_users_file(f"{tmp_path}/costs/model.py") == is_users
+    assert is_users_file(f"{tmp_path}/train.py")
 
 
 def test_a_scope_of_gins_counts(tmp_path):

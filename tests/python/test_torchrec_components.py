@@ -96,8 +96,9 @@ def own_estimator(extra=0, kind=Estimator, **planner):
     return Job(enumerator=enumerator, **planner)
 
 
-def computed(*_):
-    return eval("1")
+# In a module of its own, since all the globals that `eval` could read count.
+exec("def computed(*_): return eval('1')", alone := {"__name__": "alone"})
+computed = alone["computed"]
 
 
 class Unknowable:

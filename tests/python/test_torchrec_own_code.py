@@ -612,6 +612,13 @@ def test_no_step_runs_twice(case, own_plan, tmp_path):
     assert job.planner._topology.devices[0].storage.hbm == 77 * GIB
 
 
+def test_an_open_archive_is_refused_by_its_place(tmp_path):
+    np.savez(tmp_path / "a.npz", by=[1])
+    with np.load(tmp_path / "a.npz") as archive:
+        outcome = called_back(lambda plan: rotate(plan, int(archive["by"][0]))).run(tmp_path / "c")
+    assert "archive.zip.fp: cannot identify a _io.BufferedReader" in outcome.reason
+
+
 def test_an_enumerator_that_reads_exact_memory_counts_it(tmp_path):
     class ByMemory(enumerators.EmbeddingEnumerator):
         def _filter_sharding_types(self, *_):

@@ -7,6 +7,8 @@ import pytest
 from servers import PASSWORD, Redis, RedisStore, S3Store
 from torchrec_jobs import Job
 
+from plankey.torchrec._halves import Search
+
 
 @pytest.fixture(scope="module")
 def plan():
@@ -51,16 +53,16 @@ def test_a_redis_outage_costs_a_replan(cause, plan, caplog, monkeypatch):
         assert_plans_anyway(Job(), server.url, plan, cause, caplog)
 
 
-def test_redis_dies_after_the_lease_is_taken(plan, caplog):
-    class Killer:
-        """Planners call their statistics once they have the plan."""
+def test_redis_dies_after_the_lease_is_taken(plan, caplog, monkeypatch):
+    def kill_and_run(search):
+        assert server.ask("KEYS", "*:lease")
+        server.kill()
+        return run(search)
 
-        def log(self, *arguments, **options):
-            assert server.ask("KEYS", "*:lease")
-            server.kill()
-
+    run = Search.run
+    monkeypatch.setattr(Search, "run", kill_and_run)
     with Redis() as server:
-        assert_plans_anyway(Job(stats=[Killer()]), server.url, plan, "Connection refused", caplog)
+        assert_plans_anyway(Job(), server.url, plan, "Connection refused", caplog)
 
 
 def test_an_object_store_that_never_answers_costs_a_replan(plan, cloud, caplog, monkeypatch):

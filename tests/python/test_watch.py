@@ -1,7 +1,9 @@
 """The watcher: what a run reads, what it changes, and what cannot be seen."""
 
+import asyncio
 import concurrent.futures
 import glob
+import importlib
 import json
 import logging
 import os
@@ -19,6 +21,7 @@ import uuid
 from os import stat
 from time import perf_counter
 
+import fsspec.asyn
 import numpy as np
 import pytest
 import safetensors.torch
@@ -82,6 +85,7 @@ def read_inside_descriptor():
 
 READS = {
     "open": (read, edit),
+    "fsspec": (lambda: fsspec.filesystem("file").cat("data/a"), edit),
     "numpy": (lambda: np.loadtxt("data/a"), edit),
     "absence": (lambda: os.path.exists("b"), lambda: edit("b")),
     "is_file": (lambda: pathlib.Path("b").is_file(), lambda: edit("b")),
@@ -141,6 +145,20 @@ def timed():
     log.warning("%d %.1f %s", spent, spent * 1e3, f"{round(spent, 2):.2f} {time.time_ns() / 1e9}")
 
 
+def within(seconds, name="monotonic", unit=1):
+    clock = getattr(time, name)
+    start = clock()
+    deadline = start + seconds * unit
+    time.sleep(0.002)
+    return (clock() - start) / unit > seconds, clock() < deadline
+
+
+def raced():
+    start = time.perf_counter()
+    middle = time.perf_counter()
+    return middle - start < time.perf_counter() - middle
+
+
 def scratch():
     with tempfile.TemporaryDirectory() as folder:
         os.makedirs(f"{folder}/c/d")
@@ -157,6 +175,8 @@ def quietly():
     "function",
     [
         timed,
+        lambda: within(1000),
+        lambda: within(1000, "time_ns", 10**9),
         scratch,
         quietly,
         lambda: list(tqdm(range(3))),
@@ -183,6 +203,12 @@ def forked_draw():
         return torch.rand(1)
 
 
+def on_another_loop():
+    with unwatched():
+        loop = fsspec.asyn.get_loop()
+    fsspec.asyn.sync(loop, asyncio.sleep, 0)
+
+
 def connect():
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
@@ -193,6 +219,12 @@ def connect():
     [
         (lambda: time.monotonic() + 1 > 5, "the clock"),
         (hurried, "the clock"),
+        (lambda: within(0.001), "the clock"),
+        (raced, "the clock"),
+        (lambda: (time.time() - time.time()) ** 2 < 5, "the clock"),
+        (lambda: fsspec.filesystem("memory"), "fsspec"),
+        (on_another_loop, "event loop"),
+        (lambda: importlib.import_module("json"), "computed import"),
         (lambda: int(perf_counter()), "the clock"),
         (lambda: 0.5 < time.time_ns() % 2, "the clock"),  # noqa: SIM300
         (lambda: time.localtime(), "the date"),
@@ -207,7 +239,7 @@ def connect():
         (lambda: os.getpid(), "os.getpid"),
         (lambda: subprocess.run("true"), "a child process"),
         (connect, "a socket"),
-        (lambda: sqlite3.connect("b").close(), "a database"),
+        (lambda: sqlite3.connect(":memory:").close(), "a database"),
         (lambda: open("/dev/zero").close(), "/dev/zero"),
     ],
 )
@@ -272,6 +304,19 @@ def test_a_late_import_of_the_users_module_counts_by_its_file(tmp_path, monkeypa
     pathlib.Path("later_part.py").write_text(f"import {__name__}")
     assert "late import" in watched(lambda: __import__("later_part")).refusal()
     del sys.modules["later_part"]
+
+
+def test_a_plugin_counts_by_its_file_or_as_it_is_loaded(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    pathlib.Path("plugin.py").write_text("N = 1\ndef cost(): return N")
+    first, again = (watched(lambda: importlib.import_module("plugin").cost()) for _ in "ab")
+    assert (first.refusal(), again.refusal(), holds(again)) == ("", "", True)
+    sys.modules["plugin"].N = 2
+    assert not holds(first) and not holds(again)
+    del sys.modules["plugin"]
+    assert holds(first)
+    edit("plugin.py")
+    assert not holds(first)
 
 
 def test_a_tensor_counts_only_if_its_elements_are_read():

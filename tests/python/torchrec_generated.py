@@ -190,6 +190,11 @@ LOST = {
         "torch.set_float32_matmul_precision('high')",
         "[torch.get_float32_matmul_precision(), torch.set_float32_matmul_precision('highest')]",
     ),
+    "rating beside its plan": (
+        "Base.best = None",
+        "self.best = 1.5, iter(options)",
+        "not part.best",
+    ),
     "object for the caller": ("Base.last = None", "self.last = lambda: 1", "part.last is None"),
     "torch's generator": ("torch.manual_seed(1)", "torch.rand(1)", "torch.rand(1).item()"),
     "model": (

@@ -18,14 +18,17 @@ _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)")
 
 @functools.lru_cache(maxsize=16384)
 def is_users_file(file: str) -> bool:
-    if found := _INSTALLED.match(file):
-        return found[2] != "plankey" and _release(*found.groups()) is None
-    return not file.startswith((_STANDARD, _PLANKEY, "<frozen "))
+    is_pythons = file.startswith((_STANDARD, "<frozen ")) and not _INSTALLED.match(file)
+    return not (is_pythons or file.startswith(_PLANKEY) or release_of_file(file))
 
 
 def release_of_file(file: str) -> str | None:
     """The version of the installed library that has this file, without a suffix such as `+cpu`."""
-    found = _INSTALLED.match(file)
+    if found := _INSTALLED.match(file):
+        return _release(*found.groups())
+    # `pip install --target` leaves its records in any folder on the path.
+    folders = [path for path in sys.path if path and file.startswith(f"{path}/")]
+    found = re.match(f"({re.escape(max(folders, key=len))})/([^/.]+)", file) if folders else None
     return _release(*found.groups()) if found else None
 
 
@@ -49,8 +52,12 @@ def _read_release(folder: str, package: str) -> str | None:
 
 @functools.cache
 def _records(folder: str) -> list[str]:
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    return sorted(name for name in names if name.endswith((".dist-info", ".egg-info")))
+    # A source tree has an `.egg-info` too.
+    kinds = (".dist-info", ".egg-info") if _INSTALLED.match(f"{folder}/x") else ".dist-info"
+    try:
+        return sorted(name for name in os.listdir(folder) if name.endswith(kinds))
+    except OSError:
+        return []
 
 
 @functools.cache

@@ -54,6 +54,11 @@ class Uses(Reads):
         # The globals that were taken for constants, by the id of their module and their name.
         self._constants: list[tuple[int, str, str, bool]] = []
 
+    @property
+    def imports_late(self) -> bool:
+        """Whether code that has not been read may run."""
+        return bool(self._late)
+
     def is_harmless(self, function: FunctionType, what: str) -> bool:
         """Whether it is known not to matter that `function` uses the library's function `what`."""
         return False
@@ -195,15 +200,19 @@ class Uses(Reads):
             return True
         if name in ("builtins.globals", "builtins.eval", "builtins.exec") and self.watched:
             # A salt may stand for the text that is run, but not for the globals that it reads.
+            self.library(name, place, is_pure=name == "builtins.globals")
             if self.recall(space := function.__globals__) is None:
                 self.remember(space, label := self.label(f"the globals of {place}"))
                 self.entries[label] = digest(self.namespace(space, label))
             self._computes_name(function, place)
-            return name == "builtins.globals"
+            return True
         if name in ("importlib.import_module", "builtins.__import__") and self.watched:
             module = self._argument(use, 0, function, place)
             if isinstance(module, str) and module in sys.modules:
                 self.add(f"the module {module}", sys.modules[module])
+                return True
+            if name == "importlib.import_module":
+                self._imports_late("", place, is_seen=True)
                 return True
         if name == "dataclasses.replace":
             self._note_construction(function)

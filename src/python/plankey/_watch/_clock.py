@@ -3,6 +3,9 @@
 While it is watched, the user's code gets these from the clock in place of plain numbers. Sums,
 differences and ratios of them are such times too, and any may be stored, formatted or logged.
 Comparing one, or making a plain number of it, is a use of the clock that no condition can hold.
+
+A deadline that is not reached decides nothing. So each time also carries what it would be if the
+clock stood still, and a comparison that would then come out the same is no use of the clock.
 """
 
 from __future__ import annotations
@@ -14,18 +17,26 @@ from . import _scope
 
 
 class Seconds(float):
-    __slots__ = ()
+    still: complex
 
 
 class Nanoseconds(int):
-    __slots__ = ()
+    still: complex
 
 
-def reading(number: Any) -> Any:
+# The imaginary part counts the clock's own value, which only a difference is free of.
+_NOW, _UNKNOWN = 1j, complex("nan")
+_ORDERINGS = ("__lt__", "__le__", "__gt__", "__ge__")
+
+
+def reading(number: Any, still: complex = _NOW) -> Any:
     if type(number) is tuple:  # From `divmod`.
-        return tuple(map(reading, number))
-    kind = {float: Seconds, int: Nanoseconds}.get(type(number))
-    return kind(number) if kind else number
+        return tuple(reading(item, _UNKNOWN) for item in number)
+    if type(number) not in (float, int):
+        return number
+    made = Seconds(number) if type(number) is float else Nanoseconds(number)
+    made.still = still
+    return made
 
 
 def plain(thing: Any) -> Any:
@@ -35,15 +46,36 @@ def plain(thing: Any) -> Any:
     return int.__int__(thing) if type(thing) is Nanoseconds else thing
 
 
+def _still(name: str, time: Any, others: tuple[Any, ...]) -> complex:
+    """The result of an operation if the clock stood still. Only linear ones are followed."""
+    verb, given = name.strip("_"), [getattr(item, "still", item) for item in others]
+    is_scaled = verb in ("mul", "rmul", "truediv") and plain(others[0]) is others[0]
+    if is_scaled or verb in ("add", "radd", "sub", "rsub", "neg", "pos"):
+        return complex(getattr(time.still, name)(*given))
+    return _UNKNOWN
+
+
+def _is_unreached(name: str, time: Any, others: tuple[Any, ...], result: object) -> bool:
+    if name not in _ORDERINGS or type(result) is not bool:
+        return False
+    gap = _still("__sub__", time, others)
+    return gap.imag == 0 and abs(gap.real) > 0 and getattr(gap.real, name)(0) is result
+
+
 def _method(name: str, *, decides: bool) -> Callable[..., Any]:
     def method(self: Any, *others: Any) -> Any:
-        if decides and _scope.thread.watches and not _scope.is_for_a_log_line():
-            _scope.note_unseen("the clock for more than a log line")
         number, given = plain(self), [*map(plain, others)]
         if given and type(given[0]) is float:  # An int would leave it to the float, unnoticed.
             number = float(number)
         result = getattr(number, name)(*given)
-        return result if decides else reading(result)
+        if not decides:
+            return (
+                result if result is NotImplemented else reading(result, _still(name, self, others))
+            )
+        is_use = _scope.thread.watches and not _is_unreached(name, self, others, result)
+        if is_use and not _scope.is_for_a_log_line():
+            _scope.note_unseen("the clock for more than a log line")
+        return result
 
     return method
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from plankey import _core
+from plankey._origin import is_users_module
 
 FACTS = frozenset(
     {"os.cpu_count", "os.getcwd", "os.getuid", "os.geteuid", "os.uname", "socket.gethostname"}
@@ -15,6 +16,9 @@ FACTS = frozenset(
     | {f"torch.distributed.{name}" for name in ("is_initialized", "get_rank", "get_world_size")}
 )
 """The only functions that a stored condition can have called. They take no arguments."""
+
+
+ALL_VARIABLES = "* (planning lists them all; read each by its name)"
 
 
 def digest_of(value: object) -> bytes:
@@ -36,6 +40,23 @@ def _settings(subject: str) -> bytes:
 
     module, *paths = subject.split()
     return digest_of(settings_text(module, paths))
+
+
+NOT_LOADED = digest_of("not loaded")
+
+
+def _module(name: str) -> bytes | None:
+    from plankey._code import IdentityBuilder
+
+    if name not in sys.modules or not is_users_module(name):
+        return NOT_LOADED
+    builder = IdentityBuilder(watched=True)
+    builder.computes_names = name
+    try:
+        builder.add(name, sys.modules[name])
+        return digest_of(sorted(builder.finish().value().items()))
+    except _core.Error:
+        return None
 
 
 def _status(*fields: str) -> Callable[[str], bytes]:
@@ -69,8 +90,9 @@ KINDS: dict[str, Callable[[str], bytes | None]] = {
     "size": _status("st_size"),
     "status": _status("st_size", "st_mtime_ns", "st_mode"),
     "variable": lambda name: digest_of(
-        sorted(os.environ.items()) if name == "*" else os.getenv(name)
+        sorted(os.environ.items()) if name == ALL_VARIABLES else os.getenv(name)
     ),
+    "module": _module,
     "call": _fact,
     "settings": _settings,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import os
 import sys
 import threading
@@ -12,9 +13,10 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from plankey import _core
+from plankey._origin import is_users_module
 
 from . import _clock, _files, _generators, _scope
-from ._conditions import FACTS
+from ._conditions import ALL_VARIABLES, FACTS
 from ._hooks import Handler, Hooks
 from ._scope import note_changed, note_unseen, thread
 from ._watch import Watch, inside
@@ -154,6 +156,24 @@ def _submitted(real: Any, pool: object, function: Any, /, *args: Any, **kwargs: 
     return real(pool, function, *args, **kwargs)
 
 
+def _imported_by_name(real: Any, /, name: str, package: str | None = None) -> Any:
+    """A module that no bytecode names is in no key. The user's own counts as it is loaded."""
+    if thread.watches and _scope.is_users(_scope.caller()):
+        full = importlib.util.resolve_name(name, package)
+        for watch in _scope.watches():
+            if watch.identity and f"the module {full}" in watch.identity.entries:
+                continue
+            watch.read("module", full)
+            if not is_users_module(real(name, package).__name__):
+                watch.note_unseen(f"a computed import of {full} in {_scope.place()}")
+    return real(name, package)
+
+
+def _file_system(cls: type, *args: object) -> None:
+    if cls.__name__ != "LocalFileSystem":
+        note_unseen(f"fsspec's {cls.__name__}")
+
+
 def _imported(real: Any, name: str, /, *args: Any) -> Any:
     """A library that loads during the run gets its hooks before the run can call it."""
     is_new = name in _HOOKED_MODULES and name not in sys.modules
@@ -193,7 +213,7 @@ _HANDLERS: dict[str, Handler] = {
     "os:_Environ.__getitem__": _before(lambda _, name: _read("variable", os.fsdecode(name))),
     **dict.fromkeys(
         [f"os:_Environ.__{verb}__" for verb in ("iter", "len", "repr")],
-        _before(lambda _: _read("variable", "*")),
+        _before(lambda _: _read("variable", ALL_VARIABLES)),
     ),
     **{":".join(name.rsplit(".", 1)): _fact(name) for name in FACTS},
     **{f"time:{name}{unit}": _timed for name in _CLOCKS for unit in ("", "_ns")},
@@ -223,6 +243,9 @@ _HANDLERS: dict[str, Handler] = {
     ),
     "threading:Thread.start": _started,
     "concurrent.futures.thread:ThreadPoolExecutor.submit": _submitted,
+    "asyncio:run_coroutine_threadsafe": _before(_uses("another thread's event loop")),
+    "fsspec.spec:_Cached.__call__": _before(_file_system),
+    "importlib:import_module": _imported_by_name,
     "importlib._bootstrap:_find_and_load": _imported,
 }
 _HOOKED_MODULES = {"numpy.random", *[path.partition(":")[0] for path in _HANDLERS]}

@@ -27,6 +27,9 @@ from .key import AUDIT, STATE, is_shipped_plan, state_of
 _TORCHRECS = vars(planners)
 _state = object.__getattribute__
 
+# The attributes of the planner that the replay of one proposal would overwrite.
+_LEFT_BY_SEARCH = ("_num_proposals", "_num_plans", "_search_space")
+
 
 class Finished(BaseException):
     """Leaves `around` with this plan. As no Exception, it passes the program's own handlers."""
@@ -223,11 +226,11 @@ def around(
             chosen.restore()
             return []
 
-        counts = planner._num_proposals, planner._num_plans
+        left = {name: vars(planner)[name] for name in _LEFT_BY_SEARCH if name in vars(planner)}
 
         def deliver(_: list[Any]) -> list[Any]:
             stand_ins.clear()
-            planner._num_proposals, planner._num_plans = counts
+            vars(planner).update(left)
             chosen.restore()
             return chosen.options
 

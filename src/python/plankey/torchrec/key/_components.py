@@ -226,6 +226,7 @@ class Components:
         builder.add_what_code_asks_for()
         if (
             builder.reached_outside
+            or builder.imports_late
             or builder.reads(_USER_ESTIMATES | _added_members(type(enumerator)), by_user=True)
             or builder.reads(_ESTIMATES)
             or (builder.reached_scale_up and not reestimates(self.parts))
@@ -251,7 +252,7 @@ class Components:
             reads_storage = builder.reads(["storage"], by_user=True)
         else:  # A patch may have replaced one of those methods.
             reads_storage = not self.audited and builder.is_named_outside_torchrec(["storage"])
-        if reads_storage or builder.reads(_MEMORY, by_user=True):
+        if reads_storage or builder.imports_late or builder.reads(_MEMORY, by_user=True):
             builder.entries[READS_MEMORY] = "read"
 
     def _add_estimating(self, builder: _ComponentBuilder) -> None:
@@ -387,17 +388,17 @@ class _ComponentBuilder(IdentityBuilder):
         return place
 
     def state(self, thing: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-        skipped = state_of(type(thing))
+        skipped = state_of(cls := type(thing))  # Some objects raise when asked for `__class__`.
         if thing is self._planner:
             skipped |= {"_enumerator", "_storage_reservation", "_constraints", "_callbacks"}
-        elif is_hardware(type(thing)):
-            self.treat_as_named(dir(type(thing)), "the estimator")  # Those of its mixins too.
+        elif is_hardware(cls):
+            self.treat_as_named(dir(cls), "the estimator")  # Those of its mixins too.
             skipped = frozenset({"_coefficients"})  # It is filled in on first use.
-        elif isinstance(thing, BaseEmbeddingConfig):
+        elif issubclass(cls, BaseEmbeddingConfig):
             skipped = frozenset({INITIALISER})
-        elif isinstance(thing, nn.Module):
-            self.treat_as_named([_CALLED], type(thing).__qualname__)
-        elif isinstance(thing, enumerators.EmbeddingEnumerator):
+        elif issubclass(cls, nn.Module):
+            self.treat_as_named([_CALLED], cls.__qualname__)
+        elif issubclass(cls, enumerators.EmbeddingEnumerator):
             # Otherwise a miss would report a new batch size twice.
             is_same = attributes.get("_batch_size") is self._parts._batch_size
             skipped = skipped | {"_batch_size"} if is_same else skipped

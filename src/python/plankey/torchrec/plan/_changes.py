@@ -198,15 +198,40 @@ class _Scratch(Exception):
     """The data holds something that only the search has a use for."""
 
 
+def _is_scratch(thing: Any) -> bool:
+    cls = type(thing)
+    is_handed = isinstance(thing, (*_SCRATCH, Iterator)) or not COMPONENTS.isdisjoint(cls.__mro__)
+    return is_handed or cls.__module__.partition(".")[0] in _DISPLAYS
+
+
+def _holds_data(thing: Any, depth: int = _MAX_DEPTH) -> bool:
+    """Whether there is more in it than scratch objects and the names that they are kept under."""
+    if thing is None or _is_scratch(thing):
+        return False
+    held = thing if isinstance(thing, list | tuple | set | dict | collections.deque) else None
+    held = getattr(thing, "__dict__", None) if held is None else held
+    if held is None or not depth:
+        return True
+    items = held.values() if isinstance(held, dict) else held
+    return any(_holds_data(item, depth - 1) for item in items)
+
+
+def _skip_scratch(name: object, thing: Any) -> None:
+    """A rating that is kept beside its plan is a result, unless its name makes it private."""
+    if not str(name).startswith("_") and _holds_data(thing):
+        raise Unstorable(
+            f"{name} holds results beside the search's own objects (start its name with an "
+            "underscore if only the search reads it)"
+        )
+
+
 class _Writer(Codec):
     def __init__(self, texts: Texts, paths: dict[int, list[Any]], outputs: Collection[str]) -> None:
         super().__init__()
         self._texts, self._paths, self._outputs = texts, paths, outputs
 
     def stand_in(self, thing: Any) -> Any:
-        cls = type(thing)
-        is_handed = isinstance(thing, (*_SCRATCH, Iterator)) or COMPONENTS & {*cls.__mro__}
-        if is_handed or cls.__module__.partition(".")[0] in _DISPLAYS:
+        if _is_scratch(thing):
             raise _Scratch
         return NotImplemented if plain(thing) is thing else plain(thing)
 
@@ -230,6 +255,7 @@ class _Writer(Codec):
             if type(old) is list and len(old) <= len(new) and all(map(operator.is_, old, new)):
                 return [["more", self._checked(new[len(old) :])]]
             return [["all", self._checked(new)]]
+        _skip_scratch(next(step for step in reversed(path) if type(step) is str), new)
         return []
 
     def _attributes(self, old: dict[str, Any], new: dict[str, Any]) -> list[Any]:
@@ -246,7 +272,7 @@ class _Writer(Codec):
                 else:
                     stored[name] = self._checked(item)
             except _Scratch:
-                continue
+                _skip_scratch(name, item)
             except Unstorable as error:
                 # Something that is loaded on first use is loaded again when it is next needed.
                 is_result = isinstance(error, UnknownText) and not name.startswith("_")
