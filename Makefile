@@ -3,7 +3,8 @@
 # make test    all tests and linters; its parts are lint, test-c, test-python and test-sanitize
 # make bench   every benchmark, or some: make bench ONLY=cache
 # make fuzz    every fuzzer, or some with ONLY=, for FUZZ_SECONDS each
-# make soak    a million simulated schedules, a million operations under SIGKILL, and two mounts
+# make soak    a million simulated schedules, a million operations under SIGKILL, two mounts,
+#              and more rounds of the seeded TorchRec tests
 # make matrix  other releases of TorchRec, Python and PyTorch; its parts are matrix-torchrec,
 #              matrix-python and matrix-torch
 # make format  rewrite the sources in the project's style
@@ -128,11 +129,13 @@ fuzz: dev
 	    -DCMAKE_C_FLAGS="$(ASAN) -fsanitize=fuzzer-no-link",--target fuzzers)
 	$(NO_ASLR) $(BIN)/python tests/fuzz/run.py .build/fuzz $(FUZZ_SECONDS) $(JOBS) $(ONLY)
 
-soak: build-dev
+soak: dev
 	@.ci/install-packages soak
 	.build/dev/tests/simulation 1000000
 	@work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && .build/dev/tests/soak "$$work" 1000000
 	$(RUN) python tests/process/two_mounts.py 200
+	TESTS_ROUNDS=5 $(RUN) python $(PYTEST) tests/python/test_torchrec_mutations.py \
+	    tests/python/test_torchrec_processes.py -k "mutations or hash_seeds"
 
 clean:
 	rm -rf .build src/python/plankey/*.so

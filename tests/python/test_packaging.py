@@ -105,7 +105,8 @@ def test_pip_install_from_a_git_url_with_a_library_in_another_prefix(
 
 
 def test_the_stub_matches_the_extension(root, tmp_path):
-    command = ["-m", "mypy.stubtest", "plankey._core"]
+    (tmp_path / "mypy.ini").write_text("[mypy]\nfollow_imports = skip\n")  # PyTorch takes a minute.
+    command = ["-m", "mypy.stubtest", "--mypy-config-file", "mypy.ini", "plankey._core"]
     done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 

@@ -12,8 +12,8 @@ from unittest import mock
 import pytest
 import torchrec
 from torchrec_generated import BLIND, EFFECTS, KNOBS, LOST, PARTS, PUT_BACK, READS, generate
+from torchrec_launch import ROUNDS
 
-ROUNDS = int(os.environ.get("PLANKEY_MUTATION_ROUNDS", "1"))
 SEARCHING = ("proposer", "partitioner", "cost model")
 
 

@@ -24,7 +24,7 @@ from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterCons
 from torchrec.distributed.planner.proposers import UniformProposer
 from torchrec.distributed.planner.types import PlannerError
 from torchrec_jobs import Job, bags, constrain, offloaded, spelled_out, stats, topology
-from torchrec_launch import launch
+from torchrec_launch import ROUNDS, launch
 
 import plankey
 from plankey.torch import DivergenceError, assert_same_across_ranks
@@ -57,13 +57,13 @@ def plan_once(cache):
     }
 
 
-def test_twelve_hash_seeds_get_one_key_and_one_plan(tmp_path):
+def test_all_hash_seeds_get_one_key_and_one_plan(tmp_path):
     def run(seed):
         return in_process(plan_once, tmp_path, PYTHONHASHSEED=str(seed))
 
     workers = min(4, len(os.sched_getaffinity(0)))
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-        found = list(pool.map(run, range(1, 13)))
+        found = list(pool.map(run, range(1, 4 * ROUNDS + 1)))
     assert all(one["stable"] == found[0]["stable"] for one in found)
     assert sum(one["planned"] for one in found) == 1
     assert sum(one["enumerated"] for one in found) <= workers

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+ROUNDS = int(os.environ.get("TESTS_ROUNDS", "1"))  # `make soak` asks for more.
+
 
 def launch(*arguments, release=None, **env):
     """The finished process, which must have succeeded. `env` adds to its environment."""
