@@ -125,9 +125,9 @@ def state_of(cls: type) -> frozenset[str]:
     A subclass's constructor may put a setting under one of those names, and then it counts.
     """
     names = {name for base in cls.__mro__ for name in STATE.get(base, ())}
-    if issubclass(cls, types.StorageReservation):
+    if types.StorageReservation in cls.__mro__:
         names |= RESERVATION_RESULTS
-    elif issubclass(cls, ShardingPlanner):
+    elif ShardingPlanner in cls.__mro__:
         names |= PLANNER_STATE
     for base in cls.__mro__ if names else ():
         constructor = inspect.unwrap(vars(base).get("__init__", len))

@@ -66,6 +66,17 @@ class Inputs:
     def enumerate(self) -> list[Any]:
         return self._source.enumerate()
 
+    @property
+    def shardable(self) -> set[str]:
+        """The paths of the outermost modules that have a sharder."""
+        found, pending = set(), [("", self.module)]
+        for path, module in pending:
+            if utils.sharder_name(type(module)) in self.by_type:
+                found.add(path)
+            else:
+                pending += [(f"{path}.{n}" if path else n, m) for n, m in module.named_children()]
+        return found
+
     def fields(self) -> Fields:
         return Fields(Holdings(self.enumerator, self._constraints, self._source.enumerate))
 
@@ -159,7 +170,8 @@ def shortcut(
         arguments = _log_arguments(planner, inputs, options, seconds)
         reporter._stats_table = LazyList(functools.partial(_table, scratch, make_plan, arguments))
     # The third validation is of the ranks, which the cache has checked.
-    if validate := vars(planners).get("validate_modules_inclusion_in_sharding_plan"):
+    validate = vars(planners).get("validate_modules_inclusion_in_sharding_plan")
+    if validate and not inputs.shardable <= plan.plan.keys():  # It lists every table again.
         validate(plan, inputs.module, inputs.sharders)
     if validate := vars(planners).get("validate_compute_kernels"):
         validate(
