@@ -46,23 +46,20 @@ void pk_card_remove(plankey_cache *cache, const plankey_key *key, const pk_card 
 
 typedef struct visitor {
     pk_card like;
-    size_t prefix_size;
     pk_card_fn visit;
     void *user;
 } visitor;
 
 static plankey_status visit_name(void *user, const char *name, uint64_t size, int64_t used) {
     const visitor *self = user;
-    const char *rest = name + self->prefix_size;
     pk_card found = self->like;
     pk_card card;
     plankey_key key;
     (void)size;
-    if (strlen(rest) != PLANKEY_HEX_SIZE + sizeof card.sketch ||
-        !pk_hex_decode(rest, PLANKEY_KEY_SIZE, key.bytes) || rest[PLANKEY_HEX_SIZE - 1] != '.') {
+    if (!pk_card_key(name, &key)) {
         return PLANKEY_OK;
     }
-    memcpy(found.sketch, rest + PLANKEY_HEX_SIZE, sizeof found.sketch);
+    memcpy(found.sketch, strrchr(name, '/') + 1 + PLANKEY_HEX_SIZE, sizeof found.sketch);
     return pk_card_read((pk_span){(const char *)&found, sizeof found}, &card)
                ? self->visit(self->user, &key, &card, used)
                : PLANKEY_OK;
@@ -71,6 +68,6 @@ static plankey_status visit_name(void *user, const char *name, uint64_t size, in
 plankey_status pk_cards_visit(plankey_cache *cache, const pk_card *like, pk_scan_limits *limits,
                               const pk_progress *progress, pk_card_fn visit, void *user) {
     pk_name prefix = group_prefix(cache, like);
-    visitor self = {*like, strlen(prefix.text), visit, user};
+    visitor self = {*like, visit, user};
     return pk_cache_names(cache, prefix.text, limits, progress, visit_name, &self);
 }

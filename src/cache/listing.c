@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cache/cards.h"
 
 #include <math.h>
 
@@ -34,9 +35,16 @@ plankey_status pk_step_over(plankey_cache *cache, const pk_progress *progress,
     return works ? PLANKEY_OK : status;
 }
 
+bool pk_card_key(const char *name, plankey_key *out) {
+    const char *rest = strstr(name, "/near-") ? strrchr(name, '/') + 1 : "";
+    return strlen(rest) == PLANKEY_HEX_SIZE + sizeof(pk_card){0}.sketch &&
+           pk_hex_decode(rest, PLANKEY_KEY_SIZE, out->bytes) && rest[PLANKEY_HEX_SIZE - 1] == '.';
+}
+
 typedef struct scan {
     plankey_cache *cache;
     pk_buffer *out;
+    pk_names *carded;
 } scan;
 
 /* Adds an item for one object. Until `merge`, its `end` tells the objects of a key apart: twice the
@@ -45,7 +53,10 @@ static plankey_status collect(void *user, const char *name, uint64_t size, int64
     scan *self = user;
     pk_place place;
     if (!pk_name_parse(self->cache->top_folder, name, &place)) {
-        return PLANKEY_OK;
+        bool noted = self->carded && pk_card_key(name, &place.key);
+        pk_span key = {(const char *)&place.key, sizeof place.key};
+        return noted && pk_names_add(self->carded, key) == PLANKEY_NO_MEMORY ? PLANKEY_NO_MEMORY
+                                                                             : PLANKEY_OK;
     }
     bool cleared = size == strlen(PK_CLEARED_TEXT);
     pk_listed listed = {place.key,
@@ -175,13 +186,13 @@ plankey_status pk_cache_scan(plankey_cache *cache, const char *prefix, const pk_
     char hex[PLANKEY_HEX_SIZE];
     pk_scan_limits none = {SIZE_MAX, SIZE_MAX, INFINITY, false};
     PK_TRY(lower_hex(prefix, hex));
-    return pk_cache_sample(cache, hex, &none, progress, out);
+    return pk_cache_sample(cache, hex, &none, progress, out, NULL);
 }
 
 plankey_status pk_cache_sample(plankey_cache *cache, const char *hex, pk_scan_limits *limits,
-                               const pk_progress *progress, pk_buffer *out) {
+                               const pk_progress *progress, pk_buffer *out, pk_names *carded) {
     plankey_status status = pk_cache_names(cache, pk_name_prefix(cache->top_folder, hex).text,
-                                           limits, progress, collect, &(scan){cache, out});
+                                           limits, progress, collect, &(scan){cache, out, carded});
     merge(out);
     return status;
 }

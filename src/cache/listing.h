@@ -3,6 +3,7 @@
 #define PK_CACHE_LISTING_H
 
 #include "cache/objects.h"
+#include "key/names.h"
 
 typedef struct pk_listed {
     plankey_key key;
@@ -70,14 +71,18 @@ typedef struct pk_scan_limits {
     bool reached;    /* set if it stopped at one of them */
 } pk_scan_limits;
 
+/* Whether this is the name of a card, and if so of which key. */
+bool pk_card_key(const char *name, plankey_key *out);
+
 /* Visits the names that start with `prefix`, in any order and perhaps with repeats. */
 plankey_status pk_cache_names(plankey_cache *cache, const char *prefix, pk_scan_limits *limits,
                               const pk_progress *progress, plankey_store_visit_fn visit,
                               void *user);
 
-/* pk_cache_scan of whichever objects the store gives first. `hex` is in lower case. */
+/* pk_cache_scan of whichever objects the store gives first. `hex` is in lower case. `carded`,
+ * unless it is NULL, gets the keys whose cards were among them. */
 plankey_status pk_cache_sample(plankey_cache *cache, const char *hex, pk_scan_limits *limits,
-                               const pk_progress *progress, pk_buffer *out);
+                               const pk_progress *progress, pk_buffer *out, pk_names *carded);
 
 /* The header of the key's first whole entry. Without one, the state is damaged if any slot is, and
  * else empty. Free `bytes` either way. */

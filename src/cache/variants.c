@@ -16,7 +16,7 @@ plankey_status pk_variants_visit(plankey_cache *cache, const plankey_key *key, s
                              false};
     plankey_key_to_hex(key, hex);
     hex[(size_t)2 * PK_VARIANT_PREFIX] = '\0';
-    plankey_status status = pk_cache_sample(cache, hex, &limits, NULL, &list);
+    plankey_status status = pk_cache_sample(cache, hex, &limits, NULL, &list, NULL);
     pk_buffer_sort(&list, sizeof(pk_listed), pk_listed_newest_first);
     for (size_t i = 0; status == PLANKEY_OK && most && i < PK_LENGTH(&list, pk_listed); i++) {
         const pk_listed *listed = &PK_ITEMS(&list, pk_listed)[i];

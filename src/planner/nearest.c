@@ -35,7 +35,7 @@ typedef struct search {
     const pk_job *job; /* whose like is being looked for */
     pk_card wanted;
     pk_buffer candidates; /* candidate */
-    pk_names tried;       /* keys */
+    pk_names tried;       /* keys, and those that are known to be other planners' */
     bool any_cards;       /* besides the caller's own */
 } search;
 
@@ -161,7 +161,9 @@ static plankey_status compare_listed(search *self, const pk_job *job, const pk_b
         self->nearest->others |=
             pk_listed_counts(listed) && !pk_same_key(&listed->key, self->nearest->own);
         if (!listed->saved_contexts || pk_role_of(&listed->key) != pk_role_of(&job->key) ||
-            pk_same_key(&listed->key, &job->key)) {
+            pk_same_key(&listed->key, &job->key) ||
+            pk_names_find(&self->tried, (pk_span){(const char *)&listed->key,
+                                                  sizeof listed->key}) != PK_NOT_FOUND) {
             continue;
         }
         if (tried == self->most->tried || (tried && pk_clock() > self->deadline)) {
@@ -181,7 +183,10 @@ static plankey_status search_without_cards(search *self, const pk_job *request,
     bool thorough = nearest->effort == PK_EFFORT_THOROUGH;
     pk_scan_limits limits = {self->most->objects, thorough ? SIZE_MAX : 16, self->deadline, false};
     pk_buffer list = {0};
-    plankey_status status = pk_cache_sample(real->cache, "", &limits, nearest->progress, &list);
+    /* If this planner has no cards, a key that has one is not worth a read. */
+    plankey_status status =
+        pk_cache_sample(real->cache, "", &limits, nearest->progress, &list,
+                        self->any_cards || nearest->partial ? NULL : &self->tried);
     pk_buffer_sort(&list, sizeof(pk_listed), pk_listed_newest_first);
     if (status == PLANKEY_OK && request) {
         status = compare_listed(self, request, &list, &limits.reached);

@@ -170,3 +170,11 @@ def test_a_log_that_cannot_be_written_costs_a_warning(cli, save, tmp_path, monke
     assert json.loads(done.stdout) == {"value": 1} and "PLANKEY_LOG: cannot write" in done.stderr
     assert plankey.Cache(tmp_path / "cache").plan(JOB, pytest.fail).hit
     assert "PLANKEY_LOG: cannot write" in caplog.text
+
+
+def test_a_new_planner_among_others_is_called_new(tmp_path):
+    cache = plankey.Cache(tmp_path)
+    for name in "abcdefghijkl":
+        job = JOB | {"planner": {"name": name, "version": "1"}}
+        outcome = cache.plan(job, lambda: {"value": 1})
+    assert outcome.reason == "it is new: the cache holds no context of this planner"
