@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 enum { HIT, MISS, BYPASS, PIN, AGREES, DIFFERS, OUTCOMES };
-enum { SHOWN_CAUSES = 5 };
+enum { MOST_SHOWN = 5 }; /* causes of one kind, or labels of one planner, in the text */
 static const char *const outcomes[OUTCOMES] = {"hit", "miss", "bypass", "pin", "agrees", "differs"};
 
 /* Texts, and how often each came. */
@@ -16,17 +16,18 @@ typedef struct tally {
     pk_buffer counts; /* uint64_t */
 } tally;
 
+enum { MISSES, BYPASSES, FAILURES, DIFFERENCES, LABELS, TALLIES };
+
 typedef struct group {
     uint64_t outcomes[OUTCOMES];
     uint64_t unstored;
+    uint64_t failed;
     double seconds_saved; /* less what the hits took */
-    tally misses;
-    tally bypasses;
-    tally differences;
+    tally tallies[TALLIES];
 } group;
 
 typedef struct summary {
-    pk_names names;   /* of the groups: the planner, NUL, and the label */
+    pk_names names;   /* of the groups: the planner, and unless it is the total, NUL and a label */
     pk_buffer groups; /* group */
     uint64_t skipped; /* lines */
     pk_buffer text;   /* scratch */
@@ -64,6 +65,11 @@ static double seconds_field(const msgpack_object *line, const char *name) {
     return usable && seconds > 0 && seconds < 1e12 ? seconds : 0;
 }
 
+static bool flag_field(const msgpack_object *line, const char *name) {
+    const msgpack_object *flag = pk_object_field(line, name);
+    return flag && flag->type == MSGPACK_OBJECT_BOOLEAN && flag->via.boolean;
+}
+
 /* Where `mark` starts in the text, or else its size. */
 static size_t find(pk_span text, const char *mark) {
     const char *found = memmem(text.data, text.size, mark, strlen(mark));
@@ -84,10 +90,39 @@ static pk_span cause_of(pk_span reason, bool stored) {
     return reason;
 }
 
+static plankey_status add_to_group(summary *self, pk_span name, size_t outcome,
+                                   const msgpack_object *line, group **out) {
+    size_t index = 0;
+    PK_TRY(index_of(&self->names, name, &self->groups, sizeof(group), &index));
+    group *own = *out = &PK_ITEMS(&self->groups, group)[index];
+    bool stored = flag_field(line, "stored");
+    pk_span reason = text_field(line, "reason");
+    reason = outcome == MISS ? cause_of(reason, stored) : reason;
+    own->outcomes[outcome]++;
+    if (flag_field(line, "failed")) {
+        own->failed++;
+        return count_text(&own->tallies[FAILURES], reason);
+    }
+    switch (outcome) {
+    case HIT:
+        own->seconds_saved += seconds_field(line, "seconds_saved") - seconds_field(line, "seconds");
+        return PLANKEY_OK;
+    case MISS:
+        own->unstored += !stored;
+        return count_text(&own->tallies[MISSES], reason);
+    case BYPASS:
+        return count_text(&own->tallies[BYPASSES], reason);
+    case DIFFERS:
+        return count_text(&own->tallies[DIFFERENCES], reason);
+    default:
+        return PLANKEY_OK;
+    }
+}
+
 /* PLANKEY_INVALID if it is no line of a log. */
 static plankey_status add_call(summary *self, const msgpack_object *line) {
     size_t outcome = 0;
-    size_t index = 0;
+    group *own = NULL;
     while (outcome < OUTCOMES &&
            !pk_span_equal(text_field(line, "outcome"), pk_span_of(outcomes[outcome]))) {
         outcome++;
@@ -95,30 +130,14 @@ static plankey_status add_call(summary *self, const msgpack_object *line) {
     PK_TRY(outcome < OUTCOMES ? PLANKEY_OK : PLANKEY_INVALID);
     pk_buffer_clear(&self->text);
     pk_text_escape(&self->text, text_field(line, "planner"));
+    size_t end = self->text.size;
     pk_buffer_append(&self->text, "", 1);
     pk_text_escape(&self->text, text_field(line, "label"));
     PK_TRY(pk_buffer_status(&self->text));
-    PK_TRY(
-        index_of(&self->names, pk_buffer_span(&self->text), &self->groups, sizeof(group), &index));
-    group *own = &PK_ITEMS(&self->groups, group)[index];
-    const msgpack_object *flag = pk_object_field(line, "stored");
-    bool stored = flag && flag->type == MSGPACK_OBJECT_BOOLEAN && flag->via.boolean;
-    pk_span reason = text_field(line, "reason");
-    own->outcomes[outcome]++;
-    switch (outcome) {
-    case HIT:
-        own->seconds_saved += seconds_field(line, "seconds_saved") - seconds_field(line, "seconds");
-        return PLANKEY_OK;
-    case MISS:
-        own->unstored += !stored;
-        return count_text(&own->misses, cause_of(reason, stored));
-    case BYPASS:
-        return count_text(&own->bypasses, reason);
-    case DIFFERS:
-        return count_text(&own->differences, reason);
-    default:
-        return PLANKEY_OK;
-    }
+    pk_span name = pk_buffer_span(&self->text);
+    PK_TRY(add_to_group(self, (pk_span){name.data, end}, outcome, line, &own));
+    PK_TRY(count_text(&own->tallies[LABELS], (pk_span){name.data + end + 1, name.size - end - 1}));
+    return add_to_group(self, name, outcome, line, &own);
 }
 
 static plankey_status add_line(summary *self, pk_span text) {
@@ -177,9 +196,14 @@ static int commonest_first(const void *a, const void *b) {
     return order ? order : pk_span_compare(left->text, right->text);
 }
 
-static void print_tally(pk_cli *cli, const char *name, const char *title, const tally *texts,
-                        size_t most) {
+static void print_tally(pk_cli *cli, const group *own, size_t kind) {
+    static const char *const names[TALLIES] = {"miss_causes", "bypass_causes", "failure_causes",
+                                               "differences"};
+    static const char *const titles[TALLIES] = {"misses", "bypasses", "failures", "differences",
+                                                "labels"};
+    const tally *texts = &own->tallies[kind];
     bool json = cli->options[PK_OPT_JSON];
+    size_t most = json || kind == DIFFERENCES ? SIZE_MAX : MOST_SHOWN;
     pk_buffer list = {0};
     for (size_t i = 0; i < pk_names_count(&texts->texts); i++) {
         ranked item = {PK_ITEMS(&texts->counts, uint64_t)[i], pk_names_get(&texts->texts, i)};
@@ -187,7 +211,7 @@ static void print_tally(pk_cli *cli, const char *name, const char *title, const 
     }
     pk_buffer_sort(&list, sizeof(ranked), commonest_first);
     if (json) {
-        plankey_write_string(&cli->json, name);
+        plankey_write_string(&cli->json, names[kind]);
         plankey_write_array(&cli->json);
     }
     for (size_t i = 0; i < PK_LENGTH(&list, ranked) && i < most; i++) {
@@ -198,13 +222,16 @@ static void print_tally(pk_cli *cli, const char *name, const char *title, const 
             pk_report_text(&cli->json, "reason", item->text);
             plankey_write_end(&cli->json);
         } else {
-            pk_buffer_printf(&cli->out, "  %-11s %" PRIu64 " x ", i ? "" : title, item->count);
-            pk_text_escape(&cli->out, item->text.size ? item->text : pk_span_of("no reason given"));
+            pk_buffer_printf(&cli->out, "  %-11s %" PRIu64 " x ", i ? "" : titles[kind],
+                             item->count);
+            pk_text_escape(&cli->out, item->text.size ? item->text : pk_span_of("none given"));
             pk_buffer_puts(&cli->out, "\n");
         }
     }
     if (json) {
         plankey_write_end(&cli->json);
+    } else if (PK_LENGTH(&list, ranked) > most) {
+        pk_buffer_printf(&cli->out, "%14sand %zu more\n", "", PK_LENGTH(&list, ranked) - most);
     }
     cli->out.failed |= list.failed;
     pk_buffer_free(&list);
@@ -220,11 +247,14 @@ static double hit_rate(const group *self) {
 static void report_totals(plankey_writer *json, const char *planner, const char *label,
                           const group *self) {
     pk_report_text(json, "planner", pk_span_of(planner));
-    pk_report_text(json, "label", pk_span_of(*label ? label : NULL));
+    if (label) {
+        pk_report_text(json, "label", pk_span_of(*label ? label : NULL));
+    }
     for (size_t i = 0; i < OUTCOMES; i++) {
         pk_report_count(json, outcomes[i], self->outcomes[i]);
     }
     pk_report_count(json, "unstored", self->unstored);
+    pk_report_count(json, "failed", self->failed);
     pk_report_float(json, "hit_rate", hit_rate(self));
     pk_report_float(json, "seconds_saved", self->seconds_saved);
 }
@@ -233,7 +263,7 @@ static void print_totals(pk_buffer *out, const char *planner, const char *label,
                          const group *self) {
     const char *separator = "";
     pk_buffer_printf(out, "%s%s%s%s\n  calls       ", out->size ? "\n" : "", planner,
-                     *label ? ", " : "", label);
+                     label ? ", " : "", label ? (*label ? label : "no label") : "");
     for (size_t i = 0; i < OUTCOMES; i++) {
         if (self->outcomes[i]) {
             pk_buffer_printf(out, "%s%s %" PRIu64, separator, outcomes[i], self->outcomes[i]);
@@ -243,40 +273,80 @@ static void print_totals(pk_buffer *out, const char *planner, const char *label,
     if (self->unstored) {
         pk_buffer_printf(out, "\n  not stored  %" PRIu64, self->unstored);
     }
+    if (self->failed) {
+        pk_buffer_printf(out, "\n  failed      %" PRIu64, self->failed);
+    }
     double saved = self->seconds_saved;
     pk_buffer_printf(out, "\n  hit rate    %.0f%%\n  time saved  %s%s\n", 100 * hit_rate(self),
                      saved < 0 ? "-" : "", pk_format_seconds(saved < 0 ? -saved : saved).text);
 }
 
-static void print_summary(pk_cli *cli, const summary *self) {
+/* NULL for a planner's total. */
+static const char *label_of(const summary *self, size_t index) {
+    pk_span name = pk_names_get(&self->names, index);
+    return strlen(name.data) < name.size ? name.data + strlen(name.data) + 1 : NULL;
+}
+
+static void print_group(pk_cli *cli, const summary *self, size_t index) {
+    const group *own = &PK_ITEMS(&self->groups, const group)[index];
+    const char *planner = pk_names_get(&self->names, index).data;
     bool json = cli->options[PK_OPT_JSON];
     if (json) {
         plankey_write_map(&cli->json);
-        pk_report_count(&cli->json, "skipped_lines", self->skipped);
-        pk_report_rows(&cli->json, "groups");
+        report_totals(&cli->json, planner, label_of(self, index), own);
+    } else {
+        print_totals(&cli->out, planner, label_of(self, index), own);
     }
-    for (size_t i = 0; i < pk_names_count(&self->names); i++) {
-        const group *own = &PK_ITEMS(&self->groups, const group)[i];
-        const char *planner = pk_names_get(&self->names, i).data;
-        const char *label = planner + strlen(planner) + 1;
-        if (json) {
-            plankey_write_map(&cli->json);
-            report_totals(&cli->json, planner, label, own);
-        } else {
-            print_totals(&cli->out, planner, label, own);
-        }
-        print_tally(cli, "miss_causes", "misses", &own->misses, SHOWN_CAUSES);
-        print_tally(cli, "bypass_causes", "bypasses", &own->bypasses, SHOWN_CAUSES);
-        print_tally(cli, "differences", "differences", &own->differences, SIZE_MAX);
-        if (json) {
-            plankey_write_end(&cli->json);
-        }
+    for (size_t kind = 0; kind < LABELS; kind++) {
+        print_tally(cli, own, kind);
     }
     if (json) {
-        pk_report_end_lines(&cli->json);
         plankey_write_end(&cli->json);
-    } else if (!self->groups.size) {
-        pk_buffer_puts(&cli->out, "no calls\n");
+    }
+}
+
+/* Its total, and then each of a few labels. Of many, it only names the commonest. */
+static void print_planner(pk_cli *cli, const summary *self, size_t index) {
+    const group *total = &PK_ITEMS(&self->groups, const group)[index];
+    const pk_names *labels = &total->tallies[LABELS].texts;
+    const char *planner = pk_names_get(&self->names, index).data;
+    size_t count = pk_names_count(labels);
+    print_group(cli, self, index);
+    if (count > MOST_SHOWN || (count == 1 && pk_names_get(labels, 0).size)) {
+        print_tally(cli, total, LABELS);
+    }
+    for (size_t i = index + 1; count > 1 && count <= MOST_SHOWN && i < pk_names_count(&self->names);
+         i++) {
+        if (strcmp(pk_names_get(&self->names, i).data, planner) == 0) {
+            print_group(cli, self, i);
+        }
+    }
+}
+
+static void report_groups(pk_cli *cli, const summary *self, const char *name, bool totals) {
+    pk_report_rows(&cli->json, name);
+    for (size_t i = 0; i < pk_names_count(&self->names); i++) {
+        if (!label_of(self, i) == totals) {
+            print_group(cli, self, i);
+        }
+    }
+    pk_report_end_lines(&cli->json);
+}
+
+static void print_summary(pk_cli *cli, const summary *self) {
+    if (cli->options[PK_OPT_JSON]) {
+        plankey_write_map(&cli->json);
+        pk_report_count(&cli->json, "skipped_lines", self->skipped);
+        report_groups(cli, self, "planners", true);
+        report_groups(cli, self, "groups", false);
+        plankey_write_end(&cli->json);
+    } else {
+        pk_buffer_puts(&cli->out, self->groups.size ? "" : "no calls\n");
+        for (size_t i = 0; i < pk_names_count(&self->names); i++) {
+            if (!label_of(self, i)) {
+                print_planner(cli, self, i);
+            }
+        }
     }
     if (self->skipped) {
         pk_note("stepped over %" PRIu64 " cut or foreign line%s", self->skipped,
@@ -299,10 +369,9 @@ plankey_status pk_cli_sum_logs(pk_cli *cli) {
     }
     for (size_t i = 0; i < PK_LENGTH(&self.groups, group); i++) {
         group *own = &PK_ITEMS(&self.groups, group)[i];
-        tally *tallies[] = {&own->misses, &own->bypasses, &own->differences};
-        for (size_t j = 0; j < PK_COUNT(tallies); j++) {
-            pk_names_free(&tallies[j]->texts);
-            pk_buffer_free(&tallies[j]->counts);
+        for (size_t j = 0; j < TALLIES; j++) {
+            pk_names_free(&own->tallies[j].texts);
+            pk_buffer_free(&own->tallies[j].counts);
         }
     }
     pk_names_free(&self.names);

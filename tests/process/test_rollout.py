@@ -178,3 +178,14 @@ def test_a_new_planner_among_others_is_called_new(tmp_path):
         job = JOB | {"planner": {"name": name, "version": "1"}}
         outcome = cache.plan(job, lambda: {"value": 1})
     assert outcome.reason == "it is new: the cache holds no context of this planner"
+
+
+def test_stats_gives_a_short_total_for_a_planner_with_many_labels(cli, log):
+    miss = {"planner": "p", "outcome": "miss", "stored": True}
+    calls = [miss | {"label": f"job {n}", "reason": f"inputs.x{n % 7}"} for n in range(300)]
+    calls += [{"planner": "q", "outcome": "hit", "label": label} for label in "ab"]
+    log.write_text("\n".join(map(json.dumps, calls)))
+    text, summary = cli("stats", log).stdout, json.loads(cli("stats", "--json", log).stdout)
+    assert all(part in text for part in ("miss 300", "and 2 more", "and 295 more", "hit 2", "q, b"))
+    assert len(text.splitlines()) < 40 and len(summary["groups"]) == 302
+    assert [(one["miss"], one["hit"]) for one in summary["planners"]] == [(300, 0), (0, 2)]
