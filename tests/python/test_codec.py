@@ -98,6 +98,8 @@ def test_a_cache_that_cannot_be_opened_is_bypassed(variable, monkeypatch, tmp_pa
         ("logging.getLogger('plankey').setLevel('WARNING')", "plankey: two\\nlines\n"),
         ("logging.getLogger('plankey').setLevel('ERROR')", ""),
         ("logging.basicConfig(format='%(message)s')", "plankey: news\ntwo\\nlines\n"),
+        ("logging.info('installs a handler')", "plankey: news\nplankey: two\\nlines\n"),
+        ("logging.basicConfig(level='INFO')", "plankey: news\nplankey: two\\nlines\n"),
     ],
 )
 def test_lines_reach_standard_error_once(setup, shown):

@@ -20,6 +20,7 @@ from plankey._watch import unwatched
 CacheLike: TypeAlias = Cache | str | os.PathLike[str] | None
 
 _package_logger = logging.getLogger("plankey")
+_DEFAULT_FORMAT = logging.Formatter, logging.BASIC_FORMAT
 _LONGEST_LABEL = 200  # characters of a label that comes from the environment
 
 
@@ -200,12 +201,12 @@ def log(line: str, level: int = logging.WARNING, name: str = "plankey") -> None:
         return
     if not (line := mask(line)).isprintable():
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    if logger.hasHandlers():
-        logger.log(level, "%s", line)
-        if _is_configured(logger, level) or _reaches_stderr(logger, level):
+    if _is_configured(logger, level):
+        if logger.hasHandlers() or level < logging.WARNING:
+            logger.log(level, "%s", line)
             return
-    elif level < logging.WARNING and _is_configured(logger, level):
-        return  # Logging's last resort would not show it either.
+    elif logger.isEnabledFor(level) and _tell_root(logger, level, line):
+        return
     if sys.stderr:
         with contextlib.suppress(OSError, ValueError):  # It may be closed.
             sys.stderr.write(f"plankey: {line}\n")
@@ -219,11 +220,22 @@ def _is_configured(logger: logging.Logger, level: int) -> bool:
     )
 
 
-def _reaches_stderr(logger: logging.Logger, level: int) -> bool:
-    return logger.isEnabledFor(level) and any(
-        handler.level <= level and getattr(handler, "stream", None) is sys.stderr
-        for handler in logging.root.handlers
-    )
+def _tell_root(logger: logging.Logger, level: int, line: str) -> bool:
+    """Gives the line to the root's handlers, and says whether one showed it on standard error.
+
+    A handler there whose format nobody chose is left out. Any library that calls `logging.warning`
+    installs one, as importing TorchRec does.
+    """
+    record = logger.makeRecord(logger.name, level, __file__, 0, "%s", (line,), None)
+    is_shown = False
+    for handler in logging.root.handlers:
+        is_stderr = getattr(handler, "stream", handler) in (sys.stderr, sys.__stderr__)
+        form = handler.formatter
+        is_default = form is None or (type(form), form._fmt) == _DEFAULT_FORMAT
+        if level >= handler.level and not (is_stderr and is_default):
+            handler.handle(record)
+            is_shown |= is_stderr
+    return is_shown
 
 
 def settled(cache: CacheLike) -> CacheLike:
