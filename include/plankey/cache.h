@@ -132,7 +132,8 @@ typedef enum plankey_outcome {
     PLANKEY_PINNED = 4,   /* the plan of a pin, and nothing was looked up */
 
     /* In the mode "check": the caller's payload, and how the one that would have been served
-     * compares. A table plan of the same estimated cost agrees. The reason says what differs. */
+     * compares. A table plan that only chooses otherwise, at the same estimated cost, agrees. The
+     * reason says what differs. */
     PLANKEY_AGREES = 5,
     PLANKEY_DIFFERS = 6
 } plankey_outcome;

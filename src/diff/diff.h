@@ -34,6 +34,7 @@ plankey_status pk_diff_finish(plankey_diff *diff, plankey_status status, plankey
  * former length, which pk_diff_leave takes to undo that step and any later ones. */
 size_t pk_diff_enter(plankey_diff *diff, pk_span field);
 size_t pk_diff_enter_range(plankey_diff *diff, uint64_t first, uint64_t last);
+size_t pk_diff_enter_key(plankey_diff *diff, pk_span key); /* of a map, encoded */
 
 static inline void pk_diff_leave(plankey_diff *diff, size_t mark) {
     diff->path.size = mark;

@@ -153,6 +153,17 @@ static bool find_look_alike(const unmatched_keys *unmatched, size_t side, pk_spa
     return false;
 }
 
+size_t pk_diff_enter_key(plankey_diff *diff, pk_span key) {
+    size_t mark = diff->path.size;
+    if (pk_encoded_string(key, &key)) {
+        return pk_diff_enter(diff, key);
+    }
+    pk_buffer_puts(&diff->path, "[");
+    pk_render_encoded(&diff->path, key, PK_FOR_PEOPLE);
+    pk_buffer_puts(&diff->path, "]");
+    return mark;
+}
+
 /* For two maps or two sets. The marker that starts a set needs no care, since both sets have it. */
 static void diff_members(plankey_diff *diff, pk_span a, pk_span b) {
     pk_merge merge = pk_merge_open(a, b);
@@ -168,12 +179,8 @@ static void diff_members(plankey_diff *diff, pk_span a, pk_span b) {
         look_alikes pair = {.subject = merge.maps ? "its key has " : ""};
         bool has_look_alike = (!values[0].size || !values[1].size) &&
                               find_look_alike(&unmatched, values[0].size == 0, key, &pair);
-        if (merge.maps && pk_encoded_string(key, &key)) {
-            pk_diff_enter(diff, key);
-        } else if (merge.maps) {
-            pk_buffer_puts(&diff->path, "[");
-            pk_render_encoded(&diff->path, key, PK_FOR_PEOPLE);
-            pk_buffer_puts(&diff->path, "]");
+        if (merge.maps) {
+            pk_diff_enter_key(diff, key);
         }
         if (has_look_alike) {
             add_change(diff, values[0], values[1], &pair);
@@ -227,6 +234,86 @@ static void diff_arrays(plankey_diff *diff, pk_span a, pk_span b) {
     }
 }
 
+/* A number of this type, from its little-endian bytes; or else the bytes. */
+static msgpack_object element(pk_span dtype, pk_span bytes) {
+    uint64_t bits = 0;
+    uint64_t sign = (uint64_t)1 << ((8 * bytes.size - 1) % 64);
+    for (size_t i = bytes.size; i-- > 0;) {
+        bits = bits << 8 | (uint8_t)bytes.data[i];
+    }
+    union {
+        uint32_t bits;
+        float number;
+    } single = {(uint32_t)bits};
+    if (pk_span_equal(dtype, pk_span_of("float32"))) {
+        return (msgpack_object){MSGPACK_OBJECT_FLOAT64, {.f64 = single.number}};
+    }
+    if (pk_span_equal(dtype, pk_span_of("float64"))) {
+        return (msgpack_object){MSGPACK_OBJECT_FLOAT64, {.u64 = bits}};
+    }
+    if (!memmem(dtype.data, dtype.size, "int", 3)) {
+        return (msgpack_object){MSGPACK_OBJECT_BIN, {.bin = {(uint32_t)bytes.size, bytes.data}}};
+    }
+    return dtype.data[0] == 'i' && (bits & sign)
+               ? (msgpack_object){MSGPACK_OBJECT_NEGATIVE_INTEGER, {.u64 = bits | -sign}}
+               : (msgpack_object){MSGPACK_OBJECT_POSITIVE_INTEGER, {.u64 = bits}};
+}
+
+/* Names the first element that differs, in arrays of one type and shape. False if it cannot. */
+static bool diff_data(plankey_diff *diff, const msgpack_object *a, const msgpack_object *b) {
+    const msgpack_object *fields[] = {pk_object_field(a, "data"), pk_object_field(b, "data")};
+    const msgpack_object *dtype = pk_object_field(a, "dtype");
+    size_t dims = 0;
+    const msgpack_object *shape = pk_object_items(pk_object_field(a, "shape"), &dims);
+    if (!fields[0] || !fields[1] || !dtype || dtype->type != MSGPACK_OBJECT_STR ||
+        fields[0]->type != MSGPACK_OBJECT_BIN || fields[1]->type != MSGPACK_OBJECT_BIN) {
+        return false;
+    }
+    pk_span data[] = {pk_object_span(fields[0]), pk_object_span(fields[1])};
+    size_t size = data[0].size == data[1].size ? data[0].size : 0;
+    size_t at = 0;
+    while (at < size && data[0].data[at] == data[1].data[at]) {
+        at++;
+    }
+    if (at == size) {
+        return false;
+    }
+    size_t mark = diff->path.size;
+    size_t start = 0;
+    for (size_t i = 0; i < dims && shape[i].type == MSGPACK_OBJECT_POSITIVE_INTEGER &&
+                       shape[i].via.u64 && size % shape[i].via.u64 == 0;
+         i++) {
+        size /= shape[i].via.u64;
+        pk_diff_enter_range(diff, (at - start) / size, (at - start) / size);
+        start = at - (at % size);
+    }
+    pk_buffer texts[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        msgpack_object number =
+            element(pk_object_span(dtype), (pk_span){data[i].data + start, size});
+        pk_render(&texts[i], &number, size == sizeof(float) ? PK_FOR_PEOPLE_SINGLE : PK_FOR_PEOPLE);
+    }
+    pk_diff_add_buffers(diff, texts);
+    pk_diff_leave(diff, mark);
+    return true;
+}
+
+/* For the arrays of general plans. Their bytes are not compared if their type or shape differs. */
+static void diff_elements(plankey_diff *diff, pk_span a, pk_span b) {
+    pk_document documents[2] = {0};
+    size_t before = plankey_diff_count(diff);
+    pk_diff_field(diff, a, b, "dtype");
+    pk_diff_field(diff, a, b, "shape");
+    if (plankey_diff_count(diff) == before &&
+        !(pk_document_read(&documents[0], a) == PLANKEY_OK &&
+          pk_document_read(&documents[1], b) == PLANKEY_OK &&
+          diff_data(diff, pk_document_root(&documents[0]), pk_document_root(&documents[1])))) {
+        pk_diff_values(diff, a, b);
+    }
+    pk_document_free(&documents[0]);
+    pk_document_free(&documents[1]);
+}
+
 static void diff_records(plankey_diff *diff, pk_span a, pk_span b) {
     pk_cursor left = pk_cursor_open(a);
     pk_cursor right = pk_cursor_open(b);
@@ -234,7 +321,9 @@ static void diff_records(plankey_diff *diff, pk_span a, pk_span b) {
     pk_cursor_next(&right);
     pk_span name = pk_cursor_next(&left);
     if (pk_span_equal(name, pk_cursor_next(&right))) {
-        pk_diff_values(diff, pk_cursor_next(&left), pk_cursor_next(&right));
+        bool array = pk_encoded_string(name, &name) && pk_span_equal(name, pk_span_of("elements"));
+        (array ? diff_elements : pk_diff_values)(diff, pk_cursor_next(&left),
+                                                 pk_cursor_next(&right));
     } else {
         add_pair(diff, a, b);
     }

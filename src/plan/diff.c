@@ -8,6 +8,8 @@
 
 #include <inttypes.h>
 
+#define ORDER "plankey.order"
+
 enum { RANKS_ROOM = 48 };
 
 typedef struct side {
@@ -21,6 +23,7 @@ typedef struct comparison {
     plankey_diff *diff;
     side sides[2];
     pk_moves moves;
+    size_t choices; /* among the changes */
 } comparison;
 
 /* Writes one side's account of its table. */
@@ -135,10 +138,22 @@ static void compare_storage(comparison *self) {
     }
 }
 
-static void compare_params(comparison *self, pk_piece a, pk_piece b) {
+/* Leaves out the field `except`, unless that is NULL. */
+static void compare_params(comparison *self, pk_piece a, pk_piece b, const char *except) {
+    const pk_span none = {"\x80", 1};
+    pk_merge merge = pk_merge_open(a.present ? pk_plan_span(self->sides[0].plan, a) : none,
+                                   b.present ? pk_plan_span(self->sides[1].plan, b) : none);
     size_t mark = pk_diff_enter(self->diff, pk_span_of("params"));
-    pk_diff_values(self->diff, pk_plan_span(self->sides[0].plan, a),
-                   pk_plan_span(self->sides[1].plan, b));
+    pk_span key;
+    pk_span name;
+    pk_span values[2];
+    while (pk_merge_next(&merge, &key, values)) {
+        if (!except || !pk_encoded_string(key, &name) || !pk_span_equal(name, pk_span_of(except))) {
+            size_t inner = pk_diff_enter_key(self->diff, key);
+            pk_diff_values(self->diff, values[0], values[1]);
+            pk_diff_leave(self->diff, inner);
+        }
+    }
     pk_diff_leave(self->diff, mark);
 }
 
@@ -171,13 +186,23 @@ static plankey_status compare_table(comparison *self, pk_span fqn) {
         return PLANKEY_OK;
     }
     bool resized = compare(self, "shape", describe_shape);
+    size_t before = plankey_diff_count(self->diff);
     if (compare(self, NULL, describe_choice) || resized || compare_boxes(self)) {
         PK_TRY(count_move(self));
+        self->choices += plankey_diff_count(self->diff) - before;
     } else {
         compare_storage(self);
     }
-    compare_params(self, pk_plan_table_at(a->plan, a->table)->params,
-                   pk_plan_table_at(b->plan, b->table)->params);
+    const pk_plan_table *x = pk_plan_table_at(a->plan, a->table);
+    const pk_plan_table *y = pk_plan_table_at(b->plan, b->table);
+    before = plankey_diff_count(self->diff);
+    compare_params(self, x->params, y->params, NULL);
+    if (!pk_span_equal(pk_plan_span(a->plan, x->sharding_type),
+                       pk_plan_span(b->plan, y->sharding_type)) ||
+        !pk_span_equal(pk_plan_span(a->plan, x->compute_kernel),
+                       pk_plan_span(b->plan, y->compute_kernel))) {
+        self->choices += plankey_diff_count(self->diff) - before;
+    }
     return PLANKEY_OK;
 }
 
@@ -205,7 +230,7 @@ static void compare_order(comparison *self) {
         pk_text_escape(&self->sides[i].text, names[1 - i]);
     }
     if (names[0].data) {
-        add_texts(self, "order");
+        self->choices += add_texts(self, "order");
     }
 }
 
@@ -235,7 +260,8 @@ static plankey_status compare_tables(comparison *self) {
     }
     pk_diff_leave(self->diff, 0);
     compare_order(self);
-    compare_params(self, a->plan->params, b->plan->params);
+    /* That field tells of the job that stored the plan, and not of the plan. */
+    compare_params(self, a->plan->params, b->plan->params, "before_callbacks");
     for (side *own = a; own <= b; own++) {
         if (own->plan->producer.present) {
             pk_text_quote(&own->text, pk_plan_span(own->plan, own->plan->producer));
@@ -247,6 +273,44 @@ static plankey_status compare_tables(comparison *self) {
     return PLANKEY_OK;
 }
 
+/* Goes through a value that both plans have. `orders` have an item for each of its maps. */
+static void compare_key_orders(plankey_diff *diff, pk_span value, pk_cursor orders[2]) {
+    plankey_type type = pk_encoded_type(value);
+    pk_cursor items = pk_cursor_open(value);
+    if (type == PLANKEY_TYPE_MAP) {
+        pk_span a = pk_cursor_next(&orders[0]);
+        pk_span b = pk_cursor_next(&orders[1]);
+        if (!pk_span_equal(a, b) && (a.size > 1 || b.size > 1)) { /* absent or null is sorted */
+            pk_diff_add(diff, "keys in one order", "in another");
+        }
+    }
+    for (size_t i = 0; type != PLANKEY_TYPE_SET && items.left; i++) {
+        size_t mark = diff->path.size;
+        if (type == PLANKEY_TYPE_MAP) {
+            pk_diff_enter_key(diff, pk_cursor_next(&items));
+        } else if (type == PLANKEY_TYPE_ARRAY) {
+            pk_diff_enter_range(diff, i, i);
+        }
+        compare_key_orders(diff, pk_cursor_next(&items), orders);
+        pk_diff_leave(diff, mark);
+    }
+}
+
+static void compare_general(comparison *self, pk_span a, pk_span b) {
+    const char *const fields[] = {"format", "producer", "tables", "usage", "value"};
+    pk_span value = pk_encoded_field(a, "value");
+    pk_cursor orders[] = {pk_cursor_open(pk_encoded_field(pk_encoded_field(a, "params"), ORDER)),
+                          pk_cursor_open(pk_encoded_field(pk_encoded_field(b, "params"), ORDER))};
+    compare_params(self, self->sides[0].plan->params, self->sides[1].plan->params, ORDER);
+    for (size_t i = 0; i < PK_COUNT(fields); i++) {
+        pk_diff_field(self->diff, a, b, fields[i]);
+    }
+    if ((orders[0].left || orders[1].left) && pk_span_equal(value, pk_encoded_field(b, "value"))) {
+        pk_diff_enter(self->diff, pk_span_of("value"));
+        compare_key_orders(self->diff, value, orders);
+    }
+}
+
 static plankey_status compare_values(comparison *self) {
     plankey_bytes *bytes[2] = {0};
     plankey_status status = plankey_plan_encode(self->sides[0].plan, &bytes[0]);
@@ -254,7 +318,7 @@ static plankey_status compare_values(comparison *self) {
         status = plankey_plan_encode(self->sides[1].plan, &bytes[1]);
     }
     if (status == PLANKEY_OK) {
-        pk_diff_values(self->diff, pk_bytes_span(bytes[0]), pk_bytes_span(bytes[1]));
+        compare_general(self, pk_bytes_span(bytes[0]), pk_bytes_span(bytes[1]));
     }
     plankey_bytes_free(bytes[0]);
     plankey_bytes_free(bytes[1]);
@@ -281,6 +345,7 @@ plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plank
         pk_buffer_free(&self.sides[i].text);
     }
     *moves = self.moves;
+    moves->only_choices = self.choices == plankey_diff_count(self.diff);
     return pk_diff_finish(self.diff, status, out);
 }
 

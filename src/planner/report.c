@@ -2,7 +2,7 @@
 
 #include "base/system.h"
 #include "context/context.h"
-#include "diff/diff.h"
+#include "plan/diff.h"
 #include "plan/estimates.h"
 
 #include <plankey/manage.h>
@@ -30,11 +30,13 @@ static plankey_status compare(const pk_job *job, const plankey_plan *stored,
                               const plankey_plan *fresh, bool *agrees, pk_buffer *reason) {
     enum { NAMED = 3 };
     plankey_diff *diff = NULL;
+    pk_moves moves;
     double costs[2];
     PK_TRY(cost_of(stored, job->context, &costs[0]));
     PK_TRY(cost_of(fresh, job->context, &costs[1]));
-    PK_TRY(plankey_diff_plans(stored, fresh, &diff));
-    bool tie = costs[1] > 0 && fabs(costs[0] - costs[1]) <= tie_tolerance * costs[1];
+    PK_TRY(pk_diff_plans(stored, fresh, &diff, &moves));
+    bool tie =
+        moves.only_choices && costs[1] > 0 && fabs(costs[0] - costs[1]) <= tie_tolerance * costs[1];
     *agrees = tie || !plankey_diff_count(diff);
     if (!*agrees) {
         pk_buffer_puts(reason, "from the stored plan to the fresh one, ");
