@@ -102,6 +102,7 @@ class IdentityBuilder(Uses):
             self._results,
             {key[0] for key in self._seen},
             {name for _, scan in self.followed for name in scan.sets} - self._readers.keys(),
+            self.strings,
         )
 
     def _add_settings(self) -> None:

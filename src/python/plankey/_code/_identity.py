@@ -67,6 +67,9 @@ class Identity(NamedTuple):
     outputs: Collection[str] = ()
     """The attributes that the code sets and never reads, so that they are for its caller."""
 
+    strings: Collection[tuple[str, Any]] = ()
+    """Each str and bytes in the data, after its place; a dict's key has none. Never store them."""
+
     def value(self) -> dict[str, str]:
         """The entries. Raises UnidentifiedCode if anything is unknown."""
         if self.unknown:

@@ -182,6 +182,8 @@ class Objects(Values):
     def _native(self, thing: Any, native: Any, place: str) -> str | None:
         """What the part of an object that is written in C holds, where pickling would not say."""
         name = class_name(native)
+        if native is str:
+            self.strings.append((place, str.__str__(thing)))
         if native in ATOMS:
             return repr(native.__repr__(thing))
         if native in (*MAPPINGS, *SEQUENCES, set, frozenset):

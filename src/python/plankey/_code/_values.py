@@ -63,6 +63,7 @@ class Values(Worklist, abc.ABC):
         self.watched = watched
         self.reached: dict[int, Any] = {}
         self.texts: set[str] = set()
+        self.strings: list[tuple[str, Any]] = []
         self._loggers: set[str] = set()
         self._packages: set[str] = set()
         self._plain: set[type] = set()  # The classes whose instances have only their attributes.
@@ -194,6 +195,8 @@ class Values(Worklist, abc.ABC):
         if cls in ATOMS:
             if cls is str and ("." in thing or "/" in thing):
                 self.texts.add(thing)
+            if cls is str or cls is bytes:
+                self.strings.append((place, thing))
             return hex(thing) if cls is int and thing.bit_length() > 1024 else repr(thing)
         if callable(thing):
             cls = type(thing := _libraries.seen_through(thing))
@@ -320,7 +323,8 @@ class Values(Worklist, abc.ABC):
                 return f"{cls.__name__}{items!r}"
         if cls in MAPPINGS:
             texts = [
-                f"{self.text(key, place)}:{self.text(item, _item_place(place, key, index))}"
+                f"{self.text(key, '' if type(key) is str else place)}:"
+                + self.text(item, _item_place(place, key, index))
                 for index, (key, item) in enumerate(items)
             ]
         elif cls in SEQUENCES:
