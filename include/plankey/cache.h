@@ -99,7 +99,8 @@ typedef struct plankey_call_options {
     double compute_seconds;
 
     /* When a planner has had to run: how long to look for the nearest stored request or context,
-     * so that plankey_result_reason can say why the call missed. Default: do not look. */
+     * so that plankey_result_reason can say why the call missed. Default: do not look, or for half
+     * a second if PLANKEY_LOG is set. */
     double explain_seconds;
 
     /* Told, in one line for people, whom the call is waiting for: once the wait has lasted half a
@@ -122,6 +123,10 @@ typedef struct plankey_call_options {
 
     /* Write no line to PLANKEY_LOG, since the caller will, with plankey_cache_report. */
     bool reports_itself;
+
+    /* Told, in one line for people, that PLANKEY_LOG cannot be written. Without it, that is added
+     * to the result's reason. */
+    void (*warn)(void *user, const char *message);
 } plankey_call_options;
 
 typedef enum plankey_outcome {
@@ -162,7 +167,8 @@ PLANKEY_API double plankey_result_seconds(const plankey_result *result);
 
 /* Why the result is uncached: PLANKEY_STORE for a store failure, PLANKEY_UNFIT if it was not
  * accepted, PLANKEY_EXISTS if no slot could be freed, PLANKEY_MISS if the mode forbids writing. For
- * other outcomes PLANKEY_OK, or PLANKEY_STORE if the store failed on a request and not on the plan.
+ * other outcomes PLANKEY_OK, or PLANKEY_STORE if the store failed on a request and not on the plan,
+ * or PLANKEY_UNFIT if the mode "check" compared a fresh payload that could not have been stored.
  */
 PLANKEY_API plankey_status plankey_result_status(const plankey_result *result);
 

@@ -41,6 +41,7 @@ typedef struct plankey_report {
     double seconds_saved;
     bool enumerated; /* whether it had to build the context of its request */
     bool stored;     /* whether a miss left a plan in the cache */
+    bool failed; /* whether it ended in an error, such as a refused pin or a miss under "require" */
 } plankey_report;
 
 /* Counts a bypass in `cache`, which may be NULL, and appends a line with its secrets masked to the

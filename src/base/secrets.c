@@ -293,12 +293,16 @@ static void mask_known(pk_buffer *text, pk_span secret) {
     }
 }
 
+void pk_secrets_mask_known(const pk_secrets *secrets, pk_buffer *text) {
+    for (size_t i = 0; i < PK_LENGTH(&secrets->places, place); i++) {
+        mask_known(text, known(secrets, i));
+    }
+}
+
 static void mask(const pk_secrets *secrets, pk_span text, bool message, pk_buffer *out) {
     pk_buffer copy = {0};
     pk_buffer_append(&copy, text.data, text.size);
-    for (size_t i = 0; i < PK_LENGTH(&secrets->places, place); i++) {
-        mask_known(&copy, known(secrets, i));
-    }
+    pk_secrets_mask_known(secrets, &copy);
     text = pk_buffer_span(&copy);
     search self = {text.data, text.data + text.size, message};
     pk_span before;

@@ -29,6 +29,9 @@ bool pk_secrets_learn(pk_secrets *secrets, pk_span text);
 /* Whether `text` is a known secret, or holds one. */
 bool pk_secrets_occur(const pk_secrets *secrets, pk_span text);
 
+/* Masks only the known secrets, in place. */
+void pk_secrets_mask_known(const pk_secrets *secrets, pk_buffer *text);
+
 /* Appends `text` with its secrets masked. */
 void pk_secrets_mask(const pk_secrets *secrets, pk_span text, pk_buffer *out);
 void pk_secrets_free(pk_secrets *secrets);

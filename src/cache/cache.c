@@ -5,8 +5,10 @@
 #include "base/units.h"
 #include "cache/signing.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 static const double default_timeout = 5;
 
@@ -116,6 +118,7 @@ static plankey_status attach_store(plankey_cache *cache, const char *url,
         cache->store = vtable;
         cache->self = store.self;
     }
+    cache->is_default = options->store || !((url && *url) || pk_environment("PLANKEY_CACHE"));
     cache->traits = store.traits;
     cache->max_size = store.traits.default_size ? store.traits.default_size : UINT64_MAX;
     return status;
@@ -130,6 +133,12 @@ static plankey_status set_up(plankey_cache *cache, const char *url,
     cache->hits_required = options.mode == PLANKEY_MODE_REQUIRE;
     cache->checks = options.mode == PLANKEY_MODE_CHECK;
     cache->mode = cache->hits_required || cache->checks ? PLANKEY_MODE_READ_WRITE : options.mode;
+    const char *log = pk_environment("PLANKEY_LOG");
+    char here[PATH_MAX];
+    if (log && log[0] != '/' && getcwd(here, sizeof here)) {
+        pk_buffer_printf(&cache->log_folder, "%s/", here);
+        PK_TRY(pk_buffer_status(&cache->log_folder));
+    }
     PK_TRY(choose_top_folder(cache, &options));
     PK_TRY(attach_store(cache, url, &options, opener));
     cache->counters.name = cache->mode == PLANKEY_MODE_OFF ? NULL : cache->top_folder;
@@ -172,6 +181,7 @@ void plankey_cache_close(plankey_cache *cache) {
     }
     pk_secret_free(&cache->secret);
     pk_buffer_free(&cache->location);
+    pk_buffer_free(&cache->log_folder);
     free(cache);
 }
 

@@ -21,6 +21,8 @@ struct plankey_cache {
     bool locks;
     uint64_t max_size;
     pk_buffer location;
+    bool is_default;      /* whether no path or URL named the store */
+    pk_buffer log_folder; /* where a relative PLANKEY_LOG started when the cache was opened */
     pk_buffer secret;
     char top_folder[PK_TOP_FOLDER_SIZE];
     pk_counters counters;

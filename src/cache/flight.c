@@ -24,6 +24,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cache/log.h"
 #include "cache/lookup.h"
 #include "key/hash.h"
 
@@ -281,12 +282,7 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
         const plankey_call_options *options = &lookup->call->options;
         status = pk_conditions_record(options->record, options->user, &conditions);
     }
-    if (*out && (status == PLANKEY_OK || status == PLANKEY_UNFIT)) {
-        pk_buffer_free(&conditions);
-        (*out)->fresh = fresh;
-        return PLANKEY_OK;
-    }
-    if (status == PLANKEY_OK && nested) {
+    if (status == PLANKEY_OK && nested && !*out) {
         status = pk_fail(PLANKEY_UNFIT, "it was asked for inside the planner of its own key");
     }
     if (status == PLANKEY_OK && payload.size > PLANKEY_MAX_BYTES) {
@@ -294,6 +290,12 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
     }
     if (status == PLANKEY_OK) {
         status = pk_call_judge(lookup->call, payload, NULL);
+    }
+    if (*out && (status == PLANKEY_OK || status == PLANKEY_UNFIT)) {
+        pk_buffer_free(&conditions);
+        (*out)->fresh = fresh;
+        (*out)->status = status;
+        return status == PLANKEY_OK ? status : pk_result_set_reason(out, plankey_error_message());
     }
     if (status == PLANKEY_OK) {
         /* Even after a failed look-up: the store may have come back meanwhile. */
@@ -360,6 +362,7 @@ plankey_status plankey_cache_get_or_compute(plankey_cache *cache, const plankey_
     pk_call call;
     PK_TRY(pk_call_init(&call, options));
     plankey_conditions known = {0};
+    double start = pk_clock();
     call.known = &known;
     plankey_status status = pk_cache_get_or_compute(cache, key, compute, user, &call, out);
     pk_conditions_free(&known);
@@ -368,7 +371,17 @@ plankey_status plankey_cache_get_or_compute(plankey_cache *cache, const plankey_
         bool agrees = pk_span_equal(pk_bytes_span((*out)->fresh), pk_bytes_span((*out)->bytes));
         pk_buffer_puts(&reason,
                        agrees ? "" : "the fresh payload has other bytes than the stored one");
-        status = pk_result_set_verdict(out, *out, agrees, &reason);
+        status = pk_result_set_verdict(out, cache, *out, agrees, &reason);
+        plankey_report report = {.size = sizeof report,
+                                 .outcome = plankey_outcome_name((*out)->outcome),
+                                 .planner = "get_or_compute",
+                                 .label = call.options.label,
+                                 .reason = pk_buffer_string(&reason),
+                                 .key = key,
+                                 .seconds = pk_clock() - start};
+        if (status == PLANKEY_OK && !call.options.reports_itself) {
+            pk_log_call(cache, &report, &call.options, out);
+        }
         pk_buffer_free(&reason);
     }
     if (status != PLANKEY_OK) {

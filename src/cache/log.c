@@ -1,10 +1,10 @@
-/* The log that PLANKEY_LOG names: one line of JSON for each call. */
-#include <plankey/manage.h>
+#include "cache/log.h"
 
 #include "base/secrets.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "cache/cache.h"
+#include "cache/result.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,8 +52,9 @@ static void format_line(const plankey_report *report, pk_buffer *line) {
     add_text(line, "reason", report->reason ? report->reason : "");
     add_seconds(line, "seconds", report->seconds);
     add_seconds(line, "seconds_saved", report->seconds_saved);
-    pk_buffer_printf(line, ",\"enumerated\":%s,\"stored\":%s}\n",
-                     report->enumerated ? "true" : "false", report->stored ? "true" : "false");
+    pk_buffer_printf(line, ",\"enumerated\":%s,\"stored\":%s,\"failed\":%s}\n",
+                     report->enumerated ? "true" : "false", report->stored ? "true" : "false",
+                     report->failed ? "true" : "false");
 }
 
 /* One write keeps a line whole on a local disk, and the lock does so on NFS, where appends can
@@ -77,12 +78,15 @@ static plankey_status write_line(const char *path, const plankey_report *report)
     pk_buffer line = {0};
     pk_buffer_puts(&line, "\n");
     format_line(report, &line);
-    int fd = open(path, O_RDWR | flags, 0666);
-    fd = fd < 0 && errno == EACCES ? open(path, O_WRONLY | flags, 0666) : fd;
-    int code = fd < 0 ? errno : 0;
-    if (fd >= 0) {
-        code = line.failed ? ENOMEM : append(fd, pk_buffer_span(&line));
-        code = close(fd) != 0 && !code ? errno : code;
+    /* Only the first open tells of a FIFO that has no reader. The second lets the last byte be
+     * read, and keeps a reader that leaves from causing SIGPIPE. */
+    int writer = open(path, O_WRONLY | flags, 0666);
+    int code = writer < 0 ? errno : 0;
+    if (writer >= 0) {
+        int both = open(path, O_RDWR | flags, 0666);
+        code = line.failed ? ENOMEM : append(both < 0 ? writer : both, pk_buffer_span(&line));
+        code = both >= 0 && close(both) != 0 && !code ? errno : code;
+        code = close(writer) != 0 && !code ? errno : code;
     }
     pk_buffer_free(&line);
     return code ? pk_fail_errno(PLANKEY_STORE, code, "PLANKEY_LOG: cannot write to %s", path)
@@ -107,5 +111,32 @@ plankey_status plankey_cache_report(plankey_cache *cache, const plankey_report *
         pk_counters_flush_if_due(&cache->counters);
     }
     const char *path = pk_environment("PLANKEY_LOG");
-    return path ? write_line(path, &own) : PLANKEY_OK;
+    if (!path) {
+        return PLANKEY_OK;
+    }
+    pk_buffer whole = {0};
+    if (cache && path[0] != '/') {
+        pk_buffer_append(&whole, cache->log_folder.data, cache->log_folder.size);
+    }
+    pk_buffer_puts(&whole, path);
+    path = pk_buffer_string(&whole);
+    plankey_status status = whole.failed ? pk_no_memory() : write_line(path, &own);
+    pk_buffer_free(&whole);
+    return status;
+}
+
+void pk_log_call(plankey_cache *cache, const plankey_report *report,
+                 const plankey_call_options *options, plankey_result **result) {
+    if (plankey_cache_report(cache, report) == PLANKEY_OK) {
+        return;
+    }
+    if (options->warn) {
+        options->warn(options->user, plankey_error_message());
+    } else if (result) {
+        pk_buffer text = {0};
+        const char *reason = (*result)->reason;
+        pk_buffer_printf(&text, "%s%s%s", reason, *reason ? "; " : "", plankey_error_message());
+        (void)pk_result_set_reason(result, pk_buffer_string(&text));
+        pk_buffer_free(&text);
+    }
 }

@@ -1,6 +1,6 @@
 #include "cache/result.h"
 
-#include "base/error.h"
+#include "cache/cache.h"
 
 #include <stdlib.h>
 
@@ -57,13 +57,30 @@ plankey_status pk_result_set_reason(plankey_result **result, const char *reason)
     return PLANKEY_OK;
 }
 
-plankey_status pk_result_set_verdict(plankey_result **result, const plankey_result *served,
-                                     bool agrees, pk_buffer *reason) {
+/* Quoted for a shell, if it needs that. */
+static void add_word(pk_buffer *out, const char *word) {
+    const char *quote = strpbrk(word, " !\"#$&'()*;<>?[\\]`{|}") ? "'" : "";
+    pk_buffer_puts(out, quote);
+    for (; *word; word++) {
+        pk_buffer_append(out, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
+    }
+    pk_buffer_puts(out, quote);
+}
+
+plankey_status pk_result_set_verdict(plankey_result **result, const plankey_cache *cache,
+                                     const plankey_result *served, bool agrees, pk_buffer *reason) {
     plankey_result *self = *result;
     char hex[PLANKEY_HEX_SIZE];
     plankey_key_to_hex(&served->key, hex);
-    if (!agrees) {
-        pk_buffer_printf(reason, "; `plankey rm %.12s` removes the stored one", hex);
+    self->status = self->status == PLANKEY_UNFIT ? PLANKEY_UNFIT : PLANKEY_OK;
+    if (self->status == PLANKEY_UNFIT) {
+        pk_buffer_printf(reason, "%sthe fresh one cannot be stored: %s", reason->size ? "; " : "",
+                         self->reason);
+    } else if (!agrees) {
+        pk_buffer_printf(reason, "; `plankey rm %.12s%s", hex,
+                         cache->is_default ? "" : " --cache ");
+        add_word(reason, cache->is_default ? "" : plankey_cache_location(cache));
+        pk_buffer_puts(reason, "` removes the stored one");
     }
     if (self->fresh) {
         plankey_bytes_free(self->bytes);
@@ -71,7 +88,6 @@ plankey_status pk_result_set_verdict(plankey_result **result, const plankey_resu
         self->fresh = NULL;
     }
     self->outcome = agrees ? PLANKEY_AGREES : PLANKEY_DIFFERS;
-    self->status = PLANKEY_OK;
     const char *text = pk_buffer_string(reason);
     PK_TRY(pk_buffer_status(reason));
     return pk_result_set_reason(result, text);

@@ -20,8 +20,9 @@ struct plankey_result {
 plankey_status pk_result_set_reason(plankey_result **result, const char *reason);
 
 /* Ends a call in the mode "check": *result gets its fresh payload, and says how `served` compares,
- * which may be *result itself. It adds the remedy to the `reason` for a difference. */
-plankey_status pk_result_set_verdict(plankey_result **result, const plankey_result *served,
-                                     bool agrees, pk_buffer *reason);
+ * which may be *result itself. It adds to `reason` why the fresh one is unfit, or else the remedy
+ * for a difference. */
+plankey_status pk_result_set_verdict(plankey_result **result, const plankey_cache *cache,
+                                     const plankey_result *served, bool agrees, pk_buffer *reason);
 
 #endif

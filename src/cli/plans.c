@@ -176,7 +176,7 @@ static plankey_status record(void *user, plankey_conditions *out) {
     return pk_command_line_record(&((invocation *)user)->command, out);
 }
 
-static void note_wait(void *user, const char *message) {
+static void note(void *user, const char *message) {
     (void)user;
     pk_note("%s", message);
 }
@@ -194,7 +194,7 @@ static plankey_status run(invocation *self) {
     self->options.condition = any_command ? NULL : condition;
     self->options.record = record;
     self->options.explain_seconds = 0.5;
-    self->options.waiting = note_wait;
+    self->options.waiting = self->options.warn = note;
     PK_TRY(pk_option_seconds(cli, PK_OPT_WAIT, &self->options.wait_seconds));
     if (cli->options[PK_OPT_WAIT] && self->options.wait_seconds == 0) {
         self->options.wait_seconds = -1;
@@ -212,6 +212,11 @@ static plankey_status run(invocation *self) {
     pk_short_text time = pk_format_seconds(plankey_result_seconds(self->result));
     pk_hex hex = pk_key_hex(&self->key);
     plankey_outcome outcome = plankey_result_outcome(self->result);
+    bool compared = outcome == PLANKEY_AGREES || outcome == PLANKEY_DIFFERS;
+    if (compared) {
+        pk_note("%s %.12s%s%s", plankey_outcome_name(outcome), hex.text, *reason ? ": " : "",
+                reason);
+    }
     /* Of the plans that are not stored, only one that fails its check is an error. */
     if (plankey_result_status(self->result) == PLANKEY_UNFIT &&
         plankey_plan_check(self->plan, self->context) == PLANKEY_UNFIT) {
@@ -220,15 +225,12 @@ static plankey_status run(invocation *self) {
     }
     if (outcome == PLANKEY_PINNED) {
         pk_note("served the pin %s%s%s", pin, *reason ? ": " : "", reason);
-    } else if (outcome == PLANKEY_AGREES || outcome == PLANKEY_DIFFERS) {
-        pk_note("%s %.12s%s%s", plankey_outcome_name(outcome), hex.text, *reason ? ": " : "",
-                reason);
     } else if (outcome == PLANKEY_HIT) {
         pk_note("hit %.12s, which saved %s%s%s", hex.text, time.text, *reason ? ": " : "", reason);
     } else if (outcome == PLANKEY_UNCACHED) {
         pk_note("miss %.12s, planned in %s%s: %s", hex.text, time.text,
                 strstr(reason, "not stored: ") ? "" : " but not stored", reason);
-    } else {
+    } else if (!compared) {
         pk_note("miss %.12s, planned in %s%s%s%s", hex.text, time.text,
                 outcome == PLANKEY_FOUND ? " by another process that was first" : " and stored",
                 *reason ? ": " : "", reason);

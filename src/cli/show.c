@@ -35,7 +35,7 @@ static void view_free(slot_view *view) {
 static plankey_status prepare(slot_view *view) {
     plankey_pin *pin = &view->pin;
     pk_rank_memory *ranks = &view->ranks;
-    PK_TRY(pk_plans_hide(&pin->plan, NULL));
+    PK_TRY(pk_plans_hide(&pin->plan, NULL, NULL));
     PK_TRY(pin->context ? pk_context_hide(&pin->context) : PLANKEY_OK);
     if (pk_plan_is_general(pin->plan)) {
         return PLANKEY_OK;

@@ -30,6 +30,7 @@ void plankey_context_free(plankey_context *context) {
                             &context->constraints.data,
                             &context->constraints.ends,
                             &context->inputs,
+                            &context->withheld,
                             &space->perf_fields,
                             &space->perf_names,
                             &space->options.data,

@@ -6,6 +6,7 @@
 void pk_context_learn(const plankey_context *context, pk_hider *hider) {
     pk_hider_learn(hider, pk_buffer_span(&context->planner));
     pk_hider_learn(hider, pk_buffer_span(&context->inputs));
+    pk_hider_learn(hider, pk_buffer_span(&context->withheld));
     pk_hider_learn(hider, pk_buffer_span(&context->topology_params));
     pk_hider_learn(hider, pk_buffer_span(&context->policy_params));
     pk_learn_old_attributes(pk_buffer_span(&context->planner),
@@ -19,6 +20,19 @@ void pk_context_learn(const plankey_context *context, pk_hider *hider) {
         if (!pk_span_equal(params, last)) {
             pk_hider_learn(hider, last = params);
         }
+    }
+}
+
+void pk_context_mask(plankey_context *context, pk_buffer *text) {
+    pk_hider hider = {0};
+    plankey_key key;
+    if (context && text->size) {
+        plankey_status status = plankey_context_key(context, &key);
+        if (status == PLANKEY_OK) {
+            pk_context_learn(context, &hider);
+            pk_secrets_mask_known(&hider.secrets, text);
+        }
+        text->failed |= pk_hider_finish(&hider, status) != PLANKEY_OK;
     }
 }
 

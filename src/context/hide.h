@@ -10,6 +10,10 @@
  * context's key must have been taken. */
 void pk_context_learn(const plankey_context *context, pk_hider *hider);
 
+/* Masks its secrets in a label or a message, in place. `context` may be NULL. A failure marks
+ * `text`. */
+void pk_context_mask(plankey_context *context, pk_buffer *text);
+
 /* Sets *out to a copy in which its secrets are hidden, or to NULL if it has none. The copy gives
  * the original's key, which must have been taken. Free it even on failure. */
 plankey_status pk_context_hidden(plankey_context *context, plankey_context **out);

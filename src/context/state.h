@@ -69,6 +69,10 @@ struct plankey_context {
     pk_buffer inputs;
     pk_amounts budgets;
 
+    /* A value with the text that `inputs` holds only as digests, so that its secrets are known. It
+     * is in no key, and is never saved. */
+    pk_buffer withheld;
+
     /* The fields of a table context. */
     int64_t world_size; /* 0 while the topology is unset */
     int64_t local_world_size;

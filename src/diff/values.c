@@ -370,7 +370,7 @@ plankey_status plankey_diff_values(const void *a, size_t a_size, const void *b, 
         status = pk_writer_span(&writers[1], &values[1]);
     }
     if (status == PLANKEY_OK) {
-        status = pk_hide(values, 2, hidden);
+        status = pk_hide(NULL, values, 2, hidden);
     }
     if (status == PLANKEY_OK) {
         status = pk_diff_new(&diff);

@@ -272,9 +272,9 @@ void pk_hider_hide(pk_hider *hider, pk_span value, pk_buffer *out) {
     pk_buffer_free(&self.out);
 }
 
-plankey_status pk_hide(const pk_span *values, size_t count, pk_buffer *out) {
-    pk_hider hider;
-    pk_hider_init(&hider);
+plankey_status pk_hide(pk_hider *known, const pk_span *values, size_t count, pk_buffer *out) {
+    pk_hider hider = known ? *known : (pk_hider){0};
+    pk_secrets_add_environment(&hider.secrets);
     for (size_t i = 0; i < count; i++) {
         pk_hider_learn(&hider, values[i]);
     }

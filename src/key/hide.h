@@ -40,8 +40,9 @@ void pk_hider_hide(pk_hider *hider, pk_span value, pk_buffer *out);
  * PLANKEY_UNFIT with the place, if it holds what is surely a secret. */
 void pk_hider_refuse(pk_hider *hider, pk_span value);
 
-/* Appends each of the `count` values to its buffer, with the secrets of all of them hidden. */
-plankey_status pk_hide(const pk_span *values, size_t count, pk_buffer *out);
+/* Appends each of the `count` values to its buffer, with the secrets of all of them hidden, and
+ * those that `known` has learnt. It finishes `known`, which may be NULL. */
+plankey_status pk_hide(pk_hider *known, const pk_span *values, size_t count, pk_buffer *out);
 
 /* Whether the text stands for a hidden string. */
 bool pk_is_hidden(pk_span text);

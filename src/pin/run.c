@@ -89,7 +89,7 @@ plankey_status plankey_pin_run(const char *path, plankey_cache *cache, plankey_c
     PK_SET(result, NULL);
     PK_NEED(path, cache, context, planner);
     pinning self = {.path = path, .context = context};
-    pk_call_facts facts = {cache, context, &self.call.options, pk_clock(), false};
+    pk_call_facts facts = {cache, {NULL, context}, &self.call.options, pk_clock(), true};
     plankey_status status = pk_call_init(&self.call, options);
     plankey_call_options inner = self.call.options;
     inner.size = sizeof inner;
@@ -97,9 +97,7 @@ plankey_status plankey_pin_run(const char *path, plankey_cache *cache, plankey_c
     if (status == PLANKEY_OK) {
         status = run(&self, cache, planner, user, &inner);
     }
-    if (status == PLANKEY_OK || (status == PLANKEY_MISS && !self.result)) {
-        pk_report_call(&facts, &self.result);
-    }
+    pk_report_call(&facts, status, &self.result);
     if (status == PLANKEY_OK && plan) {
         *plan = self.pin->plan;
         self.pin->plan = NULL;

@@ -21,6 +21,7 @@ typedef struct side {
 
 typedef struct comparison {
     plankey_diff *diff;
+    const plankey_context *context;
     side sides[2];
     pk_moves moves;
     size_t choices; /* among the changes */
@@ -330,14 +331,15 @@ static plankey_status compare_plans(comparison *self, const plankey_plan *a,
     PK_TRY(pk_diff_new(&self->diff));
     PK_TRY(pk_plan_without_notes(a, &self->sides[0].plan));
     PK_TRY(pk_plan_without_notes(b, &self->sides[1].plan));
-    PK_TRY(pk_plans_hide(&self->sides[0].plan, &self->sides[1].plan));
+    PK_TRY(pk_plans_hide(&self->sides[0].plan, &self->sides[1].plan, self->context));
     return pk_plan_is_general(a) || pk_plan_is_general(b) ? compare_values(self)
                                                           : compare_tables(self);
 }
 
-plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plankey_diff **out,
-                             pk_moves *moves) {
-    comparison self = {0};
+static plankey_status diff_plans(const plankey_plan *a, const plankey_plan *b,
+                                 const plankey_context *context, plankey_diff **out,
+                                 pk_moves *moves) {
+    comparison self = {.context = context};
     plankey_status status = compare_plans(&self, a, b);
     for (size_t i = 0; i < 2; i++) {
         plankey_plan_free(self.sides[i].plan);
@@ -347,6 +349,22 @@ plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plank
     *moves = self.moves;
     moves->only_choices = self.choices == plankey_diff_count(self.diff);
     return pk_diff_finish(self.diff, status, out);
+}
+
+plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plankey_diff **out,
+                             pk_moves *moves) {
+    return diff_plans(a, b, NULL, out, moves);
+}
+
+plankey_status pk_diff_plans_briefly(const plankey_plan *a, const plankey_plan *b,
+                                     const plankey_context *context, pk_buffer *out,
+                                     pk_moves *moves) {
+    enum { NAMED = 3 };
+    plankey_diff *diff = NULL;
+    PK_TRY(diff_plans(a, b, context, &diff, moves));
+    pk_diff_summary(out, diff, NAMED);
+    plankey_diff_free(diff);
+    return pk_buffer_status(out);
 }
 
 plankey_status plankey_diff_plans(const plankey_plan *a, const plankey_plan *b,

@@ -19,4 +19,9 @@ typedef struct pk_moves {
 plankey_status pk_diff_plans(const plankey_plan *a, const plankey_plan *b, plankey_diff **out,
                              pk_moves *moves);
 
+/* The same in one line, which is empty if they are equal, with the secrets of `context` hidden. */
+plankey_status pk_diff_plans_briefly(const plankey_plan *a, const plankey_plan *b,
+                                     const plankey_context *context, pk_buffer *out,
+                                     pk_moves *moves);
+
 #endif

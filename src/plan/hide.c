@@ -10,7 +10,7 @@ plankey_status pk_plan_refuse_secrets(pk_span plan, const plankey_context *conte
     return pk_hider_finish(&hider, PLANKEY_OK);
 }
 
-plankey_status pk_plans_hide(plankey_plan **a, plankey_plan **b) {
+plankey_status pk_plans_hide(plankey_plan **a, plankey_plan **b, const plankey_context *context) {
     plankey_plan **plans[] = {a, b};
     size_t count = b ? 2 : 1;
     plankey_bytes *encoded[2] = {0};
@@ -21,7 +21,11 @@ plankey_status pk_plans_hide(plankey_plan **a, plankey_plan **b) {
         status = plankey_plan_encode(*plans[i], &encoded[i]);
         values[i] = encoded[i] ? pk_bytes_span(encoded[i]) : values[i];
     }
-    status = status == PLANKEY_OK ? pk_hide(values, count, hidden) : status;
+    pk_hider known = {0};
+    if (status == PLANKEY_OK && context) {
+        pk_context_learn(context, &known);
+    }
+    status = status == PLANKEY_OK ? pk_hide(&known, values, count, hidden) : status;
     for (size_t i = 0; i < count; i++) {
         if (status == PLANKEY_OK && !pk_span_equal(values[i], pk_buffer_span(&hidden[i]))) {
             plankey_plan_free(*plans[i]);

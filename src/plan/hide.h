@@ -11,8 +11,8 @@
  * form, or one of its context's or the environment's. The context's key must have been taken. */
 plankey_status pk_plan_refuse_secrets(pk_span plan, const plankey_context *context);
 
-/* For reports: replaces the plans at `a` and `b`, which may be NULL, by ones with secrets hidden.
- */
-plankey_status pk_plans_hide(plankey_plan **a, plankey_plan **b);
+/* For reports: replaces the plans at `a` and `b`, which may be NULL, by ones with secrets hidden:
+ * their own, and those of `context` unless that is NULL. */
+plankey_status pk_plans_hide(plankey_plan **a, plankey_plan **b, const plankey_context *context);
 
 #endif

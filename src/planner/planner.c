@@ -10,6 +10,8 @@
 #include "planner/report.h"
 #include "planner/request.h"
 
+static const double explain_for_log = 0.5;
+
 /* What one public call holds. Zero is a call that has not begun. */
 typedef struct planning {
     pk_job request; /* its context is NULL if there is none */
@@ -21,7 +23,8 @@ typedef struct planning {
     plankey_result *by_request; /* in the mode "check", what the request would have been served */
     pk_buffer built_under;      /* the conditions of building the real context */
     bool unrecorded;            /* they could not be recorded, so the request is not stored */
-    pk_error request_error;     /* why the request was not read or not stored */
+    pk_buffer label;
+    pk_error request_error; /* why the request was not read or not stored */
 } planning;
 
 static plankey_status begin(planning *self, plankey_cache *cache, plankey_context *context,
@@ -31,7 +34,20 @@ static plankey_status begin(planning *self, plankey_cache *cache, plankey_contex
         self->real.call.known = &self->request.known;
         self->real.call.request = &self->request.key;
     }
+    double *explain = &self->real.call.options.explain_seconds;
+    if (self->planner && *explain == 0 && pk_environment("PLANKEY_LOG")) {
+        *explain = explain_for_log;
+    }
     return pk_context_require_exact(context);
+}
+
+/* For a call that is about to write. A hit need not look for secrets. */
+static void mask_label(planning *self) {
+    plankey_context *contexts[] = {self->request.context, self->real.context};
+    if (!self->label.data) {
+        self->request.call.options.label = self->real.call.options.label =
+            pk_masked_for(contexts, self->real.call.options.label, &self->label);
+    }
 }
 
 /* Frees what the call holds, and sets the caller's outputs, either of which may be NULL. */
@@ -43,11 +59,16 @@ static plankey_status finish(planning *self, plankey_status status, plankey_plan
         status =
             pk_check_result(job, self->by_request ? self->by_request : self->result, &self->result);
     }
-    if (self->planner && job->context &&
-        (status == PLANKEY_OK || (status == PLANKEY_MISS && !self->result))) {
-        pk_report_call(&(pk_call_facts){job->cache, job->context, &job->call.options, self->start,
-                                        self->request.context && self->real.context},
-                       &self->result);
+    pk_call_facts facts = {
+        job->cache, {self->request.context, self->real.context}, &job->call.options, self->start, false};
+    if (status == PLANKEY_OK && self->result->reason[0]) {
+        pk_buffer text = {0};
+        const char *reason = pk_masked_for(facts.contexts, self->result->reason, &text);
+        status = text.failed ? pk_no_memory() : pk_result_set_reason(&self->result, reason);
+        pk_buffer_free(&text);
+    }
+    if (self->planner) {
+        pk_report_call(&facts, status, &self->result);
     }
     plankey_outcome outcome = status == PLANKEY_OK ? self->result->outcome : PLANKEY_HIT;
     if (plan && (outcome == PLANKEY_STORED || outcome == PLANKEY_UNCACHED)) {
@@ -64,13 +85,14 @@ static plankey_status finish(planning *self, plankey_status status, plankey_plan
     plankey_result_free(self->result);
     plankey_result_free(self->by_request);
     pk_buffer_free(&self->built_under);
+    pk_buffer_free(&self->label);
     pk_job_free(&self->request);
     pk_job_free(&self->real);
     return status;
 }
 
 static plankey_status compute(void *user, plankey_bytes **out) {
-    const planning *self = user;
+    planning *self = user;
     plankey_plan *plan = NULL;
     PK_TRY(plankey_plan_new(&plan));
     plankey_error_set(PLANKEY_FAILED, "the planner gave no plan to store");
@@ -80,6 +102,9 @@ static plankey_status compute(void *user, plankey_bytes **out) {
         status = encoded == PLANKEY_OK ? status : encoded;
     }
     plankey_plan_free(plan);
+    if (*out) {
+        mask_label(self);
+    }
     return status;
 }
 
@@ -119,7 +144,8 @@ static plankey_status write_reason(planning *self) {
     bool uncached = result->outcome == PLANKEY_UNCACHED;
     bool outage = result->status == PLANKEY_STORE || failure->status == PLANKEY_STORE;
     /* If a slot was passed over, the result's reason says so already, and no search is needed. */
-    bool explain = self->real.call.options.explain_seconds > 0 && !outage &&
+    bool explain = self->real.call.options.explain_seconds > 0 && !outage && !self->by_request &&
+                   !result->fresh &&
                    (uncached || (result->outcome != PLANKEY_HIT && !result->reason[0]));
     if (!explain && !failure->status) {
         return PLANKEY_OK;
@@ -164,6 +190,7 @@ static plankey_status run(planning *self, double building) {
                                                                 : status);
     if (self->request.context && !self->unrecorded && !self->by_request &&
         self->result->outcome != PLANKEY_UNCACHED && real->cache->mode == PLANKEY_MODE_READ_WRITE) {
+        mask_label(self);
         PK_TRY(tolerate(self, pk_request_publish(&self->request, real, self->result,
                                                  pk_buffer_span(&self->built_under),
                                                  building + self->result->seconds)));
@@ -250,6 +277,7 @@ plankey_status plankey_planner_put(plankey_cache *cache, plankey_context *contex
         status = pk_plan_check_estimates(plan, context);
     }
     if (status == PLANKEY_OK) {
+        mask_label(&self);
         status = pk_cache_put(cache, &self.real.key, pk_bytes_span(payload), &self.real.call,
                               &self.result);
     }

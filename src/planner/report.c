@@ -1,11 +1,11 @@
 #include "planner/report.h"
 
 #include "base/system.h"
+#include "cache/log.h"
 #include "context/context.h"
+#include "context/hide.h"
 #include "plan/diff.h"
 #include "plan/estimates.h"
-
-#include <plankey/manage.h>
 
 #include <math.h>
 
@@ -28,24 +28,23 @@ static plankey_status cost_of(const plankey_plan *plan, const plankey_context *c
 
 static plankey_status compare(const pk_job *job, const plankey_plan *stored,
                               const plankey_plan *fresh, bool *agrees, pk_buffer *reason) {
-    enum { NAMED = 3 };
-    plankey_diff *diff = NULL;
-    pk_moves moves;
+    pk_buffer changes = {0};
+    pk_moves moves = {0};
     double costs[2];
     PK_TRY(cost_of(stored, job->context, &costs[0]));
     PK_TRY(cost_of(fresh, job->context, &costs[1]));
-    PK_TRY(pk_diff_plans(stored, fresh, &diff, &moves));
+    plankey_status status = pk_diff_plans_briefly(stored, fresh, job->context, &changes, &moves);
     bool tie =
         moves.only_choices && costs[1] > 0 && fabs(costs[0] - costs[1]) <= tie_tolerance * costs[1];
-    *agrees = tie || !plankey_diff_count(diff);
+    *agrees = tie || !changes.size;
     if (!*agrees) {
         pk_buffer_puts(reason, "from the stored plan to the fresh one, ");
-        pk_diff_summary(reason, diff, NAMED);
-    } else if (plankey_diff_count(diff)) {
+        pk_buffer_append(reason, changes.data, changes.size);
+    } else if (changes.size) {
         pk_buffer_puts(reason, "a tie: the stored plan is another of the same estimated cost");
     }
-    plankey_diff_free(diff);
-    return PLANKEY_OK;
+    pk_buffer_free(&changes);
+    return status;
 }
 
 plankey_status pk_check_result(pk_job *job, const plankey_result *served, plankey_result **result) {
@@ -57,44 +56,60 @@ plankey_status pk_check_result(pk_job *job, const plankey_result *served, planke
     job->checked = NULL;
     status = status == PLANKEY_OK ? pk_job_read_plan(job, pk_bytes_span(fresh), NULL) : status;
     status = status == PLANKEY_OK ? compare(job, stored, job->checked, &agrees, &reason) : status;
-    status = status == PLANKEY_OK ? pk_result_set_verdict(result, served, agrees, &reason) : status;
+    status = status == PLANKEY_OK
+                 ? pk_result_set_verdict(result, job->cache, served, agrees, &reason)
+                 : status;
     plankey_plan_free(stored);
     pk_buffer_free(&reason);
     return status;
 }
 
-void pk_report_call(const pk_call_facts *facts, plankey_result **result) {
-    plankey_outcome outcome = *result ? (*result)->outcome : PLANKEY_UNCACHED;
-    bool planned =
-        outcome == PLANKEY_STORED || outcome == PLANKEY_FOUND || outcome == PLANKEY_UNCACHED;
-    pk_buffer text = {0};
-    pk_error miss = {0};
-    plankey_key key;
-    if (facts->options->reports_itself || !pk_environment("PLANKEY_LOG")) {
+const char *pk_masked_for(plankey_context *const contexts[2], const char *text, pk_buffer *out) {
+    pk_buffer_clear(out);
+    pk_buffer_puts(out, text ? text : "");
+    pk_context_mask(contexts[0], out);
+    pk_context_mask(contexts[1], out);
+    return text ? pk_buffer_string(out) : NULL;
+}
+
+void pk_report_call(const pk_call_facts *facts, plankey_status status, plankey_result **result) {
+    plankey_context *context = facts->contexts[facts->contexts[1] != NULL];
+    bool failed = status == PLANKEY_MISS || status == PLANKEY_UNFIT || status == PLANKEY_STORE ||
+                  status == PLANKEY_INVALID;
+    if ((status != PLANKEY_OK && !failed) || !context || facts->options->reports_itself ||
+        !pk_environment("PLANKEY_LOG")) {
         return;
     }
-    pk_error_keep(&miss, *result ? PLANKEY_OK : PLANKEY_MISS);
-    pk_span name = pk_context_planner(facts->context, "name");
-    pk_buffer_append(&text, name.data, name.size);
-    plankey_report report = {.size = sizeof report,
-                             .planner = pk_buffer_string(&text),
-                             .label = facts->options->label,
-                             .key = *result ? &(*result)->key : NULL,
-                             .outcome = planned ? "miss" : plankey_outcome_name(outcome),
-                             .reason = *result ? (*result)->reason : miss.message,
-                             .seconds = pk_clock() - facts->start,
-                             .seconds_saved = outcome == PLANKEY_HIT ? (*result)->seconds : 0,
-                             .enumerated = facts->enumerated,
-                             .stored = outcome == PLANKEY_STORED || outcome == PLANKEY_FOUND};
-    if (!*result && plankey_context_key(facts->context, &key) == PLANKEY_OK) {
+    plankey_outcome outcome = facts->pinned ? PLANKEY_PINNED : PLANKEY_UNCACHED;
+    outcome = failed ? outcome : (*result)->outcome;
+    bool stored = outcome == PLANKEY_STORED || outcome == PLANKEY_FOUND;
+    pk_buffer texts[3] = {0};
+    pk_error error = {0};
+    plankey_key key;
+    pk_error_keep(&error, status);
+    bool keyed = failed && facts->contexts[1] && plankey_context_key(context, &key) == PLANKEY_OK;
+    pk_span name = pk_context_planner(context, "name");
+    pk_buffer_append(&texts[0], name.data, name.size);
+    plankey_report report = {
+        .size = sizeof report,
+        .planner = pk_buffer_string(&texts[0]),
+        .label = pk_masked_for(facts->contexts, facts->options->label, &texts[1]),
+        .key = keyed ? &key : NULL,
+        .outcome = stored || outcome == PLANKEY_UNCACHED ? "miss" : plankey_outcome_name(outcome),
+        .reason =
+            pk_masked_for(facts->contexts, failed ? error.message : (*result)->reason, &texts[2]),
+        .seconds = pk_clock() - facts->start,
+        .seconds_saved = outcome == PLANKEY_HIT ? (*result)->seconds : 0,
+        .enumerated = facts->contexts[0] && facts->contexts[1],
+        .stored = stored,
+        .failed = failed};
+    if (!failed) {
+        key = (*result)->key;
         report.key = &key;
     }
-    if (plankey_cache_report(facts->cache, &report) != PLANKEY_OK && *result) {
-        pk_buffer_clear(&text);
-        pk_buffer_printf(&text, "%s%s%s", report.reason, *report.reason ? "; " : "",
-                         plankey_error_message());
-        (void)pk_result_set_reason(result, pk_buffer_string(&text));
+    pk_log_call(facts->cache, &report, facts->options, failed ? NULL : result);
+    for (size_t i = 0; i < PK_COUNT(texts); i++) {
+        pk_buffer_free(&texts[i]);
     }
-    pk_buffer_free(&text);
-    pk_error_raise(&miss);
+    pk_error_raise(&error);
 }

@@ -10,17 +10,21 @@
  * which may be *result itself. *result then holds the fresh plan and the verdict. */
 plankey_status pk_check_result(pk_job *job, const plankey_result *served, plankey_result **result);
 
+/* Puts `text` into `out` and returns it, with the secrets of a request and of a context masked. Any
+ * of the three may be NULL. */
+const char *pk_masked_for(plankey_context *const contexts[2], const char *text, pk_buffer *out);
+
 /* How a call went, besides its result. */
 typedef struct pk_call_facts {
     plankey_cache *cache;
-    plankey_context *context; /* the real one, or else the request */
+    plankey_context *contexts[2]; /* the request and the real one, as far as there are any */
     const plankey_call_options *options;
     double start;
-    bool enumerated;
+    bool pinned; /* whether it was given a pin */
 } pk_call_facts;
 
-/* Logs a call that gave *result, or that ended in a miss if that is NULL, unless its options leave
- * that to the caller. A log that cannot be written is added to the result's reason. */
-void pk_report_call(const pk_call_facts *facts, plankey_result **result);
+/* Logs a call that gave *result, or that failed with `status` and this thread's error, unless its
+ * options leave that to the caller. */
+void pk_report_call(const pk_call_facts *facts, plankey_status status, plankey_result **result);
 
 #endif

@@ -15,7 +15,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 
 # Times, dates, and sizes that hold a host's name.
 VARYING = re.compile(
-    r" *(\b[\d.]+ (ms|s)\b|\d{4}-\d\d-\d\d \d\d:\d\d|\b7\d\.\d+ KiB|\b(\d\d|1\d\d) KiB)"
+    r" *(\b[\d.]+ (ms|s)\b|\d{4}-\d\d-\d\d \d\d:\d\d|\b7\d\.\d+ KiB|\b(\d\d|1\d\d) KiB"
+    r"|--cache /[^`\n]+(?=`))"
 )
 
 

@@ -46,7 +46,7 @@ static PyObject *hide(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     plankey_status status = pk_document_read(&document, value);
     pk_document_free(&document);
-    status = status == PLANKEY_OK ? pk_hide(&value, 1, &hidden) : status;
+    status = status == PLANKEY_OK ? pk_hide(NULL, &value, 1, &hidden) : status;
     PyObject *result = pk_py_check(status) == 0 ? pk_py_from_bytes(pk_buffer_span(&hidden)) : NULL;
     pk_buffer_free(&hidden);
     return result;
