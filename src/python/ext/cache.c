@@ -114,11 +114,12 @@ static PyObject *cache_put(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return value;
 }
 
-/* The warning is None unless the result is uncached for a cause other than the cache's mode. */
-static PyObject *payload_and_warning(const plankey_result *result) {
+/* The reason is None for a result that is as the cache's mode would have it. */
+static PyObject *payload_and_outcome(const plankey_result *result) {
     plankey_status why = plankey_result_status(result);
-    bool expected = why == PLANKEY_OK || why == PLANKEY_MISS;
-    return Py_BuildValue("Nz", pk_py_payload(result),
+    plankey_outcome outcome = plankey_result_outcome(result);
+    bool expected = (why == PLANKEY_OK || why == PLANKEY_MISS) && outcome != PLANKEY_DIFFERS;
+    return Py_BuildValue("Nsz", pk_py_payload(result), plankey_outcome_name(outcome),
                          expected ? NULL : plankey_result_reason(result));
 }
 
@@ -138,7 +139,7 @@ static PyObject *cache_get_or_compute(PyObject *Py_UNUSED(module), PyObject *arg
     options.wait_seconds = wait_seconds;
     plankey_status status = PK_PY_WITHOUT_GIL(
         plankey_cache_get_or_compute(cache, &key, pk_py_compute, compute, &options, &result));
-    return pk_py_end_call(status, result, payload_and_warning);
+    return pk_py_end_call(status, result, payload_and_outcome);
 }
 
 static PyObject *cache_remove(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -8,7 +8,7 @@ static bool interrupted(void *Py_UNUSED(user)) {
     return stop;
 }
 
-static void log_wait(void *Py_UNUSED(user), const char *message) {
+static void warn(void *Py_UNUSED(user), const char *message) {
     pk_py_scope scope = pk_py_enter();
     PyObject *module = scope.type ? NULL : PyImport_ImportModule("plankey._call");
     Py_XDECREF(module ? PyObject_CallMethod(module, "log", "s", message) : NULL);
@@ -17,8 +17,10 @@ static void log_wait(void *Py_UNUSED(user), const char *message) {
 }
 
 plankey_call_options pk_py_call_options(void) {
-    return (plankey_call_options){
-        .size = sizeof(plankey_call_options), .interrupted = interrupted, .waiting = log_wait};
+    return (plankey_call_options){.size = sizeof(plankey_call_options),
+                                  .interrupted = interrupted,
+                                  .waiting = warn,
+                                  .warn = warn};
 }
 
 plankey_status pk_py_compute(void *function, plankey_bytes **out) {

@@ -2,8 +2,11 @@
 #include "ext/core.h"
 
 #include "context/context.h"
+#include "context/hide.h"
+#include "context/state.h"
 #include "ext/survey.h"
-#include "plan/plan.h"
+#include "plan/diff.h"
+#include "plan/hide.h"
 
 typedef struct context_object {
     PyObject_HEAD
@@ -136,6 +139,55 @@ static PyObject *context_survey(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return survey->orders ? PyTuple_Pack(2, survey->orders, survey->classes) : Py_NewRef(Py_None);
 }
 
+static PyObject *take_text(plankey_status status, pk_buffer *text) {
+    const char *string = pk_buffer_string(text);
+    bool ok = pk_py_check(status == PLANKEY_OK ? pk_buffer_status(text) : status) == 0;
+    PyObject *out = ok ? PyUnicode_DecodeUTF8(string, (Py_ssize_t)text->size, "replace") : NULL;
+    pk_buffer_free(text);
+    return out;
+}
+
+static PyObject *context_withhold(PyObject *self, PyObject *value) {
+    plankey_writer writer = {0};
+    pk_buffer *withheld = &context_of(self)->withheld;
+    bool ok = pk_py_write(&writer, value) == 0 &&
+              pk_py_check(pk_writer_take(&writer, NULL, withheld)) == 0;
+    pk_writer_release(&writer);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *context_mask(PyObject *self, PyObject *given) {
+    pk_buffer text = {0};
+    pk_span span;
+    if (!pk_py_to_text(given, &span)) {
+        return NULL;
+    }
+    pk_buffer_append(&text, span.data, span.size);
+    pk_context_mask(context_of(self), &text);
+    return take_text(PLANKEY_OK, &text);
+}
+
+static PyObject *context_remarks(PyObject *self, PyObject *arguments) {
+    pk_span data[2];
+    plankey_plan *plans[2] = {0};
+    pk_buffer changes = {0};
+    pk_moves moves;
+    if (!PyArg_ParseTuple(arguments, "O&O&", pk_py_to_bytes, &data[0], pk_py_to_bytes, &data[1])) {
+        return NULL;
+    }
+    plankey_status status = plankey_plan_decode(data[0].data, data[0].size, &plans[0]);
+    status =
+        status == PLANKEY_OK ? plankey_plan_decode(data[1].data, data[1].size, &plans[1]) : status;
+    status = status == PLANKEY_OK
+                 ? pk_diff_plans_briefly(plans[0], plans[1], context_of(self), &changes, &moves)
+                 : status;
+    plankey_plan_free(plans[0]);
+    plankey_plan_free(plans[1]);
+    PyObject *text = take_text(status, &changes);
+    bool refused = text && pk_plan_refuse_secrets(data[1], context_of(self)) == PLANKEY_UNFIT;
+    return text ? Py_BuildValue("Ns", text, refused ? plankey_error_message() : "") : NULL;
+}
+
 int pk_py_add_context(PyObject *module) {
     static PyMethodDef methods[] = {
         {"key", context_key, METH_NOARGS,
@@ -146,6 +198,9 @@ int pk_py_add_context(PyObject *module) {
         {"__bytes__", context_bytes, METH_NOARGS,
          "__bytes__($self, /)\n--\n\nThe source form, as msgpack."},
         {"_survey", context_survey, METH_NOARGS, NULL},
+        {"_withhold", context_withhold, METH_O, NULL},
+        {"_mask", context_mask, METH_O, NULL},
+        {"_remarks", context_remarks, METH_VARARGS, NULL},
         {"__reduce__", context_reduce, METH_NOARGS, NULL},
         {0},
     };

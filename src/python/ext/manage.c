@@ -75,9 +75,10 @@ static PyObject *cache_report(PyObject *Py_UNUSED(module), PyObject *arguments) 
     plankey_key key;
     int enumerated = 0;
     int stored = 0;
-    if (!PyArg_ParseTuple(arguments, "OsO&zsOddpp", &handle, &report.outcome, to_planner_name,
+    int failed = 0;
+    if (!PyArg_ParseTuple(arguments, "OsO&zsOddppp", &handle, &report.outcome, to_planner_name,
                           &planner, &report.label, &report.reason, &key_object, &report.seconds,
-                          &report.seconds_saved, &enumerated, &stored) ||
+                          &report.seconds_saved, &enumerated, &stored, &failed) ||
         (handle != Py_None && !pk_py_to_cache(handle, &cache)) ||
         (key_object != Py_None && !pk_py_to_key(key_object, &key))) {
         pk_buffer_free(&planner);
@@ -87,6 +88,7 @@ static PyObject *cache_report(PyObject *Py_UNUSED(module), PyObject *arguments) 
     report.key = key_object == Py_None ? NULL : &key;
     report.enumerated = enumerated;
     report.stored = stored;
+    report.failed = failed;
     plankey_status status = PK_PY_WITHOUT_GIL(plankey_cache_report(cache, &report));
     pk_buffer_free(&planner);
     if (status == PLANKEY_STORE && !PyErr_Occurred()) {

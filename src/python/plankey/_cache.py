@@ -177,11 +177,16 @@ class Cache:
         """
         _require_function("compute", compute, "bytes")
         seconds = _wait_seconds(wait)
-        data, warning = _core.cache_get_or_compute(self._handle, key, compute, label, seconds)
-        if warning is not None:
+        data, outcome, why = _core.cache_get_or_compute(self._handle, key, compute, label, seconds)
+        if why is not None or outcome == "agrees":
+            import logging
+
             from plankey._call import log
 
-            log(f"not cached: {warning}")
+            lead = (
+                f"{outcome} {Key(key).hex()}" if outcome in ("agrees", "differs") else "not cached"
+            )
+            log(f"{lead}: {why}" if why else lead, logging.WARNING if why else logging.INFO)
         return data
 
     def plan(

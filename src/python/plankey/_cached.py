@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-import logging
 import threading
 import types
 from collections.abc import Callable, Iterable
@@ -15,8 +15,10 @@ from plankey._cache import _wait_seconds
 from plankey._call import Bypass, CacheLike, Call, settled
 from plankey._code import ARGUMENT, identify_call
 from plankey._codec import Unstorable
-from plankey._codec._results import ResultCodec
+from plankey._codec._results import ResultCodec, ResultView
+from plankey._codec._strings import nested, strings_in
 from plankey._core import Context, Error, InvalidError, decode_plan, encode, key, mask
+from plankey._plans import stored_form
 from plankey._reports import Outcome
 from plankey._rules import module_name
 from plankey._watch import Watch, unwatched
@@ -137,25 +139,26 @@ class Cached(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         self._thread.last, options = None, self._options
-        one = _CachedCall(self._function, args, kwargs, self._arguments(args, kwargs), options.salt)
+        one = _CachedCall(self._function, args, kwargs, *self._arguments(args, kwargs), options)
         name = f"{module_name(self.__module__)}.{self.__qualname__}"
         with Call(options.cache, label=options.label, wait=options.wait, planner=name) as call:
             outcome = one.run(call, name)
-            level = logging.WARNING if one.is_refused else None
             is_said = not outcome.shared and outcome.reason in self._said
-            call.report(outcome, subject=self.__qualname__, level=level, quiet=is_said)
-            if one.is_refused:
+            call.report(outcome, subject=self.__qualname__, quiet=is_said)
+            if not outcome.data:
                 self._said.add(outcome.reason)
         self._thread.last = outcome
         result: R = outcome.plan
         return result
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Those that count, by name, however they were passed."""
+    def _arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Those that count and those that are ignored, by name, however they were passed."""
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError:  # The call will say so, unless a wrapper supplies what is missing.
-            return {"*args": args, "**kwargs": kwargs}
+            return {"*args": args, "**kwargs": kwargs}, {}
         ignore, found = self._options.ignore, dict[str, Any]()
         if hasattr(self._function, "__wrapped__"):
             # A wrapper, as gin's, may supply the others, and may treat keywords in its own way.
@@ -167,11 +170,8 @@ class Cached(Generic[P, R]):
                 item = {word: one for word, one in item.items() if word not in ignore}
             if name not in ignore:
                 found[name] = item
-        return found
-
-
-class _NotStored(Exception):
-    """Carries a fresh result past the cache."""
+        given = kwargs | bound.arguments
+        return found, {name: given[name] for name in ignore & given.keys()}
 
 
 def _why(error: Exception) -> str:
@@ -189,27 +189,36 @@ class _CachedCall:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         arguments: dict[str, Any],
-        salt: str | None,
+        ignored: dict[str, Any],
+        options: _Options,
     ) -> None:
         self._compute = functools.partial(function, *args, **kwargs)
-        self._function, self._arguments, self._salt = function, arguments, salt
+        self._function, self._arguments, self._salt = function, arguments, options.salt
+        self._ignored, self._label = ignored, options.label
+        self._loaded: list[bytes] = []
         self._result: Any = None
-        self.is_refused = False
 
     def run(self, call: Call, name: str) -> Outcome:
         try:
             call.cache  # noqa: B018  (It raises if the cache could not be opened.)
             self._identity = identify_call(self._function, self._arguments)
-            self._refuse_unknown()
             planner = {"name": name, "version": _FORMAT, "salt": self._salt}
-            context = Context({"planner": planner, "inputs": self._identity.entries})
+            self._context = Context({"planner": planner, "inputs": self._identity.entries})
+            call.contexts.append(self._context)
+            if self._label:  # A hit logs it too.
+                self._tell_secrets()
+            self._refuse_unknown()
         except Exception as error:  # Identifying runs the user's hooks.
             reason = _why(error)
         else:
-            return self._through_cache(call, context)
+            return self._through_cache(call)
         call.refuse_if_required(reason)
-        self.is_refused = True
         return Outcome(self._compute(), False, None, reason, False, 0.0, None, b"")
+
+    def _tell_secrets(self) -> None:
+        """The context has only digests of text, from which the engine could learn no secret."""
+        with unwatched():
+            self._context._withhold(nested([*self._identity.strings, *strings_in(self._ignored)]))
 
     def _refuse_unknown(self) -> None:
         for unknown in self._identity.unknown:
@@ -220,24 +229,38 @@ class _CachedCall:
             if self._salt is None:
                 raise Bypass(f"cannot identify {unknown}; pass it in, or give a salt for it")
 
-    def _through_cache(self, call: Call, context: Context) -> Outcome:
+    def _through_cache(self, call: Call) -> Outcome:
         self._watch = Watch(identity=self._identity)
         self._codec = ResultCodec(self._arguments, self._identity)
-        try:
-            outcome = call.plan(context, self._make, decode=self._load, conditions=self._watch)
-        except _NotStored as refusal:
-            self.is_refused, reason = True, f"not stored: {refusal}"
-            return Outcome(self._result, False, context.key(), reason, False, 0.0, None, b"")
-        return outcome if outcome.shared else dataclasses.replace(outcome, plan=self._result)
+        outcome = call.plan(self._context, self._make, decode=self._load, conditions=self._watch)
+        if outcome.shared:
+            return outcome
+        return dataclasses.replace(outcome, plan=self._result, reason=self._reason(outcome))
+
+    def _reason(self, outcome: Outcome) -> str:
+        """With the places that it names in stored results as the user knows them."""
+        reason, fresh = outcome.reason, outcome.data
+        if not fresh or outcome.verdict == "agrees":
+            return reason
+        plans = next((data for data in reversed(self._loaded) if data != fresh), fresh), fresh
+        with unwatched(), contextlib.suppress(Error, Unstorable):  # Not every result has a form.
+            view = ResultView(self._arguments, self._identity)
+            values = (view.load_result(decode_plan(data)["value"]) for data in plans)
+            views = (encode(stored_form({"value": value})) for value in values)
+            remarks = self._context._remarks
+            for said, plainer in zip(remarks(*plans), remarks(*views), strict=True):
+                reason = reason.replace(said, plainer) if said and plainer else reason
+        return reason
 
     def _make(self) -> bytes:
         with unwatched():
             self._codec.note_arguments()
         self._result = self._watch.run(self._compute)
         try:
+            self._tell_secrets()
             return self._stored_form()
         except Exception as error:  # A result may hold anything, and the caller must get it.
-            raise _NotStored(_why(error)) from None
+            raise Unstorable(_why(error)) from None
 
     def _stored_form(self) -> bytes:
         if why := self._watch.refusal(effects=False, salted=self._salt is not None):
@@ -255,6 +278,8 @@ class _CachedCall:
             raise InvalidError("it is not the result of a cached function")
         try:
             with unwatched():
-                return self._codec.load_result(plan["value"])
+                result = self._codec.load_result(plan["value"])
         except Unstorable as error:
             raise InvalidError(str(error)) from None
+        self._loaded.append(data)
+        return result

@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
-from plankey._cache import Cache
+from plankey._cache import Cache, _plan_of
+from plankey._codec import Unstorable
 from plankey._core import Context, Error, Key, MissError, cache_report, mask
 from plankey._reports import Outcome
 from plankey._watch import unwatched
@@ -46,6 +47,7 @@ class Call:
     `strict`. Otherwise nothing is read or stored: `cache` and `plan` raise Bypass.
 
     `planner` is the name that PLANKEY_LOG has for a bypass; by default the logger's last part.
+    A call that has begun, and that an error of plankey's ends, is logged there as failed.
     """
 
     def __init__(
@@ -58,7 +60,13 @@ class Call:
         wait: float | None = None,
         planner: str | None = None,
     ) -> None:
-        self._planner: Context | str = planner or logger.rpartition(".")[2]
+        self.is_pinned = False
+        self.contexts: list[Context] = []
+        """Those that it has been given so far, whose secrets no line may show."""
+
+        self._planner = planner or logger.rpartition(".")[2]
+        self._begun = ""  # the outcome to log if it fails now
+        self._built: Context | None = None
         self._found: Outcome | None = None  # what the engine said
         self._enumerated = False
         self._start = time.perf_counter()
@@ -78,7 +86,10 @@ class Call:
     def __enter__(self) -> Call:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error) and (name := "pin" if self.is_pinned else self._begun):
+            key = self._built and self._built.key()
+            self._record(name, key, self._masked(str(error)), failed=True)
         if self._cache and not self._is_borrowed:
             self._cache.close()
 
@@ -95,44 +106,71 @@ class Call:
     def plan(self, context: Any, make_plan: Callable[[], Any], **options: Any) -> Outcome:
         """`Cache.plan` with no line, and no conditions but the caller's own `conditions`.
 
-        The other options are `request`, `accept`, `decode` and `wait`.
+        The other options are `request`, `accept`, `decode`, `pin` and `wait`. If `make_plan` raises
+        Unstorable, the outcome says why, and has no plan and no data.
         """
         if (label := options.pop("label", None)) is not None:
             self._label = label
-        request = options.pop("request", None)
+        self._begun = "miss"
+        self.is_pinned |= options.get("pin") is not None
+        request, read = options.pop("request", None), options.pop("decode", _plan_of)
         if request is not None:
-            self._planner = request = Context(request)
+            self.contexts.append(request := Context(request))
+        would_serve = False  # In the mode check, a stored plan is read before `make_plan` runs.
 
         def build() -> Context:
             self._enumerated = request is not None
-            self._planner = built = Context(context() if callable(context) else context)
+            built = Context(context() if callable(context) else context)
+            built.key()
+            self._built = built
+            self.contexts += [built] * (built not in self.contexts)
             return built
 
-        options = {"strict": self._strict, "wait": self._wait, **options}
+        def decode(data: bytes) -> Any:
+            nonlocal would_serve
+            plan, would_serve = read(data), True
+            return plan
+
+        options = {"strict": self._strict, "wait": self._wait, "decode": decode, **options}
         try:
             outcome = self.cache._plan(
                 build, make_plan, request=request, label=self._label, **options
             )
-        except MissError as error:
-            self._record("miss", None, str(error))
-            raise
+        except Unstorable as error:
+            if self._built is None:
+                raise
+            lead = "a plan is stored, and the fresh one cannot be" if would_serve else "not stored"
+            key, reason = self._built.key(), self._masked(f"{lead}: {error}")
+            verdict: Any = "differs" if would_serve else None
+            outcome = Outcome(None, False, key, reason, False, 0.0, None, b"", verdict=verdict)
         self._found = outcome
         self._store_failed |= outcome.error is not None
         return outcome
 
-    def _record(self, name: str, key: Key | None, reason: str, saved: float = 0) -> None:
+    def _masked(self, text: str) -> str:
+        text = _as_text(text)
+        for context in self.contexts:
+            text = context._mask(text)
+        return text
+
+    def _record(
+        self, name: str, key: Key | None, reason: str, saved: float = 0, *, failed: bool = False
+    ) -> None:
         """Counts a bypass, and writes the line in PLANKEY_LOG."""
+        self._begun, self.is_pinned = "", False
+        has_label = isinstance(self._label, str) and os.environ.get("PLANKEY_LOG")
         failure = cache_report(
             self._cache and self._cache._open,
             name,
-            self._planner,
-            _as_text(self._label or "") or None,
+            self.contexts[-1] if self.contexts else self._planner,
+            self._masked(self._label) if self._label and has_label else None,
             _as_text(reason),
             key,
             self.seconds,
             saved,
             self._enumerated,
-            name == "miss" and self._found is not None and self._found.shared,
+            name == "miss" and not failed and self._found is not None and self._found.shared,
+            failed,
         )
         if failure:
             log(failure, name=self._logger)
@@ -141,7 +179,7 @@ class Call:
         """To be called before planning without the cache."""
         mode = self._cache.mode if self._cache else os.environ.get("PLANKEY_MODE", "")
         if mode.lower() == "require":
-            self._record("bypass", None, why_bypassed)
+            self._begun = "bypass"
             raise MissError(
                 f"the cache cannot be used, and the mode require does not plan: {why_bypassed}"
             )
@@ -160,7 +198,7 @@ class Call:
         """Records the call, and unless `quiet` logs its one line, between `subject` and `warning`.
 
         Unless `level` says otherwise it is a warning after a bypass, a failure of the store, a pin
-        that has a reason, a stored plan that differs, or a `warning`.
+        that has a reason, a plan that could not be stored, one that differs, or a `warning`.
         """
         took, reason, found = f"in {self.seconds:.3f} s", outcome.reason, self._found
         saved = found.seconds_saved if found else 0
@@ -173,11 +211,13 @@ class Call:
             line += ", after enumerating" * self._enumerated
             line += f", saved {saved:.1f} s" * hasattr(outcome, "seconds_saved")
         elif found and found.verdict:
-            name, reason = found.verdict, found.reason
+            name = found.verdict
             line = f"{name} {outcome.key.hex()}, planned {took}"
             level = logging.WARNING if name == "differs" else None
         else:
             name, line = "miss", f"miss {outcome.key.hex()}, planned {took}"
+            if found and not found.shared and self.cache.mode not in ("read-only", "off"):
+                level = level or logging.WARNING
         self._record(name, outcome.key, reason, saved if name == "hit" else 0)
         if quiet and name not in ("agrees", "differs"):
             return

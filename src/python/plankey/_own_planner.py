@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import dis
 import functools
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -55,13 +54,11 @@ def plan(
             pin=pin,
             **options,
         )
-        is_refused = not outcome.shared and cache.mode not in ("read-only", "off")
         path = None if pin is None else os.fsdecode(pin)
         call.report(
             outcome,
             served_pin=path if outcome.pinned else None,
             wrote_pin=None if outcome.pinned else path,
-            level=logging.WARNING if is_refused else None,
         )
     if outcome.plan is None and decode is None:  # The planner itself gave an array's hash.
         return dataclasses.replace(outcome, plan=plan_of(outcome.data, []))

@@ -10,11 +10,12 @@ import abc
 import collections
 import functools
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic
 
 from plankey._code import Identity
 from plankey._codec import _ATOMS, _MAX_DEPTH, Codec, Unstorable, loaded_class
+from plankey._forms import Record
 from plankey._origin import is_users_module
 from plankey._rules import attributes, class_name, native_base
 
@@ -114,6 +115,21 @@ class ResultCodec(Codec):
         if any(other is not first for other in others):
             raise Unstorable("it was made for arguments that shared a part, and these do not")
         return first
+
+
+class ResultView(ResultCodec):
+    """Loads a result as a value with the user's names, for messages."""
+
+    def _reader(self, name: str) -> Callable[[Any], Any]:
+        return lambda stored: Record(
+            name,
+            self.load_fields(stored["fields"])
+            if "fields" in stored
+            else self._load(stored["value"]),
+        )
+
+    def live(self, name: str) -> Any:
+        return super().live(name) if name.startswith(_TWICE) else Record("argument", name)
 
 
 def _is_value(thing: Any) -> bool:

@@ -12,7 +12,9 @@ from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 
 import plankey
+from plankey._cache import _plan_of
 from plankey._call import Bypass, CacheLike, Call, collector_paused
+from plankey._codec import Unstorable
 from plankey.dcp import _entry
 from plankey.dcp._entry import StoredLoad, Uncacheable
 from plankey.dcp._key import LoadInputs
@@ -26,12 +28,8 @@ _SMALL_PLAN_READS = 4096
 _CHUNKS_PER_READ = 4
 
 
-class _NotStored(Exception):
-    """Carries a fresh plan past the cache."""
-
-    def __init__(self, reason: str, level: int = logging.WARNING) -> None:
-        super().__init__(reason)
-        self.level = level
+class _NotWorthStoring(Unstorable):
+    """It deserves no warning."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,17 +48,24 @@ class Outcome:
 
 
 def _storable(plan: LoadPlan, source: Source, run: Run) -> bytes:
-    """A fresh plan as the cache takes it. Raises _NotStored for one that should not go there."""
+    """A fresh plan as the cache takes it. Raises Unstorable for one that should not go there."""
     places = source.metadata().storage_data
     if not isinstance(places, Mapping):
-        raise _NotStored("the checkpoint does not say where each chunk lies")
+        raise Unstorable("the checkpoint does not say where each chunk lies")
     if len(plan.items) > max(_SMALL_PLAN_READS, len(places) // _CHUNKS_PER_READ):
         reason = f"a plan that reads {len(plan.items)} of {len(places)} chunks would not pay"
-        raise _NotStored(reason, logging.INFO)
+        raise _NotWorthStoring(reason)
     try:
         return plankey.encode(_entry.encode(StoredLoad(plan, places, run.fell_back())))
     except Exception as error:  # a user's plan may hold anything, and the load must go on
-        raise _NotStored(str(error)) from None
+        raise Unstorable(str(error)) from None
+
+
+def _stored_load(data: bytes) -> StoredLoad:
+    try:
+        return _entry.decode(_plan_of(data))
+    except Uncacheable as error:
+        raise plankey.InvalidError(str(error)) from None
 
 
 class CachedLoadPlanner(LoadPlanner):
@@ -134,32 +139,26 @@ class CachedLoadPlanner(LoadPlanner):
     def _through_cache(self, call: Call, inputs: LoadInputs) -> LoadPlan:
         context, source, run = inputs.context, inputs.source, Run(inputs)
         own: list[LoadPlan] = []
-        accepted: list[StoredLoad] = []
+        level: int | None = None
 
         def make_plan() -> bytes:
+            nonlocal level
             own.append(run.plan())
-            return _storable(own[0], source, run)
-
-        def accept(stored: dict[str, Any]) -> bool | str:
             try:
-                accepted.append(_entry.decode(stored))
-            except Uncacheable as error:
-                return str(error)
-            return True
+                return _storable(own[0], source, run)
+            except _NotWorthStoring:
+                level = logging.INFO
+                raise
 
         options = {"label": f"load plan of rank {source.rank}", "conditions": run.watch}
-        try:
-            outcome = call.plan(context, make_plan, accept=accept, **options)
-        except _NotStored as refusal:
-            self._report(call, Outcome(False, context.key(), str(refusal)), refusal.level)
-            return own[0]
+        outcome = call.plan(context, make_plan, decode=_stored_load, **options)
         if not outcome.hit:
             is_plain = outcome.shared and not outcome.verdict
             reason = inputs.trust(run.watch.trusted) if is_plain else outcome.reason
             planned = Outcome(False, outcome.key, reason, outcome.verdict)
-            self._report(call, planned, None, outcome.reason)
+            self._report(call, planned, level, outcome.reason)
             return own[0]
-        entry = accepted[-1]
+        entry: StoredLoad = outcome.plan
         if entry.old_names:
             vars(self._planner).update(with_old_names(self._planner))
         source.places = entry.places

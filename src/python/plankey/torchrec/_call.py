@@ -53,6 +53,7 @@ def is_searching() -> bool:
 def bypassed(call: Call, pin: Place | None, reason: str) -> Outcome:
     """For a planner whose search cannot be reached. Raises where it must not plan."""
     if pin is not None:
+        call.is_pinned = True
         raise plankey.InvalidError(f"pin: {reason}")
     call.refuse_if_required(reason)
     return Outcome(False, None, reason, False)
@@ -73,6 +74,7 @@ class PlannerCall:
         self.call = Call(
             settings.cache, LOGGER, strict=settings.strict, label=settings.label, wait=settings.wait
         )
+        self.call.is_pinned = pin is not None
         self._choice: Choice | None = None
         self._is_stock = False  # whether all that follows the search is TorchRec's audited code
         self._pinning: Pinning | None = None
