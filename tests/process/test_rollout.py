@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,7 +35,7 @@ def test_check_reports_a_planted_plan_and_prints_the_fresh_one(cli, save, tmp_pa
     done = cli(*command)
     assert json.loads(done.stdout) == right and snapshot(tmp_path / "cache") == before
     assert f"differs {key}" in done.stderr and "value.cuts[1]: 3 -> 2" in done.stderr
-    assert f"`plankey rm {key}`" in done.stderr
+    assert f"`plankey rm {key} --cache {tmp_path / 'cache'}`" in done.stderr
     cli("rm", key)
     assert "and stored" in cli(*command).stderr
     assert cli(*command).stderr == f"plankey: agrees {key}\n"
@@ -63,7 +64,7 @@ def test_a_table_plan_of_the_same_cost_is_a_tie(cli, save, small, small_plan):
     assert "differs" in check(mirrored) and "sparse.users" in check(mirrored)
 
 
-def test_check_never_raises_and_covers_plain_bytes(tmp_path):
+def test_check_never_raises_and_covers_plain_bytes(tmp_path, log, caplog):
     (tmp_path / "file").touch()
     broken = plankey.Cache(tmp_path / "file", mode="check")
     assert broken.plan(JOB, lambda: {"value": 1}, request=JOB, strict=True).plan == {"value": 1}
@@ -71,6 +72,7 @@ def test_check_never_raises_and_covers_plain_bytes(tmp_path):
     cache.put(plankey.key(1), b"old")
     assert cache.get_or_compute(plankey.key(1), lambda: b"new") == b"new"
     assert cache.get(plankey.key(1)) == b"old"
+    assert lines(log)[-1]["outcome"] == "differs" and "differs" in caplog.text
 
 
 def test_each_call_is_a_line_and_stats_sums_them(cli, save, log, tmp_path):
@@ -89,13 +91,14 @@ def test_each_call_is_a_line_and_stats_sums_them(cli, save, log, tmp_path):
     assert " ".join(call["outcome"] for call in calls) == "miss miss miss hit miss miss hit pin"
     assert list(calls[0]) == [
         *("time", "host", "planner", "label", "key", "outcome", "reason"),
-        *("seconds", "seconds_saved", "enumerated", "stored"),
+        *("seconds", "seconds_saved", "enumerated", "stored", "failed"),
     ]
     assert calls[0]["key"] == calls[3]["key"] and calls[3]["seconds_saved"] >= 0.05
     (group,) = json.loads(cli("stats", "--json", log).stdout)["groups"]
     assert (group["planner"], group["label"], group["hit_rate"]) == ("p", "nightly", 2 / 7)
-    assert (group["miss"], group["unstored"], group["pin"]) == (5, 2, 1)
-    assert group["miss_causes"][0] == {"count": 3, "reason": "inputs.n"}
+    assert (group["miss"], group["unstored"], group["failed"], group["pin"]) == (5, 1, 1, 1)
+    assert group["miss_causes"][0] == {"count": 2, "reason": "inputs.n"}
+    assert group["failure_causes"] == [{"count": 1, "reason": "inputs.n"}]
     net = sum(call["seconds_saved"] - call["seconds"] for call in (calls[3], calls[6]))
     assert group["seconds_saved"] == pytest.approx(net)
 
@@ -170,7 +173,7 @@ def test_python_logs_bypasses_and_hits_that_built_their_context(cli, tmp_path, l
 def test_a_log_that_cannot_be_written_costs_a_warning(cli, save, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PLANKEY_LOG", str(tmp_path / "absent" / "log"))
     done = cli("run", save(JOB), "--", "echo", '{"value": 1}')
-    assert json.loads(done.stdout) == {"value": 1} and "PLANKEY_LOG: cannot write" in done.stderr
+    assert json.loads(done.stdout) == {"value": 1} and "plankey: PLANKEY_LOG: cannot" in done.stderr
     assert plankey.Cache(tmp_path / "cache").plan(JOB, pytest.fail).hit
     assert "PLANKEY_LOG: cannot write" in caplog.text
 
@@ -192,3 +195,68 @@ def test_stats_gives_a_short_total_for_a_planner_with_many_labels(cli, log):
     assert all(part in text for part in ("miss 300", "and 2 more", "and 295 more", "hit 2", "q, b"))
     assert len(text.splitlines()) < 40 and len(summary["groups"]) == 302
     assert [(one["miss"], one["hit"]) for one in summary["planners"]] == [(300, 0), (0, 2)]
+
+
+def test_a_difference_and_a_label_show_no_secret_of_the_context(cli, save, log, tmp_path):
+    token = "tok_abcdef123"
+    job, fresh = JOB | {"inputs": {"hub_token": token}}, {"value": {"src": token}}
+    label = f"run of {token}"
+    cli("put", "--label", label, save(job), save({"value": 1}))
+    done = cli("run", "--mode=check", "--label", label, save(job), "--", "cat", save(fresh))
+    cache = plankey.Cache(tmp_path / "cache", mode="check")
+    reason = cache.plan(job, lambda: fresh, label=label).reason
+    other = job | {"budgets": {"gpu": 9}}
+    cache.plan(lambda: other, lambda: {"value": 1}, request=JOB, label=label)
+    assert (
+        "differs" in done.stderr and "value: 1 -> " in reason and "run of ***" in cli("ls").stdout
+    )
+    assert token not in done.stderr + reason + log.read_text()
+    assert not any(token.encode() in data for data in snapshot(tmp_path / "cache").values())
+
+
+def test_check_still_says_that_a_fresh_plan_is_over_budget(cli, save, tmp_path):
+    job, fresh = JOB | {"budgets": {"gpu": 9}}, {"value": 2, "usage": {"gpu": 10}}
+    cache = plankey.Cache(tmp_path / "cache", mode="check")
+    cache.plan(job, lambda: {"value": 1, "usage": {"gpu": 9}}, request=job)
+    done = cli(
+        "run", "--mode=check", "--any-command", save(job), "--", "cat", save(fresh), status=2
+    )
+    assert "differs" in done.stderr and "plankey rm" not in done.stderr
+    cli("put", save(job | {"inputs": 2}), save({"value": 1}))
+    for request in None, job:
+        reason = cache.plan(job | {"inputs": 2}, lambda: fresh, request=request).reason
+        assert (
+            "the fresh one cannot be stored: budgets.gpu" in reason and "plankey rm" not in reason
+        )
+
+
+def test_calls_that_fail_are_logged_with_their_key(cli, save, log, tmp_path):
+    pin, job = tmp_path / "pin.json", JOB | {"budgets": {"gpu": 9}}
+    plan, tight = {"value": 1, "usage": {"gpu": 9}}, JOB | {"budgets": {"gpu": 8}}
+    cache = plankey.Cache(tmp_path / "cache", mode="require")
+    for given in None, pin:
+        with pytest.raises(plankey.MissError):
+            cache.plan(job, pytest.fail, pin=given)
+    cli("run", "--mode=require", "--pin", pin, save(job), "--", "false", status=1)
+    cli("run", "--pin", pin, save(job), "--", "cat", save(plan))
+    cli("run", "--pin", pin, save(tight), "--", "false", status=2)
+    with pytest.raises(plankey.UnfitError):
+        cache.plan(tight, pytest.fail, pin=pin)
+    failed = [line for line in lines(log) if line["failed"]]
+    assert [line["outcome"] for line in failed] == ["miss", *["pin"] * 4]
+    assert [line["key"] for line in failed[:3]] == [plankey.Context(job).key().hex()] * 3
+    (total,) = json.loads(cli("stats", "--json", log).stdout)["planners"]
+    assert (total["failed"], total["unstored"]) == (5, 0)
+
+
+def test_a_relative_log_stays_and_a_fifo_with_no_reader_warns(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PLANKEY_LOG", "log")
+    cache = plankey.Cache(tmp_path / "cache")
+    cache.plan(JOB, lambda: {"value": 1})
+    monkeypatch.chdir(tmp_path / "cache")
+    cache.plan(JOB, pytest.fail)
+    assert len(lines(tmp_path / "log")) == 2
+    os.mkfifo(tmp_path / "fifo")
+    monkeypatch.setenv("PLANKEY_LOG", "fifo")
+    assert cache.plan(JOB, pytest.fail).hit and "PLANKEY_LOG: cannot write" in caplog.text

@@ -3,9 +3,11 @@
 The others are in test_rollout.py (the command), test_languages.py (C) and test_torchrec_check.py.
 """
 
+import dataclasses
 import json
 import logging
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -57,7 +59,7 @@ def test_the_decorator(check):
         cuts = plankey.cached(cache)(lambda count: list(range(count)))
         return cuts(2), cuts.last
 
-    assert "1 -> 0" in check(call, lambda value: value[0].reverse())
+    assert "value[0]: 1 -> 0" in check(call, lambda value: value[0].reverse())
 
 
 def test_a_checkpoint(check, tmp_path):
@@ -70,3 +72,32 @@ def test_a_checkpoint(check, tmp_path):
         return {name: tensor.tolist() for name, tensor in state.items()}, planner.last
 
     assert "reads" in check(call, lambda value: value["reads"].pop())
+
+
+@dataclasses.dataclass
+class Stage:
+    ranks: object
+
+
+def checked(cache, stored, fresh):
+    """The outcome of a call that gives `fresh` where `stored` is in the cache."""
+    for mode, result in ("read-write", stored), ("check", fresh):
+        give = plankey.cached(plankey.Cache(cache, mode=mode), ignore="make")(lambda make: make())
+        assert give(lambda result=result: result) is not None
+    return give.last
+
+
+@pytest.mark.parametrize(
+    ("stored", "fresh", "said"),
+    [
+        ({"a": {"b": 1}}, {"a": {"b": 2}}, "value.a.b: 1 -> 2"),
+        ((0, Stage([1])), (0, Stage([2])), "value[1].ranks[0]: 1 -> 2"),
+        ({"w": np.zeros((2, 2))}, {"w": np.diag([0, 1.5])}, "value.w[1][1]: 0.0 -> 1.5"),
+        (torch.tensor([1, 2]), torch.tensor([1, -3]), "value[1]: 2 -> -3"),
+        ([{"a": 1, "b": 1}], [{"b": 1, "a": 1}], "value[0]: keys in one order -> in another"),
+        (1, iter(()), "the fresh one cannot be"),
+    ],
+)
+def test_a_difference_has_the_users_path(tmp_path, stored, fresh, said):
+    outcome = checked(tmp_path, stored, fresh)
+    assert outcome.verdict == "differs" and said in outcome.reason

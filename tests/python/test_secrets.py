@@ -336,7 +336,9 @@ def test_the_decorator_its_conditions_and_the_log(tmp_path, monkeypatch, capfd):
     @plankey.cached
     def place(config, look=False, echo=False):
         found = look and os.path.exists(tmp_path / os.environ["SERVICE_TOKEN"])
-        return config if echo else [config.stages, found, bool(os.environ["SERVICE_TOKEN"])]
+        if echo:  # The argument itself would be stored as the way to it.
+            return dataclasses.replace(config)
+        return [config.stages, found, bool(os.environ["SERVICE_TOKEN"])]
 
     for secret in (SECRET, ROTATED):
         monkeypatch.setenv("SERVICE_TOKEN", secret)
@@ -367,3 +369,43 @@ def test_the_attributes_that_release_1_1_copied_into_a_pin(cache, tmp_path, smal
     (tmp_path / "pin.json").write_text(json.dumps(pin))
     reason = cache.plan(small, plan, pin=tmp_path / "pin.json").reason
     assert "MyPlanner2" in reason and re.search(HIDDEN, reason) and MARK not in reason
+
+
+HUB = {"api_key": "made-up-Key-123", "credentials": {"user": "made-up-Ann-123"}}
+
+
+class Loader:
+    def __init__(self):
+        self.hub_token = "made-up-Tok-456"
+
+    def source(self):
+        return {"src": self.hub_token}
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda hf_token: {"src": hf_token}, ["made-up-Tok-123"]),
+        (lambda cfg: {"src": f"https://hub/{cfg['api_key']}/x"}, [HUB]),
+        (lambda cfg: {"src": cfg["credentials"]["user"]}, [HUB]),
+        (lambda argv: {"src": argv[2]}, [["train", "--hf-token", "made-up-Tok-123"]]),
+        (lambda env: {"src": env[0]["value"]}, [[{"name": "HF_TOKEN", "value": "made-up-T-123"}]]),
+        (lambda unkeyed: {"src": unkeyed.hub_token}, [Loader()]),
+        (lambda: {"src": HUB["api_key"]}, []),
+        (Loader.source, [Loader()]),
+    ],
+)
+def test_a_cached_function_does_not_store_a_secret_that_it_reaches(tmp_path, function, arguments):
+    ignore = {"unkeyed"} & set(function.__code__.co_varnames)
+    cached = plankey.cached(tmp_path, ignore=ignore)(function)
+    assert cached(*arguments) == function(*arguments)
+    assert "not stored: value.src: holds what looks like a credential" in cached.last.reason
+    assert not plankey.Cache(tmp_path).list()
+
+
+def test_a_cached_function_may_hold_a_secret_that_it_does_not_return(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANKEY_LOG", str(tmp_path / "log"))
+    cached = plankey.cached(tmp_path, label=f"with {HUB['api_key']}")(lambda cfg: [*cfg, 0])
+    assert cached(HUB) == cached(HUB) and cached.last.hit
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not any(b"made-up" in path.read_bytes() for path in files)

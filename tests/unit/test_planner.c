@@ -3,6 +3,8 @@
 #include "support/small.h"
 #include "support/values.h"
 
+#include <stdlib.h>
+
 static plankey_cache *cache;
 
 static void set_up(void) {
@@ -196,6 +198,18 @@ START_TEST(a_request_that_hits_builds_no_context) {
 }
 END_TEST
 
+START_TEST(a_miss_that_is_logged_has_a_reason) {
+    plankey_context *context = general_context("'dear'", 9);
+    plankey_result *result = NULL;
+    setenv("PLANKEY_LOG", "/dev/null", 1);
+    assert_ok(plankey_planner_run(cache, context, plan_stages, &(stages){0}, NULL, NULL, &result));
+    unsetenv("PLANKEY_LOG");
+    ck_assert_str_eq(plankey_result_reason(result), "the cache is empty");
+    plankey_result_free(result);
+    plankey_context_free(context);
+}
+END_TEST
+
 START_TEST(the_two_kinds_do_not_mix_and_inputs_nest_one_level_less) {
     plankey_key key;
     plankey_writer *deep = NULL;
@@ -236,5 +250,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, canonical_bytes_never_pass_a_plan);
     tcase_add_test(tests, the_nearest_context_is_found_among_many);
     tcase_add_test(tests, a_request_that_hits_builds_no_context);
+    tcase_add_test(tests, a_miss_that_is_logged_has_a_reason);
     tcase_add_test(tests, the_two_kinds_do_not_mix_and_inputs_nest_one_level_less);
 }
