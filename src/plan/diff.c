@@ -24,7 +24,6 @@ typedef struct comparison {
     const plankey_context *context;
     side sides[2];
     pk_moves moves;
-    size_t choices; /* among the changes */
 } comparison;
 
 /* Writes one side's account of its table. */
@@ -174,6 +173,13 @@ static plankey_status count_move(comparison *self) {
     return status;
 }
 
+/* For the changes from `first` on. */
+static void count_as_choices(comparison *self, size_t first) {
+    if (self->moves.choices == first) {
+        self->moves.choices = plankey_diff_count(self->diff);
+    }
+}
+
 static plankey_status compare_table(comparison *self, pk_span fqn) {
     side *a = &self->sides[0];
     side *b = &self->sides[1];
@@ -190,7 +196,7 @@ static plankey_status compare_table(comparison *self, pk_span fqn) {
     size_t before = plankey_diff_count(self->diff);
     if (compare(self, NULL, describe_choice) || resized || compare_boxes(self)) {
         PK_TRY(count_move(self));
-        self->choices += plankey_diff_count(self->diff) - before;
+        count_as_choices(self, before);
     } else {
         compare_storage(self);
     }
@@ -202,7 +208,7 @@ static plankey_status compare_table(comparison *self, pk_span fqn) {
                        pk_plan_span(b->plan, y->sharding_type)) ||
         !pk_span_equal(pk_plan_span(a->plan, x->compute_kernel),
                        pk_plan_span(b->plan, y->compute_kernel))) {
-        self->choices += plankey_diff_count(self->diff) - before;
+        count_as_choices(self, before);
     }
     return PLANKEY_OK;
 }
@@ -231,7 +237,8 @@ static void compare_order(comparison *self) {
         pk_text_escape(&self->sides[i].text, names[1 - i]);
     }
     if (names[0].data) {
-        self->choices += add_texts(self, "order");
+        add_texts(self, "order");
+        count_as_choices(self, plankey_diff_count(self->diff) - 1);
     }
 }
 
@@ -347,7 +354,7 @@ static plankey_status diff_plans(const plankey_plan *a, const plankey_plan *b,
         pk_buffer_free(&self.sides[i].text);
     }
     *moves = self.moves;
-    moves->only_choices = self.choices == plankey_diff_count(self.diff);
+    moves->only_choices = moves->choices == plankey_diff_count(self.diff);
     return pk_diff_finish(self.diff, status, out);
 }
 
@@ -362,6 +369,12 @@ plankey_status pk_diff_plans_briefly(const plankey_plan *a, const plankey_plan *
     enum { NAMED = 3 };
     plankey_diff *diff = NULL;
     PK_TRY(diff_plans(a, b, context, &diff, moves));
+    if (!moves->only_choices) { /* what is no choice may be the cause of those that are */
+        pk_change *changes = PK_ITEMS(&diff->changes, pk_change);
+        pk_change cause = changes[moves->choices];
+        memmove(changes + 1, changes, moves->choices * sizeof cause);
+        changes[0] = cause;
+    }
     pk_diff_summary(out, diff, NAMED);
     plankey_diff_free(diff);
     return pk_buffer_status(out);

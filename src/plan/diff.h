@@ -10,8 +10,10 @@ typedef struct pk_moves {
     size_t tables; /* that are in both plans, and are split or placed anew */
     int64_t bytes; /* of storage, in the parts of those tables that a rank does not hold already */
 
-    /* Whether all that differs is what a search chooses: where tables go, their types, kernels,
-     * splits and order, and the params of a table whose type or kernel has changed. */
+    /* How many of the first changes, and whether all, are what a search chooses: where tables go,
+     * their types, kernels, splits and order, and the params of a table whose type or kernel has
+     * changed. */
+    size_t choices;
     bool only_choices;
 } pk_moves;
 

@@ -59,8 +59,11 @@ static plankey_status finish(planning *self, plankey_status status, plankey_plan
         status =
             pk_check_result(job, self->by_request ? self->by_request : self->result, &self->result);
     }
-    pk_call_facts facts = {
-        job->cache, {self->request.context, self->real.context}, &job->call.options, self->start, false};
+    pk_call_facts facts = {job->cache,
+                           {self->request.context, self->real.context},
+                           &job->call.options,
+                           self->start,
+                           false};
     if (status == PLANKEY_OK && self->result->reason[0]) {
         pk_buffer text = {0};
         const char *reason = pk_masked_for(facts.contexts, self->result->reason, &text);

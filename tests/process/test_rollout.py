@@ -57,8 +57,8 @@ def test_a_table_plan_of_the_same_cost_is_a_tie(cli, save, small, small_plan):
         shard["rank"] ^= 1
     assert "agrees" in check(mirrored) and "a tie" in check(mirrored)
     retuned = copy.deepcopy(mirrored)
-    retuned["tables"][0]["params"] = {"output_dtype": "fp16"}
-    assert "differs" in check(retuned) and "params.output_dtype" in check(retuned)
+    retuned["tables"][0]["params"]["output_dtype"] = "fp16"
+    assert "differs" in check(retuned) and "one, sparse.users.params.output_dtype" in check(retuned)
     whole = {"rank": 0, "size": [1000, 64], "offset": [0, 0]}
     users.update(sharding_type="table_wise", shards=[users["shards"][0] | whole])
     assert "differs" in check(mirrored) and "sparse.users" in check(mirrored)
