@@ -1,4 +1,4 @@
-"""The Python, C and console examples in the docs run as written, and their links and names exist."""
+"""The docs' Python, C and console examples run as written, and their links and names exist."""
 
 import os
 import pkgutil

@@ -110,6 +110,11 @@ class Cached(Generic[P, R]):
             self._signature = inspect.signature(lambda *args, **kwargs: None)
         self._function, self._options = function, options
         self._require_ignored_names()
+        # Binding arguments is a tenth of a small hit, and most calls give just these in order.
+        names = self._signature.parameters
+        is_plain = all(one.kind is one.POSITIONAL_OR_KEYWORD for one in names.values())
+        is_plain &= not (options.ignore or hasattr(function, "__wrapped__"))
+        self._positional = [*names] if is_plain else []
         self._thread = threading.local()
         self._said: set[str] = set()
         # What a caller's identity has in place of this object.
@@ -155,6 +160,8 @@ class Cached(Generic[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Those that count and those that are ignored, by name, however they were passed."""
+        if not kwargs and self._positional and len(args) == len(self._positional):
+            return dict(zip(self._positional, args, strict=True)), {}
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError:  # The call will say so, unless a wrapper supplies what is missing.

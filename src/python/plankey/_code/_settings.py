@@ -185,10 +185,10 @@ def patches(module: str) -> dict[str, Any]:
         prefix + name: item
         for prefix, space in spaces.items()
         for name, item in space.items()
-        if type(item) is FunctionType and item.__globals__ is not own and _is_users(item)
+        if type(item) is FunctionType and item.__globals__ is not own and _is_patch(item)
     }
 
 
-def _is_users(function: FunctionType) -> bool:
+def _is_patch(function: FunctionType) -> bool:
     module = _libraries.module_of(function)
     return module in sys.modules and module not in _libraries.ALL

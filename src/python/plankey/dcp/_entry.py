@@ -1,4 +1,4 @@
-"""One rank's plan and the places of its bytes, as a general plan."""
+"""One rank's plan and the places of its bytes, as a general plan. It opens release 1.1's too."""
 
 import dataclasses
 from collections.abc import Mapping

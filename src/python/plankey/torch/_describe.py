@@ -101,7 +101,7 @@ def _fields(item: Any, form: dict[str, Any]) -> dict[str, Any]:
     return without_marks(form)
 
 
-def _importable_name(item: Any) -> str | None:
+def _callable_name(item: Any) -> str | None:
     """The name of a function or other callable, if that name leads back to it."""
     module = getattr(item, "__module__", None)
     for attribute in ("__qualname__", "__name__"):
@@ -281,7 +281,7 @@ class ModelDescriber:
         # What selective checkpointing saves is up to code that no graph shows.
         decides = reach is Detail.POLICY and isinstance(item, types.FunctionType)
         decides = decides and _is_users(item.__module__)
-        if not decides and (name := _importable_name(item)):
+        if not decides and (name := _callable_name(item)):
             return Record("function", name)
         if isinstance(item, functools.partial):
             keywords = dict(item.keywords)

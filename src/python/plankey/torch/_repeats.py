@@ -58,7 +58,7 @@ class Repeats:
         try:
             if (
                 not TENSORS.issuperset(map(type, tensors))
-                or any(map(without_marks, filter(None, map(vars, tensors))))
+                or any(without_marks(held) for held in map(vars, tensors) if held)
                 or not all(map(operator.eq, map(_kind_of, tensors), tree.kinds))
                 or not all(map(torch.Tensor.is_contiguous, tensors))
                 or any(map(torch.Tensor.storage_offset, tensors))

@@ -1,4 +1,7 @@
-"""Gets the options of one search through the cache, or from the search itself."""
+"""Gets the options of one search through the cache, or from the search itself.
+
+It also finds the plans that release 1.0 stored under another version's name.
+"""
 
 from __future__ import annotations
 
@@ -164,15 +167,7 @@ class Lookup:
         except Exception as error:
             self._without_request(_why(error))
         self._watched = Watched(self._search, self._keys)
-        try:
-            found = self._ask()
-        except Unstorable as error:
-            assert self._context is not None
-            outcome = Outcome(
-                False, self._context.key(), self._noted(f"not stored: {error}"), False
-            )
-            return Choice(outcome, self._found, searched=True)
-
+        found = self._ask()
         if found.shared and verify and self._context is None:
             self._verify(found.key, found.plan[0])
         if found.shared and self._found is None:

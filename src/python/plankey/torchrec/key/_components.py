@@ -129,7 +129,7 @@ def _is_planners(function: FunctionType) -> bool:
     return is_from_file and space.get("__name__") in _audit.MODULES
 
 
-def _is_users(function: FunctionType) -> bool:
+def _is_outside_planner(function: FunctionType) -> bool:
     """Whether it is neither from TorchRec's planner nor a method that a dataclass generated."""
     is_generated = function.__code__.co_filename == "<string>" and function.__name__[:2] == "__"
     return not (is_generated or _is_planners(function))
@@ -325,7 +325,7 @@ class _ComponentBuilder(IdentityBuilder):
         return any(
             not (scan.attributes.isdisjoint(names) and scan.strings.isdisjoint(names))
             for function, scan in self.followed
-            if not by_user or _is_users(function)
+            if not by_user or _is_outside_planner(function)
         )
 
     def add_what_code_asks_for(self) -> None:
@@ -349,7 +349,9 @@ class _ComponentBuilder(IdentityBuilder):
                 if self.reads([name], by_user=True):
                     add(f"planner.{name}", getattr(planner, name))
             for name, item in self._around.items():
-                if any(name in f.__code__.co_names for f, _ in self.followed if _is_users(f)):
+                if any(
+                    name in f.__code__.co_names for f, _ in self.followed if _is_outside_planner(f)
+                ):
                     self._around_ids.discard(id(item))
                     add(f"planners.{name}", item)
             if earlier_plan and self.reads(["_best_plan", "get_selected_options"], by_user=True):
