@@ -25,3 +25,9 @@ plankey_status pk_call_judge(const pk_call *call, pk_span payload, const pk_entr
     return pk_callback_status(
         call->options.accept(call->options.user, (const uint8_t *)payload.data, payload.size));
 }
+
+plankey_status pk_call_record(const pk_call *call, pk_buffer *encoded) {
+    bool has_secrets = call->secrets && call->options.record;
+    return pk_conditions_record(call->options.record, call->options.user,
+                                has_secrets ? call->secrets(call->self) : (pk_secrets){0}, encoded);
+}

@@ -2,6 +2,7 @@
 #ifndef PK_CACHE_CALL_H
 #define PK_CACHE_CALL_H
 
+#include "base/secrets.h"
 #include "cache/conditions.h"
 #include "cache/entry.h"
 
@@ -53,8 +54,14 @@ typedef struct pk_call {
 
     /* Called if an entry that is served has lost its saved context. NULL if the caller has none. */
     plankey_status (*describe_again)(void *self, const pk_entry *stored, pk_extras *out);
+
+    /* Gives the secrets of the caller's inputs, which no condition may name. It may be NULL. */
+    pk_secrets (*secrets)(void *self);
     void *self;
 } pk_call;
+
+/* Appends the conditions that the caller records. */
+plankey_status pk_call_record(const pk_call *call, pk_buffer *encoded);
 
 /* Checks and copies a caller's options, which may be NULL, and zeroes the rest. */
 plankey_status pk_call_init(pk_call *call, const plankey_call_options *options);

@@ -93,9 +93,11 @@ bool pk_conditions_whole(pk_span encoded) {
     return encoded.size == 0;
 }
 
-plankey_status pk_conditions_record(plankey_record_fn record, void *user, pk_buffer *encoded) {
-    plankey_conditions recorded = {0};
+plankey_status pk_conditions_record(plankey_record_fn record, void *user, pk_secrets secrets,
+                                    pk_buffer *encoded) {
+    plankey_conditions recorded = {.secrets = secrets};
     if (!record) {
+        pk_conditions_free(&recorded);
         return PLANKEY_OK;
     }
     plankey_error_set(PLANKEY_FAILED, "the caller could not record its conditions");

@@ -26,8 +26,10 @@ bool pk_conditions_next(pk_span *encoded, pk_span *name, plankey_key *digest);
 /* Whether `encoded` is nothing but whole conditions. */
 bool pk_conditions_whole(pk_span encoded);
 
-/* Runs a `record` callback, which may be NULL, and appends what it gives to `encoded`. */
-plankey_status pk_conditions_record(plankey_record_fn record, void *user, pk_buffer *encoded);
+/* Runs a `record` callback, which may be NULL, and appends what it gives to `encoded`. No name
+ * may hold one of the environment's secrets or of `secrets`, which it frees. */
+plankey_status pk_conditions_record(plankey_record_fn record, void *user, pk_secrets secrets,
+                                    pk_buffer *encoded);
 
 /* Adds to `known` those of the `encoded` conditions whose names it lacks. */
 plankey_status pk_conditions_learn(plankey_conditions *known, pk_span encoded);

@@ -279,8 +279,7 @@ static plankey_status compute_and_offer(pk_lookup *lookup, plankey_compute_fn co
     pk_span payload = pk_bytes_span(fresh);
     pk_buffer conditions = {0};
     if (status == PLANKEY_OK) {
-        const plankey_call_options *options = &lookup->call->options;
-        status = pk_conditions_record(options->record, options->user, &conditions);
+        status = pk_call_record(lookup->call, &conditions);
     }
     if (status == PLANKEY_OK && nested && !*out) {
         status = pk_fail(PLANKEY_UNFIT, "it was asked for inside the planner of its own key");

@@ -380,8 +380,7 @@ plankey_status pk_cache_put(plankey_cache *cache, const plankey_key *key, pk_spa
     PK_TRY(pk_call_judge(call, payload, NULL));
     pk_lookup_init(&lookup, cache, key, call);
     pk_buffer conditions = {0};
-    plankey_status status =
-        pk_conditions_record(call->options.record, call->options.user, &conditions);
+    plankey_status status = pk_call_record(call, &conditions);
     if (status == PLANKEY_OK) {
         status = pk_lookup_offer(&lookup, payload, pk_buffer_span(&conditions),
                                  call->options.compute_seconds, &result);

@@ -23,16 +23,26 @@ void pk_context_learn(const plankey_context *context, pk_hider *hider) {
     }
 }
 
-void pk_context_mask(plankey_context *context, pk_buffer *text) {
+pk_secrets pk_context_secrets(const plankey_context *context) {
     pk_hider hider = {0};
+    pk_context_learn(context, &hider);
+    pk_secrets secrets = hider.secrets;
+    hider.secrets = (pk_secrets){0};
+    secrets.text.failed |= pk_hider_finish(&hider, PLANKEY_OK) != PLANKEY_OK;
+    return secrets;
+}
+
+void pk_context_mask(plankey_context *context, pk_buffer *text) {
     plankey_key key;
-    if (context && text->size) {
-        plankey_status status = plankey_context_key(context, &key);
-        if (status == PLANKEY_OK) {
-            pk_context_learn(context, &hider);
-            pk_secrets_mask_known(&hider.secrets, text);
-        }
-        text->failed |= pk_hider_finish(&hider, status) != PLANKEY_OK;
+    if (!context || !text->size) {
+        return;
+    }
+    text->failed |= plankey_context_key(context, &key) != PLANKEY_OK;
+    if (!text->failed) {
+        pk_secrets secrets = pk_context_secrets(context);
+        pk_secrets_mask_known(&secrets, text);
+        text->failed |= secrets.text.failed;
+        pk_secrets_free(&secrets);
     }
 }
 

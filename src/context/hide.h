@@ -10,6 +10,9 @@
  * context's key must have been taken. */
 void pk_context_learn(const plankey_context *context, pk_hider *hider);
 
+/* Those that it holds. Its key must have been taken. A failure marks their text. */
+pk_secrets pk_context_secrets(const plankey_context *context);
+
 /* Masks its secrets in a label or a message, in place. `context` may be NULL. A failure marks
  * `text`. */
 void pk_context_mask(plankey_context *context, pk_buffer *text);

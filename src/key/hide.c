@@ -170,6 +170,13 @@ static void learn(walk *self, const leaf *found) {
     }
     if (is_surely_marked(found)) {
         pk_secrets_add(&hider->secrets, found->text);
+        /* The part after a scheme, as in "Bearer TOKEN", is the secret itself. */
+        const char *space = memchr(found->text.data, ' ', found->text.size);
+        pk_span rest = {space ? space + 1 : NULL, 0};
+        rest.size = space ? (size_t)(found->text.data + found->text.size - rest.data) : 0;
+        if (space && pk_is_distinctive(rest)) {
+            pk_secrets_add(&hider->secrets, rest);
+        }
     }
     hider->found |= pk_secrets_learn(&hider->secrets, found->text) || is_marked(found) ||
                     pk_secrets_occur(&hider->secrets, found->text);

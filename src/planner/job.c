@@ -1,5 +1,6 @@
 #include "planner/job.h"
 
+#include "context/hide.h"
 #include "context/state.h"
 #include "plan/hide.h"
 #include "planner/sketch.h"
@@ -133,6 +134,10 @@ static plankey_status describe_again(void *self, const pk_entry *stored, pk_extr
     return sizes_known && !stored->source.size ? pk_job_describe_context(job, out) : PLANKEY_MISS;
 }
 
+static pk_secrets secrets_of(void *self) {
+    return pk_context_secrets(((const pk_job *)self)->context);
+}
+
 plankey_status pk_job_init(pk_job *job, plankey_cache *cache, plankey_context *context,
                            const plankey_call_options *options) {
     *job = (pk_job){.cache = cache, .context = context};
@@ -142,6 +147,7 @@ plankey_status pk_job_init(pk_job *job, plankey_cache *cache, plankey_context *c
     job->call.check = check;
     job->call.describe = describe;
     job->call.describe_again = describe_again;
+    job->call.secrets = secrets_of;
     job->call.self = job;
     PK_TRY(context ? plankey_context_key(context, &job->key)
                    : pk_invalid(NULL, "the context is NULL"));

@@ -5,6 +5,7 @@
 #include "cache/flight.h"
 #include "cache/lookup.h"
 #include "context/context.h"
+#include "context/hide.h"
 #include "plan/estimates.h"
 #include "planner/explain.h"
 #include "planner/report.h"
@@ -232,7 +233,8 @@ static plankey_status run_request(planning *self, plankey_cache *cache, plankey_
     if (request) {
         const plankey_call_options *own = &self->request.call.options;
         plankey_status status =
-            pk_conditions_record(own->record_request, own->user, &self->built_under);
+            pk_conditions_record(own->record_request, own->user,
+                                 pk_context_secrets(self->request.context), &self->built_under);
         self->unrecorded = status != PLANKEY_OK;
         PK_TRY(tolerate(self, status));
     }

@@ -62,7 +62,7 @@ static void read_conditions(pk_span data) {
     plankey_conditions other = {0};
     pk_buffer recorded = {0};
     pk_difference difference;
-    if (pk_conditions_record(add_all, &data, &recorded) == PLANKEY_OK) {
+    if (pk_conditions_record(add_all, &data, (pk_secrets){0}, &recorded) == PLANKEY_OK) {
         REQUIRE(pk_conditions_whole(pk_buffer_span(&recorded)));
         REQUIRE_OK(pk_conditions_learn(&known, pk_buffer_span(&recorded)));
         REQUIRE_OK(pk_conditions_compare(data, &(plankey_call_options){0}, &known, &difference));

@@ -47,7 +47,7 @@ def test_galvatron_and_the_decorator(tmp_path):
         assert sorted(result[name]["hit"] for result in results) == [False, True, True]
         assert len({result[name]["plan"] for result in results}) == 1
     assert found["map"]["plan"] == found["unaided map"] and "pp_deg" in found["search"]["plan"]
-    edits = {"profile": "computation_profiling", "helper": "print_strategies"}
+    edits = {"profile": "computation_profiling", "helper": "search_engine.search_engine"}
     for edit, named in (edits | {"map's helper": "free_memory"}).items():
         assert not found[edit]["hit"] and named in found[edit]["why"], edit
 

@@ -328,6 +328,27 @@ def test_no_argument_echoes_a_password(executable, tmp_path, refusing, url):
         assert MARK not in str(raised.value)
 
 
+@pytest.mark.parametrize("decorated", [False, True])
+def test_no_condition_names_a_secret_of_the_inputs(decorated, tmp_path):
+    def look(token):
+        return {"value": os.path.exists(tmp_path / f"{token}.json")}
+
+    cache = plankey.Cache(tmp_path / "cache")
+    if decorated:
+        (look := plankey.cached(cache)(look))(SECRET)
+        outcome = look.last
+    else:
+        context = {"planner": {"name": "p", "version": "1"}, "inputs": {"hub_token": SECRET}}
+        outcome = cache.plan(context, lambda: look(SECRET))
+    assert not outcome.shared and "holds a credential" in outcome.reason
+
+
+def test_a_token_is_known_without_its_scheme(tmp_path):
+    split = plankey.cached(tmp_path)(lambda headers: headers["Authorization"].split()[1])
+    assert split({"Authorization": f"Bearer {SECRET}"}) == SECRET
+    assert not split.last.shared
+
+
 def test_the_decorator_its_conditions_and_the_log(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("PLANKEY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PLANKEY_LOG", str(tmp_path / "log.jsonl"))

@@ -258,7 +258,7 @@ def test_the_line_goes_to_standard_error_once(tmp_path, capsys, caplog, monkeypa
     monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler(sys.stderr)])
     Job().run(tmp_path)
     [line] = printed(capsys)
-    assert line.startswith(f"hit {key}")
+    assert line.startswith(f"plankey: hit {key}")
 
 
 @pytest.mark.parametrize("name", ["plankey", "plankey.torchrec"])

@@ -2,13 +2,16 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import glob
-import importlib
+import importlib.util
 import json
 import logging
 import os
 import pathlib
 import pickle
+import pkgutil
+import pydoc
 import random
 import socket
 import sqlite3
@@ -17,6 +20,7 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 import uuid
 from os import stat
 from time import perf_counter
@@ -26,6 +30,8 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import yaml
+from omegaconf import OmegaConf
 from tqdm import tqdm
 
 import plankey
@@ -176,6 +182,9 @@ def quietly():
     [
         timed,
         lambda: within(1000),
+        lambda: max(0.0, time.time() + 1000 - time.time()) == 0,
+        lambda: in_pool(int),
+        lambda: OmegaConf.create({"seconds": time.time() - time.time()}),
         lambda: within(1000, "time_ns", 10**9),
         scratch,
         quietly,
@@ -221,6 +230,9 @@ def connect():
         (hurried, "the clock"),
         (lambda: within(0.001), "the clock"),
         (raced, "the clock"),
+        (lambda: "abc"[: round(time.time() - time.time())], "the clock"),
+        (lambda: timeit.timeit(int, number=1) < timeit.timeit(str, number=1), "the clock"),
+        (lambda: threading.Event().wait(0.001), "timed out"),
         (lambda: (time.time() - time.time()) ** 2 < 5, "the clock"),
         (lambda: fsspec.filesystem("memory"), "fsspec"),
         (on_another_loop, "event loop"),
@@ -300,10 +312,53 @@ def test_a_late_import_of_the_users_module_counts_by_its_file(tmp_path, monkeypa
     edit("late_part.py")
     watch = watched(lambda: __import__("late_part"))
     del sys.modules["late_part"]
-    assert (list(watch.recorded()), watch.refusal()) == ([f"file {tmp_path}/late_part.py"], "")
-    pathlib.Path("later_part.py").write_text(f"import {__name__}")
-    assert "late import" in watched(lambda: __import__("later_part")).refusal()
-    del sys.modules["later_part"]
+    assert watch.refusal() == "" and holds(watch)
+    pathlib.Path("data/late_part.py").write_text("1")
+    monkeypatch.syspath_prepend(tmp_path / "data")
+    assert not holds(watch)
+
+
+@pytest.fixture
+def modules(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    pathlib.Path("plugin.py").write_text("import helper\ndef cost(): return helper.k()")
+    pathlib.Path("helper.py").write_text("N = 1\ndef k(): return N")
+    yield
+    for name in ("plugin", "helper"):
+        sys.modules.pop(name, None)
+
+
+def optional(load):
+    with contextlib.suppress(ImportError):
+        load("site_rules")
+
+
+@pytest.mark.parametrize("load", [__import__, "import_module", "find_spec"])
+def test_a_module_that_is_absent_is_a_condition(load, modules):
+    owner = importlib if load == "import_module" else importlib.util
+    watch = watched(lambda: optional(load if callable(load) else getattr(owner, load)))
+    assert watch.refusal() == "" and holds(watch)
+    edit("site_rules.py")
+    importlib.invalidate_caches()
+    assert not holds(watch)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: importlib.import_module("plugin").cost(),
+        lambda: pkgutil.resolve_name("helper:k")(),
+        lambda: pydoc.locate("helper.k")(),
+        lambda: pickle.loads(b"chelper\nk\n.")(),
+    ],
+)
+def test_a_loaded_module_that_a_run_finds_counts_as_it_is(function, modules):
+    helper = importlib.import_module("helper")
+    watch = watched(function)
+    sys.modules.pop("plugin", None)
+    assert watch.refusal() == "" and holds(watch)
+    helper.N = 2
+    assert not holds(watch)
 
 
 def test_a_plugin_counts_by_its_file_or_as_it_is_loaded(tmp_path, monkeypatch):
@@ -337,4 +392,5 @@ def test_hooks_are_gone_after_a_run_that_raises_and_times_stay_numbers():
     now = time.time, os.stat, perf_counter, threading.Thread.start
     assert list(map(id, now)) == list(map(id, real))
     spent = Watch().run(lambda: time.time() * 0)
+    assert yaml.safe_dump([spent]) == "- 0.0\n"
     assert json.dumps(spent) == "0.0" and type(pickle.loads(pickle.dumps(spent))) is float

@@ -195,6 +195,11 @@ LOST = {
         "self.best = 1.5, iter(options)",
         "not part.best",
     ),
+    "loaded config": (
+        "Config = pydantic.create_model('Config', n=int)",
+        "self.config = Config(n=1); self.config.n",
+        "hasattr(part, 'config') and part.config.n",
+    ),
     "object for the caller": ("Base.last = None", "self.last = lambda: 1", "part.last is None"),
     "torch's generator": ("torch.manual_seed(1)", "torch.rand(1)", "torch.rand(1).item()"),
     "model": (

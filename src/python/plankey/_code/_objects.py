@@ -144,8 +144,6 @@ class Objects(Values):
         self._in_library = layout.is_librarys and "Namespace" not in cls.__name__
         if is_native_enum(cls):
             return f"{self.class_text(cls, place)}({int(thing)})"
-        if class_name(cls).startswith("plankey._watch._clock."):
-            return repr(thing)
         if cls.__name__ in ("Random", "RandomState", "Generator") and _is_shared_generator(thing):
             return "shared" if self.watched else self.refuse(place, f"the shared {cls.__name__}")
         if self.watched and class_name(cls) == "concurrent.futures.thread.ThreadPoolExecutor":

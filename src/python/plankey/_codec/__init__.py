@@ -17,7 +17,7 @@ from typing import Any
 from plankey._codec._kinds import KINDS, Unstorable, kind_of
 from plankey._core import decode, encode
 from plankey._rules import attribute_reader, class_name, find_loaded, is_native_enum, native_base
-from plankey._watch._clock import Nanoseconds, Seconds, plain
+from plankey._watch import plain
 
 __all__ = ["Codec", "Unstorable", "is_data_class", "loaded_class"]
 
@@ -114,7 +114,7 @@ class Codec:
     def _dump(self, thing: Any, depth: int) -> Any:
         cls = type(thing)
         if cls in _ATOMS:
-            return thing
+            return plain(thing)
         if depth >= _MAX_DEPTH:
             raise Unstorable(f"it contains itself, or is nested more than {_MAX_DEPTH} deep")
         if cls is list:
@@ -129,11 +129,9 @@ class Codec:
         self._parts += len(items)
         if self._parts > _MAX_PARTS:
             raise Unstorable(f"it has more than {_MAX_PARTS:,} parts")
-        return [item if type(item) in _ATOMS else self._dump(item, depth) for item in items]
+        return [self._dump(item, depth) for item in items]
 
     def _writer(self, cls: Any) -> Callable[[Any, int], Any]:
-        if cls in (Seconds, Nanoseconds):
-            return lambda thing, depth: plain(thing)
         if cls is dict:
             return lambda thing, depth: {"dict": [self._items(kv, depth) for kv in thing.items()]}
         if cls in (set, frozenset):

@@ -16,23 +16,33 @@ from typing import Any
 from . import _scope
 
 
-class Seconds(float):
+class _AsItsBase(type):
+    """Libraries look a value's exact type up in a table, as YAML's writer and OmegaConf do."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__base__
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+class Seconds(float, metaclass=_AsItsBase):
     still: complex
 
 
-class Nanoseconds(int):
+class Nanoseconds(int, metaclass=_AsItsBase):
     still: complex
 
 
 # The imaginary part counts the clock's own value, which only a difference is free of.
 _NOW, _UNKNOWN = 1j, complex("nan")
-_ORDERINGS = ("__lt__", "__le__", "__gt__", "__ge__")
+_COMPARISONS = ("__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__")
 
 
 def reading(number: Any, still: complex = _NOW) -> Any:
     if type(number) is tuple:  # From `divmod`.
         return tuple(reading(item, _UNKNOWN) for item in number)
-    if type(number) not in (float, int):
+    if type(number) is not float and type(number) is not int:
         return number
     made = Seconds(number) if type(number) is float else Nanoseconds(number)
     made.still = still
@@ -56,7 +66,7 @@ def _still(name: str, time: Any, others: tuple[Any, ...]) -> complex:
 
 
 def _is_unreached(name: str, time: Any, others: tuple[Any, ...], result: object) -> bool:
-    if name not in _ORDERINGS or type(result) is not bool:
+    if name not in _COMPARISONS or type(result) is not bool:
         return False
     gap = _still("__sub__", time, others)
     return gap.imag == 0 and abs(gap.real) > 0 and getattr(gap.real, name)(0) is result
@@ -68,7 +78,7 @@ def _method(name: str, *, decides: bool) -> Callable[..., Any]:
         if given and type(given[0]) is float:  # An int would leave it to the float, unnoticed.
             number = float(number)
         result = getattr(number, name)(*given)
-        if not decides:
+        if not (decides or (name == "__round__" and not others)):
             return (
                 result if result is NotImplemented else reading(result, _still(name, self, others))
             )

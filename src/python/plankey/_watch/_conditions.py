@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 
 from plankey import _core
-from plankey._origin import is_users_module
 
 FACTS = frozenset(
     {"os.cpu_count", "os.getcwd", "os.getuid", "os.geteuid", "os.uname", "socket.gethostname"}
@@ -42,21 +41,10 @@ def _settings(subject: str) -> bytes:
     return digest_of(settings_text(module, paths))
 
 
-NOT_LOADED = digest_of("not loaded")
+def _module(subject: str) -> bytes | None:
+    from ._imports import digest_of_module
 
-
-def _module(name: str) -> bytes | None:
-    from plankey._code import IdentityBuilder
-
-    if name not in sys.modules or not is_users_module(name):
-        return NOT_LOADED
-    builder = IdentityBuilder(watched=True)
-    builder.computes_names = name
-    try:
-        builder.add(name, sys.modules[name])
-        return digest_of(sorted(builder.finish().value().items()))
-    except _core.Error:
-        return None
+    return digest_of_module(*subject.split(" ", 1))
 
 
 def _status(*fields: str) -> Callable[[str], bytes]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import os
 import sys
 import threading
@@ -13,9 +12,8 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from plankey import _core
-from plankey._origin import is_users_module
 
-from . import _clock, _files, _generators, _scope
+from . import _clock, _files, _generators, _imports, _scope
 from ._conditions import ALL_VARIABLES, FACTS
 from ._hooks import Handler, Hooks
 from ._scope import note_changed, note_unseen, thread
@@ -57,7 +55,8 @@ _AUDITED: dict[str, Callable[..., None]] = {
     "os.putenv": _set_variable,
     "os.unsetenv": _set_variable,
     "os.chdir": _moved_away,
-    "exec": _files.executed,
+    "exec": _imports.executed,
+    "pickle.find_class": lambda module, name: _imports.looked_for(module, name),
     **dict.fromkeys(
         ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec"),
         _uses("a child process"),
@@ -120,10 +119,27 @@ def _by_user(what: str) -> Handler:
     return _before(note)
 
 
+def _wants_times() -> bool:
+    return any(watch.is_open and not watch.only_files for watch in thread.watches)
+
+
 def _timed(real: Any, /, *args: Any) -> Any:
-    is_watched = any(watch.is_open and not watch.only_files for watch in thread.watches)
-    is_users = is_watched and _scope.is_users(_scope.caller())
+    is_users = _wants_times() and _scope.is_users(_scope.caller())
     return _clock.reading(real(*args)) if is_users else real(*args)
+
+
+def _measured(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    seconds = real(*args, **kwargs)
+    return _clock.reading(seconds, 0) if _wants_times() else seconds
+
+
+def _waited(real: Any, waited: Any, /, timeout: float | None = None) -> Any:
+    """For a thread, or for the condition behind a future, an event, a queue or a timer."""
+    result = real(waited, timeout)
+    is_thread = isinstance(waited, threading.Thread)
+    if thread.watches and timeout and (waited.is_alive() if is_thread else not result):
+        note_unseen("the clock, in a wait that timed out")
+    return result
 
 
 def _entropy(*args: object) -> None:
@@ -156,19 +172,6 @@ def _submitted(real: Any, pool: object, function: Any, /, *args: Any, **kwargs: 
     return real(pool, function, *args, **kwargs)
 
 
-def _imported_by_name(real: Any, /, name: str, package: str | None = None) -> Any:
-    """A module that no bytecode names is in no key. The user's own counts as it is loaded."""
-    if thread.watches and _scope.is_users(_scope.caller()):
-        full = importlib.util.resolve_name(name, package)
-        for watch in _scope.watches():
-            if watch.identity and f"the module {full}" in watch.identity.entries:
-                continue
-            watch.read("module", full)
-            if not is_users_module(real(name, package).__name__):
-                watch.note_unseen(f"a computed import of {full} in {_scope.place()}")
-    return real(name, package)
-
-
 def _file_system(cls: type, *args: object) -> None:
     if cls.__name__ != "LocalFileSystem":
         note_unseen(f"fsspec's {cls.__name__}")
@@ -177,6 +180,8 @@ def _file_system(cls: type, *args: object) -> None:
 def _imported(real: Any, name: str, /, *args: Any) -> Any:
     """A library that loads during the run gets its hooks before the run can call it."""
     is_new = name in _HOOKED_MODULES and name not in sys.modules
+    if thread.watches and name not in sys.modules:
+        _imports.looked_for(name)
     module = real(name, *args)
     if is_new:
         with _lock, _scope.unwatched():
@@ -218,6 +223,8 @@ _HANDLERS: dict[str, Handler] = {
     **{":".join(name.rsplit(".", 1)): _fact(name) for name in FACTS},
     **{f"time:{name}{unit}": _timed for name in _CLOCKS for unit in ("", "_ns")},
     "timeit:default_timer": _timed,
+    "timeit:Timer.timeit": _measured,
+    **dict.fromkeys(("threading:Condition.wait", "threading:Thread.join"), _waited),
     **{f"time:{name}": _by_user("the date") for name in _DATES},
     **dict.fromkeys(("os:urandom", "random:_urandom"), _before(_entropy)),
     "random:Random.seed": _before(_seeded),
@@ -245,7 +252,9 @@ _HANDLERS: dict[str, Handler] = {
     "concurrent.futures.thread:ThreadPoolExecutor.submit": _submitted,
     "asyncio:run_coroutine_threadsafe": _before(_uses("another thread's event loop")),
     "fsspec.spec:_Cached.__call__": _before(_file_system),
-    "importlib:import_module": _imported_by_name,
+    "importlib:import_module": _imports.by_name,
+    "importlib.util:find_spec": _before(lambda name, *more: _imports.looked_for(name)),
+    "pydoc:safeimport": _before(lambda name, *more: _imports.looked_for(name)),
     "importlib._bootstrap:_find_and_load": _imported,
 }
 _HOOKED_MODULES = {"numpy.random", *[path.partition(":")[0] for path in _HANDLERS]}

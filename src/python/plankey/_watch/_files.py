@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-from types import CodeType
 from typing import Any
 
-from plankey._origin import is_users_file, is_users_module
+from plankey._origin import is_users_file
 
 from . import _scope
 
@@ -117,32 +115,3 @@ def connected(path: Any) -> None:
     if name := _text(path):
         read("file", name)
         read("file", f"{name}-wal")
-
-
-def executed(code: object) -> None:
-    """A module of the user's that is imported during the run is in no key, so its file counts."""
-    if type(code) is not CodeType or code.co_name != "<module>":
-        return
-    file, watches = code.co_filename, _scope.thread.watches
-    with _scope.unwatched():
-        if not (is_users_file(file) and os.path.isfile(file)):
-            return
-        names = _names(code)
-        older = [
-            name
-            for name, module in list(sys.modules.items())
-            if (name in names or name.rpartition(".")[2] in names)
-            and is_users_module(name)
-            and isinstance(other := getattr(module, "__file__", None), str)
-            and other != file
-            and not any(f"file {other}" in watch.recorded() for watch in watches)
-        ]
-    for watch in watches:
-        watch.read("file", file)
-        for name in older:
-            watch.note(watch.unseen, f"the module {name} through a late import of {file}")
-
-
-def _names(code: CodeType) -> set[str]:
-    inner = [_names(item) for item in code.co_consts if type(item) is CodeType]
-    return set(code.co_names).union(*inner)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _scope
-from ._conditions import KINDS, NOT_LOADED, PATHS, SYSTEM, digest_of, stamp
+from ._conditions import KINDS, PATHS, SYSTEM, digest_of, stamp
 from ._scope import unwatched
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Watch:
         self.unseen: list[str] = []
         self.trusted: list[str] = []
         self.unchecked: list[str] = []
+        self.imported: set[str] = set()  # The modules that were not loaded when it looked for them.
         self._own = own
         self._added: dict[str, bytes] = {}
         self._read: dict[str, bytes] = {}
@@ -171,7 +172,9 @@ class Watch:
         for name, digest in self._read.items():
             kind, _, subject = name.partition(" ")
             is_same = kind != "file" or self._stamps[name] == stamp(subject)
-            if not is_same or (digest != NOT_LOADED and self._work_out(kind, subject) != digest):
+            if kind == "module" and subject in self.imported:
+                continue
+            if not is_same or self._work_out(kind, subject) != digest:
                 notes = self.changed if kind == "tensor" else []
                 self.note(notes, f"the tensor {subject}")
                 self.note(self.unstable, name)

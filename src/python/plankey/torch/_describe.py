@@ -5,7 +5,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -69,7 +69,7 @@ def class_data(cls: type) -> dict[str, Any]:
     }
 
 
-def without_marks(held: dict[str, Any]) -> dict[str, Any]:
+def without_marks(held: Mapping[str, Any]) -> dict[str, Any]:
     return {n: v for n, v in held.items() if n not in _MARKS and not n.startswith("_dynamo_")}
 
 

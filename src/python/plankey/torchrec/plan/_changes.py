@@ -233,7 +233,7 @@ class _Writer(Codec):
     def stand_in(self, thing: Any) -> Any:
         if _is_scratch(thing):
             raise _Scratch
-        return NotImplemented if plain(thing) is thing else plain(thing)
+        return NotImplemented
 
     def _checked(self, thing: Any) -> Any:
         return self._texts.hide(thing, self.dump(thing))
@@ -275,7 +275,8 @@ class _Writer(Codec):
                 _skip_scratch(name, item)
             except Unstorable as error:
                 # Something that is loaded on first use is loaded again when it is next needed.
-                is_result = isinstance(error, UnknownText) and not name.startswith("_")
+                is_result = isinstance(error, UnknownText) or name not in old
+                is_result &= not name.startswith("_")
                 if is_result or name in self._outputs or old.get(name) is not None:
                     raise Unstorable(f"{name}: {error}") from None
                 lazy = Unstorable(f"{name}: {error}")
