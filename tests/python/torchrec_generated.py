@@ -195,6 +195,11 @@ LOST = {
         "self.best = 1.5, iter(options)",
         "not part.best",
     ),
+    "rating behind a property": (
+        "Base._best = None; Base.rating = property(lambda s: s._best and s._best[0])",
+        "self._best = self._best or (1.5, iter(options))",
+        "part.rating",
+    ),
     "loaded config": (
         "Config = pydantic.create_model('Config', n=int)",
         "self.config = Config(n=1); self.config.n",

@@ -53,9 +53,11 @@ def _refill(fill: str) -> Callable[[Any, Any], object]:
 
 
 def _set_items(thing: Any, items: dict[Any, Any]) -> None:
+    """A Counter's `update` would add. And an option's hash changes, so keys keep the one they had."""
     thing.clear()
-    for name, item in items.items():  # A Counter's `update` would add.
-        thing[name] = item
+    (collections.OrderedDict if type(thing) is collections.OrderedDict else dict).update(
+        thing, items
+    )
 
 
 _TABLE = _Kind(dict, _set_items)
@@ -146,6 +148,15 @@ class Snapshot:
             for kind, thing, now in undo:
                 kind.put(thing, now)
 
+    def _exposed(self) -> Iterator[str]:
+        """The attributes behind the user's public methods and properties that no search calls."""
+        classes = {base for found in self._objects.values() for base in type(found[1]).__mro__}
+        for cls in classes:
+            for name, member in vars(cls).items() if is_users_module(str(cls.__module__)) else ():
+                code = getattr(getattr(member, "fget", member), "__code__", None)
+                if code and not (name[0] == "_" or name in self._names or name in AUDIT.names):
+                    yield from code.co_names
+
     def changes(
         self, space: list[Any], sources: Iterable[str], outputs: Collection[str]
     ) -> list[Any]:
@@ -155,6 +166,7 @@ class Snapshot:
         """
         names = {text for o in space for text in (o.fqn, o.sharding_type, o.compute_kernel)}
         paths = {number: found[0] for number, found in self._objects.items()}
+        outputs = {*outputs, *self._exposed()}
         writer = _Writer(Texts([*names, *self._names, *AUDIT.names], sources), paths, outputs)
         found = []
         for path, thing, kind, old, new in self._changed():
@@ -216,15 +228,6 @@ def _holds_data(thing: Any, depth: int = _MAX_DEPTH) -> bool:
     return any(_holds_data(item, depth - 1) for item in items)
 
 
-def _skip_scratch(name: object, thing: Any) -> None:
-    """A rating that is kept beside its plan is a result, unless its name makes it private."""
-    if not str(name).startswith("_") and _holds_data(thing):
-        raise Unstorable(
-            f"{name} holds results beside the search's own objects (start its name with an "
-            "underscore if only the search reads it)"
-        )
-
-
 class _Writer(Codec):
     def __init__(self, texts: Texts, paths: dict[int, list[Any]], outputs: Collection[str]) -> None:
         super().__init__()
@@ -255,8 +258,16 @@ class _Writer(Codec):
             if type(old) is list and len(old) <= len(new) and all(map(operator.is_, old, new)):
                 return [["more", self._checked(new[len(old) :])]]
             return [["all", self._checked(new)]]
-        _skip_scratch(next(step for step in reversed(path) if type(step) is str), new)
+        self._skip_scratch(next(step for step in reversed(path) if type(step) is str), new)
         return []
+
+    def _skip_scratch(self, name: str, thing: Any) -> None:
+        """A rating that is kept beside its plan is a result, unless only the search can read it."""
+        if (not name.startswith("_") or name in self._outputs) and _holds_data(thing):
+            raise Unstorable(
+                f"{name} holds results beside the search's own objects (give the results an "
+                "attribute of their own, or make it private to the search)"
+            )
 
     def _attributes(self, old: dict[str, Any], new: dict[str, Any]) -> list[Any]:
         stored, lazy = {}, None
@@ -272,7 +283,7 @@ class _Writer(Codec):
                 else:
                     stored[name] = self._checked(item)
             except _Scratch:
-                _skip_scratch(name, item)
+                self._skip_scratch(name, item)
             except Unstorable as error:
                 # Something that is loaded on first use is loaded again when it is next needed.
                 is_result = isinstance(error, UnknownText) or name not in old
