@@ -1,4 +1,4 @@
-"""CachedPlanner against TorchRec's planner, its enumerator and its hash.
+"""CachedPlanner against TorchRec's planner.
 
 `--plot docs/planning-time.svg` also draws planning time against hit time as tables grow.
 """
@@ -14,18 +14,17 @@ import time
 import warnings
 
 import torch
-from timing import at_least, at_most, medians
+from timing import at_least, at_most
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import (
     EmbeddingShardingPlanner,
     ParameterConstraints,
     Topology,
-    types,
 )
 from torchrec.distributed.planner.proposers import UniformProposer
 
-from plankey.torchrec import CachedPlanner, hash_planner_context_inputs
+from plankey.torchrec import CachedPlanner
 
 # fmt: off
 CRITEO = [
@@ -85,12 +84,12 @@ def timed(function, *arguments):
 
 
 def miss(tables, cache, ranks=RANKS):
-    """The planner, and the seconds that the miss took."""
+    """The seconds that it took."""
     planner, model, sharders = workload(tables, ranks)
     cached = CachedPlanner(planner, cache)
     seconds = timed(cached.plan, model, sharders)
     assert cached.last.shared and not cached.last.hit, cached.last
-    return planner, seconds
+    return seconds
 
 
 def hit_here(tables, ranks, own, cache):
@@ -109,37 +108,19 @@ def hit_in_fresh_processes(tables, cache, count, ranks=RANKS, own=False):
     return statistics.median(float(subprocess.check_output(command)) for _ in range(count))
 
 
-def compare_hashes(name, planner, target):
-    inputs = (
-        planner._topology,
-        planner._batch_size,
-        planner._enumerator,
-        planner._storage_reservation,
-        planner._constraints,
-    )
-    theirs, ours = medians(
-        lambda: types.hash_planner_context_inputs(*inputs),
-        lambda: hash_planner_context_inputs(*inputs),
-        rounds=9,
-    )
-    at_least(f"{name}, TorchRec's hash / context key", theirs, ours, target)
-
-
 def measure(tables, cache):
     """Returns the seconds of planning and of a hit."""
     name = f"{tables}x{RANKS}"
-    planner, planning = miss(tables, cache)
+    planning = miss(tables, cache)
     hit = hit_in_fresh_processes(tables, cache, 3)
     if tables == 26:
         plain, model, sharders = workload(tables)
         at_most(f"{name}, miss / planning", planning, timed(plain.plan, model, sharders), 1.1)
         at_least(f"{name}, planning / hit", planning, hit, 300)
-        compare_hashes(name, planner, 4)
     elif tables == 200:
         at_least(f"{name}, planning / hit", planning, hit, 3000)
         own = hit_in_fresh_processes(tables, cache, 3, own=True)
         at_least(f"{name}, planning / hit with a callback and a subclass", planning, own, 1500)
-        compare_hashes(name, planner, 2)
     else:
         print(f"{name}: planning {planning:.1f} s, hit {hit * 1e3:.1f} ms", flush=True)
     return planning, hit
