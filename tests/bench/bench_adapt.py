@@ -101,7 +101,7 @@ def measure_time(folder):
     pinned = Pinned(job, folder)
     for change in (Job.added, Job.resized, Job.halved):
         changed = change(job, random.Random(0))
-        seconds, cost = pinned.adapt(changed)
+        seconds, cost = sorted(pinned.adapt(changed) for _ in range(3))[1]
         # One table more or less does not change how long planning takes.
         afresh, best = changed.run() if change is Job.halved else (pinned.seconds, None)
         at_least(f"200x64 {change.__name__}, planning / adapting", afresh, seconds, 200)
