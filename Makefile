@@ -20,7 +20,8 @@ FUZZ_SECONDS ?= 300
 # For `make matrix`. The wheel is built on the last of the Pythons.
 RELEASES ?= 1.2.0 1.3.0 1.4.0 1.5.0 1.5.1 1.6.1 1.7.0 1.8.0 1.9.0 1.9.1 1.9.2
 PYTHONS ?= 3.10 3.11 3.12 3.13 3.14
-TORCHES ?= 2.6 2.14
+# Each with its Python. On 3.13, PyTorch 2.6 cannot pickle the error of a load for the other ranks.
+TORCHES ?= 2.6/3.12 2.14/3.13
 
 BIN := $(VENV)/bin
 CCACHE := CCACHE_DIR="$(DEV_CACHE)/ccache" CCACHE_BASEDIR="$(CURDIR)" CCACHE_NOHASHDIR=1 \
