@@ -7,6 +7,7 @@ mount.
 """
 
 import contextlib
+import logging
 import multiprocessing
 import os
 import subprocess
@@ -16,6 +17,8 @@ import time
 from pathlib import Path
 
 import plankey
+
+logging.getLogger("plankey").setLevel(logging.WARNING)
 
 RACERS = 6
 

@@ -128,6 +128,7 @@ class Stored:
     def plan(self, compute_device: str, local_world_size: int) -> types.ShardingPlan:
         """What TorchRec's conversion would make of the options, several times as quickly."""
         device = functools.partial(_device, compute_device, local_world_size)
+        decode = functools.cache(plankey.decode)  # Most tables have the same params.
         plan: dict[str, Any] = {}
         with _reading("it is not a plan that TorchRec can use"):
             producer, params, tables = _placed.read_tables(
@@ -135,7 +136,7 @@ class Stored:
             )
             self._begin(producer, params and plankey.decode(params))
             for fqn, kind, kernel, encoded, ranks, shards in tables:
-                table: Any = {"fqn": fqn, "params": plankey.decode(encoded) if encoded else {}}
+                table: Any = {"fqn": fqn, "params": decode(encoded) if encoded else {}}
                 path, name = _options.place_of(table)
                 fields = self.fields.of(path, name).load_fields(table["params"]["fields"])
                 _require_unplaced(fqn, fields)
