@@ -53,11 +53,10 @@ def _refill(fill: str) -> Callable[[Any, Any], object]:
 
 
 def _set_items(thing: Any, items: dict[Any, Any]) -> None:
-    """A Counter's `update` would add. And an option's hash changes, so keys keep the one they had."""
+    """A Counter's `update` would add. A dict's keeps each key's hash, which an option changes."""
+    base: Any = collections.OrderedDict if type(thing) is collections.OrderedDict else dict
     thing.clear()
-    (collections.OrderedDict if type(thing) is collections.OrderedDict else dict).update(
-        thing, items
-    )
+    base.update(thing, items)
 
 
 _TABLE = _Kind(dict, _set_items)
