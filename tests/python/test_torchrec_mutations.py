@@ -67,7 +67,7 @@ def test_each_input_that_a_part_reads_counts_and_a_restart_hits(part, salt, roun
 @pytest.mark.parametrize("salt", [None, "v1"])
 @pytest.mark.parametrize("effect", [*PUT_BACK, *LOST])
 def test_a_job_ends_as_an_uncached_one_does(effect, salt, round_, tmp_path):
-    parts = [*SEARCHING, "enumerator", *["estimator"] * ("part." not in EFFECTS[effect][2])]
+    parts = [*SEARCHING, "enumerator", *["estimator"] * ("self." not in EFFECTS[effect][1])]
     part = random.Random(f"{effect} {salt} {round_}").choice(parts)
 
     def program():
