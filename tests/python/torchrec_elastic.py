@@ -16,6 +16,7 @@ from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec_launch import run_and_exit
 
 import plankey.torch
 from plankey.torchrec import install
@@ -77,9 +78,4 @@ def run(rank, folder, world_size):
 if __name__ == "__main__":
     fork, count = multiprocessing.get_context("fork"), int(sys.argv[2])  # which shares the imports
     ranks = [fork.Process(target=run, args=(r, Path(sys.argv[1]), count)) for r in range(count)]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join(200)
-        process.kill()
-    sys.exit(any(process.exitcode != 0 for process in ranks))
+    run_and_exit(ranks)

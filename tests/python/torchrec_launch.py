@@ -14,6 +14,16 @@ from pathlib import Path
 ROUNDS = int(os.environ.get("TESTS_ROUNDS", "1"))  # `make soak` asks for more.
 
 
+def run_and_exit(ranks):
+    """Runs these processes, and fails unless all of them succeed in time."""
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(200)
+        process.kill()
+    sys.exit(any(process.exitcode != 0 for process in ranks))
+
+
 def launch(*arguments, release=None, **env):
     """The finished process, which must have succeeded. `env` adds to its environment."""
     env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **env}

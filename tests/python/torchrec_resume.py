@@ -18,6 +18,7 @@ from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.planner.proposers import GreedyProposer, UniformProposer
+from torchrec_launch import run_and_exit
 
 import plankey
 import plankey.torch
@@ -97,9 +98,4 @@ def run(rank, folder, phase):
 if __name__ == "__main__":
     fork = multiprocessing.get_context("fork")  # which shares the imports
     ranks = [fork.Process(target=run, args=(r, Path(sys.argv[1]), sys.argv[2])) for r in range(2)]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join(200)
-        process.kill()
-    sys.exit(any(process.exitcode != 0 for process in ranks))
+    run_and_exit(ranks)

@@ -52,6 +52,13 @@ def find_loaded(module: str, path: str) -> Any:
     return found
 
 
+@functools.lru_cache(maxsize=16384)
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    """The globals and attributes that code names, with the code nested in it, in order."""
+    inner = [names_in(item) for item in code.co_consts if type(item) is types.CodeType]
+    return tuple(dict.fromkeys(name for names in (code.co_names, *inner) for name in names))
+
+
 def is_named_truly(thing: Any) -> bool:
     """Whether the name of a class or function leads to it, and not to another or to nothing."""
     return find_loaded(thing.__module__, thing.__qualname__) is thing

@@ -11,11 +11,12 @@ import functools
 import logging
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+from plankey._rules import names_in
+
 from . import _libraries
-from ._instructions import nested
 
 _MAX_FUNCTIONS = 2000
 _ENTRY_POINTS = ("__new__", "__init__", "__post_init__", "__call__", "__enter__", "__getattr__")
@@ -26,12 +27,6 @@ _PANDAS_OPTIONS = "pandas._config.config", "_global_config"
 
 # These show a run, and decide nothing in it.
 _DISPLAYS = ("plankey", "rich", "loguru", "structlog", "absl.logging")
-
-
-@functools.lru_cache(maxsize=16384)
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = [name for item in nested(code) for name in _names(item)]
-    return tuple(dict.fromkeys([*code.co_names, *inner]))
 
 
 def is_searched(module: str) -> bool:
@@ -91,7 +86,7 @@ class Survey:
 
     def _read(self, function: FunctionType, cls: type | None) -> None:
         self._function = function
-        names, module = _names(function.__code__), _libraries.module_of(function)
+        names, module = names_in(function.__code__), _libraries.module_of(function)
         if module.startswith("pandas.") and not self._for_calls:
             self.settings.setdefault(_PANDAS_OPTIONS[0], {})[_PANDAS_OPTIONS[1]] = None
             return
@@ -162,7 +157,7 @@ def may_open_a_file(cls: type) -> bool:
     """Whether an installed library's class is native, or has a constructor that opens a file."""
     if not is_searched(cls.__module__):
         return False
-    names = [_names(f.__code__) for f in _functions(getattr(cls, "__init__", None))]
+    names = [names_in(f.__code__) for f in _functions(getattr(cls, "__init__", None))]
     is_native = _libraries.compiled_base(cls) is cls and not hasattr(cls, "__members__")
     return is_native or any("open" in found for found in names) or cls.__name__.endswith("File")
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from plankey import _core
 from plankey._origin import is_users_file, is_users_module
-from plankey._rules import find_loaded
+from plankey._rules import find_loaded, names_in
 
 from . import _scope
 from ._conditions import KINDS, digest_of
@@ -72,13 +72,16 @@ def looked_for(name: str, member: str = "") -> None:
     _read(watches, name, member)
 
 
+def _is_keyed(watch: Any, name: str) -> bool:
+    return bool(watch.identity) and f"the module {name}" in watch.identity.entries
+
+
 def _read(watches: Any, name: str, member: str = "") -> None:
     for watch in watches:
-        is_keyed = watch.identity and f"the module {name}" in watch.identity.entries
         if name not in sys.modules:
             watch.read("module", name)
             watch.imported.add(name)
-        elif not (is_keyed or name in watch.imported):
+        elif not (_is_keyed(watch, name) or name in watch.imported):
             watch.read("module", f"{name} {member}".strip())
 
 
@@ -90,7 +93,7 @@ def by_name(real: Any, /, name: str, package: str | None = None) -> Any:
     module = real(name, package)
     if _scope.is_users(_scope.caller()) and not is_users_module(full):
         for watch in _scope.watches():
-            if not (watch.identity and f"the module {full}" in watch.identity.entries):
+            if not _is_keyed(watch, full):
                 watch.note_unseen(f"a computed import of {full} in {_scope.place()}")
     return module
 
@@ -103,7 +106,7 @@ def executed(code: object) -> None:
     with _scope.unwatched():
         if not (is_users_file(file) and os.path.isfile(file)):
             return
-        names = _names(code)
+        names = set(names_in(code))
         older = [
             name
             for name, module in list(sys.modules.items())
@@ -115,8 +118,3 @@ def executed(code: object) -> None:
         watch.read("file", file)
     for name in older:
         _read(watches, name)
-
-
-def _names(code: CodeType) -> set[str]:
-    inner = [_names(item) for item in code.co_consts if type(item) is CodeType]
-    return set(code.co_names).union(*inner)

@@ -23,7 +23,7 @@ from plankey._forms import Encoded, rules
 from plankey._forms._classes import BUILT_IN
 from plankey._forms._hooks import has_hook
 from plankey._forms._torch_distributed import is_subclass
-from plankey._rules import attributes, class_name, is_static, module_name, native_base
+from plankey._rules import attributes, class_name, is_static, module_name, names_in, native_base
 from plankey._torch_reader.contents import TENSORS, dtype_name
 
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
@@ -78,14 +78,9 @@ def _is_users(module: object) -> bool:
     return package != "torch" and package not in sys.stdlib_module_names
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType))
-    return set(code.co_names).union(*inner)
-
-
 def _globals_of(function: types.FunctionType) -> dict[str, object]:
     """The globals that it names, and what it names in the user's other modules."""
-    names, found = sorted(_names_in(function.__code__)), {}
+    names, found = sorted(names_in(function.__code__)), {}
     for name in function.__globals__.keys() & names:
         found[name] = item = function.__globals__[name]
         if isinstance(item, types.ModuleType) and _is_users(item.__name__):
